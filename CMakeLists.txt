@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.18...4.0)
+project(fastrec LANGUAGES CXX)
+
+option(FASTREC_WERROR "Treat warnings as errors" OFF)
+option(FASTREC_NATIVE_TESTS "Build the C++ tests and fuzzers instead of the Python module" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${FASTREC_WERROR}>:-Werror>)
+
+find_package(Threads REQUIRED)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+     cpp/base/*.cc cpp/simd/*.cc cpp/record/*.cc cpp/example/*.cc cpp/pipeline/*.cc
+     cpp/tensorflow/*.cc)
+add_library(fastrec_core STATIC ${core_sources})
+target_include_directories(fastrec_core PUBLIC cpp)
+target_link_libraries(fastrec_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# The x86 kernels enable their instructions function by function. Arm's headers need a flag.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64" AND NOT APPLE)
+  set_source_files_properties(cpp/simd/neon.cc PROPERTIES COMPILE_OPTIONS -march=armv8-a+crc)
+endif()
+
+if(FASTREC_NATIVE_TESTS)
+  add_subdirectory(tests/native)
+else()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cc)
+  pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+  set_target_properties(_core PROPERTIES UNITY_BUILD ON)  # Parses pybind11 once.
+  target_link_libraries(_core PRIVATE fastrec_core)
+  install(TARGETS _core LIBRARY DESTINATION fastrec)
+endif()

@@ -1,0 +1,172 @@
+#include "base/buffer.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <new>
+
+#include "base/fork.h"
+#include "base/sync.h"
+
+namespace fastrec {
+namespace {
+
+constexpr size_t kLargestBuffer = size_t{1} << 46;
+constexpr size_t kMostIdleBytes = size_t{96} << 20;
+constexpr size_t kHugePage = size_t{2} << 20;
+
+// Sizes are rounded up to one of eight steps per power of two, each with a shelf of its own.
+struct SizeClass {
+  size_t shelf;
+  size_t capacity;
+};
+constexpr size_t kShelfCount = 8 * 48;
+
+SizeClass ClassOf(size_t size) {
+  const size_t last = std::max<size_t>(size, 64) - 1;
+  const size_t shift = static_cast<size_t>(std::bit_width(last)) - 4;
+  const size_t steps = last >> shift;  // From 8 to 15.
+  return {8 * shift + steps - 8, (steps + 1) << shift};
+}
+
+void AskForHugePages([[maybe_unused]] uint8_t* data, [[maybe_unused]] size_t size) {
+#ifdef MADV_HUGEPAGE
+  const size_t lead = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  if (size >= lead + kHugePage) madvise(data + lead, size - lead, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+// Stands just before a buffer's data, so that the data pointer alone is enough to free it.
+struct alignas(kAlignment) Buffer::Header {
+  std::shared_ptr<Pool::Shelves> home;  // Null while on a shelf.
+  size_t capacity;
+  Header* next_idle = nullptr;
+
+  static Header* Of(void* data) { return static_cast<Header*>(data) - 1; }
+  uint8_t* data() { return reinterpret_cast<uint8_t*>(this + 1); }
+
+  static Header* Create(size_t capacity) {
+    void* memory = nullptr;
+    if (posix_memalign(&memory, kAlignment, sizeof(Header) + capacity + kSlack) != 0) {
+      throw std::bad_alloc();
+    }
+    auto* header = new (memory) Header{nullptr, capacity};
+    AskForHugePages(header->data(), capacity);
+    return header;
+  }
+  void Destroy() {
+    this->~Header();
+    std::free(this);
+  }
+};
+
+class Pool::Shelves {
+ public:
+  using Header = Buffer::Header;
+
+  Header* Take(size_t shelf) {
+    if (fork_.forked()) return nullptr;
+    const auto lock = Acquire(mutex_);
+    Header* header = idle_[shelf];
+    if (header) {
+      idle_[shelf] = header->next_idle;
+      idle_bytes_ -= header->capacity;
+    }
+    return header;
+  }
+
+  void Put(Header* header) {
+    if (fork_.forked()) return header->Destroy();
+    const auto lock = Acquire(mutex_);
+    if (closed_) return header->Destroy();
+    // Starting afresh keeps sizes that are no longer asked for from crowding out those that are.
+    if (idle_bytes_ > kMostIdleBytes) Empty();
+    header->next_idle = std::exchange(idle_[ClassOf(header->capacity).shelf], header);
+    idle_bytes_ += header->capacity;
+  }
+
+  void Close() {
+    if (fork_.forked()) return;
+    const auto lock = Acquire(mutex_);
+    closed_ = true;
+    Empty();
+  }
+
+ private:
+  void Empty() {
+    for (Header*& header : idle_) {
+      while (header) std::exchange(header, header->next_idle)->Destroy();
+    }
+    idle_bytes_ = 0;
+  }
+
+  ForkWatch fork_;
+  std::mutex mutex_;
+  std::array<Header*, kShelfCount> idle_{};
+  size_t idle_bytes_ = 0;
+  bool closed_ = false;
+};
+
+Pool::Pool() : shelves_(std::make_shared<Shelves>()) {}
+Pool::~Pool() { shelves_->Close(); }
+
+Buffer::Buffer(Pool& pool, size_t capacity) {
+  if (capacity > kLargestBuffer) throw std::bad_alloc();
+  const SizeClass size = ClassOf(capacity);
+  Header* header = pool.shelves_->Take(size.shelf);
+  if (!header) header = Header::Create(size.capacity);
+  header->home = pool.shelves_;
+  data_ = header->data();
+}
+
+Buffer Buffer::CopyOf(Pool& pool, Bytes bytes) {
+  Buffer buffer(pool, bytes.size);
+  Copy(buffer.data(), bytes);
+  return buffer;
+}
+
+size_t Buffer::capacity() const { return data_ ? Header::Of(data_)->capacity : 0; }
+
+void Buffer::Free(void* data) {
+  Header* header = Header::Of(data);
+  const auto home = std::move(header->home);
+  home->Put(header);
+}
+
+void GrowingBuffer::Reserve(Pool& pool, size_t more) {
+  if (more < capacity_ - size_) return;
+  if (more > kLargestBuffer) throw std::bad_alloc();
+  Buffer larger(pool, std::max(size_ + more + 1, 2 * capacity_));
+  Copy(larger.data(), bytes());
+  buffer_ = std::move(larger);
+  capacity_ = buffer_.capacity();
+}
+
+Buffer GrowingBuffer::Take() {
+  size_ = capacity_ = 0;
+  return std::move(buffer_);
+}
+
+uint8_t* Arena::AllocateInNewPage(Pool& pool, size_t count) {
+  const size_t page = std::min(std::max<size_t>(capacity_, 256), largest_page_);
+  const bool shares_page = count <= page / 4;
+  const Buffer& added = pages_.emplace_back(pool, shares_page ? page : count);
+  capacity_ += added.capacity();
+  if (shares_page) {
+    next_ = added.data() + count;
+    left_ = added.capacity() - count;
+  }
+  return added.data();
+}
+
+void Arena::Clear() {
+  pages_.clear();
+  next_ = nullptr;
+  left_ = capacity_ = 0;
+}
+
+}  // namespace fastrec

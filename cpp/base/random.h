@@ -1,0 +1,41 @@
+// Pseudo-random numbers that are the same on every platform and in every release.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+namespace fastrec {
+
+// The SplitMix64 generator of Steele, Lea and Flood.
+class Random {
+ public:
+  explicit Random(uint64_t seed) : state_(seed) {}
+
+  uint64_t Next() {
+    uint64_t z = state_ += 0x9e3779b97f4a7c15;
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111eb;
+    return z ^ (z >> 31);
+  }
+
+  // From 0 to bound - 1, with a bias of at most bound / 2^64.
+  uint64_t Below(uint64_t bound) {
+    __extension__ using Wide = unsigned __int128;
+    return static_cast<uint64_t>(Wide{Next()} * bound >> 64);
+  }
+
+  // Not std::shuffle, whose result depends on the standard library.
+  template <class T>
+  void Shuffle(std::vector<T>& items) {
+    for (size_t left = items.size(); left > 1; --left) {
+      std::swap(items[left - 1], items[Below(left)]);
+    }
+  }
+
+ private:
+  uint64_t state_;
+};
+
+}  // namespace fastrec

@@ -1,0 +1,93 @@
+// Everything that yields batches. Each comes as (outputs, events or None).
+#include "bindings/python.h"
+#include "pipeline/one_batch.h"
+
+namespace fastrec::bindings {
+namespace {
+
+py::tuple Wrap(const Outputs& outputs, Delivery& delivery) {
+  return py::make_tuple(outputs.Wrap(delivery.batch), Events::Of(delivery));
+}
+
+PythonPipeline Start(std::shared_ptr<Source> source, std::shared_ptr<Outputs> outputs,
+                     std::shared_ptr<Pool> pool, Layout layout, Skips skips, unsigned workers,
+                     bool caller_helps, uint64_t prefetch_bytes, uint64_t watched_records) {
+  const PipelineOptions options{layout, skips, workers, caller_helps, prefetch_bytes, watched_records};
+  return {{new Pipeline(std::move(source), outputs->schema, options, std::move(pool)),
+           [](Pipeline* pipeline) {
+             if (!pipeline->forked()) delete pipeline;
+           }},
+          outputs};
+}
+
+Pipeline& Usable(const PythonPipeline& self) {
+  if (self.pipeline->forked()) {
+    throw std::runtime_error(
+        "this pass was started before the process forked, and its threads stayed with the parent. "
+        "Start a new pass in the child with iter(reader).");
+  }
+  return *self.pipeline;
+}
+
+// None at the end.
+py::object Next(const PythonPipeline& self) {
+  Pipeline& pipeline = Usable(self);
+  Delivery delivery;
+  auto outcome = pipeline.Next(delivery, {});  // If a batch is ready, the GIL need not change hands.
+  while (outcome == Pipeline::Outcome::kTimeout) {
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    WithoutGil([&] { outcome = pipeline.Next(delivery, kPatience); });
+  }
+  if (outcome == Pipeline::Outcome::kStopped) throw py::value_error("this pass has been closed");
+  if (outcome == Pipeline::Outcome::kEnd) return py::none();
+  return Wrap(*self.outputs, delivery);
+}
+
+py::tuple GatherBatch(FileTable& files, const Vector<uint64_t>& numbers, Checks checks,
+                      const Outputs& outputs, Skips skips) {
+  const std::vector<uint64_t> fixed(numbers.data(), numbers.data() + numbers.size());
+  Delivery delivery;
+  WithoutGil([&] { delivery.batch = Gather(files, fixed, checks, outputs.schema, skips); });
+  return Wrap(outputs, delivery);
+}
+
+// A tuple of bytes, which no other thread can change while the GIL is released.
+py::tuple DecodeBatch(const py::tuple& records, const Outputs& outputs, Skips skips) {
+  std::vector<Bytes> payloads;
+  for (py::handle record : records) payloads.push_back(BytesOf(record));
+  Delivery delivery;
+  WithoutGil([&] { delivery.batch = DecodePayloads(payloads, outputs.schema, skips); });
+  return Wrap(outputs, delivery);
+}
+
+}  // namespace
+
+void BindPipeline(py::module_& module) {
+  py::class_<Skips>(module, "Skips").def(py::init<bool, bool>(), "damage"_a, "mismatch"_a);
+  py::class_<Progress>(module, "Progress")
+      .def(py::init<>())
+      .def_readonly("steps", &Progress::steps)
+      .def_readonly("records", &Progress::records)
+      .def_readonly("bytes", &Progress::bytes)
+      .def_readonly("skipped_records", &Progress::skipped_records)
+      .def_readonly("skipped_bytes", &Progress::skipped_bytes)
+      .def_readonly("wait_seconds", &Progress::wait_seconds);
+
+  py::class_<PythonPipeline>(module, "Pipeline")
+      .def(py::init(&Start), "source"_a, "outputs"_a, "pool"_a, "layout"_a, "skips"_a, "workers"_a,
+           "caller_helps"_a, "prefetch_bytes"_a, "watched_records"_a)
+      .def("next", Next)
+      .def("progress", [](const PythonPipeline& self) { return self.pipeline->progress(); })
+      .def("dropped_losses",
+           [](const PythonPipeline& self) {
+             return Events{Usable(self).TakeDroppedLosses(), false, {}};
+           })
+      .def("stop", [](const PythonPipeline& self) {
+        if (!self.pipeline->forked()) WithoutGil([&] { self.pipeline->Stop(); });
+      });
+
+  module.def("gather", GatherBatch, "files"_a, "numbers"_a, "checks"_a, "outputs"_a, "skips"_a);
+  module.def("decode", DecodeBatch, "records"_a, "outputs"_a, "skips"_a);
+}
+
+}  // namespace fastrec::bindings

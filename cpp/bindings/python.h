@@ -1,0 +1,115 @@
+// What the binding files share. Only this folder sees Python.
+#pragma once
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <unistd.h>
+
+#include "pipeline/pipeline.h"
+
+namespace fastrec::bindings {
+
+namespace py = pybind11;
+using namespace py::literals;
+
+void BindFaults(py::module_& module);
+void BindSchema(py::module_& module);
+void BindSources(py::module_& module);
+void BindPipeline(py::module_& module);
+void BindRecords(py::module_& module);
+void BindTensorFlow(py::module_& module);
+
+// Runs `take_gil`. While the interpreter shuts down, Python before 3.14 ends any other thread that
+// asks for the GIL by unwinding its stack, which would free Python objects without the GIL. Such a
+// thread is parked here instead, until the process is gone.
+template <class TakeGil>
+void TakeGilOrPark(TakeGil take_gil) {
+  struct Parking {
+    bool unwinding = true;
+    ~Parking() {
+      while (unwinding) pause();
+    }
+  } parking;
+  take_gil();
+  parking.unwinding = false;
+}
+
+// Runs `work`, which must not touch Python, while other Python threads go on.
+template <class Work>
+void WithoutGil(Work work) {
+  std::exception_ptr failure;
+  PyThreadState* thread = PyEval_SaveThread();
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  TakeGilOrPark([&] { PyEval_RestoreThread(thread); });
+  if (failure) std::rethrow_exception(failure);
+}
+
+// The memory of a contiguous bytes-like object, held in place for as long as this lives.
+class View {
+ public:
+  explicit View(py::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_SIMPLE) != 0) throw py::error_already_set();
+  }
+  View(const View&) = delete;
+  ~View() { PyBuffer_Release(&view_); }
+
+  Bytes bytes() const {
+    return {static_cast<const uint8_t*>(view_.buf), static_cast<size_t>(view_.len)};
+  }
+
+ private:
+  Py_buffer view_;
+};
+
+inline py::bytes ToPython(Bytes bytes) { return {bytes.text().data(), bytes.size}; }
+
+// A view of a `bytes` object. Throws TypeError for anything else.
+inline Bytes BytesOf(py::handle object) {
+  return Bytes::Of(py::bytes(py::reinterpret_borrow<py::object>(object)));
+}
+
+template <class T>
+using Vector = py::array_t<T, py::array::c_style>;
+
+template <class T>
+std::span<const T> SpanOf(const Vector<T>& array) {
+  return {array.data(), static_cast<size_t>(array.size())};
+}
+
+// A schema with the names and numpy dtypes of its outputs.
+struct Outputs {
+  std::shared_ptr<const Schema> schema;
+  std::vector<py::object> names;
+  std::vector<py::dtype> dtypes;
+
+  // {name: array, or (values, row splits, ...)}. The arrays take over the batch's memory.
+  py::dict Wrap(Batch& batch) const;
+};
+
+// What Python must hear about besides the arrays.
+struct Events {
+  Losses losses;
+  bool last = false;
+  std::vector<size_t> unseen_columns;
+
+  static py::object Of(Delivery& delivery) {
+    if (!delivery.eventful()) return py::none();
+    return py::cast(Events{std::move(delivery.batch.losses), delivery.last,
+                           std::move(delivery.unseen_columns)});
+  }
+};
+
+struct PythonPipeline {
+  std::shared_ptr<Pipeline> pipeline;
+  std::shared_ptr<const Outputs> outputs;
+};
+
+// How long to wait before looking for Ctrl-C.
+inline constexpr std::chrono::milliseconds kPatience{50};
+
+}  // namespace fastrec::bindings

@@ -1,0 +1,119 @@
+// From Python's columns to the core's, and from its batches to numpy.
+#include "bindings/python.h"
+
+namespace fastrec::bindings {
+namespace {
+
+template <class T>
+T Get(py::handle object, const char* name) {
+  return object.attr(name).cast<T>();
+}
+
+Varying VaryingFrom(py::handle varying) {
+  return {Get<bool>(varying, "padded"), Get<std::optional<uint64_t>>(varying, "max_length"),
+          Get<bool>(varying, "truncate")};
+}
+
+// `source` is a fastrec._columns.Column.
+Column ColumnFrom(py::handle source) {
+  Column column;
+  column.encoding = Get<Encoding>(source, "encoding");
+  column.type = static_cast<Type>(Get<uint8_t>(source, "type_code"));
+  column.big_endian = Get<bool>(source, "big_endian");
+  column.key = Get<std::string>(source, "key");
+  for (py::handle size : source.attr("shape")) {
+    const bool named = py::isinstance<py::bytes>(size);
+    if (named) column.named.push_back({column.shape.size(), size.cast<std::string>()});
+    column.shape.push_back(named ? -1 : size.cast<int64_t>());
+    column.free |= !named && column.shape.back() < 0;
+  }
+  column.cell = VaryingFrom(source.attr("cell"));
+  column.sequence = Get<bool>(source, "sequence");
+  column.or_feature = Get<bool>(source, "or_feature");
+  column.required = Get<bool>(source, "required");
+  column.steps = VaryingFrom(source.attr("steps"));
+  column.default_value = Get<std::vector<std::string>>(source, "default");
+  column.pad = Get<std::string>(source, "pad");
+  column.length_of = Get<size_t>(source, "length_of");
+  return column;
+}
+
+// Through numpy's C API, because py::array's constructor costs twice as much.
+py::object NewArray(const py::dtype& dtype, Shape& shape, void* data) {
+  static_assert(sizeof(Py_intptr_t) == sizeof(int64_t));
+  auto& numpy = py::detail::npy_api::get();
+  PyObject* array = numpy.PyArray_NewFromDescr_(
+      numpy.PyArray_Type_, dtype.inc_ref().ptr(), static_cast<int>(shape.size()),
+      reinterpret_cast<Py_intptr_t*>(shape.data()), nullptr, data,
+      data ? py::detail::npy_api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(array);
+}
+
+py::object ToNumpy(Array& array, const py::dtype& dtype) {
+  if (array.type == Type::kBytes) {
+    py::object objects = NewArray(dtype, array.shape, nullptr);
+    auto* slots = reinterpret_cast<PyObject**>(py::detail::array_proxy(objects.ptr())->data);
+    for (size_t i = 0, count = ElementsOf(array.shape); i < count; ++i) {
+      const auto text = Load<Bytes>(array.buffer.data() + i * sizeof(Bytes)).text();
+      Py_XSETREF(slots[i], PyBytes_FromStringAndSize(text.data(), std::ssize(text)));
+      if (!slots[i]) throw py::error_already_set();
+    }
+    return objects;
+  }
+  py::object numbers = NewArray(dtype, array.shape, array.buffer.data());
+  PyObject* owner = PyCapsule_New(array.buffer.data(), nullptr, [](PyObject* capsule) {
+    Buffer::Free(PyCapsule_GetPointer(capsule, nullptr));
+  });
+  if (!owner) throw py::error_already_set();
+  array.buffer.Release();
+  if (py::detail::npy_api::get().PyArray_SetBaseObject_(numbers.ptr(), owner) != 0) {
+    throw py::error_already_set();
+  }
+  return numbers;
+}
+
+}  // namespace
+
+py::dict Outputs::Wrap(Batch& batch) const {
+  py::dict outputs;
+  auto array = batch.arrays.begin();
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Column& column = schema->columns[i];
+    py::object output = ToNumpy(*array++, dtypes[i]);
+    if (const size_t depth = size_t{column.steps_ragged()} + size_t{column.cells_ragged()}) {
+      py::tuple parts(1 + depth);
+      parts[0] = output;
+      for (size_t j = 1; j <= depth; ++j) parts[j] = ToNumpy(*array++, py::dtype::of<int64_t>());
+      output = parts;
+    }
+    outputs[names[i]] = output;
+  }
+  return outputs;
+}
+
+void BindSchema(py::module_& module) {
+  py::enum_<Encoding>(module, "Encoding")
+      .value("LIST", Encoding::kList)
+      .value("RAW", Encoding::kRaw)
+      .value("TENSOR", Encoding::kTensor)
+      .value("LENGTH", Encoding::kLength)
+      .value("PAYLOAD", Encoding::kPayload)
+      .value("OFFSET", Encoding::kOffset);
+
+  py::class_<Outputs, std::shared_ptr<Outputs>>(module, "Outputs")
+      .def(py::init([](const py::sequence& sources, bool closed, uint64_t largest_cell) {
+             auto outputs = std::make_shared<Outputs>();
+             std::vector<Column> columns;
+             for (py::handle source : sources) {
+               columns.push_back(ColumnFrom(source));
+               outputs->names.push_back(source.attr("name"));
+               outputs->dtypes.push_back(Get<py::dtype>(source, "dtype"));
+             }
+             outputs->schema = std::make_shared<Schema>(std::move(columns), closed, largest_cell);
+             return outputs;
+           }),
+           "columns"_a, "closed"_a, "largest_cell"_a);
+}
+
+}  // namespace fastrec::bindings

@@ -1,0 +1,165 @@
+// Files, pipes, indexes, and the sources made of them.
+#include <numeric>
+
+#include "bindings/python.h"
+#include "pipeline/block_shuffle.h"
+#include "pipeline/indexed_source.h"
+#include "record/ceiling.h"
+
+namespace fastrec::bindings {
+namespace {
+
+using SharedPool = std::shared_ptr<Pool>;
+
+// In a forked child, a lock in the object may be held by a thread that is gone, and its condition
+// variables may count sleepers that never wake. So there it is left alone.
+template <class T, class... Arguments>
+std::shared_ptr<T> MakeForkSafe(Arguments&&... arguments) {
+  return {new T(std::forward<Arguments>(arguments)...), [fork = ForkWatch()](T* object) {
+            if (!fork.forked()) delete object;
+          }};
+}
+
+void BindPipe(py::module_& module) {
+  py::enum_<Pipe::Ending>(module, "Ending")
+      .value("CLEAN", Pipe::Ending::kClean)
+      .value("BROKEN", Pipe::Ending::kBroken)
+      .value("FAILED", Pipe::Ending::kFailed);
+
+  py::class_<Pipe, std::shared_ptr<Pipe>>(module, "Pipe")
+      .def(py::init([](SharedPool pool, uint64_t file, uint64_t first_offset, uint64_t ahead) {
+             return MakeForkSafe<Pipe>(std::move(pool), file, first_offset, ahead);
+           }),
+           "pool"_a, "file"_a, "first_offset"_a, "read_ahead"_a)
+      .def("await_demand",
+           [](Pipe& pipe) {
+             bool wanted = false;
+             WithoutGil([&] { wanted = pipe.AwaitDemand(); });
+             return wanted;
+           })
+      .def("push",
+           [](Pipe& pipe, py::handle data) {
+             const View view(data);
+             bool wanted = false;
+             WithoutGil([&] { wanted = pipe.Push(view.bytes()); });
+             return wanted;
+           })
+      .def("end", &Pipe::End);
+}
+
+std::shared_ptr<Index> BuildIndex(const Vector<uint64_t>& offsets,
+                                  const std::vector<Damaged>& damage, py::handle stamp) {
+  std::vector<Index::Flaw> flaws;
+  for (const Damaged& damaged : damage) flaws.push_back({damaged.where.record, damaged.damage});
+  return std::make_shared<Index>(Index::Build(SpanOf(offsets), flaws, BytesOf(stamp)));
+}
+
+// `read_into` fills the memoryview that it is given, and returns whether it could.
+std::shared_ptr<Index> LoadIndex(size_t size, const py::function& read_into) {
+  Pool pool;
+  Buffer stored(pool, size);
+  auto view = py::memoryview::from_memory(stored.data(), static_cast<py::ssize_t>(size));
+  const bool whole = read_into(view).cast<bool>();
+  view.attr("release")();
+  std::optional<Index> index;
+  if (whole) WithoutGil([&] { index = Index::Parse(std::move(stored), size); });
+  return index ? std::make_shared<Index>(std::move(*index)) : nullptr;
+}
+
+uint64_t OffsetOf(const Index& index, uint64_t record) {
+  if (record > index.records()) throw py::index_error();
+  return index.Offset(record);
+}
+
+void BindIndex(py::module_& module) {
+  py::class_<Index, std::shared_ptr<Index>>(module, "Index")
+      .def_static("build", BuildIndex, "offsets"_a, "damage"_a, "stamp"_a)
+      .def_static("load", LoadIndex, "size"_a, "read_into"_a)
+      .def_property_readonly("records", &Index::records)
+      .def_property_readonly("stamp", [](const Index& index) { return ToPython(index.stamp()); })
+      .def("stored", [](const Index& index) { return ToPython(index.stored()); })
+      .def("offset", OffsetOf, "record"_a)
+      .def("first_from", &Index::FirstFrom, "offset"_a)
+      .def("damage", [](const Index& index, uint64_t file) {
+        std::vector<Damaged> all;
+        for (const auto& [record, damage] : index.flaws()) {
+          all.push_back({{file, record, index.Offset(record)}, damage});
+        }
+        return all;
+      });
+}
+
+}  // namespace
+
+void BindSources(py::module_& module) {
+  py::class_<Pool, SharedPool>(module, "Pool").def(py::init<>());
+  py::class_<Checks>(module, "Checks")
+      .def(py::init<bool, bool, bool, uint64_t>(), "crc"_a, "skip_damage"_a, "framing_only"_a,
+           "max_record_bytes"_a);
+  py::class_<FileInfo>(module, "FileInfo")
+      .def(py::init<uint64_t, std::string, uint64_t>(), "number"_a, "path"_a, "size"_a);
+  BindPipe(module);
+  BindIndex(module);
+
+  py::class_<Span>(module, "Span")
+      .def(py::init<FileInfo, uint64_t, uint64_t, uint64_t, std::shared_ptr<Pipe>, uint64_t,
+                    uint64_t>());
+  py::class_<Interleave>(module, "Interleave")
+      .def(py::init<size_t, uint64_t, size_t>(), "lanes"_a, "turn_bytes"_a, "pipes_ahead"_a);
+  py::class_<Share>(module, "Share")
+      .def(py::init<uint64_t, uint64_t, std::vector<uint64_t>>(), "first"_a, "step_stride"_a,
+           "tail"_a);
+  py::class_<Layout>(module, "Layout")
+      .def(py::init<uint64_t, uint64_t, std::vector<uint64_t>, bool, uint64_t, uint64_t, uint64_t>(),
+           "batch_size"_a, "full_steps"_a, "tail"_a, "drop_remainder"_a, "lead"_a, "stride"_a,
+           "phase"_a);
+
+  py::class_<FileTable, std::shared_ptr<FileTable>>(module, "FileTable")
+      .def(py::init([](std::vector<FileInfo> files,
+                       const std::vector<std::shared_ptr<Index>>& indexes, bool may_map) {
+             return std::make_shared<FileTable>(
+                 std::move(files),
+                 std::vector<std::shared_ptr<const Index>>(indexes.begin(), indexes.end()), may_map);
+           }),
+           "files"_a, "indexes"_a, "may_map"_a);
+
+  py::class_<Source, std::shared_ptr<Source>>(module, "Source");
+  module.def(
+      "stream_source",
+      [](std::vector<Span> spans, Interleave interleave, Checks checks, SharedPool pool,
+         uint64_t shuffle_bytes, uint64_t shuffle_key) -> std::shared_ptr<Source> {
+        if (shuffle_bytes == 0) {
+          return MakeForkSafe<StreamSource>(std::move(spans), interleave, checks, pool);
+        }
+        return MakeForkSafe<BlockShuffle>(
+            std::make_unique<StreamSource>(std::move(spans), interleave, checks, pool),
+            shuffle_bytes, shuffle_key, pool);
+      },
+      "spans"_a, "interleave"_a, "checks"_a, "pool"_a, "shuffle_bytes"_a, "shuffle_key"_a);
+  module.def(
+      "indexed_source",
+      [](std::shared_ptr<FileTable> files, Layout layout, Share share, std::optional<uint64_t> key,
+         Checks checks, SharedPool pool) -> std::shared_ptr<Source> {
+        return std::make_shared<IndexedSource>(files, layout, share, key, checks, pool);
+      },
+      "files"_a, "layout"_a, "share"_a, "shuffle_key"_a, "checks"_a, "pool"_a);
+  module.def(
+      "permutation",
+      [](uint64_t count, uint64_t key) {
+        std::vector<uint64_t> order(count);
+        std::iota(order.begin(), order.end(), uint64_t{0});
+        Permutation(count, key).Apply(order);
+        return Vector<uint64_t>(std::ssize(order), order.data());
+      },
+      "count"_a, "key"_a);
+  module.def(
+      "read_check_and_copy",
+      [](const std::vector<FileInfo>& files, unsigned threads) {
+        uint32_t sum = 0;
+        WithoutGil([&] { sum = ReadCheckAndCopy(files, threads); });
+        return sum;
+      },
+      "files"_a, "threads"_a);
+}
+
+}  // namespace fastrec::bindings

@@ -1,0 +1,76 @@
+// Connects a pass to the TensorFlow op.
+#include "bindings/python.h"
+#include "tensorflow/c_api.h"
+#include "tensorflow/op.h"
+
+namespace fastrec::bindings {
+namespace {
+
+// Runs `work` on one of TensorFlow's threads, which holds no GIL.
+template <class Work>
+void WithGil(Work work) {
+  PyGILState_STATE state{};
+  TakeGilOrPark([&] { state = PyGILState_Ensure(); });
+  TakeGilOrPark(work);  // Python code may give the GIL up and ask for it again.
+  PyGILState_Release(state);
+}
+
+// Ordinary batches go straight from the pipeline to the op. For anything else (the end of an epoch,
+// a skipped record, a failure) it calls `attend(events or None)`, which returns the pipeline to go
+// on with or None, a status code, and a message.
+class PassFeed final : public tensorflow::Feed {
+ public:
+  explicit PassFeed(py::function attend) : attend_(attend.release()) {}
+  ~PassFeed() override {
+    WithGil([&] { attend_.dec_ref(); });
+  }
+
+  Batch Next() override {
+    const std::lock_guard lock(mutex_);
+    while (true) {
+      Delivery delivery;
+      auto outcome = Pipeline::Outcome::kEnd;
+      try {
+        if (pipeline_) outcome = pipeline_->Next(delivery, kPatience);
+      } catch (...) {
+        // A failure is thrown again on every call, so Python will meet it too.
+      }
+      if (outcome == Pipeline::Outcome::kTimeout) continue;
+      if (outcome != Pipeline::Outcome::kBatch || delivery.eventful()) Attend(delivery);
+      if (outcome == Pipeline::Outcome::kBatch) return std::move(delivery.batch);
+    }
+  }
+
+ private:
+  void Attend(Delivery& delivery) {
+    tensorflow::OpError error{tensorflow::kOk, {}};
+    WithGil([&] {
+      try {
+        const py::tuple answer = attend_(Events::Of(delivery));
+        pipeline_ = answer[0].is_none() ? nullptr : answer[0].cast<PythonPipeline&>().pipeline;
+        error = {answer[1].cast<int>(), answer[2].cast<std::string>()};
+      } catch (const std::exception& unexpected) {
+        error = {tensorflow::kInternal, unexpected.what()};
+      }
+    });
+    if (error.code != tensorflow::kOk) throw error;
+  }
+
+  const py::handle attend_;
+  std::mutex mutex_;
+  std::shared_ptr<Pipeline> pipeline_;
+};
+
+}  // namespace
+
+void BindTensorFlow(py::module_& module) {
+  module.def("register_op", tensorflow::RegisterOp, "libraries"_a);
+  module.def(
+      "set_feed",
+      [](int64_t number, std::optional<py::function> attend) {
+        tensorflow::SetFeed(number, attend ? std::make_shared<PassFeed>(*attend) : nullptr);
+      },
+      "number"_a, "attend"_a);
+}
+
+}  // namespace fastrec::bindings

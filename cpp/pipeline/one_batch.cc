@@ -1,0 +1,48 @@
+#include "pipeline/one_batch.h"
+
+#include <stdexcept>
+
+namespace fastrec {
+namespace {
+
+constexpr size_t kRunBytes = 256 << 10;
+
+// `fill(first_row, pool, run)` puts at least one record into the run.
+template <class Fill>
+Batch MakeBatch(size_t rows, std::shared_ptr<const Schema> schema, Skips skips, Fill fill) {
+  Pool pool;
+  Decoder decoder(*schema, skips, pool);
+  BatchBuilder builder(schema, rows, pool);
+  Run run;
+  for (size_t row = 0; row < rows; row += run.records.size()) {
+    run.Clear();
+    fill(row, pool, run);
+    builder.Add(decoder.Decode(run.records, builder, row));
+  }
+  return builder.Finish(rows);
+}
+
+}  // namespace
+
+Batch Gather(FileTable& files, std::span<const uint64_t> numbers, const Checks& checks,
+             std::shared_ptr<const Schema> schema, Skips skips) {
+  for (const uint64_t number : numbers) {
+    if (number >= files.records()) throw std::out_of_range("no record has this number");
+  }
+  const size_t most = kRunBytes / files.mean_record_bytes() + 1;
+  return MakeBatch(numbers.size(), std::move(schema), skips, [&](size_t row, Pool& pool, Run& run) {
+    files.Fetch(numbers.subspan(row, std::min(most, numbers.size() - row)), checks, pool, run);
+  });
+}
+
+Batch DecodePayloads(std::span<const Bytes> payloads, std::shared_ptr<const Schema> schema,
+                     Skips skips) {
+  return MakeBatch(payloads.size(), std::move(schema), skips, [&](size_t row, Pool& pool, Run& run) {
+    for (; row < payloads.size() && run.capacity() < kRunBytes; ++row) {
+      const Bytes copy = run.extra.Keep(pool, payloads[row]);  // The decoder needs slack after it.
+      run.records.push_back(Record::At({0, row, 0}, copy.data, copy.size));
+    }
+  });
+}
+
+}  // namespace fastrec

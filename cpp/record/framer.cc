@@ -1,0 +1,143 @@
+#include "record/framer.h"
+
+#include <algorithm>
+
+#include "record/framing.h"
+#include "simd/kernels.h"
+
+namespace fastrec {
+namespace {
+
+// Read past a range's end, so that a short last record needs no read of its own.
+constexpr uint64_t kOverlap = 1024;
+
+}  // namespace
+
+void Framer::Guess(Range& range, Run& run) const {
+  const uint64_t end = source_.Reach(range.end + kOverlap);
+  const uint64_t known = cursor_;
+  range.begin = std::max(range.begin, known);
+  if (range.begin >= std::min(end, range.end)) return;
+  const uint64_t size = end - range.begin;
+  run.window = Buffer(pool_, size);
+  source_.Read(range.begin, size, run.window.data());
+  range.loaded_end = end;
+  range.guess_begin =
+      range.begin == known ? known : range.begin + FindHeader({run.window.data(), size});
+  range.guess_end = Walk(range, range.guess_begin, run);
+}
+
+void Framer::Settle(Range& range, Run& run) {
+  range.first_number = next_number_;
+  uint64_t offset = cursor_;
+  if (offset == range.guess_begin && !ended_) {
+    offset = range.guess_end;
+  } else {
+    run.records.clear();
+  }
+  while (!ended_ && (offset = Walk(range, offset, run)) < range.end) {
+    offset = Step(range, offset, run);
+  }
+  cursor_ = offset;
+  next_number_ += run.records.size();
+}
+
+void Framer::Finish(const Range& range, Run& run) const {
+  uint64_t number = range.first_number;
+  for (Record& record : run.records) {
+    record.number = number++;
+    if (record.data || checks_.framing_only) [[likely]] continue;
+    const uint64_t size = record.size;
+    uint8_t* header = run.extra.Allocate(pool_, kFramingBytes + size);
+    source_.Read(record.offset, kFramingBytes + size, header);
+    record.data = header + kHeaderBytes;
+    if (const auto cause = PayloadFault(header, size, checks_)) {
+      run.MarkDamaged(pool_, record, {*cause, kFramingBytes + size, size});
+    }
+  }
+}
+
+// The hot loop: takes sound records that lie wholly in the window, and stops at any other.
+uint64_t Framer::Walk(const Range& range, uint64_t offset, Run& run) const {
+  if (offset < range.begin || range.loaded_end < kFramingBytes) return offset;
+  const auto check_record = ActiveKernels().check_record;
+  const uint64_t last_start = range.loaded_end - kFramingBytes;
+  const uint64_t stop = std::min(range.end, last_start + 1);
+  const uint64_t largest = checks_.max_record_bytes, begin = range.begin, file = file_;
+  const uint8_t* const window = run.window.data();
+  const bool crc = checks_.crc;
+  while (offset < stop) {
+    const uint8_t* header = window + (offset - begin);
+    const uint64_t size = Load<uint64_t>(header);
+    if (size > std::min(largest, last_start - offset)) break;
+    if (crc ? !check_record(header, size)
+            : HeaderFault(header, checks_) || PayloadFault(header, size, checks_)) {
+      break;
+    }
+    run.records.emplace_back() = Record::At({file, 0, offset}, header + kHeaderBytes, size);
+    offset += kFramingBytes + size;
+  }
+  return offset;
+}
+
+// Takes whatever stands at `offset`, and returns the offset after it. A record with a sound header
+// is left without data, for Finish to load and check.
+uint64_t Framer::Step(const Range& range, uint64_t offset, Run& run) {
+  if (const uint64_t left = source_.Reach(offset + kHeaderBytes) - offset; left < kHeaderBytes) {
+    EndAt(offset, left ? std::optional(Damage{Cause::kCutHeader, left, 0}) : std::nullopt, run);
+    return offset;
+  }
+  uint8_t header[kHeaderBytes];
+  if (offset >= range.begin && offset + kHeaderBytes <= range.loaded_end) {
+    std::memcpy(header, run.window.data() + (offset - range.begin), kHeaderBytes);
+  } else {
+    source_.Read(offset, kHeaderBytes, header);
+  }
+
+  // Finish may still need the bytes that Resynchronise and the jump below release.
+  auto finish_earlier_records = [&] { Finish(range, run); };
+
+  if (const auto cause = HeaderFault(header, checks_)) {
+    if (!checks_.skip_damage) Report(offset, {*cause, 0, 0}, run);
+    finish_earlier_records();
+    const uint64_t next = Resynchronise(source_, offset, pool_);
+    if (source_.Reach(next + 1) == next) source_.EndsBroken();  // Throws if a read has failed.
+    Report(offset, {*cause, next - offset, 0}, run);
+    return next;
+  }
+
+  const uint64_t length = Load<uint64_t>(header);
+  const bool too_large = length > checks_.max_record_bytes;
+  if (too_large && !checks_.skip_damage) Report(offset, {Cause::kTooLarge, 0, length}, run);
+  const uint64_t end = offset + kFramingBytes + std::min(length, kUnbounded / 2);
+  if (too_large || checks_.framing_only) {
+    if (too_large) finish_earlier_records();
+    source_.Release(end);
+  }
+  if (const uint64_t reached = source_.Reach(end); reached < end) {
+    EndAt(offset, Damage{Cause::kCutPayload, reached - offset, length}, run);
+    return reached;
+  }
+  if (too_large) {
+    Report(offset, {Cause::kTooLarge, end - offset, length}, run);
+  } else {
+    run.records.push_back(Record::At({file_, 0, offset}, nullptr, length));
+  }
+  return end;
+}
+
+void Framer::EndAt(uint64_t offset, std::optional<Damage> damage, Run& run) {
+  ended_ = true;
+  if (source_.EndsBroken()) damage = {Cause::kBrokenStream, damage ? damage->lost_bytes : 0, 0};
+  if (damage) Report(offset, *damage, run);
+}
+
+void Framer::Report(uint64_t offset, const Damage& damage, Run& run) const {
+  const Location where{file_, next_number_ + run.records.size(), offset};
+  if (!checks_.skip_damage) throw Damaged{where, damage};
+  Record record = Record::At(where, nullptr, 0);
+  run.MarkDamaged(pool_, record, damage);
+  run.records.push_back(record);
+}
+
+}  // namespace fastrec

@@ -1,0 +1,66 @@
+// Cuts one stream into runs of records. Each run takes the records whose headers start in a given
+// range of bytes, in three steps:
+//
+//   Guess    in parallel: read the range, and follow the records from the first header in it
+//   Settle   in order: keep that guess if it began where the previous run ended, else start over
+//   Finish   in parallel: load the records that did not lie wholly in the range
+//
+// A guess is nearly always right, so the step that cannot run in parallel has next to nothing to do.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "record/byte_source.h"
+#include "record/record.h"
+
+namespace fastrec {
+
+class Framer {
+ public:
+  // One run's way through the three steps.
+  struct Range {
+    uint64_t begin = 0, end = 0;
+    uint64_t loaded_end = 0;  // The run's window holds the bytes from `begin` to here.
+    uint64_t guess_begin = kUnbounded, guess_end = 0;
+    uint64_t first_number = 0;
+  };
+
+  // `first` is the record at which to start.
+  Framer(ByteSource& source, Location first, const Checks& checks, Pool& pool)
+      : source_(source),
+        checks_(checks),
+        pool_(pool),
+        file_(first.file),
+        cursor_(first.offset),
+        next_number_(first.record) {}
+
+  // Optional. Without it Settle reads the headers one by one, which suits large records.
+  void Guess(Range& range, Run& run) const;
+
+  // Damage to the framing becomes a damaged record or, unless it is to be skipped, an exception.
+  // After any exception, the run holds the records before it and may still be finished.
+  void Settle(Range& range, Run& run);
+
+  void Finish(const Range& range, Run& run) const;
+
+  // Where the first record that is not yet settled starts.
+  uint64_t cursor() const { return cursor_; }
+  bool ended() const { return ended_; }
+
+ private:
+  uint64_t Walk(const Range& range, uint64_t offset, Run& run) const;
+  uint64_t Step(const Range& range, uint64_t offset, Run& run);
+  void EndAt(uint64_t offset, std::optional<Damage> damage, Run& run);
+  void Report(uint64_t offset, const Damage& damage, Run& run) const;
+
+  ByteSource& source_;
+  const Checks& checks_;
+  Pool& pool_;
+  const uint64_t file_;
+  std::atomic<uint64_t> cursor_;
+  uint64_t next_number_;
+  bool ended_ = false;
+};
+
+}  // namespace fastrec

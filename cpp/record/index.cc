@@ -1,0 +1,122 @@
+#include "record/index.h"
+
+#include <stdexcept>
+
+#include "simd/kernels.h"
+
+namespace fastrec {
+namespace {
+
+constexpr std::string_view kMagic = "FRECIDX\n";
+constexpr uint32_t kVersion = 1;
+constexpr size_t kChecksumAt = 12, kCountsAt = 16, kHeadBytes = 48, kFlawBytes = 32;
+
+uint32_t Checksum(Bytes stored) {
+  return ActiveKernels().extend_crc(0, stored.data + kCountsAt, stored.size - kCountsAt);
+}
+
+}  // namespace
+
+Index Index::Build(std::span<const uint64_t> offsets, std::span<const Flaw> flaws, Bytes stamp) {
+  if (offsets.empty()) throw std::invalid_argument("an index needs the end of its last record");
+  std::vector<uint64_t> wraps;
+  for (size_t i = 0; i < offsets.size(); ++i) {
+    while (wraps.size() < offsets[i] >> 32) wraps.push_back(i);
+  }
+  const size_t size =
+      kHeadBytes + 8 * wraps.size() + kFlawBytes * flaws.size() + 4 * offsets.size() + stamp.size;
+  Pool pool;
+  Buffer stored(pool, size);
+  Copy(stored.data(), Bytes::Of(kMagic));
+  Store(stored.data() + kMagic.size(), kVersion);
+  uint8_t* at = stored.data() + kCountsAt;
+  auto put = [&](std::initializer_list<uint64_t> words) {
+    for (const uint64_t word : words) Store(std::exchange(at, at + 8), word);
+  };
+  put({offsets.size() - 1, wraps.size(), flaws.size(), stamp.size});
+  for (const uint64_t wrap : wraps) put({wrap});
+  for (const auto& [record, damage] : flaws) {
+    put({record, static_cast<uint64_t>(damage.cause), damage.lost_bytes, damage.length});
+  }
+  for (const uint64_t offset : offsets) {
+    Store(std::exchange(at, at + 4), static_cast<uint32_t>(offset));
+  }
+  Copy(at, stamp);
+  Store(stored.data() + kChecksumAt, Checksum({stored.data(), size}));
+  auto index = Parse(std::move(stored), size);
+  if (!index) throw std::invalid_argument("an index needs offsets and flaws in rising order");
+  return std::move(*index);
+}
+
+std::optional<Index> Index::Parse(Buffer stored, size_t size) {
+  const Bytes bytes{stored.data(), size};
+  if (size < kHeadBytes || !bytes.text().starts_with(kMagic) ||
+      Load<uint32_t>(bytes.data + kMagic.size()) != kVersion ||
+      Load<uint32_t>(bytes.data + kChecksumAt) != Checksum(bytes)) {
+    return std::nullopt;
+  }
+  const uint8_t* at = bytes.data + kCountsAt;
+  auto take = [&] { return Load<uint64_t>(std::exchange(at, at + 8)); };
+  const uint64_t records = take(), wraps = take(), flaws = take(), stamp = take();
+  if (std::max({records, wraps, flaws, stamp}) > size ||
+      kHeadBytes + 8 * wraps + kFlawBytes * flaws + 4 * (records + 1) + stamp != size) {
+    return std::nullopt;
+  }
+
+  Index index;
+  for (uint64_t i = 0; i < wraps; ++i) index.wraps_.push_back(take());
+  if (!std::is_sorted(index.wraps_.begin(), index.wraps_.end()) ||
+      (wraps != 0 && index.wraps_.back() > records)) {
+    return std::nullopt;
+  }
+  for (uint64_t i = 0; i < flaws; ++i) {
+    const uint64_t record = take(), cause = take(), lost_bytes = take(), length = take();
+    if (record >= records || (i != 0 && record <= index.flaws_.back().record) ||
+        cause > static_cast<uint64_t>(Cause::kBrokenStream)) {
+      return std::nullopt;
+    }
+    index.flaws_.push_back({record, {static_cast<Cause>(cause), lost_bytes, length}});
+  }
+  index.records_ = records;
+  index.low_ = at;
+  index.stamp_ = {bytes.end() - stamp, stamp};
+  index.stored_ = std::move(stored);
+  index.size_ = size;
+  if (!index.OffsetsRise()) return std::nullopt;
+  return index;
+}
+
+bool Index::OffsetsRise() const {
+  // Between two wraps the low halves must rise; across one, the high half does.
+  unsigned falls = 0;
+  uint64_t begin = 0;
+  for (size_t wrap = 0; wrap <= wraps_.size(); ++wrap) {
+    const uint64_t end = wrap < wraps_.size() ? wraps_[wrap] : records_ + 1;
+    for (uint64_t i = begin + 1; i < end; ++i) {
+      falls |= Load<uint32_t>(low_ + 4 * i) < Load<uint32_t>(low_ + 4 * i - 4);
+    }
+    begin = end;
+  }
+  return falls == 0;
+}
+
+const Index::Flaw* Index::FlawAt(uint64_t record) const {
+  const auto flaw = std::partition_point(flaws_.begin(), flaws_.end(),
+                                         [&](const Flaw& f) { return f.record < record; });
+  return flaw != flaws_.end() && flaw->record == record ? &*flaw : nullptr;
+}
+
+uint64_t Index::FirstFrom(uint64_t offset) const {
+  uint64_t low = 0, high = records_;
+  while (low < high) {
+    const uint64_t middle = low + (high - low) / 2;
+    if (Offset(middle) < offset) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+}  // namespace fastrec

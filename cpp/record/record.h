@@ -1,0 +1,118 @@
+// Records, the runs in which they travel, and what can go wrong with them.
+#pragma once
+
+#include <exception>
+#include <vector>
+
+#include "base/buffer.h"
+
+namespace fastrec {
+
+// A record is: u64 length, u32 checksum of the length, payload, u32 checksum of the payload.
+inline constexpr size_t kHeaderBytes = 12;
+inline constexpr size_t kFramingBytes = 16;
+inline constexpr uint64_t kLargestRecord = (uint64_t{1} << 40) - 1;
+
+struct Location {
+  uint64_t file = 0;
+  uint64_t record = 0;  // Its number in that file.
+  uint64_t offset = 0;  // Of its header, in the uncompressed stream.
+};
+
+enum class Cause {
+  kLengthChecksum,
+  kPayloadChecksum,
+  kCutHeader,
+  kCutPayload,
+  kZeroFilled,
+  kTooLarge,
+  kBrokenStream,
+  kIndexMismatch,
+};
+
+struct Damage {
+  Cause cause;
+  uint64_t lost_bytes;
+  uint64_t length;  // What the header says, where it can be believed.
+};
+
+// The exceptions of this layer.
+struct Damaged {
+  Location where;
+  Damage damage;
+};
+struct FileError {
+  uint64_t file;
+  int code;  // An errno value, or 0 if the file is not as it was when the pass began.
+};
+struct FeedError {  // Whoever feeds this file's Pipe has failed, and knows why.
+  uint64_t file;
+};
+
+// One numbered place in a file: a sound payload, or a Damage that stands in for it.
+struct Record {
+  const uint8_t* data;
+  uint64_t size : 40;
+  uint64_t file : 23;
+  uint64_t damaged : 1;
+  uint64_t number;
+  uint64_t offset;
+
+  static Record At(Location where, const uint8_t* data, uint64_t size) {
+    return {data, size & kLargestRecord, where.file & 0x7fffff, 0, where.record, where.offset};
+  }
+  Bytes payload() const { return {data, size}; }
+  Damage damage() const { return Load<Damage>(data); }
+  Location location() const { return {file, number, offset}; }
+};
+
+// Records that are consecutive in a pass's order, with the memory that holds them.
+struct Run {
+  std::vector<Record> records;
+  Buffer window;  // A stretch of a file, as read.
+  Arena extra;    // Whatever else the records point to.
+
+  uint64_t position = 0;  // Of the first record, in the source's order.
+  uint64_t ticket = 0;    // Counts a StreamSource's runs, empty ones too.
+  bool ends = false;      // No record follows these.
+  std::exception_ptr failure;  // What happened instead of the next record.
+
+  void Clear() {
+    records.clear();
+    window = {};
+    extra.Clear();
+    position = 0;
+    ends = false;
+    failure = nullptr;
+  }
+  size_t capacity() const { return window.capacity() + extra.capacity(); }
+
+  void MarkDamaged(Pool& pool, Record& record, const Damage& damage) {
+    record.data = extra.Keep(pool, {reinterpret_cast<const uint8_t*>(&damage), sizeof damage}).data;
+    record.size = sizeof damage;
+    record.damaged = 1;
+  }
+};
+
+// What is checked of each record, and what damage to the framing does.
+struct Checks {
+  bool crc = true;
+  bool skip_damage = false;
+  bool framing_only = false;  // Find the records, but neither load nor check their payloads.
+  uint64_t max_record_bytes = kLargestRecord;
+};
+
+// Where a pass's records come from. Thread-safe: the slow part of Next runs in parallel.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // Fills a cleared `run`, perhaps with no records. Positions rise from one run to the next.
+  // Returns false when nothing is left. Never throws: trouble goes into the run's `failure`.
+  virtual bool Next(Run& run) = 0;
+
+  // Makes calls that wait for input give up.
+  virtual void Cancel() {}
+};
+
+}  // namespace fastrec

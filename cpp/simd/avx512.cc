@@ -1,0 +1,120 @@
+// Kernels for Intel Ice Lake, AMD Zen 4 and later.
+#include "simd/kernels.h"
+
+#ifdef __x86_64__
+#define FASTREC_TARGET \
+  __attribute__((target("sse4.2,popcnt,bmi,bmi2,avx512f,avx512bw,avx512vbmi,avx512vbmi2,vpclmulqdq")))
+#ifndef __clang__  // GCC 12 warns about the undefined vectors in its own headers.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include "simd/generic_crc.h"
+#include "simd/varint.h"
+#include "simd/x86_crc.h"
+
+namespace fastrec {
+namespace {
+
+// Moves each 16-byte lane of `sum` forward by kDistance bytes without changing the CRC of the
+// whole, and adds the bytes that stand there. A lane's first half is 64 bits further from the
+// target than its second; a carry-less product of these reflected operands brings in x^33.
+template <size_t kDistance>
+FASTREC_TARGET inline __m512i Fold(__m512i sum, __m512i there) {
+  constexpr long long kFirst = PowerOfX(8 * kDistance + 64 - 33);
+  constexpr long long kSecond = PowerOfX(8 * kDistance - 33);
+  const __m512i factors = _mm512_set4_epi64(kSecond, kFirst, kSecond, kFirst);
+  return _mm512_ternarylogic_epi64(_mm512_clmulepi64_epi128(sum, factors, 0x00),
+                                   _mm512_clmulepi64_epi128(sum, factors, 0x11), there, 0x96);
+}
+
+FASTREC_TARGET uint32_t ExtendCrcByFolding(uint32_t crc, const uint8_t* data, size_t size) {
+  if (size < 256) return ~CrcOneStream<X86Crc>(~crc, data, size);
+  __m512i sums[4];
+  for (size_t i = 0; i < 4; ++i) sums[i] = _mm512_loadu_si512(data + 64 * i);
+  sums[0] = _mm512_xor_si512(sums[0], _mm512_maskz_set1_epi32(1, static_cast<int>(~crc)));
+  for (data += 256, size -= 256; size >= 256; data += 256, size -= 256) {
+    for (size_t i = 0; i < 4; ++i) sums[i] = Fold<256>(sums[i], _mm512_loadu_si512(data + 64 * i));
+  }
+  __m512i sum = Fold<64>(Fold<128>(sums[0], sums[2]), Fold<128>(sums[1], sums[3]));
+  for (; size >= 64; data += 64, size -= 64) sum = Fold<64>(sum, _mm512_loadu_si512(data));
+
+  alignas(64) uint8_t folded[64];
+  _mm512_store_si512(folded, sum);
+  return ~CrcOneStream<X86Crc>(CrcOneStream<X86Crc>(0, folded, 64), data, size);
+}
+
+// The byte offsets 0 to 63.
+FASTREC_TARGET inline __m512i Offsets() {
+  return _mm512_set_epi64(0x3f3e3d3c3b3a3938, 0x3736353433323130, 0x2f2e2d2c2b2a2928,
+                          0x2726252423222120, 0x1f1e1d1c1b1a1918, 0x1716151413121110,
+                          0x0f0e0d0c0b0a0908, 0x0706050403020100);
+}
+
+// In each 64-bit lane, the value of the bytes of `digits` at `offsets`, up to the offset `lasts`.
+FASTREC_TARGET inline __m512i Gather(__m512i digits, __m512i offsets, __m512i lasts) {
+  __m512i lanes =
+      _mm512_maskz_permutexvar_epi8(_mm512_cmple_epu8_mask(offsets, lasts), offsets, digits);
+  lanes = _mm512_maddubs_epi16(_mm512_set1_epi16(static_cast<short>(0x8001)), lanes);  // a + 128 b
+  lanes = _mm512_madd_epi16(lanes, _mm512_set1_epi32(0x40000001));  // a + 16384 b
+  // The low 28 bits from one operand, and the rest from the other.
+  return _mm512_ternarylogic_epi64(_mm512_set1_epi64(0xfffffff), lanes, _mm512_srli_epi64(lanes, 4),
+                                   0xca);
+}
+
+// Takes 64 bytes at a time, lists where each varint in them starts and ends, and decodes eight.
+FASTREC_TARGET size_t DecodeVarints(const uint8_t* data, size_t size, int64_t* out,
+                                    size_t capacity) {
+  const __m512i eight = _mm512_set1_epi8(8);
+  const __m512i in_lane = _mm512_and_si512(Offsets(), _mm512_set1_epi8(7));
+  const __m512i lane = _mm512_and_si512(_mm512_srli_epi64(Offsets(), 3), _mm512_set1_epi8(7));
+  size_t count = 0;
+  while (size != 0) {
+    const __m512i bytes = _mm512_loadu_si512(data);
+    const uint64_t inside = size < 64 ? (uint64_t{1} << size) - 1 : ~uint64_t{0};
+    const uint64_t more = _mm512_movepi8_mask(bytes) & inside;
+    const uint64_t ends = ~more & inside;
+    const uint64_t two_more = more & more >> 1;
+    const uint64_t four_more = two_more & two_more >> 2;
+    const uint64_t eight_more = four_more & four_more >> 4;
+    const auto found = static_cast<size_t>(_mm_popcnt_u64(ends));
+    if (found == 0 || found > capacity - count || (eight_more & two_more >> 8)) return kBadVarints;
+
+    const __m512i digits = _mm512_and_si512(bytes, _mm512_set1_epi8(0x7f));
+    const __m512i firsts = _mm512_maskz_compress_epi8(ends << 1 | 1, Offsets());
+    const __m512i lasts = _mm512_maskz_compress_epi8(ends, Offsets());
+    __m512i which = lane;
+    for (size_t i = 0; i < found; i += 8, which = _mm512_add_epi8(which, eight)) {
+      const __m512i offsets = _mm512_add_epi8(_mm512_permutexvar_epi8(which, firsts), in_lane);
+      const __m512i last = _mm512_permutexvar_epi8(which, lasts);
+      __m512i values = Gather(digits, offsets, last);
+      if (eight_more) {
+        const __m512i high = Gather(digits, _mm512_add_epi8(offsets, eight), last);
+        values = _mm512_or_si512(values, _mm512_slli_epi64(high, 56));
+      }
+      const auto wanted = static_cast<__mmask8>(_bzhi_u32(0xff, static_cast<unsigned>(found - i)));
+      _mm512_mask_storeu_epi64(out + count + i, wanted, values);
+    }
+    const size_t used = 64 - static_cast<size_t>(std::countl_zero(ends));
+    count += found;
+    data += used;
+    size -= used;
+  }
+  return count;
+}
+
+}  // namespace
+
+const Kernels* Avx512Kernels() {
+  static constexpr Kernels kKernels{"avx512", ExtendCrcByFolding,
+                                    CheckRecord<X86Crc, ExtendCrcByFolding>, DecodeVarints};
+  const bool supported = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("bmi2") &&
+                         __builtin_cpu_supports("avx512vbmi") &&
+                         __builtin_cpu_supports("avx512vbmi2") &&
+                         __builtin_cpu_supports("vpclmulqdq");
+  return supported ? &kKernels : nullptr;
+}
+
+}  // namespace fastrec
+#else
+const fastrec::Kernels* fastrec::Avx512Kernels() { return nullptr; }
+#endif

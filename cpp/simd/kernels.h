@@ -1,0 +1,46 @@
+// The inner loops that have a version for each instruction set, and the choice between them.
+#pragma once
+
+#include <vector>
+
+#include "base/bytes.h"
+
+namespace fastrec {
+
+inline constexpr size_t kBadVarints = SIZE_MAX;
+
+struct Kernels {
+  const char* name;
+
+  // The CRC-32C of some bytes whose CRC is `crc` (0 for none), followed by `data`.
+  uint32_t (*extend_crc)(uint32_t crc, const uint8_t* data, size_t size);
+
+  // Whether both checksums hold in the record at `header`, whose payload has `size` bytes.
+  bool (*check_record)(const uint8_t* header, size_t size);
+
+  // Decodes packed varints and returns their number, or kBadVarints if they are malformed or more
+  // than `capacity`. Reads up to kSlack bytes past the input; never writes past `capacity`.
+  size_t (*decode_varints)(const uint8_t* data, size_t size, int64_t* out, size_t capacity);
+};
+
+// The kernels that this CPU can run, fastest first. The last is the portable one.
+const std::vector<const Kernels*>& SupportedKernels();
+
+// The fastest, or the one that the environment variable FASTREC_KERNELS names.
+// Throws std::invalid_argument if that is not among the supported ones.
+const Kernels& ActiveKernels();
+
+// Each is null where the build's target or the CPU lacks the instructions.
+const Kernels* Avx512Kernels();
+const Kernels* Sse42Kernels();
+const Kernels* NeonKernels();
+const Kernels* PortableKernels();
+
+// TFRecord stores checksums scrambled, so that a CRC of bytes that hold CRCs stays strong.
+inline uint32_t MaskCrc(uint32_t crc) { return std::rotr(crc, 15) + 0xa282ead8u; }
+
+inline uint32_t MaskedCrc(const uint8_t* data, size_t size) {
+  return MaskCrc(ActiveKernels().extend_crc(0, data, size));
+}
+
+}  // namespace fastrec

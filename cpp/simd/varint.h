@@ -1,0 +1,59 @@
+// Varints without vector instructions: seven bits a byte, low bits first, the top bit set on
+// every byte but the last. All of these read up to kSlack bytes past their input.
+#pragma once
+
+#include "simd/kernels.h"
+
+namespace fastrec {
+
+inline constexpr uint64_t kTopBits = 0x8080808080808080;
+inline constexpr size_t kLongestVarint = 10;
+
+// Packs the low seven bits of each byte of `word` into 56 bits.
+inline uint64_t SqueezeVarint(uint64_t word) {
+  word = (word & 0x007f007f007f007f) | ((word & 0x7f007f007f007f00) >> 1);
+  word = (word & 0x00003fff00003fff) | ((word & 0x3fff00003fff0000) >> 2);
+  return (word & 0x000000000fffffff) | ((word & 0x0fffffff00000000) >> 4);
+}
+
+// Returns the varint's size, which the caller checks against its bounds, or 0 if it is too long.
+// Bits past the 64th are dropped, as protobuf drops them.
+inline size_t DecodeVarint(const uint8_t* data, uint64_t& value) {
+  const uint64_t word = Load<uint64_t>(data);
+  const uint64_t ends = ~word & kTopBits;
+  if (ends != 0) [[likely]] {
+    value = SqueezeVarint(word & (ends ^ (ends - 1)));
+    return static_cast<size_t>(std::countr_zero(ends)) / 8 + 1;
+  }
+  const uint64_t has_tenth = data[8] >> 7;
+  value = SqueezeVarint(word) | uint64_t{data[8] & 0x7fu} << 56 | (data[9] & has_tenth) << 63;
+  return has_tenth & (data[9] >> 7) ? 0 : 9 + has_tenth;
+}
+
+// Kernels::decode_varints, one value at a time, adding to the `count` values already in `out`.
+inline size_t DecodeVarintsSingly(const uint8_t* data, const uint8_t* end, int64_t* out,
+                                  size_t count, size_t capacity) {
+  while (data < end) {
+    uint64_t value = *data;
+    const size_t size = value < 0x80 ? 1 : DecodeVarint(data, value);
+    if (size == 0 || count == capacity) return kBadVarints;
+    out[count++] = static_cast<int64_t>(value);
+    data += size;
+  }
+  return data == end ? count : kBadVarints;
+}
+
+// The number of varints that end in `packed`.
+inline size_t CountVarints(Bytes packed) {
+  size_t count = 0;
+  // Counts that fit a byte let the compiler add a whole vector of them at a time.
+  for (size_t at = 0; at < packed.size; at += 240) {
+    const size_t stop = packed.size - at < 240 ? packed.size - at : 240;
+    uint8_t ends = 0;
+    for (size_t i = 0; i < stop; ++i) ends = static_cast<uint8_t>(ends + (packed.data[at + i] < 128));
+    count += ends;
+  }
+  return count;
+}
+
+}  // namespace fastrec

@@ -1,0 +1,56 @@
+"""Read TFRecord files into numpy batches, fast, and never with a wrong value in silence."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from fastrec._errors import DamageError, DataWarning, Error, FormatError, SchemaError
+from fastrec._inference import InferredSchema, infer_schema
+from fastrec._ragged import Ragged
+from fastrec._reader import Reader
+from fastrec._records import Records, decode
+from fastrec._segments import Segment, Segments
+from fastrec._specs import Fixed, Length, Raw, Sequence, Tensor, VarLen
+from fastrec._verify import Verification, verify
+from fastrec._writer import Writer
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DamageError",
+    "DataWarning",
+    "Error",
+    "Fixed",
+    "FormatError",
+    "InferredSchema",
+    "Length",
+    "Ragged",
+    "Raw",
+    "Reader",
+    "Records",
+    "SchemaError",
+    "Segment",
+    "Segments",
+    "Sequence",
+    "Tensor",
+    "VarLen",
+    "Verification",
+    "Writer",
+    "decode",
+    "infer_schema",
+    "verify",
+]
+
+if TYPE_CHECKING:
+    from fastrec import jax as jax
+    from fastrec import ray as ray
+    from fastrec import tf as tf
+    from fastrec import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        """Loads a framework's adapter on first use."""
+        if name in ("tf", "torch", "jax", "ray"):
+            return importlib.import_module(f"fastrec.{name}")
+        raise AttributeError(f"module 'fastrec' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from fastrec._cli import main
+
+main()

@@ -1,0 +1,60 @@
+"""The TensorFlow ops that read what a fastrec schema reads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from fastrec import _core
+from fastrec._ragged import Ragged
+from fastrec._schema import Batch, Column, Schema
+from fastrec.tf._dataset import dtype_of
+
+
+def parser(specs: Mapping[str, Any]) -> Callable[[tf.Tensor], dict[str, Any]]:
+    """A function from one serialized record, or a vector of them, to the schema's outputs."""
+    columns = Schema.of(specs).columns
+    context = {column.key: _feature(column) for column in columns if not column.sequence}
+    lists = {column.key: _feature(column) for column in columns if column.sequence}
+
+    @tf.autograph.experimental.do_not_convert
+    def parse(records: tf.Tensor) -> dict[str, Any]:
+        if lists:
+            parsed = tf.io.parse_sequence_example(records, context, lists)
+        else:
+            parsed = [tf.io.parse_example(records, context)]
+        return {c.name: _decoded(c, parsed[c.sequence][c.key], records.shape.rank) for c in columns}
+
+    return parse
+
+
+def to_numpy(batch: Any) -> Batch:
+    """A batch of eager tensors or of a Session's results, as fastrec would give it."""
+
+    def convert(output: Any) -> Any:
+        if hasattr(output, "row_splits"):
+            return Ragged(convert(output.values), convert(output.row_splits))
+        if isinstance(output, tuple):
+            return Ragged(*map(convert, output))
+        return output.numpy() if hasattr(output, "numpy") else output
+
+    return {name: convert(output) for name, output in batch.items()}
+
+
+def _feature(column: Column) -> Any:
+    if column.encoding == _core.Encoding.RAW:
+        return tf.io.FixedLenFeature([], tf.string)
+    if column.free:
+        return tf.io.RaggedFeature(dtype_of(column))
+    if column.sequence:
+        return tf.io.FixedLenSequenceFeature(column.shape, dtype_of(column), allow_missing=True)
+    return tf.io.FixedLenFeature(column.shape, dtype_of(column))
+
+
+def _decoded(column: Column, parsed: Any, batch_rank: int) -> Any:
+    if column.encoding != _core.Encoding.RAW:
+        return parsed
+    values = tf.io.decode_raw(parsed, dtype_of(column))
+    return tf.reshape(values, [-1] * batch_rank + list(column.shape))

@@ -1,0 +1,173 @@
+"""The bench command."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from fastrec._bench import run
+from fastrec._bench.checks import Disagreement
+from fastrec._bench.contenders import GROUPS, Job
+from fastrec._bench.workloads import STANDARD, UNFRIENDLY, WORKLOADS
+from fastrec._cli.common import json_option, print_json, print_table, progress
+from fastrec._inference import infer
+from fastrec._options import Options
+from fastrec._order.fileset import FileSet
+from fastrec._specs import Sequence as SequenceSpec
+from fastrec._specs import VarLen
+
+
+@click.command()
+@click.argument("files", nargs=-1)
+@click.option(
+    "-w",
+    "--workload",
+    "names",
+    multiple=True,
+    type=click.Choice(list(WORKLOADS)),
+    help="Only this one. May be repeated.",
+)
+@click.option("--unfriendly", is_flag=True, help="The workloads that defeat easy optimisations.")
+@click.option("--shuffle", is_flag=True, help="Shuffle fastrec's reading, but not its peers'.")
+@click.option(
+    "--only",
+    "groups",
+    multiple=True,
+    type=click.Choice(GROUPS),
+    help="Only this group of contenders. May be repeated.",
+)
+@click.option("--quick", is_flag=True, help="Less data, and fewer and shorter rounds.")
+@click.option(
+    "--batch-size", type=click.IntRange(1), default=256, show_default=True, help="For FILES."
+)
+@click.option("--threads", type=click.IntRange(1), help="fastrec's. By default its own choice.")
+@click.option("--megabytes", type=click.IntRange(1), help="Of each workload.  [default: 256]")
+@click.option(
+    "--seconds",
+    type=click.FloatRange(0, 3600, min_open=True),
+    help="Of each timing.  [default: 0.5]",
+)
+@click.option("--rounds", type=click.IntRange(1), help="Timings of each contender.  [default: 5]")
+@json_option
+def bench(
+    files: Sequence[str],
+    names: Sequence[str],
+    unfriendly: bool,
+    shuffle: bool,
+    groups: Sequence[str],
+    quick: bool,
+    batch_size: int,
+    threads: int | None,
+    megabytes: int | None,
+    seconds: float | None,
+    rounds: int | None,
+    as_json: bool,
+) -> None:
+    """Time fastrec against TFRecordReader and tf.data, on generated data or on FILES.
+
+    Checksums are on and the cache is warm. Ratios are to the best of several tf.data pipelines.
+    """
+    if files and (names or unfriendly):
+        raise click.UsageError("give FILES or workloads, not both")
+    if files:
+        jobs: Iterator[tuple[str, str, Job]] = iter([_own_job(files, batch_size, shuffle, threads)])
+    else:
+        names = names or list(UNFRIENDLY if unfriendly else STANDARD)
+        jobs = _generated_jobs(names, megabytes or (32 if quick else 256), shuffle, threads)
+    machine = run.machine()
+    if not machine["tensorflow"]:
+        click.echo(
+            'TensorFlow is not installed, so fastrec is timed alone. To compare: pip install ".[tf]"',
+            err=as_json,
+        )
+    if not as_json:
+        click.echo(", ".join(f"{key}: {value}" for key, value in machine.items() if value))
+
+    measured = []
+    for name, record, job in jobs:
+        try:
+            with progress(name) as report:
+                result = run.measure(
+                    job,
+                    groups=groups or GROUPS,
+                    seconds=seconds or (0.2 if quick else 0.5),
+                    rounds=rounds or (2 if quick else 5),
+                    on_progress=report,
+                )
+        except Disagreement as error:
+            raise click.ClickException(f"{error}, so nothing was timed.") from None
+        measured.append({"name": name, "record": record, **result})
+        if not as_json:
+            _print(measured[-1])
+    if as_json:
+        print_json({"machine": machine, "workloads": measured})
+
+
+def _generated_jobs(
+    names: Sequence[str], megabytes: int, shuffle: bool, threads: int | None
+) -> Iterator[tuple[str, str, Job]]:
+    for name in names:
+        workload = WORKLOADS[name]
+        with (
+            tempfile.TemporaryDirectory(prefix="fastrec-bench-") as folder,
+            run.private_cache(folder),
+        ):
+            paths = workload.write(folder, megabytes * 10**6)
+            compression = workload.compression or "none"
+            yield (
+                name,
+                workload.record,
+                Job(paths, workload.schema, workload.batch_size, compression, shuffle, threads),
+            )
+
+
+def _own_job(
+    files: Sequence[str], batch_size: int, shuffle: bool, threads: int | None
+) -> tuple[str, str, Job]:
+    found = FileSet.open(files, Options())
+    schema = dict(infer(found))
+    compressions = {file.format.compression for file in found.files if file.stat.size}
+    if len(compressions) > 1 or any(file.remote for file in found.files):
+        raise ValueError("the peers need local files that are all compressed alike")
+    if not schema:
+        raise ValueError("the files hold no records")
+    for name, spec in schema.items():  # TensorFlow pads steps of one size.
+        if isinstance(spec, SequenceSpec) and not isinstance(spec.step, VarLen):
+            schema[name] = SequenceSpec(
+                spec.step, pad=b"" if spec.step.dtype == object else 0, key=spec.key
+            )
+    paths = [file.location for file in found.files]
+    return (
+        "files",
+        "as inferred",
+        Job(paths, schema, batch_size, compressions.pop(), shuffle, threads),
+    )
+
+
+def _print(workload: dict[str, Any]) -> None:
+    order = ", fastrec shuffled" if workload["shuffle"] else ""
+    click.echo(
+        f"\n{workload['name']}: {workload['record']}. {workload['records']:,} records, "
+        f"{workload['bytes'] / 1e6:,.0f} MB, batches of {workload['batch_size']:,}{order}"
+    )
+    results = workload["results"]
+    rows = [
+        [
+            result["contender"],
+            f"{result['records_per_second']:,.0f}",
+            f"{result['mb_per_second']:,.0f}",
+            f"{result['ratio']:.2f}x" if result["ratio"] else "",
+            f"{result['spread']:.0%}",
+            result["variant"],
+        ]
+        for result in results
+    ]
+    print_table(["", "records/s", "MB/s", "ratio", "spread", ""], rows, right=range(1, 5))
+    rates = {
+        result["contender"].partition(":")[0]: result["records_per_second"] for result in results
+    }
+    if "fastrec" in rates and "ceiling" in rates:
+        click.echo(f"fastrec reaches {rates['fastrec'] / rates['ceiling']:.0%} of the ceiling.")

@@ -1,0 +1,111 @@
+"""Arguments and output that the commands share."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import math
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import click
+
+from fastrec._errors import Error
+from fastrec._options import DEFAULT_RECORD_LIMIT, Options
+from fastrec._order.fileset import FileSet
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command FILES and the options of reading, and passes it a FileSet."""
+
+    @click.argument("files", nargs=-1, required=True)
+    @click.option(
+        "--compression",
+        type=click.Choice(["auto", "none", "gzip", "zlib"], case_sensitive=False),
+        default="auto",
+        help="By default, told from each file's content.",
+    )
+    @click.option(
+        "--max-record-bytes",
+        type=click.IntRange(1),
+        default=DEFAULT_RECORD_LIMIT,
+        metavar="N",
+        help="A longer record counts as damage. By default 2 GiB.",
+    )
+    @click.option("--storage-options", metavar="JSON", callback=_json_object, help="For fsspec.")
+    @json_option
+    @functools.wraps(command)
+    def wrapper(
+        files: Sequence[str],
+        compression: str,
+        max_record_bytes: int,
+        storage_options: Any,
+        **more: Any,
+    ) -> None:
+        options = Options(
+            compression=compression,
+            max_record_bytes=max_record_bytes,
+            storage_options=storage_options,
+        )
+        command(FileSet.open(files, options), **more)
+
+    return wrapper
+
+
+def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    with contextlib.suppress(ValueError):
+        if text is None or isinstance(value := json.loads(text), dict):
+            return text and value
+    raise click.BadParameter("must be a JSON object, such as '{\"anon\": true}'")
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the share that is done. Shown on a terminal only."""
+    steps, lock = 1000, threading.Lock()
+    with click.progressbar(
+        length=steps, label=label, file=sys.stderr, hidden=not sys.stderr.isatty()
+    ) as bar:
+
+        def report(share: float) -> None:
+            with lock:
+                bar.update(max(0, min(int(share * steps), steps) - bar.pos))
+
+        yield report
+        report(1)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(_finite(value), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become strings."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def describe_error(error: Error) -> dict[str, Any]:
+    where = {"record": error.record, "offset": error.offset}
+    return {"type": type(error).__name__, **where, "message": str(error)}
+
+
+def print_table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int] = ()
+) -> None:
+    """`right` lists the columns to align on the right. The cells must be printable."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        cells = [
+            cell.rjust(widths[n]) if n in right else cell.ljust(widths[n])
+            for n, cell in enumerate(row)
+        ]
+        click.secho("  ".join(cells).rstrip(), bold=row is header)

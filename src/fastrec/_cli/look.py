@@ -1,0 +1,156 @@
+"""Commands that show what files hold."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import click
+
+from fastrec import _contents, _text
+from fastrec._cli.common import print_json, print_table, progress, reads_files
+from fastrec._cli.maintain import index_all
+from fastrec._dtypes import Kind
+from fastrec._flow import scan
+from fastrec._inference import FeatureSummary, infer
+from fastrec._order.fileset import FileSet
+from fastrec._schema import PAYLOADS
+from fastrec._text import printable, quote
+
+_SHOWN_VALUES = 8
+_SHOWN_STEPS = 4
+_SHOWN_CHARACTERS = 60
+
+
+@click.command()
+@reads_files
+def inspect(files: FileSet, as_json: bool) -> None:
+    """Show the features, and a schema to paste."""
+    schema = infer(files)
+    if as_json:
+        features = [
+            {"name": name, **dataclasses.asdict(summary), "spec": repr(schema[name])}
+            for name, summary in schema.features.items()
+        ]
+        seen = {"files": len(files.files), "records": schema.records, "complete": schema.complete}
+        return print_json({**seen, "features": features, "schema": repr(schema)})
+    size = sum(file.stat.size for file in files.files)
+    compressions = sorted({file.format.compression for file in files.files})
+    click.echo(
+        f"{_text.count(len(files.files), 'file')}, {size:,} bytes, compression: "
+        f"{', '.join(compressions)}. Looked at {'all' if schema.complete else 'a sample of'} "
+        f"{_text.count(schema.records, 'record')}.\n"
+    )
+    rows = [_feature_row(summary, schema.records) for summary in schema.features.values()]
+    print_table(["feature", "kind", "present", "length", "range", ""], rows, right=[2])
+    return click.echo(f"\nschema = {schema}")
+
+
+def _feature_row(feature: FeatureSummary, records: int) -> list[str]:
+    length = _range(feature.lengths)
+    if feature.is_feature_list:
+        length = f"{_range(feature.steps)} steps of {length or 0}"
+    values = f"{_range(feature.sizes)} bytes" if feature.sizes else _range(feature.values)
+    share = 100 * feature.present / records
+    present = f"{share:.0f}%" if share in (0, 100) else f"{min(max(share, 0.1), 99.9):.1f}%"
+    return [printable(feature.key), feature.kind, present, length, values, feature.note]
+
+
+def _range(bounds: tuple[float, float] | None) -> str:
+    texts = [f"{n:,}" if isinstance(n, int) else f"{n:.6g}" for n in bounds or ()]
+    return " to ".join(dict.fromkeys(texts))
+
+
+@click.command()
+@click.option(
+    "-n", "--records", type=click.IntRange(0), default=3, show_default=True, help="How many."
+)
+@reads_files
+def head(files: FileSet, records: int, as_json: bool) -> None:
+    """Show the first records. With --json, all their values."""
+    payloads = islice(_payloads(files), records)
+    if as_json:
+        return print_json([_as_json(payload) for payload in payloads])
+    for number, payload in enumerate(payloads):
+        click.secho(f"record {number} ({_text.count(len(payload), 'byte')})", bold=True)
+        features = _contents.parse(payload)
+        if features is None:
+            click.echo(f"  Not an Example. {_contents.what_else(payload)}{_show_bytes(payload)}")
+        for feature in features or []:
+            if not feature.is_list:
+                click.echo(f"  {printable(feature.key)}: {_show_list(*feature.steps[0])}")
+                continue
+            click.echo(f"  {printable(feature.key)}: {_text.count(len(feature.steps), 'step')}")
+            for step in feature.steps[:_SHOWN_STEPS]:
+                click.echo(f"    {_show_list(*step)}")
+            if len(feature.steps) > _SHOWN_STEPS:
+                click.echo("    ...")
+    return None
+
+
+def _payloads(files: FileSet) -> Iterator[bytes]:
+    for batch, _ in scan(files.files, PAYLOADS, files.options.replace(batch_size=1, threads=1)):
+        yield from batch["payload"]
+
+
+def _show_list(kind: Kind, values: Any) -> str:
+    if kind == Kind.NONE:
+        return "no value"
+    shown = [_show_bytes(v) if kind == Kind.BYTES else str(v) for v in values[:_SHOWN_VALUES]]
+    more = ["..."] if len(values) > _SHOWN_VALUES else []
+    return f"{kind.dtype_name}[{len(values)}] {' '.join(shown + more)}".rstrip()
+
+
+def _show_bytes(value: bytes) -> str:
+    if encoding := _contents.encoding_of(value):
+        return f"<{encoding}, {len(value):,} bytes>"
+    text = _as_text(value)
+    shown = repr(value[:20]) if text is None else quote(text, _SHOWN_CHARACTERS)
+    whole = len(value) <= 20 if text is None else len(text) <= _SHOWN_CHARACTERS
+    return shown if whole else f"{shown} ({len(value):,} bytes)"
+
+
+def _as_text(value: bytes) -> str | None:
+    try:
+        return None if b"\0" in value else value.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _as_json(payload: bytes) -> dict[str, Any]:
+    def string(value: bytes) -> Any:
+        text = _as_text(value)
+        return {"base64": base64.b64encode(value).decode()} if text is None else text
+
+    def values(kind: Kind, items: Any) -> Any:
+        return list(map(string, items)) if kind <= Kind.BYTES else items.tolist()
+
+    features = _contents.parse(payload)
+    if features is None:
+        return {"bytes": string(payload)}
+    return {
+        "features": {f.key: values(*f.steps[0]) for f in features if not f.is_list},
+        "feature_lists": {
+            f.key: [values(*step) for step in f.steps] for f in features if f.is_list
+        },
+    }
+
+
+@click.command()
+@reads_files
+def count(files: FileSet, as_json: bool) -> None:
+    """Count the records. This checks the framing only; verify checks the data too."""
+    with progress("Counting") as report:
+        counts = [index.records for index in index_all(files, report)]
+    each = [{"path": file.name, "records": n} for file, n in zip(files.files, counts, strict=True)]
+    if as_json:
+        return print_json({"records": sum(counts), "files": each})
+    if len(counts) == 1:
+        return click.echo(counts[0])
+    width = len(str(sum(counts)))
+    for file, number in zip(files.files, counts, strict=True):
+        click.echo(f"{number:{width}}  {printable(file.name)}")
+    return click.echo(f"{sum(counts)}  total")

@@ -1,0 +1,128 @@
+"""Commands that check, mend and index files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from fastrec import _core
+from fastrec._cli.common import describe_error, print_json, progress, reads_files
+from fastrec._io.file import File
+from fastrec._order import indexes
+from fastrec._order.fileset import FileSet
+from fastrec._text import count, printable
+from fastrec._verify import FileVerification, Verification, verify_file
+from fastrec._writer import Writer
+
+
+@click.command()
+@reads_files
+def verify(files: FileSet, as_json: bool) -> None:
+    """Check every checksum, and list all damage. The exit status is 1 if there is any."""
+    with progress("Verifying") as report:
+        found = _verify_all(files, report)
+    if as_json:
+        print_json(
+            {"ok": found.ok, "records": found.records, "files": list(map(_as_json, found.files))}
+        )
+    else:
+        click.echo(found)
+    if not found.ok:
+        raise click.exceptions.Exit(1)
+
+
+@click.command()
+@reads_files
+@click.argument("output", type=click.Path(dir_okay=False))
+def repair(files: FileSet, output: str, as_json: bool) -> None:
+    """Copy the good records of FILES to OUTPUT, a new file compressed like the first of them."""
+    if os.path.lexists(output):
+        raise click.UsageError(
+            f"{printable(output)} exists. repair writes a new file, never in place."
+        )
+    files.check_formats()
+    with Writer(output, compression=files.files[0].format.compression) as writer:
+
+        def write(records: Iterable[bytes]) -> None:
+            for record in records:
+                writer.write(record)
+
+        with progress("Repairing") as report:
+            found = _verify_all(files, report, write)
+    lost = sum(file.lost_bytes for file in found.files)
+    if as_json:
+        each = list(map(_as_json, found.files))
+        return print_json(
+            {"output": output, "records": found.records, "lost_bytes": lost, "files": each}
+        )
+    for problem in found.problems:
+        click.echo(f"Left out {problem}")
+    return click.echo(
+        f"Wrote {count(found.records, 'record')} to {printable(output)}, and left out "
+        f"{count(len(found.problems), 'damaged place')} ({count(lost, 'byte')})."
+    )
+
+
+@click.command()
+@click.option(
+    "--beside",
+    is_flag=True,
+    help="Also store each index beside its file, for machines that share no cache.",
+)
+@click.option("--force", is_flag=True, help="Build them anew even if they seem up to date.")
+@click.option("--skip-damage", is_flag=True, help='Index damaged files too, for on_damage="skip".')
+@reads_files
+def index(files: FileSet, beside: bool, force: bool, skip_damage: bool, as_json: bool) -> None:
+    """Build the indexes that shuffling, sharding and resuming need, ahead of their first use."""
+    if skip_damage:
+        files = FileSet(files.files, files.options.replace(on_damage="skip"))
+    with progress("Indexing") as report:
+        built = index_all(files, report, force=force)
+    each = []
+    for file, found in zip(files.files, built, strict=True):
+        path = (
+            indexes.save_beside(found, file, files.options)
+            if beside
+            else indexes.save_in_cache(found, file)
+        )
+        each.append({"path": file.name, "records": found.records, "index": path})
+    total = sum(found.records for found in built)
+    if as_json:
+        return print_json({"records": total, "files": each})
+    where = "beside the data" if beside else f"in {printable(indexes.cache_folder())}"
+    return click.echo(f"Indexed {count(total, 'record')} in {count(len(built), 'file')}, {where}.")
+
+
+def index_all(
+    files: FileSet, report: Callable[[float], None], force: bool = False
+) -> list[_core.Index]:
+    done: list[File] = []
+
+    def on_done(file: File) -> None:
+        done.append(file)
+        report(len(done) / len(files.files))
+
+    return indexes.indexes_of(files.files, files.options, force=force, on_done=on_done)
+
+
+def _verify_all(
+    files: FileSet, report: Callable[[float], None], on_records: Callable[[Any], None] | None = None
+) -> Verification:
+    total, before, results = max(1, sum(file.stat.size for file in files.files)), 0, []
+    for file in files.files:
+
+        def on_progress(done: int, before: int = before, size: int = file.stat.size) -> None:
+            report((before + min(done, size)) / total)
+
+        results.append(
+            verify_file(file, files.options, on_progress=on_progress, on_records=on_records)
+        )
+        before += file.stat.size
+    return Verification(results)
+
+
+def _as_json(file: FileVerification) -> dict[str, Any]:
+    return {**vars(file), "problems": list(map(describe_error, file.problems))}

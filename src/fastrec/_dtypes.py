@@ -1,0 +1,123 @@
+"""The dtypes that features are read as, and conversions to them that never change a value."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+DType: TypeAlias = "np.dtype[Any]"
+
+BYTES = np.dtype(object)
+
+# TensorFlow's codes, which the core and TensorProto use.
+TYPE_CODES = {
+    "float32": 1,
+    "float64": 2,
+    "int32": 3,
+    "uint8": 4,
+    "int16": 5,
+    "int8": 6,
+    "bytes": 7,
+    "complex64": 8,
+    "int64": 9,
+    "bool": 10,
+    "bfloat16": 14,
+    "uint16": 17,
+    "complex128": 18,
+    "float16": 19,
+    "uint32": 22,
+    "uint64": 23,
+}
+TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
+
+
+class Kind(enum.IntEnum):
+    """The list that a Feature holds. The values are its field numbers."""
+
+    NONE = 0
+    BYTES = 1
+    FLOAT = 2
+    INT64 = 3
+
+    @property
+    def dtype_name(self) -> str:
+        return ("bytes", "bytes", "float32", "int64")[self]
+
+    @property
+    def list_name(self) -> str:
+        return ("no list", "a BytesList", "a FloatList", "an Int64List")[self]
+
+    @classmethod
+    def of(cls, dtype: DType) -> Kind:
+        if dtype == BYTES:
+            return cls.BYTES
+        return cls.INT64 if dtype.kind in "biu" else cls.FLOAT
+
+
+def name_of(dtype: DType) -> str:
+    return "bytes" if dtype == BYTES else dtype.name
+
+
+def as_dtype(given: Any) -> DType:
+    """Takes whatever `numpy.dtype` takes, a TensorFlow dtype, or "bytes"."""
+    wanted = getattr(given, "as_numpy_dtype", given)
+    if isinstance(wanted, str) and wanted == "bfloat16":
+        import ml_dtypes  # noqa: F401  (Importing it teaches numpy the name.)
+    try:
+        if wanted is None:
+            raise TypeError
+        dtype: DType = BYTES if isinstance(wanted, str) and wanted == "string" else np.dtype(wanted)
+    except TypeError:
+        raise TypeError(
+            f'{given!r} is not a dtype. Use one such as "float32", "int64" or "bytes".'
+        ) from None
+    if dtype.kind in "SU" and dtype.itemsize == 0:
+        return BYTES
+    if name_of(dtype) not in TYPE_CODES:
+        raise TypeError(f"fastrec cannot read {dtype}. It reads {', '.join(sorted(TYPE_CODES))}.")
+    return dtype
+
+
+def convert(values: Any, dtype: DType) -> Array:
+    """The values as an array of `dtype`. Floats may be rounded; any other change is an error."""
+    if hasattr(values, "numpy"):
+        values = values.numpy()
+    if dtype == BYTES:
+        items = np.asarray(values, dtype=object)
+        strings = np.empty(items.size, dtype=object)
+        strings[:] = [item if type(item) is bytes else _as_bytes(item) for item in items.flat]
+        return strings.reshape(items.shape)
+
+    source = np.asarray(values)
+    if source.dtype == dtype:
+        return source
+    integral = dtype.kind in "biu"
+    if integral and source.dtype.kind == "f" and not isinstance(values, np.ndarray):
+        source = np.asarray(values, dtype=object)  # numpy makes floats of some lists of integers.
+    elif source.dtype.kind in "SUMm" or (source.dtype.kind == "c" and dtype.kind != "c"):
+        raise ValueError(f"values of type {source.dtype} do not fit {dtype}")
+    try:
+        if source.dtype == object and any(isinstance(v, str | bytes | None) for v in source.flat):
+            raise TypeError("they are not all numbers")
+        with np.errstate(all="ignore"):
+            result = source.astype(dtype)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise ValueError(f"the values do not fit {dtype}: {error}") from None
+    if integral:
+        wrong = (result != source) | ((result < 0) != (source < 0))
+    else:
+        wrong = np.isinf(result) & ~np.isinf(source.astype(complex, copy=False))
+    if np.any(wrong):
+        raise ValueError(f"{source[np.asarray(wrong, bool)].flat[0]} does not fit {dtype}")
+    return result
+
+
+def _as_bytes(item: object) -> bytes:
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, bytes | bytearray | memoryview):
+        return bytes(item)
+    raise ValueError(f"expected bytes or str, found {type(item).__name__}")

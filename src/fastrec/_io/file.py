@@ -1,0 +1,83 @@
+"""One file, as it was when we looked."""
+
+from __future__ import annotations
+
+import os
+import zlib
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
+
+from fastrec import _core
+from fastrec._errors import FormatError
+from fastrec._io.sniff import HEAD_BYTES, Format, sniff
+from fastrec._io.store import Stat, is_url, public_name, store_for
+from fastrec._options import Options
+from fastrec._text import printable
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REMOTE_REQUESTS = 16
+
+
+class File(NamedTuple):
+    location: str  # May hold credentials. Show `name` instead.
+    stat: Stat
+    format: Format
+    head_crc: int
+    remote: bool
+
+    @classmethod
+    def examine(cls, location: str, options: Options, known: File | None = None) -> File:
+        """Returns `known` if the file has not changed."""
+        store = store_for(location, options.storage_options)
+        stat = store.stat(location)
+        if known is not None and known.stat == stat:
+            return known
+        head = store.read(location, 0, min(stat.size, HEAD_BYTES), stat)
+        format_ = sniff(head, options.compression)
+        return cls(location, stat, format_, zlib.crc32(head), is_url(location))
+
+    @property
+    def name(self) -> str:
+        return public_name(self.location)
+
+    @property
+    def compressed(self) -> bool:
+        return self.format.compression != "none"
+
+    @property
+    def direct(self) -> bool:
+        """Whether the core reads it by itself, at any offset."""
+        return not (self.remote or self.compressed or self.format.objection)
+
+    def read(self, begin: int, end: int, options: Options) -> bytes:
+        """Bytes as stored, up to the end of the file."""
+        store = store_for(self.location, options.storage_options)
+        return store.read(self.location, begin, min(end, self.stat.size), self.stat)
+
+    def check_format(self) -> None:
+        if self.format.objection:
+            message = f"{printable(self.name)} {self.format.objection}"
+            raise FormatError(message, path=self.name, record=0, offset=0)
+
+    def info(self, number: int) -> _core.FileInfo:
+        path = b"" if self.remote else os.fsencode(self.location)
+        return _core.FileInfo(number, path, self.stat.size)
+
+    def __repr__(self) -> str:
+        return f"File({self.name!r})"
+
+
+def map_in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
+    """Like `map`. Of several failures, the first item's is raised."""
+    items = list(items)
+    if threads == 1 or len(items) <= 1:
+        return [function(item) for item in items]
+    from concurrent.futures import ThreadPoolExecutor
+
+    executor = ThreadPoolExecutor(threads, "fastrec")
+    try:
+        return list(executor.map(function, items))
+    finally:
+        executor.shutdown(wait=False, cancel_futures=True)

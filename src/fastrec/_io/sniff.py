@@ -1,0 +1,136 @@
+"""Tells what a file is from its first bytes."""
+
+from __future__ import annotations
+
+import codecs
+import zlib
+from typing import NamedTuple
+
+from fastrec import _core
+
+HEAD_BYTES = 4096
+WINDOW_BITS = {"gzip": 31, "zlib": 15}
+
+_UNPACK = "Unpack it, and read the files inside."
+_DECOMPRESS = "fastrec reads gzip and zlib: decompress it first."
+_OTHER_READER = "It needs a reader for that format."
+
+# Offset, magic bytes, what that is, and what to do.
+_MAGIC = (
+    (0, b"version https://git-lfs", "a Git LFS pointer", "Fetch the data with `git lfs pull`."),
+    (0, b"PK\x03\x04", "a zip archive", _UNPACK),
+    (0, b"PK\x05\x06", "a zip archive", _UNPACK),
+    (257, b"ustar", "a tar archive", _UNPACK),
+    (0, b"PAR1", "a Parquet file", _OTHER_READER),
+    (0, bytes.fromhex("83af70d10d884a3f"), "an ArrayRecord or Riegeli file", _OTHER_READER),
+    (0, b"\x93NUMPY", "a numpy .npy file", _OTHER_READER),
+    (0, b"\x89HDF", "an HDF5 file", _OTHER_READER),
+    (0, b"Obj\x01", "an Avro file", _OTHER_READER),
+    (0, b"\x89PNG", "a PNG image", _OTHER_READER),
+    (0, b"\xff\xd8\xff", "a JPEG image", _OTHER_READER),
+    (0, b"\x28\xb5\x2f\xfd", "compressed with zstd", _DECOMPRESS),
+    (0, b"\xff\x06\x00\x00sNaPpY", "compressed with Snappy", _DECOMPRESS),
+    (0, b"\x82SNAPPY\x00", "compressed with Snappy", _DECOMPRESS),
+    (0, b"\xfd7zXZ\x00", "compressed with xz", _DECOMPRESS),
+    (4, b"1AY&SY", "compressed with bzip2", _DECOMPRESS),
+    (0, b"\x04\x22\x4d\x18", "compressed with LZ4", _DECOMPRESS),
+    (0, b"\x1f\x8b\x08", "compressed with gzip once more", "Decompress it once."),
+)
+
+
+class Format(NamedTuple):
+    compression: str = "none"
+    objection: str | None = None  # Why it cannot be read, as the rest of "<the file> ...".
+    first_length: int = 0  # Of the first record, where that can be told.
+
+
+def sniff(head: bytes, asked: str) -> Format:
+    """`asked` is the compression option. A file that nothing explains is a damaged plain one."""
+    if not head:
+        return Format()
+    # The header comes first: a valid length may begin with any magic bytes.
+    length = _core.mend_length(head)
+    compression = "none" if length is not None else _compression_of(head)
+    if compression != "none":
+        head = _inflate(head, compression) or b""
+        length = _core.mend_length(head)
+    if length is None and (foreign := _foreign(head)):
+        wrapped = "" if compression == "none" else f"inside its {compression} compression "
+        return Format(objection=f"is not a TFRecord file: {wrapped}it is {foreign}")
+    if asked not in ("auto", compression):
+        if length is None and compression == "none":
+            return Format(asked)  # Its start is damaged, whatever it is.
+        found = "not compressed" if compression == "none" else f"compressed with {compression}"
+        return Format(objection=f'is {found}, but compression="{asked}". Leave that option out.')
+    return Format(compression, None, length or 0)
+
+
+def _compression_of(head: bytes) -> str:
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "gzip"
+    if head[0] & 0x8F != 0x08 or int.from_bytes(head[:2], "big") % 31:
+        return "none"
+    # Two bytes prove little, so try them. The usual ones get the benefit of the doubt.
+    inflated = _inflate(head, "zlib")
+    usual = head[0] == 0x78 and any(head[4:8])
+    return "zlib" if (inflated or usual) and not _is_text(head) else "none"
+
+
+def _inflate(head: bytes, compression: str) -> bytes | None:
+    try:
+        return zlib.decompressobj(WINDOW_BITS[compression]).decompress(head, 512)
+    except zlib.error:
+        return None
+
+
+def _foreign(head: bytes) -> str | None:
+    for offset, magic, what, advice in _MAGIC:
+        if head.startswith(magic, offset):
+            return f"{what}. {advice}"
+    if _is_snappy_block(head):
+        return f"compressed with Snappy. {_DECOMPRESS}"
+    if not _is_text(head):
+        return None
+    if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
+        return "HTML or XML, perhaps the error page of a failed download. Download it again."
+    return "text. Check the path, or narrow the glob."
+
+
+def _is_snappy_block(head: bytes) -> bool:
+    """TensorFlow and Hadoop put big-endian sizes before a block, whose first literal is the
+    start of the first record: its length, and a run of zeros."""
+    if len(head) < 16 or head[0] != 0 or not any(head[1:4]):
+        return False
+    return any(_core.mend_length(header) is not None for header in _snappy_starts(head))
+
+
+def _snappy_starts(head: bytes) -> list[bytes]:
+    """The first bytes of a Snappy block at each place where one may start."""
+    starts = []
+    for at in (4, 8):
+        while at < len(head) and head[at] & 0x80:
+            at += 1
+        at, out = at + 1, bytearray()
+        while len(out) < 12 and at + 3 < len(head):
+            tag, kind = head[at] >> 2, head[at] & 3
+            if kind == 0:
+                extra = max(tag - 59, 0)
+                size = 1 + (int.from_bytes(head[at + 1 : at + 1 + extra], "little") or tag)
+                out += head[at + 1 + extra : at + 1 + extra + size]
+                at += 1 + extra + size
+            elif 0 < head[at + 1] <= len(out):
+                for _ in range(4 + (tag & 7) if kind == 1 else tag + 1):
+                    out.append(out[-head[at + 1]])
+                at += 1 + kind
+            else:
+                break
+        starts.append(bytes(out))
+    return starts
+
+
+def _is_text(head: bytes) -> bool:
+    encoding = "utf-16" if head[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
+    text = head.decode(encoding, "replace")
+    # A few bytes could be the start of a length. Other encodings have some bytes that UTF-8 lacks.
+    plausible = len(head) >= 4 and text.count("\ufffd") <= len(text) // 8
+    return plausible and all(c >= " " or c in "\t\n\r\f" for c in text)

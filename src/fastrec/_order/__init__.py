@@ -1,0 +1,1 @@
+"""Which records a pass reads, in which order, and where it stands."""

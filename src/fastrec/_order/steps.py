@@ -1,0 +1,75 @@
+"""How the records of an epoch are dealt to steps and ranks."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fastrec import _core
+from fastrec._options import Options
+from fastrec._text import count
+
+
+class Steps(NamedTuple):
+    """The steps that take an epoch's order from `start` on.
+
+    A step takes consecutive places in that order, and each rank a consecutive part of those. The
+    steps from any step's start on are the same whether or not the earlier ones were dealt, which
+    is why a place in the order is all that a saved state needs.
+    """
+
+    start: int
+    batch_size: int
+    world_size: int
+    full: int  # Steps in which every rank gets `batch_size` records.
+    tail: tuple[int, ...]  # The records, over all ranks, in each shorter step after those.
+
+    @classmethod
+    def of(cls, records: int, options: Options, start: int = 0) -> Steps:
+        size, ranks = options.batch_size, options.world_size
+        full, rest = divmod(records - start, size * ranks)
+        tail: tuple[int, ...] = () if rest == 0 or options.drop_remainder else (rest,)
+        if tail and rest < ranks:  # Too few to go round: even out the last two steps.
+            if full == 0 or size == 1:
+                raise ValueError(
+                    f"{count(records - start, 'record')} cannot give each of {ranks} ranks the same "
+                    f"number of non-empty batches of up to {size}. Pass drop_remainder=True."
+                )
+            both = size * ranks + rest
+            full, tail = full - 1, (both - both // 2, both // 2)
+        return cls(start, size, ranks, full, tail)
+
+    @property
+    def total(self) -> int:
+        return self.full + len(self.tail)
+
+    def place_after(self, steps: int) -> int:
+        in_tail = sum(self.tail[: max(steps - self.full, 0)])
+        return self.start + min(steps, self.full) * self.batch_size * self.world_size + in_tail
+
+    def steps_before(self, place: int) -> int | None:
+        """The step that starts at this place, if one does."""
+        first = min((place - self.start) // (self.batch_size * self.world_size), self.full)
+        return next((n for n in range(first, first + 3) if self.place_after(n) == place), None)
+
+    def records_before(self, rank: int, steps: int) -> int:
+        """The records that all ranks below `rank` get in the first `steps` steps."""
+        tail = self.tail[: max(steps - self.full, 0)]
+        return min(steps, self.full) * self.batch_size * rank + sum(
+            self._below(t, rank) for t in tail
+        )
+
+    def layout(self, rank: int, lead: int, stride: int, phase: int) -> _core.Layout:
+        tail = [self._below(size, rank + 1) - self._below(size, rank) for size in self.tail]
+        return _core.Layout(self.batch_size, self.full, tail, False, lead, stride, phase)
+
+    def share(self, rank: int) -> _core.Share:
+        tail = [
+            self.place_after(self.full + n) + self._below(size, rank)
+            for n, size in enumerate(self.tail)
+        ]
+        first = self.start + rank * self.batch_size
+        return _core.Share(first, self.batch_size * self.world_size, tail)
+
+    def _below(self, records: int, rank: int) -> int:
+        each, extra = divmod(records, self.world_size)
+        return each * rank + min(rank, extra)

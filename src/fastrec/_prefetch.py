@@ -1,0 +1,98 @@
+"""Prepares batches on a thread, a little ahead of the loop, without the reader losing its place."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fastrec._pass import Pass
+from fastrec._reader import Reader
+from fastrec._schema import Batch
+
+# Runs on the thread. Returns what the loop's own thread calls to get the batch.
+Stage = Callable[[Batch], Callable[[], Batch]]
+
+
+class Prefetcher:
+    """Each loop over it is a pass of the reader. `next` works on it directly, too."""
+
+    def __init__(self, reader: Reader, stage: Stage) -> None:
+        self._reader = reader
+        self._stage = stage
+        self._begun: Iterator[Batch] | None = None
+
+    def __iter__(self) -> Iterator[Batch]:
+        begun, self._begun = self._begun, None
+        return begun or _Ahead(self._reader._start(), self._stage)
+
+    def __next__(self) -> Batch:
+        self._begun = iter(self)
+        return next(self._begun)
+
+    def close(self) -> None:
+        """Stops a pass that `next` has begun."""
+        self._begun = None
+
+
+class _Ahead:
+    def __init__(self, pass_: Pass, stage: Stage) -> None:
+        self._pass = pass_
+        pass_.received = pass_.position
+        self._ready: queue.Queue[Any] = queue.Queue(maxsize=1)
+        stop = threading.Event()
+        thread = threading.Thread(
+            target=_work,
+            args=(pass_, stage, self._ready, stop),
+            name="fastrec prefetch",
+            daemon=True,
+        )
+        thread.start()
+        self._finalizer = weakref.finalize(self, _stop, pass_, thread, self._ready, stop)
+
+    def __iter__(self) -> _Ahead:
+        return self
+
+    def __next__(self) -> Batch:
+        item, position = self._ready.get() if self._finalizer.alive else (None, None)
+        if position is not None:
+            self._pass.acknowledge(position)
+        if callable(item):
+            batch: Batch = item()
+            return batch
+        self.close()
+        raise item or StopIteration
+
+    def close(self) -> None:
+        self._finalizer()
+
+
+def _work(pass_: Pass, stage: Stage, ready: queue.Queue[Any], stop: threading.Event) -> None:
+    """Puts (a batch's getter, position), and last (None, position) or (an error, None)."""
+    try:
+        while not stop.is_set():
+            batch = pass_.next()
+            if batch is None:
+                return ready.put((None, pass_.position))
+            position, batch = pass_.position, pass_.schema.finish(batch)
+            ready.put((stage(batch), position))
+    except Exception as error:
+        ready.put((error, None))
+    finally:
+        pass_.close()
+    return None
+
+
+def _stop(
+    pass_: Pass, thread: threading.Thread, ready: queue.Queue[Any], stop: threading.Event
+) -> None:
+    stop.set()
+    if flow := pass_.flow:
+        flow.pipeline.stop()
+    while thread.is_alive() and thread is not threading.current_thread():
+        with contextlib.suppress(queue.Empty):
+            ready.get_nowait()
+        thread.join(0.002)

@@ -1,0 +1,47 @@
+"""Wording that messages share. Text from a file passes through `quote` or `printable`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+def decode_key(key: bytes) -> str:
+    """A feature's key as text. Bytes that are not UTF-8 survive the way back."""
+    return key.decode("utf-8", "surrogateescape")
+
+
+def encode_key(key: str | bytes) -> bytes:
+    return key if isinstance(key, bytes) else key.encode("utf-8", "surrogateescape")
+
+
+def printable(text: str) -> str:
+    """The text with an escape for everything that a terminal would not simply show."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quote(text: str | bytes, limit: int | None = None) -> str:
+    """A Python string literal in double quotes, cut short after `limit` characters."""
+    if isinstance(text, bytes):
+        text = decode_key(text)
+    more = "..." if limit is not None and len(text) > limit else ""
+    return '"' + printable(text[:limit].replace("\\", "\\\\").replace('"', '\\"')) + '"' + more
+
+
+def count(number: int, noun: str) -> str:
+    """As in "1 record" and "2,000 records"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Iterable[str], last: str = "and", limit: int = 8) -> str:
+    """As in "a, b and c"."""
+    words = list(items)
+    if len(words) > limit:
+        words[limit:] = [f"{len(words) - limit:,} more"]
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
+
+
+def place(path: str | None, record: int | None, offset: int | None) -> str:
+    """As in "train.tfrecord, record 17 (byte 209,304)"."""
+    if path is None:
+        return f"record {record:,}"
+    return f"{printable(path)}, record {record:,} (byte {offset:,})"

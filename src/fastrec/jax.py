@@ -1,0 +1,76 @@
+"""fastrec for JAX: prefetching to a device or a sharding."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from fastrec._dtypes import BYTES, Array, convert
+from fastrec._errors import SchemaError, needs_extra
+from fastrec._prefetch import Prefetcher
+from fastrec._ragged import map_arrays
+from fastrec._reader import Reader
+from fastrec._schema import Batch
+from fastrec._text import quote
+
+with needs_extra("jax", "fastrec.jax"):
+    import jax
+    import jax.experimental
+
+__all__ = ["prefetch"]
+
+_enable_x64 = (
+    getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]
+)  # Before 0.8.
+
+
+def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
+    """The reader's batches as JAX arrays, the next one copied during the current step.
+
+    Each loop over the result is a pass, and `reader.state_dict()` stays exact.
+
+    Unless `jax_enable_x64` is on, JAX has no 64-bit types: int64 becomes int32, and a value that
+    does not fit is a SchemaError, where JAX alone would wrap it around. float64 is rounded to
+    float32. JAX has no strings, so bytes stay on the host as numpy object arrays.
+    """
+    target = device_or_sharding
+    sharded = isinstance(target, jax.sharding.Sharding) and not target.is_fully_replicated
+    for column in reader._schema.columns:
+        if sharded and column.ragged_rank and column.dtype != BYTES:
+            raise ValueError(
+                f"{quote(column.name)} is ragged and cannot be sharded: give it a pad="
+            )
+    wide = jax.dtypes.canonicalize_dtype("int64") == "int64"  # A setting of the caller's thread.
+
+    def put(name: str, array: Array) -> Any:
+        if array.dtype == BYTES:
+            return array
+        array = array if wide else _narrowed(name, array)
+        try:
+            if getattr(target, "is_fully_addressable", True):
+                return jax.device_put(array, target)
+            return jax.make_array_from_process_local_data(target, array)
+        except ValueError as error:
+            raise ValueError(
+                f"{quote(name)} of shape {array.shape} does not fit the sharding. Use a batch_size "
+                f"that the devices divide, and drop_remainder=True. JAX says: {error}"
+            ) from None
+
+    def stage(batch: Batch) -> Callable[[], Batch]:
+        with _enable_x64(wide):
+            return {n: map_arrays(functools.partial(put, n), out) for n, out in batch.items()}.copy
+
+    return Prefetcher(reader, stage)
+
+
+def _narrowed(name: str, array: Array) -> Array:
+    dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+    try:
+        return convert(array, dtype)
+    except ValueError as error:
+        raise SchemaError(
+            f"{quote(name)}: {error}, which JAX uses in place of {array.dtype}. Turn 64-bit types "
+            'on with jax.config.update("jax_enable_x64", True).',
+            feature=name,
+        ) from None

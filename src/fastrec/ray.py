@@ -1,0 +1,186 @@
+"""fastrec for Ray Data."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastrec._dtypes import BYTES, Array
+from fastrec._errors import needs_extra
+from fastrec._faults import SkipLog
+from fastrec._flow import Span, Stream, records_in, scan
+from fastrec._io.expand import Files
+from fastrec._io.file import File
+from fastrec._options import DEFAULT_RECORD_LIMIT, Options
+from fastrec._order.fileset import FileSet
+from fastrec._order.indexes import indexes_of
+from fastrec._ragged import nest
+from fastrec._reader import Reader
+from fastrec._schema import Column, Schema
+
+with needs_extra("ray", "fastrec.ray"):
+    import pyarrow as pa
+    import ray.data
+    from ray.data.block import BlockMetadata
+    from ray.data.extensions import ArrowTensorArray
+
+__all__ = ["read"]
+
+_BLOCK_BYTES = 16 << 20  # Of records. Ray joins blocks up to its own target size.
+_INFLATION = 3  # A guess, for a compressed file.
+
+
+def read(
+    files: Files,
+    schema: Mapping[str, Any] | None = None,
+    *,
+    override_num_blocks: int | None = None,
+    ray_remote_args: Mapping[str, Any] | None = None,
+    compression: str | None = "auto",
+    check_crc: bool = True,
+    on_damage: str = "raise",
+    on_mismatch: str = "raise",
+    max_record_bytes: int = DEFAULT_RECORD_LIMIT,
+    storage_options: Mapping[str, Any] | None = None,
+) -> ray.data.Dataset:
+    """A Ray Dataset with a row for each record. The options are Reader's and Ray's own.
+
+    Small files share a task. A large uncompressed file is indexed and split over many.
+    """
+    reader = Reader(
+        files,
+        schema,
+        threads=1,  # Ray runs a task on each core.
+        compression=compression,
+        check_crc=check_crc,
+        on_damage=on_damage,
+        on_mismatch=on_mismatch,
+        max_record_bytes=max_record_bytes,
+        storage_options=storage_options,
+    )
+    reader._files.check_formats()
+    source = _Datasource(reader._files, reader._schema)
+    return ray.data.read_datasource(
+        source, override_num_blocks=override_num_blocks, ray_remote_args=dict(ray_remote_args or {})
+    )
+
+
+class _Part(NamedTuple):
+    file: File
+    span: Span
+    size: int  # Uncompressed bytes.
+    records: int | None
+
+
+class _Datasource(ray.data.Datasource):
+    def __init__(self, files: FileSet, schema: Schema) -> None:
+        super().__init__()
+        self._files = files
+        self._schema = schema
+
+    def get_name(self) -> str:
+        return "Fastrec"
+
+    def estimate_inmemory_data_size(self) -> int:
+        return int(sum(map(_uncompressed_size, self._files.files)) * self._expansion)
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
+        total = sum(map(_uncompressed_size, self._files.files))
+        share = max(1, math.ceil(total / parallelism))
+        groups: dict[int, list[_Part]] = {}
+        before = 0
+        for part in self._parts(share):
+            groups.setdefault((before + part.size // 2) // share, []).append(part)
+            before += part.size
+        return [self._task(parts) for parts in groups.values()]
+
+    @functools.cached_property
+    def _expansion(self) -> float:
+        """Bytes in Arrow for each byte of records, going by the first ones."""
+        files = self._files.files
+        options = self._files.options.replace(batch_size=records_in(files, 1 << 20, 1024))
+        flow = scan(files, self._schema, options)
+        for batch, _ in flow:
+            return float(
+                _table(batch, self._schema).nbytes / max(flow.pipeline.progress().bytes, 1)
+            )
+        return 1.0
+
+    def _parts(self, share: int) -> Iterator[_Part]:
+        options = self._files.options.replace(threads=None)
+        large = [f for f in self._files.files if not f.compressed and f.stat.size > 1.5 * share]
+        indexes = dict(zip(large, indexes_of(large, options), strict=True))
+        for file in self._files.files:
+            if (index := indexes.get(file)) is None:
+                yield _Part(file, Span(0), _uncompressed_size(file), None)
+                continue
+            count = round(file.stat.size / share)
+            cuts = [index.first_from(file.stat.size * n // count) for n in range(count)]
+            for first, end in zip(cuts, [*cuts[1:], index.records], strict=True):
+                span = Span(0, first, index.offset(first), index.offset(end))
+                if first < end:
+                    yield _Part(file, span, span.end - span.begin, end - first)
+
+    def _task(self, parts: list[_Part]) -> ray.data.ReadTask:
+        options = self._files.options
+        counts = [part.records for part in parts if part.records is not None]
+        exact = len(counts) == len(parts) and options.on_damage == options.on_mismatch == "raise"
+        metadata = BlockMetadata(
+            num_rows=sum(counts) if exact else None,
+            size_bytes=int(sum(part.size for part in parts) * self._expansion),
+            input_files=list(dict.fromkeys(part.file.name for part in parts)),
+            exec_stats=None,
+        )
+        schema = self._schema
+
+        def read_parts() -> Iterator[pa.Table]:
+            return _blocks(parts, schema, options)
+
+        return ray.data.ReadTask(read_parts, metadata)
+
+
+def _uncompressed_size(file: File) -> int:
+    return file.stat.size * (_INFLATION if file.compressed else 1)
+
+
+def _blocks(parts: list[_Part], schema: Schema, options: Options) -> Iterator[pa.Table]:
+    files = [part.file for part in parts]
+    spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
+    options = options.replace(batch_size=records_in(files, _BLOCK_BYTES, 1 << 16))
+    flow, skips = scan(files, schema, options, Stream(spans)), SkipLog()
+    for batch, events in flow:
+        if events:
+            skips.report(events.damage, events.mismatches, flow.explainer)
+        if (table := _table(batch, schema)).num_rows:
+            yield table
+
+
+def _table(batch: dict[str, Any], schema: Schema) -> pa.Table:
+    return pa.table({column.name: _arrow(column, batch[column.name]) for column in schema.columns})
+
+
+def _arrow(column: Column, output: Any) -> pa.Array:
+    """Numbers are not copied."""
+    values, *splits = output if column.ragged_rank else (output,)
+    fixed = None not in column.values_shape(0)
+    if values.ndim > 1 and values.size and fixed and values.dtype != BYTES:
+        return ArrowTensorArray.from_numpy(values)
+    return nest(
+        lambda items, offsets: pa.LargeListArray.from_arrays(offsets, items),
+        _lists(values),
+        *splits,
+    )
+
+
+def _lists(values: Array) -> pa.Array:
+    """Nested lists, whose type does not depend on how long this batch's are."""
+    flat = values.reshape(-1)
+    array = pa.array(flat, pa.large_binary() if values.dtype == BYTES else None)
+    for axis in reversed(range(1, values.ndim)):
+        offsets = np.arange(math.prod(values.shape[:axis]) + 1) * values.shape[axis]
+        array = pa.LargeListArray.from_arrays(offsets, array)
+    return array

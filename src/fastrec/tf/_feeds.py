@@ -1,0 +1,154 @@
+"""Feeds, which are what a TensorFlow iterator draws batches from, and the dataset around them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from fastrec import _core
+from fastrec._errors import DamageError, FormatError
+from fastrec._pass import Pass
+from fastrec.tf import _op
+
+_CODES: tuple[tuple[Any, int], ...] = (
+    (DamageError | FormatError, tf.errors.DATA_LOSS),
+    (ValueError | TypeError, tf.errors.INVALID_ARGUMENT),
+    (FileNotFoundError, tf.errors.NOT_FOUND),
+    (PermissionError, tf.errors.PERMISSION_DENIED),
+    (MemoryError, tf.errors.RESOURCE_EXHAUSTED),
+)
+_numbers = itertools.count()
+
+
+class Feed(Protocol):
+    def arrays(self) -> list[Any]:
+        """The next element's arrays. Raises StopIteration at the end."""
+
+    def close(self) -> None: ...
+
+
+def status_of(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, tf.errors.OpError):
+        return error.error_code, error.message
+    code = next((code for kind, code in _CODES if isinstance(error, kind)), tf.errors.UNKNOWN)
+    return code, f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
+
+
+class PassFeed:
+    """A reader's pass. An error in starting it waits for the first batch, to arrive as itself."""
+
+    def __init__(self, start: Callable[[], Pass]) -> None:
+        self._start = start
+        self._pass: Pass | None = None
+
+    def _started(self) -> Pass:
+        self._pass = self._pass or self._start()
+        return self._pass
+
+    def arrays(self) -> list[Any]:
+        batch = self._started().next()
+        if batch is None:
+            raise StopIteration
+        return [
+            a for output in batch.values() for a in (output if type(output) is tuple else [output])
+        ]
+
+    def attend(self, events: _core.Events | None) -> tuple[_core.Pipeline | None, int, str]:
+        """Called by the native op for all but ordinary batches; see cpp/bindings/tensorflow.cc."""
+        try:
+            pass_ = self._started()
+            if events is not None:
+                pass_.attend(events)
+                return pass_.flow and pass_.flow.pipeline, _op.OK, ""
+            if flow := pass_.flow_after_end():
+                return flow.pipeline, _op.OK, ""
+        except Exception as error:
+            return None, *status_of(error)
+        return None, tf.errors.OUT_OF_RANGE, "End of sequence"
+
+    def close(self) -> None:
+        if self._pass:
+            self._pass.close()
+
+
+def feed_dataset(
+    open_feed: Callable[[], Feed], specs: Any, order: list[int], native: bool
+) -> tf.data.Dataset:
+    """A dataset whose every iterator has a feed of its own.
+
+    `specs` is a nest of TensorSpecs, and `order` says which of the feed's arrays each one is.
+    Only a PassFeed can be read by the `native` op.
+    """
+    flat_specs = tf.nest.flatten(specs)
+    dtypes = [spec.dtype for _, spec in sorted(zip(order, flat_specs, strict=True))]
+    feeds: dict[int, Any] = {}
+
+    def open_(_: Any) -> np.int64:
+        number = next(_numbers)
+        feeds[number] = open_feed()
+        if native:
+            _core.set_feed(number, feeds[number].attend)
+        return np.int64(number)
+
+    def take(number: Any) -> list[Any]:
+        arrays: list[Any] = feeds[int(number)].arrays()
+        return arrays if len(arrays) > 1 else arrays[0]
+
+    def close(number: Any) -> np.int64:
+        _core.set_feed(int(number), None)
+        feeds.pop(int(number)).close()
+        return np.int64(0)
+
+    def next_element(number: tf.Tensor) -> list[tf.Tensor]:
+        arrays = (
+            _op.next_arrays(number, dtypes) if native else tf.numpy_function(take, [number], dtypes)
+        )
+        return [tf.nest.flatten(arrays)[at] for at in order]
+
+    def traced(function: Callable[[tf.Tensor], Any]) -> Any:
+        scalar = tf.TensorSpec([], tf.int64)
+        return tf.function(function, [scalar], autograph=False).get_concrete_function()
+
+    @tf.autograph.experimental.do_not_convert
+    def generate(zero: tf.Tensor) -> tf.data.Dataset:
+        variant = tf.raw_ops.GeneratorDataset(
+            init_func_other_args=[zero],
+            next_func_other_args=[],
+            finalize_func_other_args=[],
+            init_func=traced(lambda number: tf.numpy_function(open_, [number], tf.int64)),
+            next_func=traced(next_element),
+            finalize_func=traced(lambda number: tf.numpy_function(close, [number], tf.int64)),
+            output_types=[spec.dtype for spec in flat_specs],
+            output_shapes=[spec.shape for spec in flat_specs],
+        )
+        return tf.data.experimental.from_variant(variant, specs)
+
+    # Without the flat_map, tf.distribute's sharding would do nothing, and workers get duplicates.
+    return tf.data.Dataset.from_tensors(tf.constant(0, tf.int64)).flat_map(generate)
+
+
+def failing_op(error: Callable[[], BaseException]) -> tf.Operation:
+    """An op that fails with `error()`, as the kind of TensorFlow error that suits it."""
+    if not _op.available():
+
+        def raise_() -> None:
+            code, message = status_of(error())
+            raise (ValueError if code == tf.errors.INVALID_ARGUMENT else RuntimeError)(message)
+
+        return tf.group(tf.numpy_function(raise_, [], tf.int64))
+
+    def register() -> np.int64:
+        number = next(_numbers)
+
+        def attend(_: object) -> tuple[None, int, str]:
+            _core.set_feed(number, None)
+            return None, *status_of(error())
+
+        _core.set_feed(number, attend)
+        return np.int64(number)
+
+    return tf.group(_op.next_arrays(tf.numpy_function(register, [], tf.int64), [tf.int64]))

@@ -1,0 +1,127 @@
+"""Ops that put a source's rows into a TensorFlow queue."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fastrec._dtypes import BYTES, Array, as_dtype, convert, name_of
+from fastrec._reader import Reader
+from fastrec._schema import Column
+from fastrec._text import count, listing, quote
+from fastrec.tf._dataset import dtype_of, next_batch, require_graph_mode
+
+Source = Reader | Callable[[], Any]
+
+
+def enqueue_op(queue: tf.queue.QueueBase, source: Source) -> tf.Operation:
+    """An op that enqueues the rows of the source's next batch, for a QueueRunner.
+
+    `source` is a Reader, or a function that returns one element and raises StopIteration at the
+    end. Components match by the queue's `names`, else by order. Many threads may run the op.
+    """
+    require_graph_mode("enqueue_op", "iterate over fastrec.tf.dataset(reader)")
+    if isinstance(source, Reader):
+        columns = _columns_for(queue, source)
+        batch = next_batch(source)
+        return queue.enqueue_many(_pack(queue, [batch[column.name] for column in columns]))
+    if not callable(source):
+        raise TypeError(f"source must be a Reader or a function, not {source!r}")
+
+    def checked() -> Any:
+        arrays = _components(queue, source())
+        return arrays if len(arrays) > 1 else arrays[0]
+
+    return queue.enqueue(
+        _pack(queue, tf.nest.flatten(tf.numpy_function(checked, [], queue.dtypes)))
+    )
+
+
+def _pack(queue: tf.queue.QueueBase, tensors: list[tf.Tensor]) -> Any:
+    return dict(zip(queue.names, tensors, strict=True)) if queue.names else tensors
+
+
+def _shape_at(queue: tf.queue.QueueBase, at: int) -> tf.TensorShape:
+    return tf.TensorShape(queue.shapes[at] if queue.shapes else None)
+
+
+def _columns_for(queue: tf.queue.QueueBase, reader: Reader) -> list[Column]:
+    """The column for each of the queue's components, checked against it."""
+    by_name = {column.name: column for column in reader._schema.columns}
+    names = queue.names or list(by_name)
+    if len(names) != len(queue.dtypes) or not set(names) <= set(by_name):
+        has = (
+            f"the components {listing(map(quote, names))}"
+            if queue.names
+            else count(len(queue.dtypes), "component")
+        )
+        raise ValueError(
+            f"the queue has {has}, but the reader gives {listing(map(quote, by_name))}"
+        )
+    for at, name in enumerate(names):
+        column, wanted = by_name[name], _shape_at(queue, at)
+        subject = f"the reader's output {quote(name)}"
+        if column.ragged_rank:
+            raise ValueError(f"{subject} is ragged, and a queue holds dense rows: give it a pad=")
+        if dtype_of(column) != queue.dtypes[at]:
+            raise TypeError(
+                f"{subject} is {dtype_of(column).name}, but the queue holds {queue.dtypes[at].name}"
+            )
+        shape = tf.TensorShape(column.values_shape(None)[1:])
+        if not shape.is_compatible_with(wanted):
+            raise ValueError(f"{subject} has rows of shape {shape}, but the queue holds {wanted}")
+        padded_axes = range(column.sequence + column.free) if wanted.rank is not None else ()
+        if any(shape[axis] is None and wanted[axis] is not None for axis in padded_axes):
+            raise ValueError(
+                f"{subject} is padded to each batch's longest row, but the queue holds {wanted}. "
+                "Give the spec a max_length, or use a PaddingFIFOQueue with None in its shape."
+            )
+    return [by_name[name] for name in names]
+
+
+def _components(queue: tf.queue.QueueBase, element: Any) -> list[Array]:
+    """The element as arrays, each a copy: TensorFlow would keep using the function's own."""
+    if isinstance(element, Mapping):
+        if set(element) != set(queue.names or ()):
+            raise ValueError(
+                f"the function returned {list(element)}, but the queue's names are {queue.names}"
+            )
+        parts = [element[name] for name in queue.names]
+    elif len(queue.dtypes) == 1:
+        wrapped = isinstance(element, tuple | list) and len(element) == 1
+        fits = wrapped and _shape_at(queue, 0).is_compatible_with(np.shape(element))
+        parts = [element[0] if wrapped and not fits else element]
+    elif isinstance(element, tuple | list) and len(element) == len(queue.dtypes):
+        parts = list(element)
+    else:
+        raise ValueError(
+            f"the function must return {len(queue.dtypes)} values, one for each of the queue's components"
+        )
+    return [_component(queue, at, part) for at, part in enumerate(parts)]
+
+
+def _component(queue: tf.queue.QueueBase, at: int, value: Any) -> Array:
+    dtype, shape = as_dtype(queue.dtypes[at]), _shape_at(queue, at)
+    where = (
+        f" for component {quote(queue.names[at]) if queue.names else at}"
+        if len(queue.dtypes) > 1
+        else ""
+    )
+    if (
+        isinstance(value, np.ndarray | np.generic)
+        and dtype != BYTES
+        and value.dtype.name != dtype.name
+    ):
+        raise TypeError(
+            f"the function returned {value.dtype}{where}, but the queue holds {name_of(dtype)}. "
+            f'Convert it with .astype("{name_of(dtype)}").'
+        )
+    array = np.array(convert(value, dtype))
+    if not shape.is_compatible_with(array.shape):
+        raise ValueError(
+            f"the function returned shape {array.shape}{where}, but the queue holds {shape}"
+        )
+    return array

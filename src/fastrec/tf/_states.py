@@ -1,0 +1,148 @@
+"""Segments as graph tensors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fastrec._dtypes import Array
+from fastrec._ragged import Ragged
+from fastrec._reader import Reader
+from fastrec._segments import Segment, Segments
+from fastrec.tf._dataset import dtype_of, one_shot, require_graph_mode
+from fastrec.tf._feeds import feed_dataset
+
+_ROW_FIELDS = {
+    "key": tf.string,
+    "next_key": tf.string,
+    "sequence": tf.int32,
+    "sequence_count": tf.int32,
+    "length": tf.int32,
+    "total_length": tf.int32,
+    "insertion_index": tf.int64,
+}
+_KEPT_SEGMENTS = 8  # For each Session: how many runs at once can still reach their states.
+
+
+def batch_sequences_with_states(
+    reader: Reader,
+    initial_states: Mapping[str, Any],
+    num_unroll: int,
+    batch_size: int,
+    *,
+    key: str | None = None,
+) -> StateSaver:
+    """`fastrec.Segments` as graph tensors, and a state saver for `static_state_saving_rnn`.
+
+    Each `session.run` that touches the result takes the next batch of windows. The data ends with
+    OutOfRangeError. No queue runner is involved.
+    """
+    require_graph_mode("batch_sequences_with_states", "iterate over fastrec.Segments")
+    initial = {name: _constant(name, value) for name, value in initial_states.items()}
+    return StateSaver(Segments(reader, num_unroll, batch_size, initial_states=initial, key=key))
+
+
+class StateSaver:
+    """Has the attributes of a fastrec.Segment, as tensors."""
+
+    key: tf.Tensor
+    next_key: tf.Tensor
+    sequence: tf.Tensor
+    sequence_count: tf.Tensor
+    length: tf.Tensor
+    total_length: tf.Tensor
+    insertion_index: tf.Tensor
+
+    def __init__(self, segments: Segments) -> None:
+        self._initial = segments.initial_states
+        self._by_ticket: dict[int, Segment] = {}
+        specs = [tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.int32)]
+        specs += [tf.TensorSpec([None], dtype) for dtype in _ROW_FIELDS.values()]
+        for column in segments._columns:
+            shape = column.values_shape(None)
+            shape = (None, segments.num_unroll, *shape[1:]) if column.sequence else shape
+            specs.append(tf.TensorSpec(shape, dtype_of(column)))
+            if column.ragged_rank and not column.sequence:
+                specs.append(tf.TensorSpec([None], tf.int64))
+
+        tickets = itertools.count()
+        elements = feed_dataset(
+            lambda: _SegmentFeed(segments, self._by_ticket, tickets),
+            tuple(specs),
+            list(range(len(specs))),
+            native=False,
+        )
+        tensors = iter(one_shot(elements))
+        self._ticket, self.batch_size = next(tensors), next(tensors)
+        for name in _ROW_FIELDS:
+            setattr(self, name, next(tensors))
+        self.sequences: dict[str, tf.Tensor] = {}
+        self.context: dict[str, Any] = {}
+        for column in segments._columns:
+            values = next(tensors)
+            if column.ragged_rank and not column.sequence:
+                values = tf.RaggedTensor.from_row_splits(values, next(tensors), validate=False)
+            (self.sequences if column.sequence else self.context)[column.name] = values
+
+    def state(self, state_name: str) -> tf.Tensor:
+        """What each row's previous window saved, or the initial state for a first window."""
+        initial = self._initial[state_name]
+        state = tf.numpy_function(
+            lambda ticket: self._by_ticket[int(ticket)].state(state_name),
+            [self._ticket],
+            tf.as_dtype(initial.dtype),
+        )
+        state.set_shape([None, *initial.shape])
+        return state
+
+    def save_state(self, state_name: str, value: Any, name: str | None = None) -> tf.Operation:
+        """An op that keeps a row of `value` for each example's next window."""
+        initial = self._initial[state_name]
+        value = tf.convert_to_tensor(value, tf.as_dtype(initial.dtype))
+        value.shape.assert_is_compatible_with([None, *initial.shape])
+
+        def save(ticket: Any, rows: Array) -> Any:
+            self._by_ticket[int(ticket)].save_state(state_name, rows)
+            return ticket
+
+        return tf.group(tf.numpy_function(save, [self._ticket, value], tf.int64), name=name)
+
+
+class _SegmentFeed:
+    def __init__(self, segments: Segments, by_ticket: dict[int, Segment], tickets: Any) -> None:
+        self._segments = segments._segments("TensorFlow")
+        self._names = [column.name for column in segments._columns]
+        self._by_ticket, self._tickets = by_ticket, tickets
+        self._mine: list[int] = []
+
+    def arrays(self) -> list[Any]:
+        segment, ticket = next(self._segments), next(self._tickets)
+        self._by_ticket[ticket] = segment
+        self._mine.append(ticket)
+        self._forget(len(self._mine) - _KEPT_SEGMENTS)
+        arrays = [np.int64(ticket), np.int32(segment.batch_size)]
+        arrays += [getattr(segment, name) for name in _ROW_FIELDS]
+        for output in map({**segment.sequences, **segment.context}.__getitem__, self._names):
+            arrays += [output.values, output.row_splits] if isinstance(output, Ragged) else [output]
+        return arrays
+
+    def close(self) -> None:
+        self._forget(len(self._mine))
+        self._segments = iter(())
+
+    def _forget(self, oldest: int) -> None:
+        for _ in range(oldest):
+            del self._by_ticket[self._mine.pop(0)]
+
+
+def _constant(name: str, value: Any) -> Array:
+    if isinstance(value, np.ndarray):
+        return value
+    constant = tf.get_static_value(tf.convert_to_tensor(value))
+    if constant is None:
+        raise ValueError(f"the initial state {name!r} must be a constant, such as a numpy array")
+    return np.asarray(constant)
