@@ -47,20 +47,6 @@ inline void Copy(uint8_t* to, Bytes from) {
   if (from.size != 0) std::memcpy(to, from.data, from.size);
 }
 
-// A word whose low `count` bytes are set, for a count from 0 to 8.
-inline uint64_t LowBytes(size_t count) {
-  static constexpr uint64_t kMasks[] = {0,
-                                        0xff,
-                                        0xffff,
-                                        0xffffff,
-                                        0xffffffff,
-                                        0xffffffffff,
-                                        0xffffffffffff,
-                                        0xffffffffffffff,
-                                        0xffffffffffffffff};
-  return kMasks[count];
-}
-
 // a * b, or kUnbounded on overflow: a size that no allocation and no comparison accepts.
 inline uint64_t Times(uint64_t a, uint64_t b) {
   uint64_t product;

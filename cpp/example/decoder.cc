@@ -1,32 +1,8 @@
 #include "example/decoder.h"
 
-#include "simd/varint.h"
+#include "example/usual.h"
 
 namespace fastrec {
-namespace {
-
-// A Feature with one value is four bytes and that value: the kind's tag, the list's size, the tag
-// of the values, and their size. These store the value, or return false for any other Feature.
-
-[[gnu::always_inline]] inline bool StoreOneFloat(Bytes feature, uint8_t* out) {
-  if (feature.size != 8 || Load<uint32_t>(feature.data) != 0x040a0612) return false;
-  std::memcpy(out, feature.data + 4, 4);
-  return true;
-}
-
-[[gnu::always_inline]] inline bool StoreOneInteger(Bytes feature, uint8_t* out) {
-  const size_t size = feature.size - 4;
-  if (size - 1 >= kLongestVarint) return false;
-  uint64_t value;
-  if (Load<uint32_t>(feature.data) != 0x000a021a + size * 0x01000100 ||
-      DecodeVarint(feature.data + 4, value) != size) {
-    return false;
-  }
-  Store(out, value);
-  return true;
-}
-
-}  // namespace
 
 Decoder::Decoder(const Schema& schema, Skips skips, Pool& pool)
     : schema_(schema),
@@ -34,7 +10,7 @@ Decoder::Decoder(const Schema& schema, Skips skips, Pool& pool)
       pool_(pool),
       scratch_{pool},
       cells_(schema, pool),
-      keys_(schema.shortcuts.size()),
+      finder_(schema, scratch_),
       dense_(schema.columns.size()),
       committed_(schema.columns.size()) {}
 
@@ -43,13 +19,9 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
   Piece piece;
   piece.first_row = first_row;
   cells_.KeepStringsIn(piece.strings);
-  piece_stamp_ = stamp_;
+  finder_.Aim(batch);
   rows_done_ = 0;
   for (size_t column = 0; column < dense_.size(); ++column) dense_[column] = batch.dense(column);
-  for (size_t key = 0; key < keys_.size(); ++key) {
-    keys_[key].shortcut = schema_.shortcuts[key].kind;
-    keys_[key].rows = dense_[schema_.shortcuts[key].column];
-  }
   const bool grows = !schema_.growing.empty();
   if (grows) piece.columns.resize(dense_.size());
   for (const size_t column : schema_.growing) {
@@ -68,7 +40,7 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
       piece.skipped_rows.push_back(row);
     } else {
       try {
-        DecodeRecord(record, row, piece);
+        if (!finder_.Scan(record.payload(), row)) ReadColumns(record, row, piece);
         if (grows) Commit(record, piece);
         piece.bytes += kFramingBytes + record.size;
       } catch (Mismatch& mismatch) {
@@ -82,25 +54,10 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
 
 bool Decoder::Saw(size_t column) const {
   const uint32_t number = schema_.derived[column].key;
-  if (number == KeyTable::kAbsent) return true;
-  return std::max(keys_[number].feature.stamp, keys_[number].feature_list.stamp) > piece_stamp_;
+  return number == KeyTable::kAbsent || finder_.Saw(number);
 }
 
-[[gnu::always_inline]] inline void Decoder::DecodeRecord(const Record& record, uint64_t row,
-                                                         Piece& piece) {
-  if (!keys_.empty() || schema_.closed) {
-    ++stamp_;
-    scratch_.Clear();
-    bool all_stored = false;
-    ForEachSection(record.payload(), [&](Section section, Bytes map) {
-      if (section == kFeatures) {
-        all_stored = FindFeatures(map, row);
-      } else {
-        FindFeatureLists(map);
-      }
-    });
-    if (all_stored) return;
-  }
+void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   size_t column = 0;
   try {
     for (; column < dense_.size(); ++column) ReadColumn(column, record, row, piece);
@@ -108,52 +65,6 @@ bool Decoder::Saw(size_t column) const {
     mismatch.column = static_cast<int64_t>(column);
     throw;
   }
-}
-
-// Returns whether shortcuts have stored every column, and nothing is left to do.
-bool Decoder::FindFeatures(Bytes map, uint64_t row) {
-  // Locals, because the stores below could alias any member.
-  const KeyTable::View table = schema_.keys.view();
-  Key* const keys = keys_.data();
-  const uint64_t stamp = stamp_;
-  size_t stored = 0;
-  bool deferred = false;
-  ForEachEntry(map, scratch_, [&](Bytes name, Bytes feature) __attribute__((always_inline)) {
-    const uint32_t number = table.Find(name);
-    if (number == KeyTable::kAbsent) {
-      if (schema_.closed) throw Mismatch(Problem::kUnknownKey);
-      return;
-    }
-    Key& key = keys[number];
-    if (key.shortcut == Kind::kInt64   ? StoreOneInteger(feature, key.rows + 8 * row)
-        : key.shortcut == Kind::kFloat ? StoreOneFloat(feature, key.rows + 4 * row)
-                                       : false) {
-      stored += key.feature.stamp != stamp;
-      key.feature.value.data = nullptr;
-    } else {
-      deferred = true;
-      key.feature.value = feature;
-    }
-    key.feature.stamp = stamp;
-  });
-  return !deferred && stored == dense_.size();
-}
-
-void Decoder::FindFeatureLists(Bytes map) {
-  const KeyTable::View table = schema_.keys.view();
-  bool unknown = false;
-  try {
-    ForEachEntry(map, scratch_, [&](Bytes name, Bytes steps) {
-      const uint32_t number = table.Find(name);
-      unknown |= number == KeyTable::kAbsent;
-      if (number != KeyTable::kAbsent) keys_[number].feature_list = {stamp_, steps};
-    });
-  } catch (const Mismatch&) {
-    // To a plain Example this field is unknown, and may hold anything.
-    if (schema_.reads_feature_lists) throw;
-    return;
-  }
-  if (unknown && schema_.closed) throw Mismatch(Problem::kUnknownKey);
 }
 
 [[gnu::always_inline]] inline void Decoder::ReadColumn(size_t column, const Record& record,
@@ -170,12 +81,11 @@ void Decoder::FindFeatureLists(Bytes map) {
   }
   if (spec.sequence) return ReadSteps(column, piece.columns[column]);
 
-  const Key& key = keys_[facts.key];
   List list;
-  if (Has(key.feature)) {
-    if (!key.feature.value.data) return;
-    list = ParseFeature(key.feature.value, scratch_);
-  } else if (Has(key.feature_list)) {
+  if (const auto* hit = finder_.Feature(facts.key)) {
+    if (!hit->value.data) return;
+    list = ParseFeature(hit->value, scratch_);
+  } else if (finder_.FeatureList(facts.key)) {
     throw Mismatch(Problem::kWrongSection);
   }
   if (dense_[column]) {
@@ -188,14 +98,15 @@ void Decoder::FindFeatureLists(Bytes map) {
 void Decoder::ReadSteps(size_t column, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
-  const Key& key = keys_[facts.key];
   const uint64_t cell_bytes = Times(facts.elements, facts.width);
   uint64_t steps = 0;
-  if (Has(key.feature_list)) {
+  if (const auto* hit = finder_.FeatureList(facts.key)) {
+    Bytes rest = hit->value;
+    steps = ReadUsualSteps(column, rest, cells.values);
     const uint64_t most = spec.steps.max_length.value_or(kUnbounded);
     const bool cells_vary = spec.cells_vary();
     try {
-      ForEachDelimited(key.feature_list.value, 1, [&](Bytes feature) {
+      ForEachDelimited(rest, 1, [&](Bytes feature) {
         if (steps < most) {
           const List list = ParseFeature(feature, scratch_);
           if (cells_vary) {
@@ -210,21 +121,64 @@ void Decoder::ReadSteps(size_t column, Piece::Cells& cells) {
       mismatch.step = static_cast<int64_t>(steps);
       throw;
     }
-  } else if (Has(key.feature)) {
+  } else if (const auto* feature = finder_.Feature(facts.key)) {
     if (!spec.or_feature) throw Mismatch(Problem::kWrongSection);
-    steps = cells_.ReadMany(column, ParseFeature(key.feature.value, scratch_), cells.values);
+    steps = cells_.ReadMany(column, ParseFeature(feature->value, scratch_), cells.values);
   } else if (spec.required) {
     throw Mismatch(Problem::kMissing);
   }
   cells.steps.push_back(static_cast<int64_t>(spec.steps.Admit(steps)));
 }
 
+// Takes steps of float32 or int64 off the front of a feature list for as long as they are as usual,
+// and returns their number.
+uint64_t Decoder::ReadUsualSteps(size_t column, Bytes& steps, GrowingBuffer& values) {
+  const Column& spec = schema_.columns[column];
+  const uint64_t count = schema_.derived[column].elements;
+  const bool floats = spec.type == Type::kFloat32;
+  if (spec.encoding != Encoding::kList || spec.cells_vary() || count == 0) return 0;
+  if (!floats && (spec.type != Type::kInt64 || count > 8)) return 0;
+
+  // A step takes at least six bytes and its values, which bounds the room to make.
+  const size_t cell_bytes = count * SizeOf(spec.type), before = values.size();
+  const uint64_t most = std::min(steps.size / (6 + (floats ? cell_bytes : count)),
+                                 spec.steps.max_length.value_or(kUnbounded));
+  uint8_t* out = values.Extend(pool_, most * cell_bytes);
+  const uint8_t* at = steps.data;
+  uint64_t taken = 0;
+  for (const uint8_t* next = at; taken < most; ++taken, at = next, out += cell_bytes) {
+    Bytes feature, list, packed;
+    if (!TakeDelimited(next, steps.end(), DelimitedTag(1), feature)) break;
+    if (!floats) {
+      if (feature.size >= 128 || !StoreShortIntegers(feature, count, out)) break;
+      continue;
+    }
+    const uint8_t* in = feature.data;
+    if (!TakeDelimited(in, next, DelimitedTag(2), list) || in != next) break;
+    in = list.data;
+    if (!TakeDelimited(in, next, DelimitedTag(1), packed) || in != next) break;
+    if (packed.size != cell_bytes) break;
+    Copy(out, packed);
+    // Every step of floats starts alike, so comparing its first bytes is enough from here on.
+    const auto head = static_cast<size_t>(packed.data - at), size = head + cell_bytes;
+    while (head <= 16 && taken + 1 < most && size <= static_cast<size_t>(steps.end() - next) &&
+           KeyPrint::OfShort({next, head}) == KeyPrint::OfShort({at, head})) {
+      Copy(out += cell_bytes, {next + head, cell_bytes});
+      next += size;
+      ++taken;
+    }
+  }
+  values.Truncate(before + taken * cell_bytes);
+  steps = {at, static_cast<size_t>(steps.end() - at)};
+  return taken;
+}
+
 void Decoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   shape_ = spec.shape;
   for (size_t i = 0; i < spec.named.size(); ++i) {
-    const Hit& hit = keys_[schema_.derived[column].named_keys[i]].feature;
-    const List sizes = Has(hit) ? ParseFeature(hit.value, scratch_) : List{};
+    const auto* hit = finder_.Feature(schema_.derived[column].named_keys[i]);
+    const List sizes = hit ? ParseFeature(hit->value, scratch_) : List{};
     const Bytes packed = sizes.values;
     int64_t& size = shape_[spec.named[i].axis];
     const bool sound = sizes.kind == Kind::kInt64 &&

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "example/cell_reader.h"
+#include "example/entry_finder.h"
 
 namespace fastrec {
 
@@ -26,40 +27,27 @@ class Decoder {
   bool Saw(size_t column) const;
 
  private:
-  // The last entry met with some key. It belongs to the current record if the stamps agree.
-  struct Hit {
-    uint64_t stamp = 0;
-    Bytes value;  // Null if a shortcut has stored it.
-  };
-  struct Key {
-    Hit feature, feature_list;
-    Kind shortcut = Kind::kNone;
-    uint8_t* rows = nullptr;  // Of the shortcut's column.
-  };
   struct Sizes {
     size_t values = 0, shapes = 0, steps = 0;
   };
 
-  void DecodeRecord(const Record& record, uint64_t row, Piece& piece);
-  bool FindFeatures(Bytes map, uint64_t row);
-  void FindFeatureLists(Bytes map);
+  void ReadColumns(const Record& record, uint64_t row, Piece& piece);
   void ReadColumn(size_t column, const Record& record, uint64_t row, Piece& piece);
   void ReadSteps(size_t column, Piece::Cells& cells);
+  uint64_t ReadUsualSteps(size_t column, Bytes& steps, GrowingBuffer& values);
   void ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells);
   void Commit(const Record& record, Piece& piece);
   void Skip(const Record& record, uint64_t row, Mismatch& mismatch, Piece& piece);
-  bool Has(const Hit& hit) const { return hit.stamp == stamp_; }
 
   const Schema& schema_;
   const Skips skips_;
   Pool& pool_;
   Scratch scratch_;
   CellReader cells_;
-  std::vector<Key> keys_;
+  EntryFinder finder_;
   std::vector<uint8_t*> dense_;    // The first row of each dense column.
   std::vector<Sizes> committed_;   // Of each column, after the last record that fitted.
   Shape shape_;
-  uint64_t stamp_ = 0, piece_stamp_ = 0;
   size_t rows_done_ = 0;
 };
 

@@ -41,30 +41,31 @@ struct Entry {
 Entry ParseUnusualEntry(Bytes entry, Scratch& scratch);
 List ParseUnusualFeature(Bytes feature, Scratch& scratch);
 
-// Visits (key, value) for each entry of a map, in order. Of equal keys, the last one counts.
-template <class Visit>
-[[gnu::always_inline]] inline void ForEachEntry(Bytes map, Scratch& scratch, Visit visit) {
-  ForEachDelimited(map, 1, [&](Bytes bytes) __attribute__((always_inline)) {
-    const uint8_t* at = bytes.data;
-    Entry entry;
-    const bool usual = TakeDelimited(at, bytes.end(), DelimitedTag(1), entry.key) &&
-                       TakeDelimited(at, bytes.end(), DelimitedTag(2), entry.value) &&
-                       at == bytes.end();
-    if (!usual) [[unlikely]] entry = ParseUnusualEntry(bytes, scratch);
-    visit(entry.key, entry.value);
-  });
+// One entry of a map. Of those with equal keys, the last counts.
+inline Entry ParseEntry(Bytes bytes, Scratch& scratch) {
+  const uint8_t* at = bytes.data;
+  Entry entry;
+  const bool usual = TakeDelimited(at, bytes.end(), DelimitedTag(1), entry.key) &&
+                     TakeDelimited(at, bytes.end(), DelimitedTag(2), entry.value) &&
+                     at == bytes.end();
+  return usual ? entry : ParseUnusualEntry(bytes, scratch);
 }
 
 // Visits (section, map) for each map in a record. Joined Examples have several.
 template <class Visit>
 [[gnu::always_inline]] inline void ForEachSection(Bytes record, Visit visit) {
   for (const uint8_t* at = record.data; at != record.end();) {
-    Field field{kFeatures, WireType::kDelimited, {}};
-    if (!TakeDelimited(at, record.end(), DelimitedTag(kFeatures), field.bytes)) {
-      field = ReadField(at, record.end());
+    Section section = kFeatures;
+    Bytes map;
+    if (!TakeDelimited(at, record.end(), DelimitedTag(kFeatures), map)) {
+      const uint8_t* next = at;  // A copy, so that `at` can stay in a register.
+      const Field field = ReadField(next, record.end());
+      at = next;
       if (!field.IsDelimited(kFeatures) && !field.IsDelimited(kFeatureLists)) continue;
+      section = static_cast<Section>(field.number);
+      map = field.bytes;
     }
-    visit(static_cast<Section>(field.number), field.bytes);
+    visit(section, map);
   }
 }
 

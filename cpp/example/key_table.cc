@@ -4,13 +4,17 @@
 
 namespace fastrec {
 
-KeyTable::KeyTable(std::vector<std::string> keys) : keys_(std::move(keys)) {
-  // A sparse table, so that most unwanted keys meet an empty slot at once.
-  const size_t size = std::bit_ceil(8 * keys_.size() + 64);
+KeyTable::KeyTable(const std::vector<std::string>& keys) {
+  for (const std::string& key : keys) {
+    const std::string padded = key + std::string(KeyPrint::kLongestShort, '\0');
+    keys_.push_back({KeyPrint::Of({Bytes::Of(padded).data, key.size()}), key});
+  }
+  // A sparse table, so that nearly every unwanted key meets an empty slot at once.
+  const size_t size = std::bit_ceil(16 * keys_.size() + 512);
   slots_.resize(size + keys_.size());
   shift_ = 64 - std::countr_zero(size);
 
-  // A collision costs a mispredicted branch in every record: look for a multiplier with none.
+  // A collision costs a probe in every record: look for a multiplier with none.
   Random random(0);
   uint64_t best = 0;
   size_t fewest = SIZE_MAX;
@@ -26,14 +30,12 @@ KeyTable::KeyTable(std::vector<std::string> keys) : keys_(std::move(keys)) {
 
 size_t KeyTable::Fill(uint64_t multiplier) {
   multiplier_ = multiplier;
-  slots_.assign(slots_.size(), {});
+  slots_.assign(slots_.size(), kAbsent);
   size_t collisions = 0;
   for (uint32_t number = 0; number < keys_.size(); ++number) {
-    const std::string padded = keys_[number] + std::string(8, '\0');
-    const Print print = Print::Of({Bytes::Of(padded).data, keys_[number].size()});
-    size_t at = print.Home(multiplier_, shift_);
-    for (; slots_[at].number != kAbsent; ++collisions) ++at;
-    slots_[at] = {print, number};
+    auto at = static_cast<size_t>(guesser().Home(keys_[number].print) - slots_.data());
+    for (; slots_[at] != kAbsent; ++at) ++collisions;
+    slots_[at] = number;
   }
   return collisions;
 }

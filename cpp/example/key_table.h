@@ -1,6 +1,7 @@
 // Finds a key among those of a schema, as quickly in one order of keys as in any other.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -8,56 +9,80 @@
 
 namespace fastrec {
 
+// Sixteen bytes of a key: all of a short one, the two ends of a longer one.
+struct KeyPrint {
+  static constexpr size_t kLongestShort = 16;
+
+  uint64_t head = 0, tail = 0;
+
+  // The print of a short key of this size with all bits set.
+  static KeyPrint MaskFor(size_t key_size) {
+    static constexpr auto kMasks = [] {
+      std::array<std::array<uint64_t, 2>, kLongestShort + 1> masks{};
+      for (size_t size = 0; size < masks.size(); ++size) {
+        for (size_t i = 0; i < size; ++i) masks[size][i / 8] |= uint64_t{0xff} << (8 * (i % 8));
+      }
+      return masks;
+    }();
+    return {kMasks[key_size][0], kMasks[key_size][1]};
+  }
+
+  // These read 16 bytes whatever the key's size.
+  static KeyPrint OfShort(Bytes key) {
+    const KeyPrint mask = MaskFor(key.size);
+    return {Load<uint64_t>(key.data) & mask.head, Load<uint64_t>(key.data + 8) & mask.tail};
+  }
+  static KeyPrint Of(Bytes key) {
+    if (key.size <= kLongestShort) return OfShort(key);
+    return {Load<uint64_t>(key.data), Load<uint64_t>(key.end() - 8)};
+  }
+  bool operator==(const KeyPrint&) const = default;
+};
+
+// A hash table of key numbers, with linear probing.
 class KeyTable {
-  // A key's first and last eight bytes and its size: all of it, up to 16 bytes.
-  struct Print {
-    uint64_t head = 0, tail = 0, size = 0;
-
-    static Print Of(Bytes key) {
-      if (key.size <= 8) return {Load<uint64_t>(key.data) & LowBytes(key.size), 0, key.size};
-      return {Load<uint64_t>(key.data), Load<uint64_t>(key.end() - 8), key.size};
-    }
-    size_t Home(uint64_t multiplier, int shift) const {
-      return ((head + std::rotl(tail, 29)) * multiplier) >> shift;
-    }
-  };
-  struct Slot {
-    Print print;
-    uint32_t number = UINT32_MAX;
-  };
-
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
 
-  // What a search needs, small enough to stay in registers.
-  struct View {
-    const Slot* slots;
-    const std::string* keys;
+  // Where a search starts, small enough to stay in registers.
+  struct Guesser {
+    const uint32_t* slots;
     uint64_t multiplier;
     int shift;
 
-    // The key's place in the list, or kAbsent. The key must lie in a Buffer.
-    [[gnu::always_inline]] uint32_t Find(Bytes key) const {
-      const Print print = Print::Of(key);
-      for (const Slot* slot = slots + print.Home(multiplier, shift);; ++slot) {
-        const bool alike = ((slot->print.head ^ print.head) | (slot->print.tail ^ print.tail) |
-                            (slot->print.size ^ print.size)) == 0;
-        if (alike && (key.size <= 16 || key.text() == keys[slot->number])) return slot->number;
-        if (slot->number == kAbsent) return kAbsent;
-      }
+    const uint32_t* Home(KeyPrint print) const {
+      return slots + (((print.head + std::rotl(print.tail, 29)) * multiplier) >> shift);
     }
   };
 
   KeyTable() = default;
-  explicit KeyTable(std::vector<std::string> keys);  // They must be distinct.
+  explicit KeyTable(const std::vector<std::string>& keys);  // They must be distinct.
 
-  View view() const { return {slots_.data(), keys_.data(), multiplier_, shift_}; }
+  // The key's place in the list, or kAbsent. The key must lie in a Buffer.
+  uint32_t Find(Bytes key) const {
+    const KeyPrint print = KeyPrint::Of(key);
+    const uint32_t* slot = guesser().Home(print);
+    for (; *slot != kAbsent; ++slot) {
+      const Key& known = keys_[*slot];
+      if (known.print != print || known.text.size() != key.size) continue;
+      if (key.size <= KeyPrint::kLongestShort || known.text == key.text()) break;
+    }
+    return *slot;
+  }
+
+  Guesser guesser() const { return {slots_.data(), multiplier_, shift_}; }
+  KeyPrint print(size_t number) const { return keys_[number].print; }
+  size_t size(size_t number) const { return keys_[number].text.size(); }
 
  private:
+  struct Key {
+    KeyPrint print;
+    std::string text;
+  };
   size_t Fill(uint64_t multiplier);
 
-  std::vector<std::string> keys_;
-  std::vector<Slot> slots_;  // Long enough that a search ends without wrapping around.
+  std::vector<Key> keys_;
+  std::vector<uint32_t> slots_;  // Long enough that a search ends without wrapping around.
   uint64_t multiplier_ = 0;
   int shift_ = 0;
 };

@@ -6,6 +6,9 @@
 namespace fastrec {
 namespace {
 
+// More than this many are decoded faster by the vector kernels.
+constexpr uint64_t kMostShortcutValues = 8;
+
 // The memory of the elements that `value` stands for.
 std::string AsElements(Type type, const std::string& value) {
   if (type != Type::kBytes) return value;
@@ -47,10 +50,10 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit)
     }
     if (!column.reads_feature()) continue;
 
-    const bool scalar = column.encoding == Encoding::kList && column.dense() &&
-                        facts.elements == 1 &&
+    const bool direct = column.encoding == Encoding::kList && column.dense() &&
+                        facts.elements - 1 < kMostShortcutValues &&
                         (column.type == Type::kFloat32 || column.type == Type::kInt64);
-    facts.key = use_key(column.key, {scalar ? facts.kind : Kind::kNone, number});
+    facts.key = use_key(column.key, {direct ? facts.kind : Kind::kNone, number});
     for (const NamedDimension& named : column.named) {
       facts.named_keys.push_back(use_key(named.key, {}));
     }
@@ -58,7 +61,7 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit)
     reads_feature_lists |= column.sequence;
     has_named_dimensions |= !column.named.empty();
   }
-  keys = KeyTable(std::move(names));
+  keys = KeyTable(names);
 }
 
 }  // namespace fastrec

@@ -23,7 +23,7 @@ struct Schema {
     std::string pad_element;   // Likewise.
   };
 
-  // A key that is read only as one float32 or one int64 is stored the moment it is met.
+  // A key that is read only as a fixed number of float32 or int64 needs no conversion.
   struct Shortcut {
     Kind kind = Kind::kNone;
     uint32_t column = 0;

@@ -25,7 +25,8 @@ Contents ParseContents(Bytes record, Scratch& scratch) {
     return list;
   };
   ForEachSection(record, [&](Section section, Bytes map) {
-    ForEachEntry(map, scratch, [&](Bytes key, Bytes value) {
+    ForEachDelimited(map, 1, [&](Bytes entry) {
+      const auto [key, value] = ParseEntry(entry, scratch);
       std::vector<List>& lists = contents[{section, key.text()}];
       lists.clear();
       if (section == kFeatures) return lists.push_back(parse(value));

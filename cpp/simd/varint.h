@@ -11,9 +11,10 @@ inline constexpr size_t kLongestVarint = 10;
 
 // Packs the low seven bits of each byte of `word` into 56 bits.
 inline uint64_t SqueezeVarint(uint64_t word) {
-  word = (word & 0x007f007f007f007f) | ((word & 0x7f007f007f007f00) >> 1);
-  word = (word & 0x00003fff00003fff) | ((word & 0x3fff00003fff0000) >> 2);
-  return (word & 0x000000000fffffff) | ((word & 0x0fffffff00000000) >> 4);
+  word &= ~kTopBits;
+  word -= (word >> 1) & 0x3f803f803f803f80;        // In each pair, a + 256 b becomes a + 128 b.
+  word -= 3 * ((word >> 2) & 0x0fffc0000fffc000);  // Likewise a + 2^16 b to a + 2^14 b.
+  return static_cast<uint32_t>(word) + (word >> 32 << 28);
 }
 
 // Returns the varint's size, which the caller checks against its bounds, or 0 if it is too long.
