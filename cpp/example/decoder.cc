@@ -85,7 +85,7 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   if (const auto* hit = finder_.Feature(facts.key)) {
     if (!hit->value.data) return;
     list = ParseFeature(hit->value, scratch_);
-  } else if (finder_.FeatureList(facts.key)) {
+  } else if (finder_.FeatureList(facts.key) && !facts.in_both_sections) {
     throw Mismatch(Problem::kWrongSection);
   }
   if (dense_[column]) {
@@ -121,9 +121,10 @@ void Decoder::ReadSteps(size_t column, Piece::Cells& cells) {
       mismatch.step = static_cast<int64_t>(steps);
       throw;
     }
-  } else if (const auto* feature = finder_.Feature(facts.key)) {
-    if (!spec.or_feature) throw Mismatch(Problem::kWrongSection);
+  } else if (const auto* feature = finder_.Feature(facts.key); feature && spec.or_feature) {
     steps = cells_.ReadMany(column, ParseFeature(feature->value, scratch_), cells.values);
+  } else if (feature && !facts.in_both_sections) {
+    throw Mismatch(Problem::kWrongSection);
   } else if (spec.required) {
     throw Mismatch(Problem::kMissing);
   }

@@ -61,6 +61,13 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit)
     reads_feature_lists |= column.sequence;
     has_named_dimensions |= !column.named.empty();
   }
+  std::vector<unsigned> sections(names.size());
+  for (size_t i = 0; i < columns.size(); ++i) {
+    if (columns[i].reads_feature()) sections[derived[i].key] |= columns[i].sequence ? kFeatureLists : kFeatures;
+  }
+  for (Derived& facts : derived) {
+    facts.in_both_sections = facts.key != KeyTable::kAbsent && sections[facts.key] == (kFeatures | kFeatureLists);
+  }
   keys = KeyTable(names);
 }
 

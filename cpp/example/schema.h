@@ -19,6 +19,7 @@ struct Schema {
     Kind kind;
     size_t width;            // Of an element.
     uint64_t elements;       // In a cell, leaving out the dimensions that vary.
+    bool in_both_sections = false;  // Another column reads the key from the other section.
     std::string default_cell;  // As memory, with `Bytes` that point into the column.
     std::string pad_element;   // Likewise.
   };

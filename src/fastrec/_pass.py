@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -110,7 +111,7 @@ class Pass:
             )
         except Exception as error:
             self._failure = error
-        return None
+        return self._release() if self._closed_early else None  # By another thread, meanwhile.
 
     def next(self) -> Batch | None:
         """The next batch as the core makes it, or None at the end. An error ends the pass."""
@@ -228,13 +229,15 @@ class Batches:
     def __init__(self, pass_: Pass, make_ragged: Callable[[Any, Any], Any] = Ragged) -> None:
         self._pass = pass_
         self._make_ragged = make_ragged
+        self._one_at_a_time = threading.Lock()
         pass_.open()
 
     def __iter__(self) -> Batches:
         return self
 
     def __next__(self) -> Batch:
-        batch = self._pass.next()
+        with self._one_at_a_time:
+            batch = self._pass.next()
         if batch is None:
             raise StopIteration
         return self._pass.schema.finish(batch, self._make_ragged)

@@ -20,9 +20,7 @@ with needs_extra("jax", "fastrec.jax"):
 
 __all__ = ["prefetch"]
 
-_enable_x64 = (
-    getattr(jax, "enable_x64", None) or vars(jax.experimental)["enable_x64"]
-)  # Before 0.8.
+_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]  # Moved in 0.8.
 
 
 def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:

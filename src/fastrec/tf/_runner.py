@@ -25,7 +25,7 @@ class _Flag:
 
     def __init__(self, name: str) -> None:
         self._queue = tf.queue.FIFOQueue(1, [tf.bool], name=name)
-        self.set = self._queue.close()
+        self.set = self._queue.close(cancel_pending_enqueues=True)  # This kind may be repeated.
         self.is_set = self._queue.is_closed
 
 

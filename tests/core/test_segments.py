@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+from support.golden import GOLDEN, SCHEMA, write_golden
+
+from fastrec import Fixed, Reader, SchemaError, Segments, Sequence, VarLen, Writer
+
+
+def golden_segments(path, schema=SCHEMA):
+    return Segments(Reader(write_golden(path), schema), 4, 2, initial_states={"sum": 0}, key="key")
+
+
+@pytest.mark.parametrize("spec", [SCHEMA["x"], Sequence(Fixed("int64"), pad=0)])
+def test_the_golden_case(path, spec):
+    steps = []
+    for segment in golden_segments(path, {**SCHEMA, "x": spec}):
+        state = segment.state("sum")
+        segment.save_state("sum", state + segment.sequences["x"].sum(axis=1))
+        steps.append({**vars(segment), "state": state, "data": segment.sequences["x"]})
+    assert [{name: np.asarray(step[name]).tolist() for name in GOLDEN[0]} for step in steps] == GOLDEN
+
+
+def test_windows_advance_without_saving_but_an_unsaved_state_cannot_be_read(path):
+    segments = list(golden_segments(path))
+    assert [segment.key.tolist() for segment in segments] == [step["key"] for step in GOLDEN]
+    with pytest.raises(RuntimeError, match='"sum" was not saved .*00001_of_00002:b'):
+        segments[1].state("sum")
+    with pytest.raises(KeyError, match="other"):
+        segments[0].state("other")
+    with pytest.raises(ValueError, match=r"shape \(2,\)"):
+        segments[0].save_state("sum", [1, 2, 3])
+    with pytest.raises(ValueError, match="starts as int64"):
+        segments[0].save_state("sum", [0.5, 0.5])
+
+
+def test_repeated_keys_bytes_and_variable_context(path):
+    schema = {"key": Fixed("bytes"), "tags": VarLen("int64"), "words": Sequence(Fixed("bytes"))}
+    with Writer(path, schema) as writer:
+        writer.write({"key": "same", "tags": [1], "words": ["a", "b", "c\0"]})
+        writer.write({"key": "same", "tags": [2, 3], "words": ["d", "e", "f", "g"]})
+    second = list(Segments(Reader(path, schema, batch_size=1), 2, 2, key="key"))[1]
+    assert second.sequences["words"].tolist() == [[b"c\0", b""], [b"f", b"g"]]
+    assert second.context["tags"].tolist() == [[1], [2, 3]]
+    assert second.context["key"].tolist() == [b"same"] * 2
+
+
+def test_sequences_of_unequal_length(path):
+    schema = {"a": Sequence(Fixed("int64")), "b": Sequence(Fixed("int64"))}
+    with Writer(path, schema) as writer:
+        writer.write({"a": [1, 2], "b": [1]})
+    with pytest.raises(SchemaError, match='"a" has 2 and "b" has 1'):
+        list(Segments(Reader(path, schema), 2, 2))

@@ -1,0 +1,114 @@
+import gc
+import os
+
+import numpy as np
+import pytest
+from support import example, floats, ints, run_python, strings
+
+from fastrec import DataWarning, Fixed, Length, Raw, Reader, Records, SchemaError, Sequence, Tensor, VarLen, Writer
+
+
+@pytest.mark.parametrize("compression", [None, "GZIP", "zlib"])
+def test_values_without_a_schema(path, compression):
+    with Writer(path, compression=compression) as writer:
+        writer.write(b"as it is")
+        writer.write({"i": [True, -2], "f": [1, 2.5], "s": "é", "b": [b"a\0"], "gone": None, "none": []})
+        writer.write_batch({"i": np.arange(4, dtype="u1").reshape(2, 2), "s": ["a", "b"]})
+    assert list(Records(path)) == [
+        b"as it is",
+        example(i=ints(1, -2), f=floats(1, 2.5), s=strings("é".encode()), b=strings(b"a\0"), none=b""),
+        example(i=ints(0, 1), s=strings(b"a")),
+        example(i=ints(2, 3), s=strings(b"b")),
+    ]
+
+
+SCHEMA = {
+    "fixed": Fixed("uint8", (2,)),
+    "text": Fixed("bytes", key="other"),
+    "ragged": VarLen("float32", (2,)),
+    "padded": VarLen("int64", pad=-1),
+    "length": Length("padded"),
+    "big": Raw(">i4", (-1,)),
+    "image": Raw("uint8", ("height", 2)),
+    "tensor": Tensor("float64", (-1,)),
+    "words": Tensor("bytes", (2,)),
+    "steps": Sequence(Raw("int16", ())),
+    "nested": Sequence(VarLen("bytes")),
+}
+ROWS = [
+    {"fixed": [1, 2], "text": b"\0", "ragged": [[1, 2], [3, 4]], "padded": [5], "big": [1, 2], "image": [[1, 2]], "tensor": [0.1], "words": [b"a", b""], "steps": [1, 2], "nested": [[b"a"], []]},
+    {"fixed": [3, 4], "text": b"", "ragged": [], "padded": [6, 7], "big": [], "image": [[3, 4]], "tensor": [], "words": [b"", b"b"], "steps": [], "nested": []},
+]  # fmt: skip
+
+
+def test_every_spec_survives_writing_reading_and_writing_the_batch_again(tmp_path):
+    with Writer(tmp_path / "a", SCHEMA) as writer:
+        for row in ROWS:
+            writer.write(row)
+    [batch] = Reader(tmp_path / "a", SCHEMA)
+    expected = {name: [row[name] for row in ROWS] for name in ROWS[0]}
+    expected |= {"padded": [[5, -1], [6, 7]], "length": [1, 2]}
+    assert {name: output.tolist() for name, output in batch.items()} == expected
+    with Writer(tmp_path / "b", SCHEMA) as writer:
+        writer.write_batch(batch)
+    assert (tmp_path / "b").read_bytes() == (tmp_path / "a").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("schema", "record", "words"),
+    [
+        (None, {"x": 2**63}, "do not fit int64"),
+        (None, {"x": np.uint64([2**63])}, "does not fit int64"),
+        (None, {"x": 1e300}, "does not fit float32"),
+        (None, {"x": [1, "a"]}, "expected bytes or str"),
+        (None, {"x": np.array([1j])}, "do not fit"),
+        ({"x": Fixed("int64")}, {"x": 0.5}, "0.5 does not fit int64"),
+        ({"x": Fixed("int64")}, {"x": "1"}, "do not fit int64"),
+        ({"x": Raw("uint8", 1)}, {"x": [256]}, "256 does not fit uint8"),
+        ({"x": Fixed("int64", 2)}, {"x": [1, 2, 3]}, r"shape \(3,\)"),
+        ({"x": Fixed("int64")}, {}, "no value"),
+        ({"x": Fixed("int64")}, {"x": 1, "y": 1}, "no such output"),
+        ({"x": Raw("uint8", "n"), "n": Fixed("int64")}, {"x": [1], "n": 2}, "other values"),
+    ],
+)
+def test_a_value_is_never_changed_to_fit(path, schema, record, words):
+    with Writer(path, schema) as writer, pytest.raises(SchemaError, match=words):
+        writer.write(record)
+    assert path.read_bytes() == b""
+
+
+def test_rows_must_agree(path):
+    with Writer(path) as writer, pytest.raises(ValueError, match='"a" has 1, "b" has 2'):
+        writer.write_batch({"a": [1], "b": [1, 2]})
+
+
+def test_the_file_appears_whole_or_not_at_all(path):
+    path.write_bytes(b"old")
+    with pytest.raises(KeyError), Writer(path) as writer:
+        writer.write(bytes(100_000))
+        raise KeyError
+    writer = Writer(path)
+    with pytest.warns(DataWarning, match="never closed"):
+        del writer
+        gc.collect()
+    assert os.listdir(path.parent) == [path.name] and path.read_bytes() == b"old"
+
+
+def test_a_full_disk_leaves_no_file_and_no_cache(tmp_path, cache):
+    with Writer(tmp_path / "data") as writer:
+        writer.write_batch({"x": np.arange(10_000)})
+    code = """
+        import resource, signal, sys, fastrec
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        print(fastrec.Reader(sys.argv[1] + "/data").num_records)
+        for size in (2000, 200_000):  # One fails on closing, and one on writing.
+            writer = fastrec.Writer(sys.argv[1] + "/out")
+            for step in (lambda: writer.write(bytes(size)), writer.close):
+                try:
+                    step()
+                except OSError:
+                    print("failed")
+    """
+    assert run_python(code, tmp_path).stdout.split() == ["10000", "failed", "failed", "failed"]
+    assert os.listdir(tmp_path) == ["data"] and os.listdir(cache) == []
