@@ -23,7 +23,9 @@ with tempfile.TemporaryDirectory() as folder:
 
     mesh = jax.sharding.Mesh(jax.devices(), "data")
     by_row = jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec("data"))
-    reader = fastrec.Reader(folder, schema, batch_size=64, shuffle=True, drop_remainder=True, epochs=2)
+    reader = fastrec.Reader(
+        folder, schema, batch_size=64, shuffle=True, drop_remainder=True, epochs=2
+    )
     weights = jax.numpy.zeros(8)
     for batch in fastrec.jax.prefetch(reader, by_row):
         weights, loss = step(weights, batch)

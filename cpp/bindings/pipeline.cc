@@ -12,7 +12,8 @@ py::tuple Wrap(const Outputs& outputs, Delivery& delivery) {
 PythonPipeline Start(std::shared_ptr<Source> source, std::shared_ptr<Outputs> outputs,
                      std::shared_ptr<Pool> pool, Layout layout, Skips skips, unsigned workers,
                      bool caller_helps, uint64_t prefetch_bytes, uint64_t watched_records) {
-  const PipelineOptions options{layout, skips, workers, caller_helps, prefetch_bytes, watched_records};
+  const PipelineOptions options{layout,       skips,          workers,
+                                caller_helps, prefetch_bytes, watched_records};
   return {{new Pipeline(std::move(source), outputs->schema, options, std::move(pool)),
            [](Pipeline* pipeline) {
              if (!pipeline->forked()) delete pipeline;
@@ -33,7 +34,8 @@ Pipeline& Usable(const PythonPipeline& self) {
 py::object Next(const PythonPipeline& self) {
   Pipeline& pipeline = Usable(self);
   Delivery delivery;
-  auto outcome = pipeline.Next(delivery, {});  // If a batch is ready, the GIL need not change hands.
+  auto outcome =
+      pipeline.Next(delivery, {});  // If a batch is ready, the GIL need not change hands.
   while (outcome == Pipeline::Outcome::kTimeout) {
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     WithoutGil([&] { outcome = pipeline.Next(delivery, kPatience); });

@@ -110,16 +110,18 @@ void BindSources(py::module_& module) {
       .def(py::init<uint64_t, uint64_t, std::vector<uint64_t>>(), "first"_a, "step_stride"_a,
            "tail"_a);
   py::class_<Layout>(module, "Layout")
-      .def(py::init<uint64_t, uint64_t, std::vector<uint64_t>, bool, uint64_t, uint64_t, uint64_t>(),
-           "batch_size"_a, "full_steps"_a, "tail"_a, "drop_remainder"_a, "lead"_a, "stride"_a,
-           "phase"_a);
+      .def(
+          py::init<uint64_t, uint64_t, std::vector<uint64_t>, bool, uint64_t, uint64_t, uint64_t>(),
+          "batch_size"_a, "full_steps"_a, "tail"_a, "drop_remainder"_a, "lead"_a, "stride"_a,
+          "phase"_a);
 
   py::class_<FileTable, std::shared_ptr<FileTable>>(module, "FileTable")
       .def(py::init([](std::vector<FileInfo> files,
                        const std::vector<std::shared_ptr<Index>>& indexes, bool may_map) {
              return std::make_shared<FileTable>(
                  std::move(files),
-                 std::vector<std::shared_ptr<const Index>>(indexes.begin(), indexes.end()), may_map);
+                 std::vector<std::shared_ptr<const Index>>(indexes.begin(), indexes.end()),
+                 may_map);
            }),
            "files"_a, "indexes"_a, "may_map"_a);
 

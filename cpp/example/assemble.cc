@@ -157,7 +157,8 @@ class Assembler {
     if (size == stride) {
       Copy(to, {from, count * size});
     } else {
-      for (size_t i = 0; i < count; ++i) PadItem(from + i * size, inner, inner_target, to + i * stride);
+      for (size_t i = 0; i < count; ++i)
+        PadItem(from + i * size, inner, inner_target, to + i * stride);
     }
     Fill(to + count * stride, (static_cast<size_t>(target[0]) - count) * stride);
   }
@@ -180,7 +181,8 @@ class Assembler {
     for (const GrowingBuffer& part : parts_) size += part.size();
     Buffer joined(pool_, size);
     uint8_t* to = joined.data();
-    for (const GrowingBuffer& part : parts_) Copy(std::exchange(to, to + part.size()), part.bytes());
+    for (const GrowingBuffer& part : parts_)
+      Copy(std::exchange(to, to + part.size()), part.bytes());
     return joined;
   }
 

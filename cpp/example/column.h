@@ -35,11 +35,27 @@ enum class Type : uint8_t {
 constexpr size_t SizeOf(Type type) {
   using enum Type;
   switch (type) {
-    case kBool: case kInt8: case kUint8: return 1;
-    case kInt16: case kUint16: case kFloat16: case kBfloat16: return 2;
-    case kInt32: case kUint32: case kFloat32: return 4;
-    case kInt64: case kUint64: case kFloat64: case kComplex64: return 8;
-    case kComplex128: case kBytes: return 16;
+    case kBool:
+    case kInt8:
+    case kUint8:
+      return 1;
+    case kInt16:
+    case kUint16:
+    case kFloat16:
+    case kBfloat16:
+      return 2;
+    case kInt32:
+    case kUint32:
+    case kFloat32:
+      return 4;
+    case kInt64:
+    case kUint64:
+    case kFloat64:
+    case kComplex64:
+      return 8;
+    case kComplex128:
+    case kBytes:
+      return 16;
   }
   return 0;
 }

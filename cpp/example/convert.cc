@@ -61,37 +61,52 @@ void SwapEach(uint8_t* data, size_t size) {
 
 void ConvertIntegers(std::span<const int64_t> values, Type type, uint8_t* out) {
   switch (type) {
-    case Type::kBool: return Narrow<bool>(values, out);
-    case Type::kInt8: return Narrow<int8_t>(values, out);
-    case Type::kInt16: return Narrow<int16_t>(values, out);
-    case Type::kInt32: return Narrow<int32_t>(values, out);
-    case Type::kUint8: return Narrow<uint8_t>(values, out);
-    case Type::kUint16: return Narrow<uint16_t>(values, out);
-    case Type::kUint32: return Narrow<uint32_t>(values, out);
-    case Type::kUint64: return Narrow<uint64_t>(values, out);
-    default: return Copy(out, {reinterpret_cast<const uint8_t*>(values.data()), 8 * values.size()});
+    case Type::kBool:
+      return Narrow<bool>(values, out);
+    case Type::kInt8:
+      return Narrow<int8_t>(values, out);
+    case Type::kInt16:
+      return Narrow<int16_t>(values, out);
+    case Type::kInt32:
+      return Narrow<int32_t>(values, out);
+    case Type::kUint8:
+      return Narrow<uint8_t>(values, out);
+    case Type::kUint16:
+      return Narrow<uint16_t>(values, out);
+    case Type::kUint32:
+      return Narrow<uint32_t>(values, out);
+    case Type::kUint64:
+      return Narrow<uint64_t>(values, out);
+    default:
+      return Copy(out, {reinterpret_cast<const uint8_t*>(values.data()), 8 * values.size()});
   }
 }
 
 void ConvertFloats(Bytes packed, Type type, uint8_t* out) {
   switch (type) {
-    case Type::kFloat16: return Halve<ToFloat16>(packed, out);
-    case Type::kBfloat16: return Halve<ToBfloat16>(packed, out);
+    case Type::kFloat16:
+      return Halve<ToFloat16>(packed, out);
+    case Type::kBfloat16:
+      return Halve<ToBfloat16>(packed, out);
     case Type::kFloat64:
       for (size_t i = 0; i < packed.size / 4; ++i) {
         Store(out + 8 * i, static_cast<double>(Load<float>(packed.data + 4 * i)));
       }
       return;
-    default: return Copy(out, packed);
+    default:
+      return Copy(out, packed);
   }
 }
 
 void SwapBytes(Type type, uint8_t* data, size_t size) {
   const bool complex = type == Type::kComplex64 || type == Type::kComplex128;
   switch (SizeOf(type) / (complex ? 2 : 1)) {
-    case 2: return SwapEach<2>(data, size);
-    case 4: return SwapEach<4>(data, size);
-    case 8: return SwapEach<8>(data, size);
+    case 2:
+      return SwapEach<2>(data, size);
+    case 4:
+      return SwapEach<4>(data, size);
+    case 8:
+      return SwapEach<8>(data, size);
   }
 }
 

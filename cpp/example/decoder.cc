@@ -183,7 +183,8 @@ void Decoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cel
     const Bytes packed = sizes.values;
     int64_t& size = shape_[spec.named[i].axis];
     const bool sound = sizes.kind == Kind::kInt64 &&
-                       DecodeVarintsSingly(packed.data, packed.end(), &size, 0, 1) == 1 && size >= 0;
+                       DecodeVarintsSingly(packed.data, packed.end(), &size, 0, 1) == 1 &&
+                       size >= 0;
     if (list.values.size == 0) {
       size = 0;  // A missing cell needs no dimensions.
     } else if (!sound) {

@@ -45,8 +45,8 @@ class Decoder {
   Scratch scratch_;
   CellReader cells_;
   EntryFinder finder_;
-  std::vector<uint8_t*> dense_;    // The first row of each dense column.
-  std::vector<Sizes> committed_;   // Of each column, after the last record that fitted.
+  std::vector<uint8_t*> dense_;   // The first row of each dense column.
+  std::vector<Sizes> committed_;  // Of each column, after the last record that fitted.
   Shape shape_;
   size_t rows_done_ = 0;
 };

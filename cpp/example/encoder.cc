@@ -8,7 +8,9 @@
 namespace fastrec {
 namespace {
 
-size_t VarintSize(uint64_t value) { return (static_cast<size_t>(std::bit_width(value | 1)) + 6) / 7; }
+size_t VarintSize(uint64_t value) {
+  return (static_cast<size_t>(std::bit_width(value | 1)) + 6) / 7;
+}
 
 // A message's size comes before it, so each record is laid out twice: a Measurer notes the size
 // of every message in the order in which they open, and a Printer writes them.
@@ -53,7 +55,8 @@ void PutFeature(const EncoderColumn& column, size_t cell, Out& out) {
   out.Message(static_cast<unsigned>(column.kind), [&] {
     if (count == 0) return;
     if (column.kind == Kind::kBytes) {
-      for (size_t i = 0; i < count; ++i) out.Message(1, [&] { out.Raw(column.strings[first + i]); });
+      for (size_t i = 0; i < count; ++i)
+        out.Message(1, [&] { out.Raw(column.strings[first + i]); });
       return;
     }
     out.Message(1, [&] {

@@ -16,7 +16,8 @@ constexpr int64_t kNotAllStored = INT64_MIN / 2;
   if (key.shortcut == kOneInteger) return StoreShortIntegers(feature, 1, key.rows + 8 * row);
   if (key.shortcut == kOneFloat) return StoreShortFloats(feature, 1, key.rows + 4 * row);
   const uint64_t count = key.count;
-  if (key.shortcut == kIntegers) return StoreShortIntegers(feature, count, key.rows + 8 * count * row);
+  if (key.shortcut == kIntegers)
+    return StoreShortIntegers(feature, count, key.rows + 8 * count * row);
   return key.shortcut == kFloats && StoreShortFloats(feature, count, key.rows + 4 * count * row);
 }
 
@@ -31,8 +32,10 @@ EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
     key.size = static_cast<uint32_t>(std::min<size_t>(schema.keys.size(number), UINT32_MAX));
     key.count = schema.derived[schema.shortcuts[number].column].elements;
     const Kind kind = schema.shortcuts[number].kind;
-    if (kind == Kind::kInt64) key.shortcut = key.count == 1 ? Shortcut::kOneInteger : Shortcut::kIntegers;
-    if (kind == Kind::kFloat) key.shortcut = key.count == 1 ? Shortcut::kOneFloat : Shortcut::kFloats;
+    if (kind == Kind::kInt64)
+      key.shortcut = key.count == 1 ? Shortcut::kOneInteger : Shortcut::kIntegers;
+    if (kind == Kind::kFloat)
+      key.shortcut = key.count == 1 ? Shortcut::kOneFloat : Shortcut::kFloats;
     if (key.size > KeyPrint::kLongestShort) continue;
     key.lead = 0x000a000a | key.size << 24;
     key.mask = KeyPrint::MaskFor(key.size);
@@ -56,7 +59,8 @@ bool EntryFinder::Saw(uint32_t key) const {
 
 // Writers nearly always repeat their order of keys. Knowing which comes next, the CPU need not wait
 // for a lookup, and can work on several entries at once.
-const uint8_t* EntryFinder::ScanExpectedEntries(const uint8_t* at, const uint8_t* end, uint64_t row) {
+const uint8_t* EntryFinder::ScanExpectedEntries(const uint8_t* at, const uint8_t* end,
+                                                uint64_t row) {
   const uint64_t stamp = stamp_;
   Key* last = last_;
   int64_t stored = 0;
@@ -97,7 +101,8 @@ const uint8_t* EntryFinder::ScanShortEntries(const uint8_t* at, const uint8_t* e
 
     const KeyPrint print = KeyPrint::OfShort({at + 4, key_size});
     const uint32_t* slot = guesser.Home(print);
-    while (*slot != KeyTable::kAbsent && (keys[*slot].print != print || keys[*slot].size != key_size)) {
+    while (*slot != KeyTable::kAbsent &&
+           (keys[*slot].print != print || keys[*slot].size != key_size)) {
       ++slot;
     }
     if (*slot == KeyTable::kAbsent) {

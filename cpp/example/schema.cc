@@ -63,10 +63,12 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit)
   }
   std::vector<unsigned> sections(names.size());
   for (size_t i = 0; i < columns.size(); ++i) {
-    if (columns[i].reads_feature()) sections[derived[i].key] |= columns[i].sequence ? kFeatureLists : kFeatures;
+    if (columns[i].reads_feature())
+      sections[derived[i].key] |= columns[i].sequence ? kFeatureLists : kFeatures;
   }
   for (Derived& facts : derived) {
-    facts.in_both_sections = facts.key != KeyTable::kAbsent && sections[facts.key] == (kFeatures | kFeatureLists);
+    facts.in_both_sections =
+        facts.key != KeyTable::kAbsent && sections[facts.key] == (kFeatures | kFeatureLists);
   }
   keys = KeyTable(names);
 }

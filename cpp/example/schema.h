@@ -17,11 +17,11 @@ struct Schema {
     uint32_t key = KeyTable::kAbsent;
     std::vector<uint32_t> named_keys;
     Kind kind;
-    size_t width;            // Of an element.
-    uint64_t elements;       // In a cell, leaving out the dimensions that vary.
+    size_t width;                   // Of an element.
+    uint64_t elements;              // In a cell, leaving out the dimensions that vary.
     bool in_both_sections = false;  // Another column reads the key from the other section.
-    std::string default_cell;  // As memory, with `Bytes` that point into the column.
-    std::string pad_element;   // Likewise.
+    std::string default_cell;       // As memory, with `Bytes` that point into the column.
+    std::string pad_element;        // Likewise.
   };
 
   // A key that is read only as a fixed number of float32 or int64 needs no conversion.

@@ -21,17 +21,29 @@ struct TypedField {
 TypedField FieldFor(Type type) {
   using enum Type;
   switch (type) {
-    case kFloat32: return {5, WireType::kFixed32};
-    case kFloat64: return {6, WireType::kFixed64};
-    case kBytes: return {8, WireType::kDelimited};
-    case kComplex64: return {9, WireType::kFixed32};
-    case kInt64: return {10, WireType::kVarint};
-    case kBool: return {11, WireType::kVarint};
-    case kComplex128: return {12, WireType::kFixed64};
-    case kFloat16: case kBfloat16: return {13, WireType::kVarint};
-    case kUint32: return {16, WireType::kVarint};
-    case kUint64: return {17, WireType::kVarint};
-    default: return {7, WireType::kVarint};
+    case kFloat32:
+      return {5, WireType::kFixed32};
+    case kFloat64:
+      return {6, WireType::kFixed64};
+    case kBytes:
+      return {8, WireType::kDelimited};
+    case kComplex64:
+      return {9, WireType::kFixed32};
+    case kInt64:
+      return {10, WireType::kVarint};
+    case kBool:
+      return {11, WireType::kVarint};
+    case kComplex128:
+      return {12, WireType::kFixed64};
+    case kFloat16:
+    case kBfloat16:
+      return {13, WireType::kVarint};
+    case kUint32:
+      return {16, WireType::kVarint};
+    case kUint64:
+      return {17, WireType::kVarint};
+    default:
+      return {7, WireType::kVarint};
   }
 }
 
@@ -43,7 +55,8 @@ Type BitsOf(Type type) {
 
 void AddDimensions(Bytes message, Shape& shape) {
   ForEachField(message, [&](const Field& field) {
-    const bool unknown_rank = field.number == 3 && field.type == WireType::kVarint && field.Varint();
+    const bool unknown_rank =
+        field.number == 3 && field.type == WireType::kVarint && field.Varint();
     if (unknown_rank) Refuse();
     if (!field.IsDelimited(2)) return;
     int64_t size = 0;
@@ -72,8 +85,8 @@ TensorProto::TensorProto(Bytes message) : message_(message) {
   type_ = static_cast<Type>(code);
   if (SizeOf(type_) == 0) throw Mismatch(Problem::kTensorType, code);
   const uint64_t count = ElementsOf(shape_);
-  const bool fits = type_ == Type::kBytes ? count <= content_.size
-                                          : Times(count, SizeOf(type_)) == content_.size;
+  const bool fits =
+      type_ == Type::kBytes ? count <= content_.size : Times(count, SizeOf(type_)) == content_.size;
   if (content_.size != 0 && !fits) Refuse();
 }
 

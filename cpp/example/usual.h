@@ -29,7 +29,8 @@ namespace fastrec {
 [[gnu::always_inline]] inline bool StoreShortIntegers(Bytes feature, size_t count, uint8_t* out) {
   if (!IsShortList(feature, Kind::kInt64)) return false;
   auto* values = reinterpret_cast<int64_t*>(out);
-  if (count != 1) return DecodeVarintsSingly(feature.data + 4, feature.end(), values, 0, count) == count;
+  if (count != 1)
+    return DecodeVarintsSingly(feature.data + 4, feature.end(), values, 0, count) == count;
   uint64_t value;
   const size_t size = DecodeVarint(feature.data + 4, value);
   *values = static_cast<int64_t>(value);

@@ -32,7 +32,8 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
   if (layout_.counted()) total_ = layout_.Begin(layout_.steps());
   if (options_.caller_helps) helper_.reset(new Worker{{*schema_, options_.skips, *pool_}, {}});
   try {
-    while (threads_.size() < options_.workers) threads_.emplace_back([this] { WorkUntilStopped(); });
+    while (threads_.size() < options_.workers)
+      threads_.emplace_back([this] { WorkUntilStopped(); });
   } catch (const std::system_error&) {
     if (threads_.empty() && !options_.caller_helps) throw;  // Else fewer give the same batches.
   }
@@ -218,7 +219,8 @@ void Pipeline::Read(Job& job, Lock& lock) {
     run.Clear();
     given = source_->Next(run);
   }
-  const uint64_t lead = layout_.lead, end = std::max(run.position + run.records.size(), lead) - lead;
+  const uint64_t lead = layout_.lead,
+                 end = std::max(run.position + run.records.size(), lead) - lead;
   job.next = std::min<uint64_t>(lead - std::min(lead, run.position), run.records.size());
   job.position = std::max(run.position, lead) - lead;
   frontier_ = std::max(frontier_, end);
@@ -239,8 +241,10 @@ bool Pipeline::DecodePiece(Job& job, Decoder& decoder, Lock& lock) {
   const uint64_t position = job.position, step = layout_.StepOf(position);
   const bool watched = !seen_.empty() && position < options_.watched_records;
   const uint64_t end = std::min(layout_.End(step), watched ? options_.watched_records : kUnbounded);
-  const auto records = std::span(job.run.records).subspan(job.next).first(
-      std::min<uint64_t>(end - position, job.run.records.size() - job.next));
+  const auto records =
+      std::span(job.run.records)
+          .subspan(job.next)
+          .first(std::min<uint64_t>(end - position, job.run.records.size() - job.next));
   if (layout_.Owns(step) && !MayOpen(step)) return false;
   job.next += records.size();
   job.position += records.size();

@@ -125,14 +125,14 @@ class Pipeline {
   std::mutex mutex_;  // Guards all below.
   std::condition_variable work_waiting_, news_;
   std::shared_ptr<Source> source_;
-  std::unique_ptr<Worker> helper_;            // For whichever caller of Next helps.
-  std::deque<std::unique_ptr<Slot>> slots_;   // The steps that we own, from `head_` on.
+  std::unique_ptr<Worker> helper_;                   // For whichever caller of Next helps.
+  std::deque<std::unique_ptr<Slot>> slots_;          // The steps that we own, from `head_` on.
   std::map<uint64_t, std::unique_ptr<Job>> parked_;  // By position: runs that wait for room.
-  uint64_t head_;                  // The next step to deliver.
-  uint64_t frontier_ = 0;          // The source has given all records before this position.
-  uint64_t total_ = kUnbounded;    // The number of records, once it is known.
-  uint64_t held_ = 0;              // The bytes in slots and parked runs.
-  uint64_t run_cost_;              // The bytes that a recent run took.
+  uint64_t head_;                                    // The next step to deliver.
+  uint64_t frontier_ = 0;        // The source has given all records before this position.
+  uint64_t total_ = kUnbounded;  // The number of records, once it is known.
+  uint64_t held_ = 0;            // The bytes in slots and parked runs.
+  uint64_t run_cost_;            // The bytes that a recent run took.
   uint64_t failure_position_ = kUnbounded;
   std::exception_ptr failure_;
   unsigned active_ = 0, sleeping_workers_ = 0, waiting_callers_ = 0;

@@ -8,13 +8,11 @@
 namespace fastrec {
 namespace {
 
-constexpr size_t kMostOpenFiles = 64;        // Later files are opened for each read.
-constexpr size_t kMostMappedFiles = 16384;   // A quarter of Linux's limit for a process.
+constexpr size_t kMostOpenFiles = 64;          // Later files are opened for each read.
+constexpr size_t kMostMappedFiles = 16384;     // A quarter of Linux's limit for a process.
 constexpr uint64_t kLargestMapped = 16 << 10;  // Past this, a system call costs little.
 
-uint8_t* HeaderOf(const Record& record) {
-  return const_cast<uint8_t*>(record.data) - kHeaderBytes;
-}
+uint8_t* HeaderOf(const Record& record) { return const_cast<uint8_t*>(record.data) - kHeaderBytes; }
 
 // Calls `use(first, bytes)` for each stretch of sound records that are neighbours in their file.
 template <class Use>

@@ -46,7 +46,8 @@ void Framer::Finish(const Range& range, Run& run) const {
   uint64_t number = range.first_number;
   for (Record& record : run.records) {
     record.number = number++;
-    if (record.data || checks_.framing_only) [[likely]] continue;
+    if (record.data || checks_.framing_only) [[likely]]
+      continue;
     const uint64_t size = record.size;
     uint8_t* header = run.extra.Allocate(pool_, kFramingBytes + size);
     source_.Read(record.offset, kFramingBytes + size, header);

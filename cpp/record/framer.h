@@ -5,7 +5,8 @@
 //   Settle   in order: keep that guess if it began where the previous run ended, else start over
 //   Finish   in parallel: load the records that did not lie wholly in the range
 //
-// A guess is nearly always right, so the step that cannot run in parallel has next to nothing to do.
+// A guess is nearly always right, so the step that cannot run in parallel has next to nothing to
+// do.
 #pragma once
 
 #include <atomic>

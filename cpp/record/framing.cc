@@ -85,9 +85,8 @@ uint64_t NextSoundRecord(ByteSource& source, uint64_t from, Pool& pool) {
     if (source.Reach(*next + 1) == *next) return *next;
     const uint64_t length = scanner.WordAt<uint64_t>(*next);
     const uint64_t end = *next + kFramingBytes + length;
-    if (source.Reach(end) == end &&
-        MaskCrc(scanner.ExtendCrc(0, *next + kHeaderBytes, end - 4)) ==
-            scanner.WordAt<uint32_t>(end - 4)) {
+    if (source.Reach(end) == end && MaskCrc(scanner.ExtendCrc(0, *next + kHeaderBytes, end - 4)) ==
+                                        scanner.WordAt<uint32_t>(end - 4)) {
       return *next;
     }
     from = *next + 1;
@@ -136,7 +135,8 @@ size_t FindHeader(Bytes bytes) {
   const size_t places = bytes.size - kHeaderBytes + 1;
   for (size_t at = 0; at < places;) {
     // The top byte of any length that we accept is zero, and memchr is quick to find one.
-    const auto* zero = static_cast<const uint8_t*>(std::memchr(bytes.data + at + 7, 0, places - at));
+    const auto* zero =
+        static_cast<const uint8_t*>(std::memchr(bytes.data + at + 7, 0, places - at));
     if (!zero) break;
     at = static_cast<size_t>(zero - 7 - bytes.data);
     for (const size_t stop = std::min(places, at + 16); at < stop; ++at) {

@@ -72,9 +72,9 @@ struct Run {
   Buffer window;  // A stretch of a file, as read.
   Arena extra;    // Whatever else the records point to.
 
-  uint64_t position = 0;  // Of the first record, in the source's order.
-  uint64_t ticket = 0;    // Counts a StreamSource's runs, empty ones too.
-  bool ends = false;      // No record follows these.
+  uint64_t position = 0;       // Of the first record, in the source's order.
+  uint64_t ticket = 0;         // Counts a StreamSource's runs, empty ones too.
+  bool ends = false;           // No record follows these.
   std::exception_ptr failure;  // What happened instead of the next record.
 
   void Clear() {

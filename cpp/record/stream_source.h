@@ -26,9 +26,9 @@ struct Span {
 };
 
 struct Interleave {
-  size_t lanes = 1;                  // Spans open at once. They take turns,
-  uint64_t turn_bytes = 256 << 10;   // each giving the records that start in this many bytes.
-  size_t pipes_ahead = 0;            // Pipes that are fed before their span is open.
+  size_t lanes = 1;                 // Spans open at once. They take turns,
+  uint64_t turn_bytes = 256 << 10;  // each giving the records that start in this many bytes.
+  size_t pipes_ahead = 0;           // Pipes that are fed before their span is open.
 };
 
 // The order of the records depends on the spans and the interleave, never on timing.

@@ -3,7 +3,8 @@
 
 #ifdef __x86_64__
 #define FASTREC_TARGET \
-  __attribute__((target("sse4.2,popcnt,bmi,bmi2,avx512f,avx512bw,avx512vbmi,avx512vbmi2,vpclmulqdq")))
+  __attribute__((      \
+      target("sse4.2,popcnt,bmi,bmi2,avx512f,avx512bw,avx512vbmi,avx512vbmi2,vpclmulqdq")))
 #ifndef __clang__  // GCC 12 warns about the undefined vectors in its own headers.
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"

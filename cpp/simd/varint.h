@@ -51,7 +51,8 @@ inline size_t CountVarints(Bytes packed) {
   for (size_t at = 0; at < packed.size; at += 240) {
     const size_t stop = packed.size - at < 240 ? packed.size - at : 240;
     uint8_t ends = 0;
-    for (size_t i = 0; i < stop; ++i) ends = static_cast<uint8_t>(ends + (packed.data[at + i] < 128));
+    for (size_t i = 0; i < stop; ++i)
+      ends = static_cast<uint8_t>(ends + (packed.data[at + i] < 128));
     count += ends;
   }
   return count;

@@ -20,35 +20,35 @@ inline constexpr int kOk = 0, kResourceExhausted = 8, kInternal = 13;  // Status
 inline constexpr size_t kStringSlotBytes = 24;
 
 // Each function is TF_ and its name here.
-#define FASTREC_TF_FUNCTIONS(X)                                                                  \
-  X(Status*, NewStatus, void)                                                                    \
-  X(void, DeleteStatus, Status*)                                                                 \
-  X(void, SetStatus, Status*, int code, const char* message)                                     \
-  X(int, GetCode, const Status*)                                                                 \
-  X(const char*, Message, const Status*)                                                         \
-  X(OpBuilder*, NewOpDefinitionBuilder, const char* name)                                        \
-  X(void, OpDefinitionBuilderAddInput, OpBuilder*, const char*)                                  \
-  X(void, OpDefinitionBuilderAddOutput, OpBuilder*, const char*)                                 \
-  X(void, OpDefinitionBuilderAddAttr, OpBuilder*, const char*)                                   \
-  X(void, OpDefinitionBuilderSetIsStateful, OpBuilder*, bool)                                    \
-  X(void, OpDefinitionBuilderSetShapeInferenceFunction, OpBuilder*,                              \
-    void (*)(ShapeContext*, Status*))                                                            \
-  X(void, ShapeInferenceContextSetUnknownShape, ShapeContext*, Status*)                          \
-  X(void, RegisterOpDefinition, OpBuilder*, Status*)                                             \
+#define FASTREC_TF_FUNCTIONS(X)                                                                   \
+  X(Status*, NewStatus, void)                                                                     \
+  X(void, DeleteStatus, Status*)                                                                  \
+  X(void, SetStatus, Status*, int code, const char* message)                                      \
+  X(int, GetCode, const Status*)                                                                  \
+  X(const char*, Message, const Status*)                                                          \
+  X(OpBuilder*, NewOpDefinitionBuilder, const char* name)                                         \
+  X(void, OpDefinitionBuilderAddInput, OpBuilder*, const char*)                                   \
+  X(void, OpDefinitionBuilderAddOutput, OpBuilder*, const char*)                                  \
+  X(void, OpDefinitionBuilderAddAttr, OpBuilder*, const char*)                                    \
+  X(void, OpDefinitionBuilderSetIsStateful, OpBuilder*, bool)                                     \
+  X(void, OpDefinitionBuilderSetShapeInferenceFunction, OpBuilder*,                               \
+    void (*)(ShapeContext*, Status*))                                                             \
+  X(void, ShapeInferenceContextSetUnknownShape, ShapeContext*, Status*)                           \
+  X(void, RegisterOpDefinition, OpBuilder*, Status*)                                              \
   X(KernelBuilder*, NewKernelBuilder, const char* op, const char* device, void* (*create)(void*), \
-    void (*compute)(void*, KernelContext*), void (*destroy)(void*))                              \
-  X(void, RegisterKernelBuilder, const char* name, KernelBuilder*, Status*)                      \
-  X(void, GetInput, KernelContext*, int index, Tensor**, Status*)                                \
-  X(int, NumOutputs, KernelContext*)                                                             \
+    void (*compute)(void*, KernelContext*), void (*destroy)(void*))                               \
+  X(void, RegisterKernelBuilder, const char* name, KernelBuilder*, Status*)                       \
+  X(void, GetInput, KernelContext*, int index, Tensor**, Status*)                                 \
+  X(int, NumOutputs, KernelContext*)                                                              \
   X(Tensor*, AllocateOutput, KernelContext*, int index, int dtype, const int64_t* dims, int rank, \
-    size_t bytes, Status*)                                                                       \
-  X(void, SetOutput, KernelContext*, int index, const Tensor*, Status*)                          \
-  X(void, OpKernelContext_Failure, KernelContext*, Status*)                                      \
-  X(Tensor*, NewTensor, int dtype, const int64_t* dims, int rank, void* data, size_t bytes,      \
-    void (*release)(void* data, size_t bytes, void* argument), void* argument)                   \
-  X(void*, TensorData, const Tensor*)                                                            \
-  X(size_t, TensorByteSize, const Tensor*)                                                       \
-  X(void, DeleteTensor, Tensor*)                                                                 \
+    size_t bytes, Status*)                                                                        \
+  X(void, SetOutput, KernelContext*, int index, const Tensor*, Status*)                           \
+  X(void, OpKernelContext_Failure, KernelContext*, Status*)                                       \
+  X(Tensor*, NewTensor, int dtype, const int64_t* dims, int rank, void* data, size_t bytes,       \
+    void (*release)(void* data, size_t bytes, void* argument), void* argument)                    \
+  X(void*, TensorData, const Tensor*)                                                             \
+  X(size_t, TensorByteSize, const Tensor*)                                                        \
+  X(void, DeleteTensor, Tensor*)                                                                  \
   X(void, StringCopy, void* slot, const char* data, size_t size)
 
 struct Api {

@@ -39,9 +39,9 @@ void Output(KernelContext* context, int index, Array& array, Status* status) {
   const size_t count = ElementsOf(array.shape);
   if (array.type != Type::kBytes) {
     const OwnedTensor tensor(
-        api.NewTensor(dtype, array.shape.data(), rank, array.buffer.Release(),
-                      count * SizeOf(array.type),
-                      [](void* data, size_t, void*) { Buffer::Free(data); }, nullptr),
+        api.NewTensor(
+            dtype, array.shape.data(), rank, array.buffer.Release(), count * SizeOf(array.type),
+            [](void* data, size_t, void*) { Buffer::Free(data); }, nullptr),
         api.DeleteTensor);
     if (!tensor) throw OpError{kInternal, "TensorFlow refused an array"};
     api.SetOutput(context, index, tensor.get(), status);

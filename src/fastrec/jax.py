@@ -20,7 +20,9 @@ with needs_extra("jax", "fastrec.jax"):
 
 __all__ = ["prefetch"]
 
-_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]  # Moved in 0.8.
+_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)[
+    "enable_x64"
+]  # Moved in 0.8.
 
 
 def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:

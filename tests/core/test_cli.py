@@ -6,7 +6,20 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from support import IDS, example, feature_lists, flat, flipped, floats, ints, numbered, run_python, strings, write, write_shards
+from support import (
+    IDS,
+    example,
+    feature_lists,
+    flat,
+    flipped,
+    floats,
+    ints,
+    numbered,
+    run_python,
+    strings,
+    write,
+    write_shards,
+)
 
 import fastrec
 from fastrec._cli import main
@@ -24,8 +37,13 @@ def run_json(*arguments, status=0):
 
 @pytest.fixture
 def mixed(path):
-    first = example(n=ints(3), f=floats(0.5, float("inf")), text=strings(b"\x1b[2Jhi"), raw=strings(b"\xff\0"))
-    return write(path, [first + feature_lists(s=[ints(1), ints(2)]), example({"n": ints(-7), "\u009bx": ints(1)})])
+    first = example(
+        n=ints(3), f=floats(0.5, float("inf")), text=strings(b"\x1b[2Jhi"), raw=strings(b"\xff\0")
+    )
+    return write(
+        path,
+        [first + feature_lists(s=[ints(1), ints(2)]), example({"n": ints(-7), "\u009bx": ints(1)})],
+    )
 
 
 def test_inspect(mixed):
@@ -43,11 +61,16 @@ def test_head(mixed):
     output = run("head", "-n", 1, mixed).stdout
     assert r'text: bytes[1] "\x1b[2Jhi"' in output and "record 1" not in output
     first = run_json("head", mixed)[0]
-    assert first["features"]["raw"] == [{"base64": "/wA="}] and first["feature_lists"] == {"s": [[1], [2]]}
+    assert first["features"]["raw"] == [{"base64": "/wA="}] and first["feature_lists"] == {
+        "s": [[1], [2]]
+    }
 
 
 def test_head_of_records_that_are_no_examples(path):
-    assert 'Not an Example. It looks like plain text. "hello"' in run("head", write(path, [b"hello"])).stdout
+    assert (
+        'Not an Example. It looks like plain text. "hello"'
+        in run("head", write(path, [b"hello"])).stdout
+    )
 
 
 def test_count_and_index(tmp_path, cache):
@@ -64,7 +87,10 @@ def test_verify_and_repair(tmp_path):
     bad.write_bytes(damaged)
     assert "no damage" in run("verify", good).stdout
     assert "8 good records, 2 problems" in run("verify", tmp_path / "in", status=1).stdout
-    assert [p["record"] for p in run_json("verify", bad, status=1)["files"][0]["problems"]] == [0, 4]
+    assert [p["record"] for p in run_json("verify", bad, status=1)["files"][0]["problems"]] == [
+        0,
+        4,
+    ]
     assert run_json("repair", good, bad, tmp_path / "out")["records"] == 8
     assert flat(fastrec.Reader(tmp_path / "out", IDS)) == [0, 1, 2, 3, 4, 6, 7, 8]
     assert "never in place" in run("repair", bad, bad, status=2).stderr
@@ -93,4 +119,7 @@ def test_bench_without_tensorflow_times_fastrec_alone_and_says_so():
     done = run_python(code, "bench", "-w", "tiny", "--megabytes", 1, "--seconds", 0.01, "--json")
     assert "TensorFlow is not installed" in done.stderr
     results = json.loads(done.stdout)["workloads"][0]["results"]
-    assert [(r["contender"][:7], r["ratio"]) for r in results] == [("fastrec", None), ("ceiling", None)]
+    assert [(r["contender"][:7], r["ratio"]) for r in results] == [
+        ("fastrec", None),
+        ("ceiling", None),
+    ]

@@ -6,7 +6,22 @@ import sys
 from itertools import accumulate
 
 import pytest
-from support import IDS, compress, example, flat, flipped, frame, header, ids, ints, numbered, quietly, run_python, strings, write
+from support import (
+    IDS,
+    compress,
+    example,
+    flat,
+    flipped,
+    frame,
+    header,
+    ids,
+    ints,
+    numbered,
+    quietly,
+    run_python,
+    strings,
+    write,
+)
 
 import fastrec
 from fastrec import DamageError, DataWarning, Reader, Records
@@ -153,7 +168,13 @@ def test_holes_in_a_large_file_lose_the_records_they_touch(path, compression, th
     frames = [frame(payload) for payload in numbered(0, 30_000)]
     starts, sound = [0, *accumulate(map(len, frames))], b"".join(frames)
     data = bytearray(sound)
-    for at, size in [(100, 5), (262_100, 100), (400_000, 300_000), (900_000, 70), (len(data) - 90, 40)]:
+    for at, size in [
+        (100, 5),
+        (262_100, 100),
+        (400_000, 300_000),
+        (900_000, 70),
+        (len(data) - 90, 40),
+    ]:
         data[at : at + size] = rng.randbytes(size) if at % 200 else bytes(size)
     path.write_bytes(compress(data, compression))
     intact = [n for n in range(30_000) if data[starts[n] : starts[n + 1]] == frames[n]]
@@ -179,7 +200,9 @@ def test_damage_in_a_dropped_remainder_is_still_told(path):
     with pytest.raises(DamageError):
         list(Reader(path, IDS, batch_size=4, drop_remainder=True))
     with pytest.warns(DataWarning, match="cut short"):
-        assert ids(Reader(path, IDS, batch_size=4, drop_remainder=True, on_damage="skip")) == [[0, 1, 2, 3]]
+        assert ids(Reader(path, IDS, batch_size=4, drop_remainder=True, on_damage="skip")) == [
+            [0, 1, 2, 3]
+        ]
 
 
 def test_an_epoch_of_skipped_records_is_an_error(path):
@@ -197,7 +220,11 @@ def test_counting_a_cut_file_is_an_error_even_with_a_cached_index(path):
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_max_record_bytes(path, compression):
-    write(path, [*numbered(0, 2), example(id=ints(2), x=strings(bytes(500_000))), *numbered(3, 1)], compression)
+    write(
+        path,
+        [*numbered(0, 2), example(id=ints(2), x=strings(bytes(500_000))), *numbered(3, 1)],
+        compression,
+    )
     with pytest.raises(DamageError, match="over the size limit of 1,000.*max_record_bytes"):
         list(Reader(path, IDS, max_record_bytes=1000))
     assert survivors(path, max_record_bytes=1000)[0] == [0, 1, 3]
@@ -206,7 +233,9 @@ def test_max_record_bytes(path, compression):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-@pytest.mark.parametrize(("length", "words"), [(2**31 - 1, "cut short"), (2**40, "limit"), (2**64 - 1, "limit")])
+@pytest.mark.parametrize(
+    ("length", "words"), [(2**31 - 1, "cut short"), (2**40, "limit"), (2**64 - 1, "limit")]
+)
 def test_a_huge_length_is_refused_under_a_memory_cap(path, compression, length, words):
     path.write_bytes(compress(DATA + header(length) + bytes(100_000), compression))
     code = """
@@ -222,9 +251,17 @@ def test_a_huge_length_is_refused_under_a_memory_cap(path, compression, length, 
 
 
 def test_errors_pickle_whole():
-    error = pickle.loads(pickle.dumps(fastrec.SchemaError("bad", path="p", record=1, offset=2, feature="f")))
+    error = pickle.loads(
+        pickle.dumps(fastrec.SchemaError("bad", path="p", record=1, offset=2, feature="f"))
+    )
     assert isinstance(error, fastrec.SchemaError | ValueError)
-    assert (str(error), error.path, error.record, error.offset, error.feature) == ("bad", "p", 1, 2, "f")
+    assert (str(error), error.path, error.record, error.offset, error.feature) == (
+        "bad",
+        "p",
+        1,
+        2,
+        "f",
+    )
 
 
 def test_verify_lists_all_damage_in_all_files(tmp_path):

@@ -17,16 +17,29 @@ def test_the_whole_message(path):
         'Raw("uint8", (32, 32, 3), key="image") needs 3,072 bytes, found 12,288.\n'
         "That is 4 times as many: was it written as float32 or int32?"
     )
-    assert vars(caught.value) == {"path": str(path), "record": 2, "offset": offset, "feature": "image"}
+    assert vars(caught.value) == {
+        "path": str(path),
+        "record": 2,
+        "offset": offset,
+        "feature": "image",
+    }
 
 
 @pytest.mark.parametrize(
     ("record", "spec", "words"),
     [
         (example(lable=ints(1), other=ints(1)), Fixed("int64"), 'Did you mean "lable"?'),
-        (example({"image/class/label": ints(1)}), Fixed("int64"), 'Did you mean "image/class/label"?'),
+        (
+            example({"image/class/label": ints(1)}),
+            Fixed("int64"),
+            'Did you mean "image/class/label"?',
+        ),
         (example(a=ints(1), b=ints(1)), Fixed("int64"), 'The keys are "a" and "b".'),
-        (example(label=floats(1, 2)), Fixed("int64"), 'found a FloatList. Use Fixed("float32", (2,))'),
+        (
+            example(label=floats(1, 2)),
+            Fixed("int64"),
+            'found a FloatList. Use Fixed("float32", (2,))',
+        ),
         (example(label=ints(1, 2, 3)), Fixed("int64"), 'Use shape [3], as in Fixed("int64", (3,))'),
         (example(label=ints(1, 2, 3)), VarLen("int64", 2), "needs a multiple of 2 values, found 3"),
         (example(label=strings(bytes(8))), Fixed("float32", 2), "use Raw(dtype, shape)"),
@@ -41,10 +54,22 @@ def test_the_whole_message(path):
         (example(label=strings(bytes(8))), Tensor("int32", 2), "not a valid one"),
         (example(label=strings(b"\xff\xd8\xff\xe0..")), Raw("uint8", 9), "encoded JPEG"),
         (example(label=strings(b"\x89PNG\r\n\x1a\n")), Raw("uint8", 9), "encoded PNG"),
-        (example(label=strings(b"a"), hight=ints(1)), Raw("uint8", "height"), 'Did you mean "hight"?'),
-        (feature_lists(label=[ints(1)]), VarLen("int64"), 'feature list. Use Sequence(Fixed("int64"))'),
+        (
+            example(label=strings(b"a"), hight=ints(1)),
+            Raw("uint8", "height"),
+            'Did you mean "hight"?',
+        ),
+        (
+            feature_lists(label=[ints(1)]),
+            VarLen("int64"),
+            'feature list. Use Sequence(Fixed("int64"))',
+        ),
         (example(label=ints(1)), Sequence(Fixed("int64")), 'plain feature. Use Fixed("int64")'),
-        (feature_lists(label=[ints(1), ints(1, 2)]), Sequence(Fixed("int64")), 'Sequence(VarLen("int64"))'),
+        (
+            feature_lists(label=[ints(1), ints(1, 2)]),
+            Sequence(Fixed("int64")),
+            'Sequence(VarLen("int64"))',
+        ),
         (b"plain words", Fixed("int64"), "not a tf.train.Example. It looks like plain text"),
         (b"\x08\x01", Fixed("int64"), "fastrec.Records"),
     ],

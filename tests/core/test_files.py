@@ -13,13 +13,28 @@ from fastrec import DataWarning, FormatError, Reader
 
 
 def shards(folder, name, count, first=0):
-    return [write(folder / name.format(f"{n:05}-of-{count:05}"), numbered(first + n, 1)) for n in range(count)]
+    return [
+        write(folder / name.format(f"{n:05}-of-{count:05}"), numbered(first + n, 1))
+        for n in range(count)
+    ]
 
 
 def test_spellings(tmp_path, monkeypatch):
     paths = shards(tmp_path, "data-{}.tfrecord", 3)
     monkeypatch.chdir(tmp_path)
-    for files in [paths, tmp_path, ".", "data-*", "**/*.tfrecord", "data@3.tfrecord", "data@*.tfrecord", os.fsencode(tmp_path), f"file://{tmp_path}", iter(paths), set(paths)]:
+    for files in [
+        paths,
+        tmp_path,
+        ".",
+        "data-*",
+        "**/*.tfrecord",
+        "data@3.tfrecord",
+        "data@*.tfrecord",
+        os.fsencode(tmp_path),
+        f"file://{tmp_path}",
+        iter(paths),
+        set(paths),
+    ]:
         assert flat(Reader(files, IDS)) == [0, 1, 2]
     assert flat(Reader([paths[2], "data-*", paths[2]], IDS)) == [2, 0, 1, 2, 2]
 
@@ -42,7 +57,16 @@ def test_an_existing_name_is_never_a_pattern(tmp_path, name):
 def test_spark_and_tfds_folders(tmp_path):
     write(tmp_path / "day=1/part-r-00000", numbered(0, 1))
     write(tmp_path / "day=2/part-r-00000.gz", numbered(1, 1), "gzip")
-    for name in ["_SUCCESS", ".part-r-00000.crc", "dataset_info.json", "label.labels.txt", "a.idx", "a.tfindex", "LICENSE", "_temporary/0/part"]:
+    for name in [
+        "_SUCCESS",
+        ".part-r-00000.crc",
+        "dataset_info.json",
+        "label.labels.txt",
+        "a.idx",
+        "a.tfindex",
+        "LICENSE",
+        "_temporary/0/part",
+    ]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("not records")
     assert flat(Reader(tmp_path, IDS)) == flat(Reader(tmp_path / "*", IDS)) == [0, 1]
@@ -53,7 +77,11 @@ def test_spark_and_tfds_folders(tmp_path):
     [
         ("mnist-train.tfrecord-{}", "mnist-test.tfrecord-{}", ["mnist-test.*", "mnist-train.*"]),
         ("Split-train/data-{}", "Split-eval/data-{}", ["Split-eval/*", "Split-train/*"]),
-        ("imdb-train.tfrecord-{}", "imdb-unsupervised.tfrecord-{}", ["imdb-unsupervised.tfrecord-*"]),
+        (
+            "imdb-train.tfrecord-{}",
+            "imdb-unsupervised.tfrecord-{}",
+            ["imdb-unsupervised.tfrecord-*"],
+        ),
     ],
 )
 def test_a_folder_of_several_splits_is_refused_with_globs_that_work(tmp_path, first, second, globs):
@@ -143,7 +171,9 @@ FOREIGN = {
 
 
 @pytest.mark.parametrize("words", FOREIGN)
-@pytest.mark.parametrize("options", [{}, {"on_damage": "skip"}, {"shuffle": True}, {"check_crc": False}])
+@pytest.mark.parametrize(
+    "options", [{}, {"on_damage": "skip"}, {"shuffle": True}, {"check_crc": False}]
+)
 def test_a_file_that_is_something_else_is_named(path, words, options):
     path.write_bytes(FOREIGN[words])
     with pytest.raises(FormatError, match=words) as caught:

@@ -6,7 +6,22 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from support import IDS, ROOT, example, flat, flipped, frame, header, ids, ints, masked_crc, numbered, quietly, strings, write
+from support import (
+    IDS,
+    ROOT,
+    example,
+    flat,
+    flipped,
+    frame,
+    header,
+    ids,
+    ints,
+    masked_crc,
+    numbered,
+    quietly,
+    strings,
+    write,
+)
 
 from fastrec import Reader, Records
 from fastrec._cli import main
@@ -44,7 +59,12 @@ def test_any_damage_to_a_cached_index_costs_only_time(path, cache):
     expected = flat(Reader(write(path, numbered(0, 9)), IDS, shuffle=True))
     [stored] = cache.iterdir()
     sound = stored.read_bytes()
-    for damaged in [b"", sound[:-1], sound + b"\0", *(flipped(sound, b) for b in range(0, 8 * len(sound), 3))]:
+    for damaged in [
+        b"",
+        sound[:-1],
+        sound + b"\0",
+        *(flipped(sound, b) for b in range(0, 8 * len(sound), 3)),
+    ]:
         stored.write_bytes(damaged)
         assert flat(Reader(path, IDS, shuffle=True)) == expected
         assert stored.read_bytes() == sound
@@ -57,7 +77,12 @@ def test_a_cache_that_cannot_be_written(path, monkeypatch):
 
 def test_ranks_that_race_to_build_it(path, cache):
     write(path, numbered(0, 50_000))
-    command = [sys.executable, "-c", "import sys, fastrec; print(len(fastrec.Records(sys.argv[1])))", path]
+    command = [
+        sys.executable,
+        "-c",
+        "import sys, fastrec; print(len(fastrec.Records(sys.argv[1])))",
+        path,
+    ]
     racers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(6)]
     assert [racer.communicate()[0] for racer in racers] == [b"50000\n"] * 6
     assert len(list(cache.iterdir())) == 1
@@ -102,17 +127,24 @@ def test_a_file_over_4_gib(path):
         assert len(records) == 131
         assert records[126::2] == [b"small 63", b"small 64", b"last"] and records[129] == blank
     with quietly():
-        assert list(Records(path, on_damage="skip", max_record_bytes=99))[-2:] == [b"small 64", b"last"]
+        assert list(Records(path, on_damage="skip", max_record_bytes=99))[-2:] == [
+            b"small 64",
+            b"last",
+        ]
 
 
 def test_a_stored_index_of_format_1_still_opens(tmp_path, no_building):
     shutil.copy(FIXTURES / "v1/numbers.tfrecord", tmp_path)
-    shutil.copy(FIXTURES / "v1/numbers.tfrecord.fastrec-index", tmp_path / ".numbers.tfrecord.fastrec-index")
+    shutil.copy(
+        FIXTURES / "v1/numbers.tfrecord.fastrec-index", tmp_path / ".numbers.tfrecord.fastrec-index"
+    )
     no_building()
     assert Reader(tmp_path, IDS).gather([299, 0, 17])["id"].tolist() == [299, 0, 17]
 
 
-@pytest.mark.parametrize("saved", json.loads((FIXTURES / "v1/states.json").read_text()), ids=lambda s: s["name"])
+@pytest.mark.parametrize(
+    "saved", json.loads((FIXTURES / "v1/states.json").read_text()), ids=lambda s: s["name"]
+)
 def test_a_stored_state_of_format_1_still_gives_the_same_batches(saved):
     reader = Reader([FIXTURES / "v1" / name for name in saved["files"]], IDS, **saved["options"])
     reader.load_state_dict(saved["state"])

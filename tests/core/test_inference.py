@@ -1,5 +1,16 @@
 import pytest
-from support import example, feature_lists, field, flat, flipped, floats, ints, numbered, strings, write
+from support import (
+    example,
+    feature_lists,
+    field,
+    flat,
+    flipped,
+    floats,
+    ints,
+    numbered,
+    strings,
+    write,
+)
 
 import fastrec
 from fastrec import Fixed, Reader, SchemaError, Sequence, VarLen, infer_schema
@@ -9,7 +20,14 @@ def test_specs_where_keys_differ_between_records(path):
     records = [
         example(one=ints(1), pair=floats(1, 2), some=strings(b"a"), count=ints(1), both=ints(1))
         + feature_lists(steps=[floats(1, 2)], both=[ints(1), ints()]),
-        example(one=ints(-5), pair=floats(3, 4), some=b"", count=ints(1, 2), both=ints(1), late=floats(1)),
+        example(
+            one=ints(-5),
+            pair=floats(3, 4),
+            some=b"",
+            count=ints(1, 2),
+            both=ints(1),
+            late=floats(1),
+        ),
     ]
     schema = infer_schema(write(path, records))
     assert schema == {
@@ -54,7 +72,10 @@ def test_a_large_file_is_sampled_to_its_end(path, filler):
 
 @pytest.mark.parametrize(
     ("late", "words"),
-    [({"x": ints(1, 2)}, r'Use VarLen\("int64"\)'), ({"x": ints(1), "new": floats(1)}, r'"new"(.|\n)*VarLen\("float32"\)')],
+    [
+        ({"x": ints(1, 2)}, r'Use VarLen\("int64"\)'),
+        ({"x": ints(1), "new": floats(1)}, r'"new"(.|\n)*VarLen\("float32"\)'),
+    ],
 )
 def test_a_later_record_that_does_not_fit_shows_the_spec_to_use(path, filler, late, words):
     reader = Reader(write(path, [*filler, example(late, blob=strings(b""))], "gzip"))
@@ -62,7 +83,15 @@ def test_a_later_record_that_does_not_fit_shows_the_spec_to_use(path, filler, la
         list(reader)
 
 
-@pytest.mark.parametrize("record", [b"", b"some text", b"\x09" + bytes(8) + b"\x10\x01", field(1, field(1, field(1, b"\x0a\x05query")))])
+@pytest.mark.parametrize(
+    "record",
+    [
+        b"",
+        b"some text",
+        b"\x09" + bytes(8) + b"\x10\x01",
+        field(1, field(1, field(1, b"\x0a\x05query"))),
+    ],
+)
 def test_records_that_are_no_examples(path, record):
     with pytest.raises(SchemaError, match="not tf.train.Examples.*fastrec.Records"):
         Reader(write(path, [record] * 3))

@@ -9,7 +9,20 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import IDS, compress, example, flat, flipped, ids, ints, numbered, quietly, strings, write, write_shards
+from support import (
+    IDS,
+    compress,
+    example,
+    flat,
+    flipped,
+    ids,
+    ints,
+    numbered,
+    quietly,
+    strings,
+    write,
+    write_shards,
+)
 
 from fastrec import DataWarning, Reader, VarLen, _core
 
@@ -39,10 +52,19 @@ def through_json(state):
     threads=st.integers(1, 4),
     buffer=st.sampled_from([1, 500, 10**6]),
 )
-def test_every_record_once_equal_steps_and_exact_resume(sizes, batch_size, ranks, shuffle, compression, drop, threads, buffer):
+def test_every_record_once_equal_steps_and_exact_resume(
+    sizes, batch_size, ranks, shuffle, compression, drop, threads, buffer
+):
     def reader(rank, threads=threads):
-        options = {"shuffle": shuffle, "shuffle_buffer_bytes": buffer, "drop_remainder": drop, "epochs": 2}
-        return Reader(paths, SCHEMA, batch_size=batch_size, shard=(rank, ranks), threads=threads, **options)
+        options = {
+            "shuffle": shuffle,
+            "shuffle_buffer_bytes": buffer,
+            "drop_remainder": drop,
+            "epochs": 2,
+        }
+        return Reader(
+            paths, SCHEMA, batch_size=batch_size, shard=(rank, ranks), threads=threads, **options
+        )
 
     total = sum(sizes)
     with tempfile.TemporaryDirectory() as folder, quietly():
@@ -58,8 +80,14 @@ def test_every_record_once_equal_steps_and_exact_resume(sizes, batch_size, ranks
             assert (batch_size if drop else 1) <= len(batch["id"]) <= batch_size
             assert batch["tokens"].tolist() == [[n] * (n % 7) for n in batch["id"].tolist()]
         for epoch in range(2):
-            seen = [n for batches in passes for n in flat(batches[epoch * steps : (epoch + 1) * steps])]
-            assert len(seen) == len(set(seen)) == (total - total % (batch_size * ranks) if drop else total)
+            seen = [
+                n for batches in passes for n in flat(batches[epoch * steps : (epoch + 1) * steps])
+            ]
+            assert (
+                len(seen)
+                == len(set(seen))
+                == (total - total % (batch_size * ranks) if drop else total)
+            )
 
         # Rank 0's states serve the last rank, at every step and on other threads.
         first, expected = reader(0), ids(passes[-1])
@@ -74,10 +102,19 @@ def test_every_record_once_equal_steps_and_exact_resume(sizes, batch_size, ranks
             assert ids(resumed) == expected[step:]
 
 
-@given(sizes=sizes, shuffle=st.booleans(), before=st.tuples(st.integers(2, 6), st.integers(1, 3)), after=st.tuples(st.integers(2, 6), st.integers(1, 3)), stop=st.integers(0, 9))
+@given(
+    sizes=sizes,
+    shuffle=st.booleans(),
+    before=st.tuples(st.integers(2, 6), st.integers(1, 3)),
+    after=st.tuples(st.integers(2, 6), st.integers(1, 3)),
+    stop=st.integers(0, 9),
+)
 def test_resume_on_another_world_size_and_batch_size(sizes, shuffle, before, after, stop):
     def readers(batch_size, ranks):
-        return [Reader(paths, IDS, batch_size=batch_size, shard=(r, ranks), shuffle=shuffle) for r in range(ranks)]
+        return [
+            Reader(paths, IDS, batch_size=batch_size, shard=(r, ranks), shuffle=shuffle)
+            for r in range(ranks)
+        ]
 
     with tempfile.TemporaryDirectory() as folder:
         paths = write_shards(Path(folder), [*sizes, 3])
@@ -95,14 +132,25 @@ def test_resume_on_another_world_size_and_batch_size(sizes, shuffle, before, aft
         assert sorted(seen) == list(range(sum(sizes) + 3))
 
 
-@pytest.mark.parametrize(("shuffle", "compression"), [(False, "none"), (True, "none"), ("blocks", "none"), ("blocks", "gzip")])
+@pytest.mark.parametrize(
+    ("shuffle", "compression"),
+    [(False, "none"), (True, "none"), ("blocks", "none"), ("blocks", "gzip")],
+)
 def test_skipped_records_leave_the_plan_as_it_was(tmp_path, shuffle, compression):
     paths = write_shards(tmp_path, [30, 30])
     data = paths[1].read_bytes()
     paths[1].write_bytes(compress(flipped(flipped(data, 2), 8 * len(data) - 9), compression))
 
     def reader(rank):
-        return Reader(paths, IDS, batch_size=4, shard=(rank, 2), shuffle=shuffle, on_damage="skip", shuffle_buffer_bytes=900)
+        return Reader(
+            paths,
+            IDS,
+            batch_size=4,
+            shard=(rank, 2),
+            shuffle=shuffle,
+            on_damage="skip",
+            shuffle_buffer_bytes=900,
+        )
 
     with quietly():
         passes = [ids(reader(rank)) for rank in range(2)]
@@ -118,10 +166,19 @@ def test_skipped_records_leave_the_plan_as_it_was(tmp_path, shuffle, compression
 def test_threads_never_change_a_large_shuffle(tmp_path, shuffle, compression):
     blobs = [strings(bytes(size)) for size in (10, 500, 3000, 100_000)]
     for file in range(20):
-        records = [example(id=ints(200 * file + n), x=blobs[n % 3 if n % 50 else 3]) for n in range(200)]
+        records = [
+            example(id=ints(200 * file + n), x=blobs[n % 3 if n % 50 else 3]) for n in range(200)
+        ]
         write(tmp_path / f"{file:02}", records, compression)
     with quietly():
-        orders = [flat(Reader(tmp_path, IDS, shuffle=shuffle, threads=threads, shuffle_buffer_bytes=2 << 20)) for threads in (1, 2, 8)]
+        orders = [
+            flat(
+                Reader(
+                    tmp_path, IDS, shuffle=shuffle, threads=threads, shuffle_buffer_bytes=2 << 20
+                )
+            )
+            for threads in (1, 2, 8)
+        ]
     assert orders[0] == orders[1] == orders[2] != sorted(orders[0]) == list(range(4000))
 
 
@@ -147,7 +204,9 @@ def test_passes_open_at_once_give_the_same_batches(shuffled):
 
 @pytest.mark.parametrize("drop", [False, True])
 def test_a_plain_pass_knows_its_last_batch_without_an_index(path, cache, drop):
-    reader = Reader(write(path, numbered(0, 23 if drop else 20)), IDS, batch_size=10, drop_remainder=drop)
+    reader = Reader(
+        write(path, numbered(0, 23 if drop else 20)), IDS, batch_size=10, drop_remainder=drop
+    )
     list(islice(reader, 2))
     assert (reader.state_dict()["epoch"], reader.state_dict()["position"]) == (1, 0)
     assert not list(cache.iterdir())
@@ -182,7 +241,12 @@ def test_shuffling_compressed_files_says_once_that_it_uses_blocks(path):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"seed": 1}, "seed=0"), ({"shuffle": False}, "order='blocks'"), ({"shard": (0, 2)}, "world_size=1"), ({"shuffle_buffer_bytes": 9}, "shuffle_buffer_bytes")],
+    [
+        ({"seed": 1}, "seed=0"),
+        ({"shuffle": False}, "order='blocks'"),
+        ({"shard": (0, 2)}, "world_size=1"),
+        ({"shuffle_buffer_bytes": 9}, "shuffle_buffer_bytes"),
+    ],
 )
 def test_a_state_for_other_options_is_refused(path, change, words):
     reader = Reader(write(path, numbered(0, 99)), IDS, shuffle="blocks")
@@ -199,7 +263,12 @@ def test_a_state_follows_the_data_not_its_path(shuffled, path, tmp_path):
     assert len(ids(moved)) == 3
     with pytest.raises(ValueError, match="other data"):
         Reader(write(path, numbered(1, 40)), IDS, shuffle=True).load_state_dict(state)
-    for wrong in [{}, {**state, "order_version": 99}, {**state, "position": 41}, {**state, "epoch": "1"}]:
+    for wrong in [
+        {},
+        {**state, "order_version": 99},
+        {**state, "position": 41},
+        {**state, "epoch": "1"},
+    ]:
         with pytest.raises(ValueError, match="state"):
             moved.load_state_dict(wrong)
 
@@ -219,7 +288,9 @@ def test_gather(tmp_path, compression):
 def chi_square_z(counts, cells):
     """How many standard deviations the counts are from being uniform."""
     expected = sum(counts) / cells
-    statistic = sum((c - expected) ** 2 for c in counts) / expected + (cells - len(counts)) * expected
+    statistic = (
+        sum((c - expected) ** 2 for c in counts) / expected + (cells - len(counts)) * expected
+    )
     return abs(statistic - (cells - 1)) / math.sqrt(2 * (cells - 1))
 
 
@@ -229,7 +300,9 @@ def test_every_order_of_four_records_is_equally_likely(path, shuffle):
     assert chi_square_z(Counter(map(tuple, ids(reader))).values(), 24) < 4
 
 
-@pytest.mark.parametrize("count", [2**14 - 1, 2**14, 2**14 + 1, 2**15 - 1, 2**15, 2**15 + 1, 100_003])
+@pytest.mark.parametrize(
+    "count", [2**14 - 1, 2**14, 2**14 + 1, 2**15 - 1, 2**15, 2**15 + 1, 100_003]
+)
 def test_the_permutation_is_uniform_around_powers_of_two(count):
     places, pairs, gaps = np.zeros(256), np.zeros(256), np.zeros(64)
     bins = np.arange(count) * 16 // count
@@ -244,12 +317,17 @@ def test_the_permutation_is_uniform_around_powers_of_two(count):
     assert max(chi_square_z(places, 256), chi_square_z(pairs, 256), chi_square_z(gaps, 64)) < 4.5
 
 
-@pytest.mark.parametrize(("compression", "share", "classes"), [("none", 1, 43), ("gzip", 2, 40), ("gzip", 1, 40), ("gzip", 0.1, 20)])
+@pytest.mark.parametrize(
+    ("compression", "share", "classes"),
+    [("none", 1, 43), ("gzip", 2, 40), ("gzip", 1, 40), ("gzip", 0.1, 20)],
+)
 def test_classes_in_a_batch_from_data_stored_by_class(tmp_path, compression, share, classes):
     records = [example(id=ints(n // 500)) for n in range(40_000)]
     for shard, (begin, end) in enumerate(pairwise(range(0, 40_001, 5000))):
         write(tmp_path / str(shard), records[begin:end], compression)
     buffer = int(share * sum(len(record) + 16 for record in records))
     with quietly():
-        batches = ids(Reader(tmp_path, IDS, batch_size=64, shuffle=True, shuffle_buffer_bytes=buffer))
+        batches = ids(
+            Reader(tmp_path, IDS, batch_size=64, shuffle=True, shuffle_buffer_bytes=buffer)
+        )
     assert np.mean([len(set(batch)) for batch in batches]) >= classes

@@ -25,13 +25,17 @@ def test_drop_remainder(path, count, expected):
 @pytest.mark.parametrize("threads", [1, 2, 7])
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 @pytest.mark.parametrize("batch_size", [1, 100, 10_000])
-def test_records_of_all_sizes_arrive_in_order_on_any_threads(path, threads, compression, batch_size):
+def test_records_of_all_sizes_arrive_in_order_on_any_threads(
+    path, threads, compression, batch_size
+):
     rng = random.Random(1)
     sizes = [rng.choice([0, 3, 3, 50, 900]) for _ in range(3000)]
     sizes[100:120] = [rng.randrange(30_000, 700_000) for _ in range(20)]
     blobs = [bytes([n % 256]) * size for n, size in enumerate(sizes)]
     write(path, [example(id=ints(n), blob=strings(b)) for n, b in enumerate(blobs)], compression)
-    batches = list(Reader(path, {**IDS, "blob": Fixed("bytes")}, batch_size=batch_size, threads=threads))
+    batches = list(
+        Reader(path, {**IDS, "blob": Fixed("bytes")}, batch_size=batch_size, threads=threads)
+    )
     assert flat(batches) == list(range(3000))
     assert [blob for batch in batches for blob in batch["blob"]] == blobs
 
@@ -54,7 +58,9 @@ def test_arrays_are_aligned_writable_and_the_callers_to_keep(path):
 
 def test_batches_larger_than_the_prefetch_bound(path):
     schema = {**IDS, "wide": fastrec.VarLen("int64", key="tokens", pad=0, max_length=2**20)}
-    reader = Reader(write(path, numbered(0, 43)), schema, batch_size=10, threads=3, drop_remainder=True)
+    reader = Reader(
+        write(path, numbered(0, 43)), schema, batch_size=10, threads=3, drop_remainder=True
+    )
     assert [batch["id"][0] for batch in reader] == [0, 10, 20, 30]
 
 
@@ -70,7 +76,9 @@ def test_stats(path):
     assert 0 <= stats.wait_seconds < 60
 
 
-@pytest.mark.parametrize("clone", [lambda r: pickle.loads(pickle.dumps(r)), copy.copy, copy.deepcopy])
+@pytest.mark.parametrize(
+    "clone", [lambda r: pickle.loads(pickle.dumps(r)), copy.copy, copy.deepcopy]
+)
 def test_a_copy_starts_where_the_reader_stands_and_goes_its_own_way(path, clone):
     reader = Reader(write(path, numbered(0, 50)), IDS, shuffle=True)
     reader.set_epoch(3)
@@ -157,10 +165,16 @@ def test_threads_leave_room_for_other_ranks_and_keep_to_a_quota(tmp_path, monkey
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_records_are_a_sequence_of_bytes(tmp_path, compression):
     payloads = [b"", b"a\0\0", *(bytes([n]) * n for n in range(200))]
-    records = Records([write(tmp_path / "a", payloads[:50], compression), write(tmp_path / "b", payloads[50:])])
+    records = Records(
+        [write(tmp_path / "a", payloads[:50], compression), write(tmp_path / "b", payloads[50:])]
+    )
     assert list(records) == payloads
     assert len(records) == 202
-    assert [records[1], records[-1], records[np.int64(50)]] == [payloads[1], payloads[-1], payloads[50]]
+    assert [records[1], records[-1], records[np.int64(50)]] == [
+        payloads[1],
+        payloads[-1],
+        payloads[50],
+    ]
     assert pickle.loads(pickle.dumps(records))[48:53] == payloads[48:53]
     with pytest.raises(IndexError):
         records[202]

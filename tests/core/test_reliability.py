@@ -42,7 +42,10 @@ def test_abandoned_passes_leak_no_thread_descriptor_or_memory(files, compression
         assert before[:2] == after[:2] and after[2] - before[2] < 80e6, (before, after)
         print("level")
     """
-    assert run_python(code, files[compression][0], repr(shuffle), MALLOC_ARENA_MAX="2").stdout == "level\n"
+    assert (
+        run_python(code, files[compression][0], repr(shuffle), MALLOC_ARENA_MAX="2").stdout
+        == "level\n"
+    )
 
 
 @pytest.mark.parametrize(("compression", "shuffle"), ORDERS)
@@ -105,7 +108,9 @@ def test_a_file_that_changes_in_mid_pass_is_an_error(path, shuffle, mishap):
     batches = iter(Reader(path, IDS, batch_size=1, shuffle=shuffle, shuffle_buffer_bytes=10_000))
     next(batches)
     os.truncate(path, 5000) if mishap == "shrinks" else path.unlink()
-    with pytest.raises(OSError, match="changed while" if mishap == "shrinks" else "No such file") as caught:
+    with pytest.raises(
+        OSError, match="changed while" if mishap == "shrinks" else "No such file"
+    ) as caught:
         flat(batches)
     assert caught.value.filename == str(path)
 
@@ -125,7 +130,11 @@ def test_other_bus_errors_still_reach_their_handler(path):
 
 @pytest.mark.parametrize(
     ("spec", "batch_size"),
-    [(Fixed("int64"), 2**50), (Fixed("int64", 2**30), 2**40), (VarLen("int64", pad=0, max_length=2**60), 8)],
+    [
+        (Fixed("int64"), 2**50),
+        (Fixed("int64", 2**30), 2**40),
+        (VarLen("int64", pad=0, max_length=2**60), 8),
+    ],
 )
 def test_a_batch_too_large_for_memory(path, spec, batch_size):
     with pytest.raises(MemoryError, match="batch_size"):

@@ -16,7 +16,9 @@ def test_the_golden_case(path, spec):
         state = segment.state("sum")
         segment.save_state("sum", state + segment.sequences["x"].sum(axis=1))
         steps.append({**vars(segment), "state": state, "data": segment.sequences["x"]})
-    assert [{name: np.asarray(step[name]).tolist() for name in GOLDEN[0]} for step in steps] == GOLDEN
+    assert [
+        {name: np.asarray(step[name]).tolist() for name in GOLDEN[0]} for step in steps
+    ] == GOLDEN
 
 
 def test_windows_advance_without_saving_but_an_unsaved_state_cannot_be_read(path):

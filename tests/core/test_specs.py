@@ -5,21 +5,38 @@ import pytest
 from support import example, feature_lists, field, floats, ids, ints, quietly, strings, write
 
 import fastrec
-from fastrec import DataWarning, Fixed, Length, Raw, Reader, SchemaError, Sequence, Tensor, VarLen, decode
+from fastrec import (
+    DataWarning,
+    Fixed,
+    Length,
+    Raw,
+    Reader,
+    SchemaError,
+    Sequence,
+    Tensor,
+    VarLen,
+    decode,
+)
 
 
 def read(spec, *features):
     """Output "x" from one record for each Feature. None leaves the key out."""
-    return decode([example(x=f) if f is not None else example() for f in features], {"x": spec})["x"]
+    return decode([example(x=f) if f is not None else example() for f in features], {"x": spec})[
+        "x"
+    ]
 
 
 def raw(values, dtype):
     return strings(np.array(values, dtype).tobytes())
 
 
-@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "uint8", "uint16", "uint32", "uint64", "bool"])
+@pytest.mark.parametrize(
+    "dtype", ["int8", "int16", "int32", "uint8", "uint16", "uint32", "uint64", "bool"]
+)
 def test_narrow_integers_take_their_whole_range_and_no_more(dtype):
-    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1))
+    low, high = (
+        (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, min(np.iinfo(dtype).max, 2**63 - 1))
+    )
     result = read(Fixed(dtype, 2), ints(low, high))
     assert result.dtype == dtype and result.tolist() == [[low, high]]
     for value in {low - 1, high + 1} - {2**63}:
@@ -65,7 +82,11 @@ def test_varlen_ragged_padded_and_truncated():
     rows = [ints(1, 2, 3, 4, 5, 6), None, ints(7, 8)]
     ragged = read(VarLen("int32", 2), *rows)
     assert ragged.row_splits.tolist() == [0, 3, 3, 4] and ragged.row_splits.dtype == np.int64
-    assert len(ragged) == 3 and ragged[-1].tolist() == [[7, 8]] and ragged[1:].tolist() == [[], [[7, 8]]]
+    assert (
+        len(ragged) == 3
+        and ragged[-1].tolist() == [[7, 8]]
+        and ragged[1:].tolist() == [[], [[7, 8]]]
+    )
     assert pickle.loads(pickle.dumps(ragged)).tolist() == [row.tolist() for row in ragged]
     assert read(VarLen("int64", pad=-1), *rows[1:]).tolist() == [[-1, -1], [7, 8]]
     assert read(VarLen("bytes", pad=b"?", max_length=2), strings(b"a")).tolist() == [[b"a", b"?"]]
@@ -82,7 +103,10 @@ def test_raw_in_either_byte_order(dtype):
     values = np.arange(6).reshape(3, 2) * (1 + 2j if "c" in dtype else 1)
     result = read(Raw(dtype, (3, 2)), raw(values, dtype))
     assert result.dtype.isnative and (result == values).all()
-    assert read(Raw(dtype, (-1, 2)), raw(values, dtype), strings(b"")).tolist() == [values.tolist(), []]
+    assert read(Raw(dtype, (-1, 2)), raw(values, dtype), strings(b"")).tolist() == [
+        values.tolist(),
+        [],
+    ]
 
 
 def test_raw_with_dimensions_from_other_features():
@@ -101,7 +125,8 @@ def test_raw_with_dimensions_from_other_features():
 
 
 SEQUENCES = [
-    example(c=ints(1)) + feature_lists(x=[ints(1, 2), ints(3, 4), ints(5, 6)], v=[ints(1), ints(), ints(2, 3)]),
+    example(c=ints(1))
+    + feature_lists(x=[ints(1, 2), ints(3, 4), ints(5, 6)], v=[ints(1), ints(), ints(2, 3)]),
     example(c=ints(2)),
     example(c=ints(3)) + feature_lists(x=[ints(7, 8)], v=[ints(4)]),
 ]
@@ -131,24 +156,47 @@ def test_sequences():
 
 def test_a_missing_step_takes_the_default_or_is_located():
     record = feature_lists(x=[floats(1), floats(2), b"", floats(4)])
-    assert decode([record], {"x": Sequence(Fixed("float32", default=9))})["x"].tolist() == [[1, 2, 9, 4]]
+    assert decode([record], {"x": Sequence(Fixed("float32", default=9))})["x"].tolist() == [
+        [1, 2, 9, 4]
+    ]
     with pytest.raises(SchemaError, match="record 0, step 2"):
         decode([record], {"x": Sequence(Fixed("float32"))})
 
 
 def test_no_records_still_give_the_rank_of_the_spec():
-    schema = {"a": Fixed("int64", 2), "b": VarLen("bytes", pad=b""), "c": Sequence(VarLen("float32", 3), pad=0)}
-    assert [output.shape for output in decode([], schema).values()] == [(0, 2), (0, 0), (0, 0, 0, 3)]
+    schema = {
+        "a": Fixed("int64", 2),
+        "b": VarLen("bytes", pad=b""),
+        "c": Sequence(VarLen("float32", 3), pad=0),
+    }
+    assert [output.shape for output in decode([], schema).values()] == [
+        (0, 2),
+        (0, 0),
+        (0, 0, 0, 3),
+    ]
 
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_skipping_a_mismatch_takes_back_all_of_its_record(path, threads):
     def record(n):
-        values = dict(id=ints(n), v=strings(*[b"%d" % n] * (n % 3)), last=floats(n) if n % 5 else ints(n))
+        values = dict(
+            id=ints(n), v=strings(*[b"%d" % n] * (n % 3)), last=floats(n) if n % 5 else ints(n)
+        )
         return example(values) + feature_lists(s=[ints(n)] * (n % 4))
 
-    schema = {"id": Fixed("int64"), "v": VarLen("bytes"), "s": Sequence(Fixed("int64"), pad=-1), "last": Fixed("float32")}
-    reader = Reader(write(path, map(record, range(20_000))), schema, batch_size=9000, on_mismatch="skip", threads=threads)
+    schema = {
+        "id": Fixed("int64"),
+        "v": VarLen("bytes"),
+        "s": Sequence(Fixed("int64"), pad=-1),
+        "last": Fixed("float32"),
+    }
+    reader = Reader(
+        write(path, map(record, range(20_000))),
+        schema,
+        batch_size=9000,
+        on_mismatch="skip",
+        threads=threads,
+    )
     with quietly():
         batches = list(reader)
     for step, batch in enumerate(batches):
@@ -162,14 +210,24 @@ def test_skipping_a_mismatch_takes_back_all_of_its_record(path, threads):
 def test_skipping_warns_a_few_times_only(path):
     write(path, [example(id=ints(n) if n == 50 else b"") for n in range(100)])
     with pytest.warns(DataWarning) as warned:
-        assert ids(Reader(path, {"id": Fixed("int64")}, on_mismatch="skip", batch_size=50)) == [[], [50]]
+        assert ids(Reader(path, {"id": Fixed("int64")}, on_mismatch="skip", batch_size=50)) == [
+            [],
+            [50],
+        ]
     assert len(warned) == 11 and "more records" in str(warned[-1].message)
 
 
 def test_a_key_that_never_occurs_gets_one_warning(path):
-    write(path, [example(label=ints(1), **({"rare": ints(1)} if n == 999 else {})) for n in range(3000)])
-    reader = Reader(path, {"lable": Fixed("int64", default=0), "rare": VarLen("int64")}, batch_size=64)
-    with pytest.warns(DataWarning, match='"lable" is in none of the first.*Did you mean "label"') as warned:
+    write(
+        path,
+        [example(label=ints(1), **({"rare": ints(1)} if n == 999 else {})) for n in range(3000)],
+    )
+    reader = Reader(
+        path, {"lable": Fixed("int64", default=0), "rare": VarLen("int64")}, batch_size=64
+    )
+    with pytest.warns(
+        DataWarning, match='"lable" is in none of the first.*Did you mean "label"'
+    ) as warned:
         list(reader)
         list(reader)
     assert len(warned) == 1
@@ -222,5 +280,10 @@ def test_bad_specs(make, words):
 
 
 def test_specs_print_as_the_python_that_makes_them():
-    for spec in [Raw(">f4", (-1, "w"), pad=0.5), Fixed(bytes, 2, default=b"\0", key='"'), Sequence(VarLen(int), max_length=3, truncate=True), Length("x")]:
+    for spec in [
+        Raw(">f4", (-1, "w"), pad=0.5),
+        Fixed(bytes, 2, default=b"\0", key='"'),
+        Sequence(VarLen(int), max_length=3, truncate=True),
+        Length("x"),
+    ]:
         assert eval(repr(spec), vars(fastrec)) == spec

@@ -5,18 +5,34 @@ import numpy as np
 import pytest
 from support import example, floats, ints, run_python, strings
 
-from fastrec import DataWarning, Fixed, Length, Raw, Reader, Records, SchemaError, Sequence, Tensor, VarLen, Writer
+from fastrec import (
+    DataWarning,
+    Fixed,
+    Length,
+    Raw,
+    Reader,
+    Records,
+    SchemaError,
+    Sequence,
+    Tensor,
+    VarLen,
+    Writer,
+)
 
 
 @pytest.mark.parametrize("compression", [None, "GZIP", "zlib"])
 def test_values_without_a_schema(path, compression):
     with Writer(path, compression=compression) as writer:
         writer.write(b"as it is")
-        writer.write({"i": [True, -2], "f": [1, 2.5], "s": "é", "b": [b"a\0"], "gone": None, "none": []})
+        writer.write(
+            {"i": [True, -2], "f": [1, 2.5], "s": "é", "b": [b"a\0"], "gone": None, "none": []}
+        )
         writer.write_batch({"i": np.arange(4, dtype="u1").reshape(2, 2), "s": ["a", "b"]})
     assert list(Records(path)) == [
         b"as it is",
-        example(i=ints(1, -2), f=floats(1, 2.5), s=strings("é".encode()), b=strings(b"a\0"), none=b""),
+        example(
+            i=ints(1, -2), f=floats(1, 2.5), s=strings("é".encode()), b=strings(b"a\0"), none=b""
+        ),
         example(i=ints(0, 1), s=strings(b"a")),
         example(i=ints(2, 3), s=strings(b"b")),
     ]

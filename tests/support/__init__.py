@@ -63,12 +63,16 @@ def example(features=None, /, **more):
 
 
 def feature_lists(**lists):
-    entries = (entry(key, b"".join(field(1, step) for step in steps)) for key, steps in lists.items())
+    entries = (
+        entry(key, b"".join(field(1, step) for step in steps)) for key, steps in lists.items()
+    )
     return field(2, b"".join(entries))
 
 
 def compress(data, compression):
-    return {"none": bytes, "gzip": lambda d: gzip.compress(d, mtime=0), "zlib": zlib.compress}[compression](data)
+    return {"none": bytes, "gzip": lambda d: gzip.compress(d, mtime=0), "zlib": zlib.compress}[
+        compression
+    ](data)
 
 
 def write(path, payloads, compression="none"):
@@ -114,7 +118,11 @@ def quietly():
 def run_python(code, *arguments, timeout=200, check=True, **environment):
     """Runs code in a new interpreter."""
     done = subprocess.run(
-        [sys.executable, *(["-c", textwrap.dedent(code)] if isinstance(code, str) else [code]), *map(str, arguments)],
+        [
+            sys.executable,
+            *(["-c", textwrap.dedent(code)] if isinstance(code, str) else [code]),
+            *map(str, arguments),
+        ],
         capture_output=True,
         text=True,
         timeout=timeout,

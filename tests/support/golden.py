@@ -37,7 +37,8 @@ def _row(name, window, windows, length, state, first):
 
 
 GOLDEN = [
-    {name: [_row(*row)[name] for row in rows] for name in _row(*rows[0])} | {"batch_size": len(rows)}
+    {name: [_row(*row)[name] for row in rows] for name in _row(*rows[0])}
+    | {"batch_size": len(rows)}
     for rows in _ROWS
 ]
 
@@ -46,7 +47,8 @@ def write_golden(path):
     return write(
         path,
         [
-            example(key=strings(name.encode())) + feature_lists(x=[ints(100 * i + n + 1) for n in range(length)])
+            example(key=strings(name.encode()))
+            + feature_lists(x=[ints(100 * i + n + 1) for n in range(length)])
             for i, (name, length) in enumerate(LENGTHS.items())
         ],
     )

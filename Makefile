@@ -1,0 +1,83 @@
+# Every target sets up what it needs in .venv and build/. README.md lists the main ones.
+PYTHON ?= python3
+FUZZ_SECONDS ?= 900
+FUZZERS := framing example tensor index
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+SOURCES := pyproject.toml CMakeLists.txt $(shell find cpp src -type f -not -name '*.pyc')
+CPP := $(shell find cpp tests/native -name '*.h' -o -name '*.cc')
+
+.PHONY: demo test lint format bench kernels tsan fuzz fuzz-short test-arm $(FUZZERS:%=fuzz-%)
+
+demo: .venv/fastrec .venv/tensorflow
+	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py
+	$(BIN)/fastrec bench --quick -w image -w tabular --only numpy --only tf.data --only TFRecordReader
+
+test: .venv/fastrec .venv/dev kernels
+	$(BIN)/python -m pytest -n 2 --dist loadfile
+
+lint: .venv/fastrec .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+
+format: .venv/dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(CPP)
+
+bench: .venv/fastrec .venv/tensorflow
+	$(BIN)/fastrec bench
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+.venv/fastrec: $(SOURCES) | .venv/pyvenv.cfg
+	$(PIP) .
+	touch $@
+
+.venv/tensorflow: | .venv/pyvenv.cfg
+	$(PIP) $(shell grep ^tensorflow requirements-dev.txt)
+	touch $@
+
+.venv/dev: requirements-dev.txt | .venv/pyvenv.cfg
+	$(PIP) -r requirements-dev.txt
+	touch $@ .venv/tensorflow
+
+# $(call native,FOLDER,CMAKE OPTIONS,TARGETS) builds parts of tests/native.
+native = $(BIN)/cmake -S . -B build/$(1) -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja \
+	--log-level=WARNING -DFASTREC_NATIVE_TESTS=ON $(CMAKE_ARGS) $(2) && \
+	$(BIN)/ninja --quiet -C build/$(1) $(3)
+CLANG := -DCMAKE_CXX_COMPILER=clang++
+SANITIZE := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
+
+kernels: .venv/dev
+	$(call native,plain,-DCMAKE_CXX_FLAGS=-O2,test_kernels)
+	build/plain/tests/native/test_kernels
+
+# Needs Clang and its runtime libraries, as the fuzzers do.
+tsan: .venv/dev
+	$(call native,tsan,$(CLANG) -DCMAKE_CXX_FLAGS="-O1 -g -fsanitize=thread",test_pipeline)
+	TSAN_OPTIONS=halt_on_error=1 build/tsan/tests/native/test_pipeline
+
+build/fuzz/corpus: .venv/fastrec .venv/dev $(CPP) tests/native/seeds.py
+	$(call native,fuzz,$(CLANG) -DFASTREC_FUZZERS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)",$(FUZZERS:%=fuzz_%))
+	$(BIN)/python tests/native/seeds.py $@
+	touch $@
+
+FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
+fuzz: $(FUZZERS:%=fuzz-%)
+fuzz-short: FUZZ_LIMIT = -seed=1 -runs=30000
+fuzz-short: fuzz
+$(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/corpus
+	build/fuzz/tests/native/fuzz_$* $(FUZZ_LIMIT) -max_len=1024 -timeout=20 -verbosity=0 \
+		-print_final_stats=1 -artifact_prefix=build/fuzz/ $</$*
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user, or the like.
+ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS=-O2 -DCMAKE_EXE_LINKER_FLAGS=-static
+test-arm: .venv/dev
+	$(call native,arm,$(ARM),test_kernels test_pipeline)
+	qemu-aarch64 build/arm/tests/native/test_kernels
+	qemu-aarch64 build/arm/tests/native/test_pipeline 50

@@ -1,0 +1,45 @@
+"""One epoch with nothing in the page cache, in MB/s. Indexes are built beforehand."""
+
+import functools
+import os
+from collections.abc import Callable
+
+from common import generated, header, in_turns, row, seconds_of, timer
+
+from fastrec._bench.contenders import Job
+from fastrec._bench.run import load_tensorflow
+
+
+def cold(job: Job, read: Callable[[], object]) -> float:
+    for path in job.paths:
+        with open(path) as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return sum(map(os.path.getsize, job.paths)) / 1e6 / seconds_of(read)
+
+
+def ours(job: Job, shuffle: object) -> float:
+    reader = job.reader(shuffle=shuffle, epochs=1)
+    assert reader.num_records
+    return cold(job, lambda: sum(1 for _ in reader))
+
+
+def theirs(job: Job, contender: object) -> float:
+    steps = job.reader().steps_per_epoch
+    with contender.start() as running:
+        return cold(job, lambda: running.take(steps))
+
+
+load_tensorflow()
+from fastrec._bench import datasets  # noqa: E402
+
+header("Workload", "In order", 'shuffle="blocks"', "shuffle=True", "Best tf.data, in order")
+for name in ("tabular", "image", "arrays"):
+    with generated(name, 1000) as job:
+        peers = [contender for contender in datasets.contenders(job) if not contender.ours]
+        for peer in peers:
+            timer(peer, 0.01)()  # Traces its graph.
+        best = max(peers, key=functools.partial(theirs, job))
+        measures = [functools.partial(ours, job, shuffle) for shuffle in (False, "blocks", True)]
+        speeds = in_turns(*measures, functools.partial(theirs, job, best), rounds=3)
+        row(name, *(f"{speed:,.0f}" for speed in speeds))

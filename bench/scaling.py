@@ -1,0 +1,70 @@
+"""Two threads against one, and the share of a pass that cannot run in parallel.
+
+Two things are serial. The loop's own thread wraps each batch in numpy arrays: that is timed on
+batches that are ready. And workers take turns to claim a run and to book it: that is timed on runs
+of a single record, all of whose cost is counted as serial, so it is an upper bound.
+"""
+
+import dataclasses
+import os
+import time
+
+from common import UNCOMPRESSED, generated, header, in_turns, row, seconds_of, timer
+
+from fastrec._bench.contenders import Job, numpy_contender
+from fastrec._flow import PREFETCH_BYTES, TURN_BYTES, Span, Stream, scan
+from fastrec._schema import NOTHING
+
+CORES = sorted(os.sched_getaffinity(0))
+
+
+def speed(job: Job, threads: int) -> float:
+    """With as many cores as threads, so that the loop itself gets no core for free."""
+    os.sched_setaffinity(0, CORES[:threads])
+    try:
+        return timer(numpy_contender(dataclasses.replace(job, threads=threads)))()
+    finally:
+        os.sched_setaffinity(0, CORES)
+
+
+def seconds_per_handover(job: Job) -> float:
+    batches = iter(job.reader(threads=1))
+    size = sum(output.nbytes for output in next(batches).values())
+    count = max(1, min(PREFETCH_BYTES // 10 // size, 100))  # Too few to wake a worker.
+    time.sleep(0.3)
+    next(batches)
+    return seconds_of(lambda: [next(batches) and None for _ in range(count)]) / count
+
+
+def seconds_per_run() -> float:
+    with generated("tiny", 4) as job:
+        reader = job.reader(threads=1, batch_size=1 << 20)
+        stream = Stream(
+            [Span(0)], turn_bytes=os.path.getsize(job.paths[0]) * 4 // reader.num_records
+        )
+        seconds = min(
+            seconds_of(lambda: list(scan(reader._files.files, NOTHING, reader._options, stream)))
+            for _ in range(5)
+        )
+        return seconds / (reader.num_records / 4)
+
+
+per_run = seconds_per_run()
+header(
+    "Workload", "2 threads / 1", "Handing over", "Taking turns, at most", "Bound on the speed-up"
+)
+for name in UNCOMPRESSED:
+    with generated(name) as job:
+        one, two, handover = in_turns(
+            lambda: speed(job, 1), lambda: speed(job, 2), lambda: seconds_per_handover(job)
+        )
+        record_bytes = sum(map(os.path.getsize, job.paths)) / job.reader().num_records
+        handing_over = handover * one / job.batch_size
+        turns = per_run * one * record_bytes / max(TURN_BYTES, record_bytes)
+        row(
+            name,
+            f"{two / one:.2f}x",
+            f"{handing_over:.1%}",
+            f"{turns:.1%}",
+            f"{1 / max(handing_over, turns):.0f}x",
+        )

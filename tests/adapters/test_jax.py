@@ -1,0 +1,42 @@
+import jax
+import pytest
+from support import IDS, example, ints, numbered, run_python, strings, write
+
+import fastrec
+from fastrec import Fixed, Reader, VarLen
+
+
+def test_batches_arrive_on_the_device_and_the_state_is_exact(path):
+    reader = Reader(write(path, numbered(0, 9)), {**IDS, "tokens": VarLen("int64")}, batch_size=2)
+    batches = fastrec.jax.prefetch(reader, jax.devices()[0])
+    _, batch = next(batches), next(batches)
+    assert batch["id"].devices() == batch["tokens"].values.devices() == {jax.devices()[0]}
+    assert batch["id"].dtype == "int32" and batch["tokens"].tolist() == [[2, 2], [3, 3, 3]]
+    assert reader.state_dict()["position"] == 4
+
+
+def test_int64_never_wraps_and_bytes_stay_on_the_host(path):
+    reader = Reader(
+        write(path, [example(id=ints(2**31), s=strings(b"a"))]), {**IDS, "s": Fixed("bytes")}
+    )
+    with pytest.raises(fastrec.SchemaError, match="2147483648 does not fit int32.*jax_enable_x64"):
+        list(fastrec.jax.prefetch(reader))
+    with jax.enable_x64(True):
+        [batch] = fastrec.jax.prefetch(reader)
+    assert batch["id"].tolist() == [2**31] and batch["s"].dtype == object
+
+
+def test_a_sharding(path):
+    code = """
+        import sys, jax, fastrec
+        by_row = jax.sharding.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "data"), jax.sharding.PartitionSpec("data"))
+        try:
+            for batch in fastrec.jax.prefetch(fastrec.Reader(sys.argv[1], {"id": fastrec.Fixed("int64")}, batch_size=4), by_row):
+                print([shard.data.tolist() for shard in batch["id"].addressable_shards])
+        except ValueError as error:
+            print("drop_remainder=True" in str(error))
+    """
+    done = run_python(
+        code, write(path, numbered(0, 5)), XLA_FLAGS="--xla_force_host_platform_device_count=2"
+    )
+    assert done.stdout == "[[0, 1], [2, 3]]\nTrue\n"

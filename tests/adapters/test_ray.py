@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+import ray
+from support import (
+    IDS,
+    example,
+    feature_lists,
+    flipped,
+    floats,
+    ints,
+    numbered,
+    strings,
+    write,
+    write_shards,
+)
+
+import fastrec
+from fastrec import Fixed, Raw, Reader, Sequence, VarLen
+from fastrec.ray import _Datasource
+
+
+@pytest.fixture(scope="module", autouse=True)
+def local_ray():
+    ray.init(
+        address="local",
+        _node_ip_address="127.0.0.1",
+        include_dashboard=False,
+        num_cpus=2,
+        object_store_memory=200 << 20,
+    )
+    yield
+    ray.shutdown()
+
+
+def numbers(dataset):
+    return sorted(
+        n for batch in dataset.iter_batches(batch_size=None) for n in batch["id"].tolist()
+    )
+
+
+def test_one_large_file_becomes_many_tasks_with_estimates(path):
+    reader = Reader(write(path, numbered(0, 20_000)), IDS)
+    source = _Datasource(reader._files, reader._schema)
+    tasks = source.get_read_tasks(10)
+    assert len(tasks) == 10 and sum(task.metadata.num_rows for task in tasks) == 20_000
+    assert source.estimate_inmemory_data_size() == pytest.approx(8 * 20_000, rel=0.2)
+    assert numbers(fastrec.ray.read(path, override_num_blocks=10)) == list(range(20_000))
+
+
+def test_small_and_compressed_files_share_tasks(tmp_path):
+    write_shards(tmp_path, [5, 0, *[3] * 20], "gzip")
+    assert numbers(fastrec.ray.read(tmp_path, override_num_blocks=3)) == list(range(65))
+
+
+def test_every_kind_of_output(path):
+    def record(n):
+        features = example(
+            id=ints(n), s=strings(b"a\0", b""), raw=strings(bytes([n] * 6)), v=ints(*[n] * n)
+        )
+        return features + feature_lists(l=[floats(*[n] * n)] * n)
+
+    schema = {
+        **IDS,
+        "s": Fixed("bytes", 2),
+        "raw": Raw("uint8", (2, 3)),
+        "v": VarLen("int64", pad=0),
+        "l": Sequence(VarLen("float32")),
+    }
+    rows = fastrec.ray.read(
+        write(path, map(record, range(3))), schema, override_num_blocks=2
+    ).take_all()
+    row = next(row for row in rows if row["id"] == 2)
+    assert row["s"] == [b"a\0", b""] and row["v"] == [2, 2] and row["l"] == [[2, 2], [2, 2]]
+    assert len(rows) == 3 and np.array_equal(row["raw"], np.full((2, 3), 2))
+
+
+def test_damage_is_an_error_or_skipped(path):
+    path.write_bytes(flipped(write(path, numbered(0, 100)).read_bytes(), 8 * 20))
+    with pytest.raises(Exception, match="record 0 .*bad checksum"):
+        numbers(fastrec.ray.read(path, IDS))
+    assert numbers(fastrec.ray.read(path, IDS, on_damage="skip")) == list(range(1, 100))
+
+
+def test_records_as_a_grain_source(path):
+    import grain
+
+    source = fastrec.Records(write(path, numbered(0, 20)))
+    batches = (
+        grain.MapDataset.source(source)
+        .shuffle(seed=0)
+        .map(lambda r: fastrec.decode([r], IDS)["id"][0])
+    )
+    assert sorted(batches) == list(range(20)) != list(batches)

@@ -1,0 +1,195 @@
+import itertools
+import json
+import random
+import traceback
+
+import fsspec
+import pytest
+from click.testing import CliRunner
+from moto.server import ThreadedMotoServer
+from support import IDS, compress, flat, frame, ids, numbered, quietly
+from support.servers import http_server
+
+import fastrec
+from fastrec import Reader
+from fastrec._cli import main
+from fastrec._io import download, remote
+
+DATA = b"".join(map(frame, numbered(0, 5000)))
+ALL = list(range(5000))
+
+
+@pytest.fixture(autouse=True)
+def small_and_quick(monkeypatch):
+    monkeypatch.setattr(download, "RANGE_BYTES", 5000)
+    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture
+def server():
+    with http_server() as server:
+        server.files = {"/plain": DATA, "/gzip": compress(DATA, "gzip"), "/empty": b""}
+        yield server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    options = {"key": "dummy-key", "secret": "dummy-secret", "endpoint_url": endpoint}
+    store = fsspec.filesystem("s3", **options)
+    store.mkdir("bucket")
+    for n, compression in enumerate(["none", "gzip", "none"]):
+        store.pipe(
+            f"bucket/set/data-{n:05}-of-00003",
+            compress(b"".join(map(frame, numbered(500 * n, 500))), compression),
+        )
+    store.pipe("bucket/set/_SUCCESS", b"")
+    yield store, options
+    server.stop()
+
+
+@pytest.mark.parametrize("name", ["set", "set/", "set/data-*", "set/data@3", "*/data-0000?-of-*"])
+def test_s3_spellings(s3, name):
+    assert flat(Reader(f"s3://bucket/{name}", storage_options=s3[1])) == ALL[:1500]
+
+
+def test_s3_shards_shuffle_resume_and_gather(s3):
+    def reader(rank):
+        return Reader(
+            "s3://bucket/set",
+            IDS,
+            storage_options=s3[1],
+            shard=(rank, 2),
+            shuffle="blocks",
+            batch_size=100,
+        )
+
+    passes = [ids(reader(rank)) for rank in range(2)]
+    assert sorted(itertools.chain(*passes[0], *passes[1])) == ALL[:1500]
+    resumed = reader(1)
+    resumed.seek(3)
+    assert "dummy" not in json.dumps(resumed.state_dict()) + repr(resumed)
+    assert ids(resumed) == passes[1][3:]
+    assert resumed.gather([1499, 0, 700])["id"].tolist() == [1499, 0, 700]
+
+
+def test_s3_missing_and_changing_objects(s3):
+    store, options = s3
+    with pytest.raises(FileNotFoundError):
+        Reader("s3://bucket/nothing", IDS, storage_options=options)
+    store.pipe("bucket/changing", DATA)
+    reader = Reader("s3://bucket/changing", IDS, storage_options=options, epochs=3)
+    batches = iter(reader)
+    next(batches)
+    store.pipe("bucket/changing", DATA[::-1])
+    with pytest.raises(OSError, match="changed while"):
+        flat(batches)
+
+
+def test_commands_take_urls(s3, server, monkeypatch, tmp_path):
+    def run(*arguments):
+        return CliRunner().invoke(main, arguments, catch_exceptions=False).stdout
+
+    assert run("count", f"{server.url}/gzip") == "5000\n"
+    assert "5,000 good records, no damage" in run("verify", f"{server.url}/plain")
+    assert "beside the data" in run(
+        "index", "--beside", "s3://bucket/set", "--storage-options", json.dumps(s3[1])
+    )
+    monkeypatch.setenv("FASTREC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("fastrec._order.indexes._build", None)
+    assert Reader("s3://bucket/set", IDS, storage_options=s3[1]).num_records == 1500
+
+
+@pytest.mark.parametrize("name", ["plain", "gzip"])
+def test_a_server_that_delays_drops_and_answers_503(server, name):
+    rng, failures = random.Random(0), {}
+
+    def mischief(begin):  # At most three in a row for one offset.
+        failures[begin] = (failures.get(begin, 0) + 1) % 4
+        return (
+            rng.choice([503, 429, "drop", "short", "hang up", "delay"]) if failures[begin] else None
+        )
+
+    server.mischief = mischief
+    assert (
+        flat(Reader([f"{server.url}/empty", f"{server.url}/{name}"], IDS, on_damage="skip")) == ALL
+    )
+
+
+@pytest.mark.parametrize("name", ["plain", "gzip"])
+@pytest.mark.parametrize("mischief", [503, "drop", "short"])
+@pytest.mark.parametrize("on_damage", ["raise", "skip"])
+def test_a_read_that_keeps_failing_is_neither_the_end_nor_damage(server, name, mischief, on_damage):
+    server.mischief = lambda begin: mischief if begin == 20_000 else None
+    seen = []
+    with pytest.raises(OSError, match="gave up after 6 attempts"):
+        for batch in Reader(f"{server.url}/{name}", IDS, on_damage=on_damage):
+            seen += batch["id"].tolist()
+    assert server.requests.count(20_000) == 6
+    assert len(seen) > 100 and seen == ALL[: len(seen)]
+
+
+def test_an_object_that_changes_in_mid_pass(server):
+    def swap(begin):
+        if begin >= 100_000:
+            server.files["/plain"] = b"".join(map(frame, numbered(0, 5000)[::-1]))
+
+    server.mischief = swap
+    with pytest.raises(OSError, match="changed while"):
+        flat(Reader(f"{server.url}/plain", IDS))
+
+
+def test_a_server_without_ranges(server, monkeypatch):
+    server.mischief = lambda begin: "ignore ranges"
+    assert flat(Reader(f"{server.url}/plain", IDS)) == ALL
+    monkeypatch.setattr(remote, "LARGEST_WITHOUT_RANGES", 1000)
+    with pytest.raises(OSError, match="does not serve byte ranges"):
+        Reader(f"{server.url}/plain", IDS)
+
+
+def test_a_rank_downloads_only_its_share(server):
+    reader = Reader(f"{server.url}/plain", IDS, shard=(1, 2), batch_size=100)
+    assert reader.num_records == 5000
+    server.requests.clear()
+    assert flat(reader) == ALL[2500:]
+    assert min(set(server.requests) - {0}) == len(b"".join(map(frame, numbered(0, 2500))))
+
+
+def test_downloads_run_ahead_within_a_bound(server):
+    file = Reader(f"{server.url}/plain", IDS)._files.files[0]
+    downloader = download.Downloader(fastrec._options.Options(), lanes=1)
+    downloads = [downloader.add(file, 0, 50_000) for _ in range(5)]
+    pieces = downloader.read(downloads[0])
+    assert next(pieces) == DATA[:5000]
+    assert [len(each.ranges) for each in downloads] == [9, 10, 5, 0, 0]
+
+
+@pytest.mark.parametrize("mischief", [403, 404, 503, "hang up", None])
+def test_credentials_appear_nowhere(server, cache, mischief):
+    server.files["/plain"] = DATA[:-1]
+    url = (
+        server.url.replace("//", "//someone:" + "hunter" + "2@")
+        + "/plain?signature="
+        + "t0p"
+        + "secret"
+    )
+    with quietly():
+        reader = Reader(url, IDS, on_damage="skip")
+        assert reader.num_records == 5000
+    server.mischief = lambda begin: mischief
+    with pytest.raises((OSError, fastrec.DamageError)) as caught:
+        flat(Reader(url, IDS))
+    stored = [str(file) + repr(file.read_bytes()) for file in cache.iterdir()]
+    shown = [
+        *traceback.format_exception(caught.value),
+        repr(vars(caught.value)),
+        repr(reader),
+        json.dumps(reader.state_dict()),
+        *stored,
+    ]
+    assert f"{server.url}/plain" in str(caught.value)
+    assert not any(
+        secret in text for text in shown for secret in ("hunter2", "t0psecret", "someone")
+    )

@@ -1,0 +1,48 @@
+"""Writes a starting corpus for each fuzzer into the given folder."""
+
+import struct
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from support import example, feature_lists, field, floats, ints, strings
+
+
+def tensor(code, sizes, values):
+    shape = b"".join(field(2, bytes([8, size])) for size in sizes)
+    return bytes([8, code]) + field(2, shape) + values
+
+
+tensors = [
+    tensor(1, [2], field(4, bytes(8))),
+    tensor(9, [], field(10, b"\x05")),
+    tensor(7, [2], field(8, b"a") + field(8, b"")),
+    tensor(7, [2, 1], field(4, b"\x01\x00a")),
+    tensor(19, [2, 2], b"\x68\x01"),
+]
+features = [
+    ints(1),
+    ints(300, -1),
+    floats(1),
+    floats(1, 2),
+    strings(bytes(8)),
+    *map(strings, tensors),
+]
+records = [example(a=feature, b=ints(2)) + feature_lists(a=[feature] * 3) for feature in features]
+index = struct.pack("<8sII4Q", b"FRECIDX\n", 1, 0, 4, 0, 1, 1) + struct.pack(
+    "<4Q5I", 1, 0, 20, 0, 0, 20, 40, 60, 80
+)
+corpora = {
+    "framing": [
+        b"\x02\x10" + b"\x04\x03abc" * 3 + b"\x00\x00\x01\x40\x04\x00",
+        b"\x01\x00\x04\x01a\x03\x02",
+    ],
+    "example": [struct.pack("<H", schema) + records[schema % 10] for schema in range(410)],
+    "tensor": tensors,
+    "index": [index + b"s"],
+}
+for name, seeds in corpora.items():
+    folder = Path(sys.argv[1], name)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds):
+        (folder / f"seed-{number}").write_bytes(seed)

@@ -1,0 +1,87 @@
+// Every kernel against its portable twin, and that against the definitions.
+#include <algorithm>
+
+#include "base/random.h"
+#include "record/framing.h"
+#include "simd/kernels.h"
+#include "support.h"
+
+namespace fastrec {
+namespace {
+
+uint32_t CrcBitByBit(uint32_t crc, Bytes bytes) {
+  crc = ~crc;
+  for (size_t i = 0; i < bytes.size; ++i) {
+    crc ^= bytes.data[i];
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ (crc & 1 ? 0x82f63b78 : 0);
+  }
+  return ~crc;
+}
+
+void TestCrc(const Kernels& kernels) {
+  CHECK(kernels.extend_crc(0, Bytes::Of("123456789").data, 9) == 0xe3069283);
+  Random random(1);
+  std::vector<uint8_t> data(7100);
+  for (uint8_t& byte : data) byte = static_cast<uint8_t>(random.Next());
+  for (size_t start = 0; start < 64; ++start) {
+    const auto seed = static_cast<uint32_t>(random.Next());
+    uint32_t expected = seed;
+    for (size_t size = 0; size < (start < 3 ? 7000 : 800); ++size) {
+      CHECK(kernels.extend_crc(seed, &data[start], size) == expected);
+      expected = CrcBitByBit(expected, {&data[start + size], 1});
+    }
+  }
+  for (size_t size = 0; size < 1200; ++size) {
+    uint8_t* header = &data[size % 64];
+    WriteFrame(header, size);
+    CHECK(kernels.check_record(header, size));
+    header[random.Below(size + kFramingBytes)] ^= static_cast<uint8_t>(1 << size % 8);
+    CHECK(!kernels.check_record(header, size));
+  }
+}
+
+void TestVarints(const Kernels& kernels) {
+  Random random(2);
+  for (size_t round = 0; round < 20'000; ++round) {
+    const size_t start = round % 64, most_bits = 1 + random.Below(64);
+    std::vector<int64_t> values(random.Below(150));
+    std::vector<uint8_t> packed(start);
+    for (int64_t& value : values) {
+      uint64_t rest = random.Next() >> (63 - random.Below(most_bits));
+      value = static_cast<int64_t>(rest);
+      for (; rest >= 128; rest >>= 7) packed.push_back(static_cast<uint8_t>(rest | 128));
+      packed.push_back(static_cast<uint8_t>(rest));
+    }
+    const bool sound = round % 3 != 0 || packed.size() == start;
+    if (!sound) {  // A stretch of continuation bytes, which may make one too long or cut it.
+      const size_t at = start + random.Below(packed.size() - start);
+      const size_t end = std::min(packed.size(), at + 1 + random.Below(12));
+      for (size_t i = at; i < end; ++i) packed[i] |= 128;
+    }
+    const Exact input({packed.data(), packed.size()}, static_cast<uint8_t>(random.Next()));
+    const size_t capacity = values.size() - (round % 5 == 0 ? random.Below(values.size()) : 0);
+    auto decode = [&](const Kernels& with, std::vector<int64_t>& out) {
+      out.assign(capacity + 8, -7);
+      const size_t count = with.decode_varints(input.bytes().data + start, packed.size() - start,
+                                               out.data(), capacity);
+      CHECK(std::count(out.end() - 8, out.end(), -7) == 8);
+      out.resize(count == kBadVarints ? 0 : count);
+      return count;
+    };
+    std::vector<int64_t> found, twin;
+    const size_t count = decode(kernels, found);
+    CHECK(count == decode(*PortableKernels(), twin) && found == twin);
+    if (sound) CHECK(capacity < values.size() ? count == kBadVarints : found == values);
+  }
+}
+
+}  // namespace
+}  // namespace fastrec
+
+int main() {
+  for (const fastrec::Kernels* kernels : fastrec::SupportedKernels()) {
+    fastrec::TestCrc(*kernels);
+    fastrec::TestVarints(*kernels);
+    std::printf("kernels %s: ok\n", kernels->name);
+  }
+}

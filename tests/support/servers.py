@@ -1,0 +1,61 @@
+"""An HTTP server on this machine that can be told to misbehave."""
+
+import contextlib
+import re
+import threading
+import time
+import zlib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_GET(self):
+        server = self.server
+        asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        begin, last = map(int, asked.groups()) if asked else (0, 2**62)
+        server.requests.append(begin)
+        mischief = server.mischief(begin)
+        data = server.files.get(self.path.partition("?")[0])
+        if data is None or isinstance(mischief, int):
+            return self.answer(mischief or 404, b"")
+        if mischief == "hang up":
+            self.close_connection = True
+            return None
+        time.sleep(0.05 if mischief == "delay" else 0)
+        version = {"ETag": f'"{zlib.crc32(data)}"'}
+        if mischief == "ignore ranges":
+            return self.answer(200, data, **version)
+        if begin >= len(data):
+            return self.answer(416, b"", **{"Content-Range": f"bytes */{len(data)}"}, **version)
+        part = data[begin : last + 1]
+        part = part[: len(part) // 2] if mischief == "short" else part
+        version["Content-Range"] = f"bytes {begin}-{begin + len(part) - 1}/{len(data)}"
+        return self.answer(206, part, cut=mischief == "drop", **version)
+
+    def answer(self, status, body, cut=False, **headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.close_connection = cut
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(body[: len(body) // 2] if cut else body)
+
+    def log_message(self, *_):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
+@contextlib.contextmanager
+def http_server():
+    with Server(("127.0.0.1", 0), Handler) as server:
+        server.files, server.requests, server.mischief = {}, [], lambda begin: None
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()

@@ -1,0 +1,192 @@
+import itertools
+import threading
+
+import numpy as np
+import pytest
+import tensorflow.compat.v1 as tf
+from support import IDS, numbered, write
+from support.golden import GOLDEN, SCHEMA, write_golden
+
+import fastrec
+from fastrec import Fixed, Reader, VarLen
+from fastrec.tf import QueueRunner, enqueue_op
+
+
+@pytest.fixture(autouse=True)
+def graph():
+    with tf.Graph().as_default():
+        yield
+
+
+@pytest.fixture
+def data(path):
+    return write(path, numbered(0, 103))
+
+
+def drain(session, fetch, results=None):
+    results = [] if results is None else results
+    try:
+        while True:
+            results.append(session.run(fetch))
+    except tf.errors.OutOfRangeError:
+        return results
+
+
+QUEUES = {
+    "fifo": lambda: tf.FIFOQueue(10, [tf.int64], [[]], ["id"]),
+    "shuffle": lambda: tf.RandomShuffleQueue(40, 20, [tf.int64], [[]], ["id"]),
+    "padding": lambda: tf.PaddingFIFOQueue(5, [tf.int64] * 2, [[None], []], ["tokens", "id"]),
+}
+
+
+@pytest.mark.parametrize("kind", QUEUES)
+@pytest.mark.parametrize("stock", [True, False])
+def test_no_tail_is_lost_with_several_threads(data, native, kind, stock):
+    reader = Reader(data, {**IDS, "tokens": VarLen("int64", pad=0)}, batch_size=16)
+    queue = QUEUES[kind]()
+    runner = (
+        tf.train.QueueRunner(queue, [enqueue_op(queue, reader)] * 4)
+        if stock
+        else QueueRunner(queue, reader, threads=4)
+    )
+    tf.train.add_queue_runner(runner)
+    batch = (queue if stock else runner).dequeue_up_to(7)
+    with tf.train.MonitoredSession() as session:
+        batches = drain(session, batch)
+    assert sorted(np.concatenate([batch["id"] for batch in batches])) == list(range(103))
+    if kind == "padding":
+        assert all((b["tokens"].sum(axis=1) == b["id"] * (b["id"] % 7)).all() for b in batches)
+
+
+@pytest.mark.parametrize(
+    ("schema", "queue", "error", "words"),
+    [
+        (
+            IDS,
+            lambda: tf.FIFOQueue(9, [tf.int32], [[]]),
+            TypeError,
+            "is int64, but the queue holds int32",
+        ),
+        (IDS, lambda: tf.FIFOQueue(9, [tf.int64], [[2]]), ValueError, "rows of shape"),
+        (IDS, lambda: tf.FIFOQueue(9, [tf.int64] * 2), ValueError, "2 components"),
+        (
+            IDS,
+            lambda: tf.FIFOQueue(9, [tf.int64], names=["x"]),
+            ValueError,
+            '"x", but the reader gives "id"',
+        ),
+        ({"id": VarLen("int64")}, lambda: tf.FIFOQueue(9, [tf.int64]), ValueError, "pad="),
+        (
+            {"id": VarLen("int64", pad=0)},
+            lambda: tf.FIFOQueue(9, [tf.int64], [[3]]),
+            ValueError,
+            "max_length",
+        ),
+    ],
+)
+def test_a_misfit_is_caught_while_the_graph_is_built(data, schema, queue, error, words):
+    with pytest.raises(error, match=words):
+        QueueRunner(queue(), Reader(data, schema))
+
+
+@pytest.mark.parametrize("coordinated", [True, False])
+def test_the_consumer_gets_the_real_error_after_the_good_batches(data, native, coordinated):
+    data.write_bytes(data.read_bytes()[:-1])
+    runner = QueueRunner(tf.FIFOQueue(200, [tf.int64], [[]]), Reader(data, IDS, batch_size=10))
+    batch, batches = runner.dequeue_many(20), []
+    coordinator = tf.train.Coordinator() if coordinated else None
+    expected = tf.errors.DataLossError if native else tf.errors.UnknownError
+    with tf.Session(
+        config=tf.ConfigProto(inter_op_parallelism_threads=1, use_per_session_threads=True)
+    ) as session:
+        threads = runner.create_threads(session, coordinator, start=True)
+        with pytest.raises(expected, match="record 102.*cut short"):
+            drain(session, batch, batches)
+        for thread in threads:
+            thread.join()
+    assert np.concatenate(batches).tolist() == list(range(100))
+    if coordinator:
+        with pytest.raises(expected):
+            coordinator.join()
+
+
+@pytest.mark.parametrize(
+    ("element", "words"),
+    [
+        ((np.zeros(3), 1), "returned float64 for component 0, but the queue holds float32"),
+        (([1, 2], 1), r"returned shape \(2,\)"),
+        (([1, 2, 3], 1.5), "1.5 does not fit int64"),
+        ([1, 2, 3], "must return 2 values"),
+    ],
+)
+def test_a_functions_misfit_reaches_the_first_dequeue(native, element, words):
+    runner = QueueRunner(tf.FIFOQueue(9, [tf.float32, tf.int64], [[3], []]), lambda: element)
+    with tf.Session() as session:
+        runner.create_threads(session, start=True)
+        with pytest.raises(tf.errors.InvalidArgumentError, match=words):
+            session.run(runner.dequeue_many(1))
+
+
+def test_a_function_may_reuse_its_buffer_and_end_the_data():
+    memory = np.zeros(32, np.int64)
+    buffer, numbers = memory[-memory.ctypes.data % 64 // 8 :][:8], iter(range(5))
+
+    def source():
+        buffer[:] = next(numbers)
+        return buffer
+
+    runner = QueueRunner(tf.FIFOQueue(9, [tf.int64], [[8]]), source)
+    with tf.Session() as session:
+        for thread in runner.create_threads(session, start=True):
+            thread.join()
+        assert [batch[:, 0].tolist() for batch in drain(session, runner.dequeue_up_to(9))] == [
+            [0, 1, 2, 3, 4]
+        ]
+
+
+def test_a_second_coordinator_stops_the_threads_that_a_supervisor_started():
+    runner = QueueRunner(tf.FIFOQueue(4, [tf.int64], [[]]), itertools.count().__next__, threads=4)
+    tf.train.add_queue_runner(runner)
+    batch = runner.dequeue_many(3)
+    with tf.train.Supervisor().managed_session() as session:
+        coordinator = tf.train.Coordinator()
+        runner.create_threads(session, coordinator, start=True)
+        assert len(session.run(batch)) == 3
+        coordinator.request_stop()
+        coordinator.join(stop_grace_period_secs=20)
+        assert not [thread for thread in threading.enumerate() if "fastrec runner" in thread.name]
+
+
+def test_a_runner_that_is_not_started_in_this_session_is_an_error_and_a_late_one_is_not(
+    data, native, monkeypatch
+):
+    runner = QueueRunner(tf.FIFOQueue(200, [tf.int64], [[]]), Reader(data, IDS))
+    batch = runner.dequeue_many(2)
+    with tf.Session() as session:
+        late = threading.Timer(0.5, runner.create_threads, [session], {"start": True})
+        late.start()
+        assert len(drain(session, batch)) == 51
+    monkeypatch.setattr("fastrec.tf._runner.START_SECONDS", 0.1)
+    with tf.Session() as session, pytest.raises(tf.errors.OpError, match="never started"):
+        session.run(batch)
+
+
+def test_the_golden_case(path):
+    reader = Reader(write_golden(path), SCHEMA)
+    batch = fastrec.tf.batch_sequences_with_states(
+        reader, {"sum": tf.zeros([], tf.int64)}, 4, 2, key="key"
+    )
+    state, data = batch.state("sum"), batch.sequences["x"]
+    fetches = {name: getattr(batch, name, None) for name in GOLDEN[0]} | {
+        "state": state,
+        "data": data,
+    }
+    save = batch.save_state("sum", state + tf.reduce_sum(data, 1))
+    assert data.shape.as_list() == [None, 4]
+    with tf.Session() as session:
+        steps = drain(session, [fetches, save])
+    assert [{name: value.tolist() for name, value in step.items()} for step, _ in steps] == GOLDEN
+    with tf.Session() as session, pytest.raises(tf.errors.OpError, match="was not saved"):
+        drain(session, state)
+    with pytest.raises(ValueError, match="at least one Sequence"):
+        fastrec.tf.batch_sequences_with_states(Reader(path, {"key": Fixed("bytes")}), {}, 4, 2)
