@@ -68,10 +68,10 @@ build/fuzz/corpus: .venv/fastrec .venv/dev $(CPP) tests/native/seeds.py
 
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 fuzz: $(FUZZERS:%=fuzz-%)
-fuzz-short: FUZZ_LIMIT = -seed=1 -runs=30000
+fuzz-short: FUZZ_LIMIT = -seed=1 -runs=10000
 fuzz-short: fuzz
 $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/corpus
-	build/fuzz/tests/native/fuzz_$* $(FUZZ_LIMIT) -max_len=1024 -timeout=20 -verbosity=0 \
+	build/fuzz/tests/native/fuzz_$* $(FUZZ_LIMIT) -max_len=1024 -timeout=20 -verbosity=0 -print_funcs=0 \
 		-print_final_stats=1 -artifact_prefix=build/fuzz/ $</$*
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, or the like.

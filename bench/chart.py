@@ -19,7 +19,7 @@ bars = axes.barh(names, [ratios[name] for name in names], color="#2f7ed8")
 axes.bar_label(bars, [f"{ratios[name]:.1f}x" for name in names], padding=3)
 axes.axvline(1, color=GREY, linewidth=1)
 axes.set_title(
-    f"Speed against the best tuned tf.data pipeline (CRCs on, {measured['machine']['cores']} cores)",
+    f"Speed against the best tuned tf.data (CRCs on, {measured['machine']['cores']} cores)",
     fontsize=10,
     loc="left",
 )

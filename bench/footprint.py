@@ -25,7 +25,8 @@ print(1000 * (time.perf_counter() - start))
 RESUME = """
 import json, sys, time, fastrec
 start = time.perf_counter()
-reader = fastrec.Reader(sys.argv[2:], {"values": fastrec.Fixed("int64", 3)}, batch_size=1024, shuffle=True)
+schema = {"values": fastrec.Fixed("int64", 3)}
+reader = fastrec.Reader(sys.argv[2:], schema, batch_size=1024, shuffle=True)
 reader.load_state_dict(json.loads(sys.argv[1]))
 next(iter(reader))
 print(1000 * (time.perf_counter() - start))

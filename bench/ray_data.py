@@ -3,18 +3,26 @@
 import functools
 import logging
 import os
+import pathlib
+import tempfile
 from collections.abc import Callable
 
-import ray
 from common import generated, header, in_turns, row, seconds_of
 
 import fastrec
 
-os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-ray.init(
-    address="local", _node_ip_address="127.0.0.1", include_dashboard=False, log_to_driver=False
+# A Ray that keeps to this machine. Without this file it asks cloud metadata services.
+home = tempfile.TemporaryDirectory()
+pathlib.Path(home.name, "ray_bootstrap_config.yaml").write_text("{}")
+os.environ.update(
+    HOME=home.name,
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    TF_CPP_MIN_LOG_LEVEL="3",
 )
+import ray  # noqa: E402
+
+ray.init(address="local", include_dashboard=False, log_to_driver=False)
 ray.data.DataContext.get_current().enable_progress_bars = False
 logging.getLogger("ray.data").setLevel(logging.ERROR)
 

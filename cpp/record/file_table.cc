@@ -1,6 +1,7 @@
 #include "record/file_table.h"
 
-#include "base/sync.h"
+#include <sys/resource.h>
+
 #include "record/framing.h"
 #include "record/mapping.h"
 #include "simd/kernels.h"
@@ -11,6 +12,15 @@ namespace {
 constexpr size_t kMostOpenFiles = 64;          // Later files are opened for each read.
 constexpr size_t kMostMappedFiles = 16384;     // A quarter of Linux's limit for a process.
 constexpr uint64_t kLargestMapped = 16 << 10;  // Past this, a system call costs little.
+
+// A count that rises when this thread reads from a disk.
+long DiskActivity() {
+  rusage usage{};
+#ifdef RUSAGE_THREAD
+  getrusage(RUSAGE_THREAD, &usage);
+#endif
+  return usage.ru_inblock + usage.ru_majflt;
+}
 
 uint8_t* HeaderOf(const Record& record) { return const_cast<uint8_t*>(record.data) - kHeaderBytes; }
 
@@ -87,11 +97,10 @@ void FileTable::Fetch(std::span<const uint64_t> numbers, const Checks& checks, P
     header += kFramingBytes + record.size;
   }
 
-  const auto start = Clock::now();
+  const long before = DiskActivity();
   // If a mapping fails, reading the same bytes either works or gives the reason.
   if (!maps_ || !CopyMapped(run)) ReadEach(run);
-  // Memory gives a record in well under 2 microseconds and a byte in well under a nanosecond.
-  on_disk_ = Clock::now() - start > std::chrono::nanoseconds(2000 * numbers.size() + bytes / 2);
+  on_disk_ = DiskActivity() != before;
 
   const auto check_record = ActiveKernels().check_record;
   for (Record& record : run.records) {

@@ -36,7 +36,7 @@ class FileTable {
   std::vector<uint64_t> firsts_;  // Each file's first record number, then the total.
   uint64_t mean_record_bytes_ = kFramingBytes;
   bool maps_ = false;
-  std::atomic<bool> on_disk_{false};  // The last fetch was too slow to have come from memory.
+  std::atomic<bool> on_disk_{false};  // The last fetch did not come from the page cache.
 };
 
 }  // namespace fastrec

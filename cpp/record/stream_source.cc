@@ -9,6 +9,8 @@ namespace {
 // in a range and reading the last record twice.
 constexpr uint64_t kLargeRecord = 32 << 10;
 
+constexpr uint64_t kLargestBlock = 16 << 20;
+
 // Runs `step`, and keeps its exception in the run unless an earlier one is there.
 template <class Step>
 bool Attempt(Run& run, Step step) {
@@ -66,6 +68,10 @@ bool StreamSource::Next(Run& run) {
     // Only reading a pipe tells where it ends, which the next claim must know.
     if (lane && lane->span.pipe) ReadPipe(*std::exchange(lane, nullptr), range, run);
     if (run.ends || run.failure) stopped_ = true;
+  }
+  if (lane && range.begin == lane->span.begin && lane->end - range.begin <= kLargestBlock && interleave_.lanes > 1) {
+    // The kernel's own read-ahead would not get going within one block.
+    Attempt(run, [&] { lane->local.Prefetch(range.begin, lane->end - range.begin); });
   }
   if (lane && !records_are_large_) Attempt(run, [&] { lane->framer.Guess(range, run); });
   {

@@ -27,7 +27,7 @@ def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
     column = schema.columns[facts.column] if facts.column >= 0 else None
     absent = facts.problem in (_core.Problem.MISSING, _core.Problem.UNKNOWN_KEY)
     if facts.problem == _core.Problem.MALFORMED or (features is None and absent):
-        return column and column.feature, (
+        return column.feature if column else None, (
             f"The record is not a tf.train.Example. {_contents.what_else(facts.payload)}"
             + _contents.NOT_EXAMPLES_ADVICE
         )
@@ -166,12 +166,14 @@ class _Case:
         )
         if cure := self._other_encoding():
             return f"{text}\n{cure}"
-        if -1 not in self.shape and elements and self.found % elements == 0:
-            if dtypes := _DTYPES_BY_SIZE.get(self.found // elements):
-                more = self.found > needed
-                times = self.found // needed if more else needed // self.found
-                ratio = f"{times} times as {'many' if more else 'few'}"
-                return f"{text}\nThat is {ratio}: was it written as {dtypes}?"
+        whole = -1 not in self.shape and elements and self.found % elements == 0
+        if whole and (dtypes := _DTYPES_BY_SIZE.get(self.found // elements)):
+            ratio = (
+                f"{self.found // needed} times"
+                if self.found > needed
+                else f"1/{needed // self.found}"
+            )
+            return f"{text}\nThat is {ratio} as many: was it written as {dtypes}?"
         values, rest = divmod(self.found, self.column.dtype.itemsize)
         if rest:
             return f"{text}\nThat is no whole number of {name_of(self.column.dtype)} values."
@@ -216,7 +218,7 @@ class _Case:
         name = decode_key(key) if isinstance(key, bytes) else str(key)
         keys = [feature.key for feature in self.features]
         found = "is something else." if name in keys else f"is missing. {nearest_keys(name, keys)}"
-        return f"{self.spec!r} needs one integer, 0 or more, in the feature {quote(name)}, which {found}"
+        return f"{self.spec!r} needs one integer, 0 or more, in {quote(name)}, which {found}"
 
     def shapes_differ(self) -> str:
         rank = len(self.shape) // 2

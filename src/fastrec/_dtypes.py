@@ -86,7 +86,7 @@ def convert(values: Any, dtype: DType) -> Array:
     if hasattr(values, "numpy"):
         values = values.numpy()
     if dtype == BYTES:
-        items = np.asarray(values, dtype=object)
+        items = objects(values)
         strings = np.empty(items.size, dtype=object)
         strings[:] = [item if type(item) is bytes else _as_bytes(item) for item in items.flat]
         return strings.reshape(items.shape)
@@ -115,9 +115,22 @@ def convert(values: Any, dtype: DType) -> Array:
     return result
 
 
+def objects(values: Any) -> Array:
+    """An object array, in which a bytearray or a memoryview is one string and not many numbers."""
+
+    def frozen(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [frozen(item) for item in value]
+        return bytes(value) if isinstance(value, bytearray | memoryview) else value
+
+    return np.asarray(frozen(values), dtype=object)
+
+
 def _as_bytes(item: object) -> bytes:
     if isinstance(item, str):
         return item.encode()
     if isinstance(item, bytes | bytearray | memoryview):
         return bytes(item)
+    if isinstance(item, list | np.ndarray):
+        raise ValueError("its lists differ in length")
     raise ValueError(f"expected bytes or str, found {type(item).__name__}")

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastrec import _core
-from fastrec._dtypes import BYTES, Array, Kind, convert
+from fastrec._dtypes import BYTES, Array, Kind, convert, objects
 from fastrec._errors import SchemaError
 from fastrec._ragged import Ragged, splits_of
-from fastrec._schema import Column, Schema
+from fastrec._schema import Column, Schema, Varying
 from fastrec._specs import format_shape
 from fastrec._text import decode_key, encode_key, quote
 
@@ -58,6 +58,7 @@ def encode_rows(batch: Mapping[str, Any], schema: Schema | None, rows: int) -> b
         if not isinstance(name, str | bytes):
             raise TypeError(f"a feature's key must be a string, not {name!r}")
         try:
+            _check_splits(batch.get(name))
             if schema is None:
                 made = [_guess(name, batch[name])]
             elif name not in columns:
@@ -66,7 +67,7 @@ def encode_rows(batch: Mapping[str, Any], schema: Schema | None, rows: int) -> b
                 made = _follow(columns[name], batch.get(name), lengths.get(name))
             for lists in made:
                 known = written.setdefault((lists.key, lists.step_splits is None), lists)
-                if known is not lists and not all(map(np.array_equal, known[1:], lists[1:])):
+                if known is not lists and not _equal(known, lists):
                     raise ValueError(
                         f"it gives {quote(lists.key)} other values than another output"
                     )
@@ -74,6 +75,35 @@ def encode_rows(batch: Mapping[str, Any], schema: Schema | None, rows: int) -> b
             key = decode_key(encode_key(name))
             raise SchemaError(f"cannot write {quote(name)}: {error}", feature=key) from None
     return _core.encode(list(written.values()), rows)
+
+
+def _equal(one: Any, other: Any) -> bool:
+    return all(map(np.array_equal, one[1:], other[1:]))
+
+
+def _check_splits(rows: Any) -> None:
+    if isinstance(rows, Ragged):
+        splits = np.asarray(rows.row_splits)
+        if splits[0] != 0 or splits[-1] != len(rows.values) or (np.diff(splits) < 0).any():
+            raise ValueError("row_splits must rise from 0 to the number of values")
+        _check_splits(rows.values)
+
+
+def _length(row: Any, varying: Varying) -> int:
+    if isinstance(row, str | bytes | bytearray) or not isinstance(row, Sized):
+        raise ValueError(f"it needs a list or an array, not {row!r:.40}")
+    if varying.max_length is not None and len(row) > varying.max_length and not varying.truncate:
+        raise ValueError(f"its length is {len(row):,}, over max_length={varying.max_length}")
+    return len(row)
+
+
+def _without_padding(column: Column, rows: Any, lengths: Any) -> list[Any]:
+    varying = column.steps if column.sequence else column.cell
+    for row, length in zip(rows, lengths, strict=True):
+        whole = _length(row, varying)
+        if not (0 if varying.padded else whole) <= length <= whole:
+            raise ValueError(f"its Length is {length}, but it has {whole:,}")
+    return [row[:length] for row, length in zip(rows, lengths, strict=True)]
 
 
 def _is_dense(rows: Any) -> bool:
@@ -110,7 +140,7 @@ def _as_array(row: Any) -> Array:
         row = row.numpy()
     if isinstance(row, np.ndarray) and row.dtype != object:
         return row
-    items = np.asarray(bytes(row) if isinstance(row, bytearray | memoryview) else row, dtype=object)
+    items = objects(row)
     if all(isinstance(item, int | np.integer | np.bool_) for item in items.flat):
         return convert(items, np.dtype(np.int64)) if items.size else items
     if all(isinstance(item, int | float | np.integer | np.floating) for item in items.flat):
@@ -132,13 +162,15 @@ def _follow(column: Column, rows: Any, lengths: Any) -> list[Lists]:
         if column.default or column.free or (column.sequence and not column.required):
             return []
         raise ValueError("it has no value, and the spec has no default")
-    if lengths is not None:  # Takes the padding off again.
-        rows = [row[:length] for row, length in zip(rows, lengths, strict=True)]
-    steps = splits_of([len(row) for row in rows]) if column.sequence else None
+    if lengths is not None:
+        rows = _without_padding(column, rows, lengths)
+    steps = splits_of([_length(row, column.steps) for row in rows]) if column.sequence else None
     cells = _cells(column, rows)
     samples = cells[:1] if isinstance(cells, np.ndarray) else cells
     for cell in samples:
         _check_shape(column, np.shape(cell) if column.shape or isinstance(cell, np.ndarray) else ())
+        if column.free:
+            _length(cell, column.cell)
 
     if column.encoding == _core.Encoding.LIST:
         made = [_lists(column.key, Kind.of(column.dtype), cells, steps)]
@@ -161,7 +193,7 @@ def _cells(column: Column, rows: Any) -> Any:
             convert(rows, column.dtype) if _is_dense(rows) else [_cell(column, row) for row in rows]
         )
     if isinstance(rows, Ragged) and _is_dense(rows.values):
-        return convert(rows.values[rows.row_splits[0] : rows.row_splits[-1]], column.dtype)
+        return convert(rows.values, column.dtype)
     if len(rows) and all(_is_dense(row) and row.shape[1:] == rows[0].shape[1:] for row in rows):
         return np.concatenate([convert(row, column.dtype) for row in rows])
     return [_cell(column, step) for row in rows for step in row]

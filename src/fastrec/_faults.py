@@ -69,13 +69,12 @@ class Explainer:
         return SchemaError(message, path=path, record=where.record, offset=offset, feature=feature)
 
     def _change(self, facts: _core.Damaged) -> OSError | None:
-        """A file that shrinks under a mapping reads as zeros, which is no damage to the data."""
-        file = self._files[facts.where.file]
+        """A file that is cut or rewritten while we read looks damaged, but the data is not."""
         try:
-            shrunk = not file.remote and os.stat(file.location).st_size < file.stat.size
+            self._files[facts.where.file].check_intact()
         except OSError as error:
             return error
-        return changed_error(file.location) if shrunk else None
+        return None
 
     def _cause(self, facts: _core.Damaged) -> str:
         cause, lost = _core.Cause, facts.lost_bytes

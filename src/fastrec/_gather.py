@@ -11,6 +11,7 @@ from fastrec import _core
 from fastrec._dtypes import Array
 from fastrec._faults import Explainer, SkipLog
 from fastrec._flow import Span, Stream, records_in, scan
+from fastrec._io.store import LOCAL
 from fastrec._options import Options
 from fastrec._order.fileset import FileSet
 from fastrec._ragged import splits_of
@@ -26,6 +27,12 @@ class Gatherer:
     def __init__(self, files: FileSet) -> None:
         self.files = files
 
+    def refresh(self) -> None:
+        """Starts afresh if any file has changed."""
+        if (files := self.files.refreshed()) is not self.files:
+            vars(self).clear()
+            self.files = files
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Gatherer, (self.files,)
 
@@ -33,8 +40,25 @@ class Gatherer:
     def _table(self) -> _core.FileTable:
         return self.files.table(may_map=False)
 
-    def gather(self, indices: Any, schema: Schema, options: Options) -> Batch:
+    @functools.cached_property
+    def _firsts(self) -> Array:
+        """Each file's first record number."""
+        return splits_of([index.records for index in self.files.indexes]).astype(np.uint64)
+
+    def _files_of(self, numbers: Array) -> Array:
+        return np.asarray(np.searchsorted(self._firsts, numbers, "right") - 1)
+
+    def _current_numbers(self, indices: Any) -> Array:
+        """Looks only at the files that are about to be read: there may be thousands."""
         numbers = _record_numbers(indices, self.files.num_records)
+        touched = [self.files.files[number] for number in set(self._files_of(numbers).tolist())]
+        if all(file.remote or LOCAL.stat(file.location) == file.stat for file in touched):
+            return numbers
+        self.refresh()
+        return _record_numbers(indices, self.files.num_records)
+
+    def gather(self, indices: Any, schema: Schema, options: Options) -> Batch:
+        numbers = self._current_numbers(indices if hasattr(indices, "__len__") else list(indices))
         explainer = Explainer(self.files.files, schema, options)
         places: list[_core.Location] = []
 
@@ -61,12 +85,9 @@ class Gatherer:
         self, numbers: Array, options: Options
     ) -> tuple[tuple[bytes, ...], list[_core.Location]]:
         """Streams what the core cannot fetch. Records that are skipped are left out."""
-        firsts = splits_of([index.records for index in self.files.indexes])
-        in_file = np.searchsorted(firsts, numbers.astype(np.int64), "right") - 1
+        in_file = self._files_of(numbers)
         wanted = list(
-            zip(
-                in_file.tolist(), (numbers.astype(np.int64) - firsts[in_file]).tolist(), strict=True
-            )
+            zip(in_file.tolist(), (numbers - self._firsts[in_file]).tolist(), strict=True)
         )
         found: dict[tuple[int, int], bytes] = {}
         for file in sorted(set(in_file.tolist())):
@@ -106,7 +127,7 @@ class Gatherer:
 
 def _record_numbers(indices: Any, total: int) -> Array:
     """Negative indices count from the end."""
-    numbers = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
+    numbers = np.asarray(indices)
     if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
         raise TypeError(f"indices must be a list of integers, not {numbers.dtype} {numbers.shape}")
     if numbers.size:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,8 @@ from fastrec._schema import Batch, Schema
 from fastrec._text import quote
 
 WATCHED_RECORDS = 1000
+_FEW_RECORDS = 16
+_clock = itertools.count()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,19 +76,29 @@ class Pass:
         self._skips = SkipLog()
         self._failure: Exception | None = None
         self._closed_early = False
+        self.last_used = next(_clock)
 
     @property
     def position(self) -> Position:
-        """After the last batch that was taken."""
+        """After the last batch that was taken from the core."""
         if self.flow is None:
             return self._position
         steps = self.flow.pipeline.progress().steps
         return Position(self._position.epoch, self._steps.place_after(steps))
 
     @property
+    def over(self) -> bool:
+        return self._planner is None
+
+    @property
     def stats(self) -> Stats:
         flow = self.flow
         return self._earlier._plus(flow.pipeline.progress()) if flow else self._earlier
+
+    @property
+    def loop_position(self) -> Position:
+        """After the last batch that the user's loop has."""
+        return self.received or self.position
 
     def acknowledge(self, position: Position) -> None:
         """Notes that the user's loop has the batch that ends at `position`."""
@@ -115,6 +128,7 @@ class Pass:
 
     def next(self) -> Batch | None:
         """The next batch as the core makes it, or None at the end. An error ends the pass."""
+        self.last_used = next(_clock)
         while flow := self.flow or self._running_flow():
             if item := self._take(flow):
                 if item[1] is not None:
@@ -201,10 +215,11 @@ class Pass:
         self.open()
 
     def _refuse_all_skipped(self, progress: _core.Progress, start: Position) -> None:
-        # A part of an epoch may well consist of a few faulty records, but not of very many.
+        # A part of an epoch may well consist of a few faulty records, but not of many.
         whole = start.place == 0 and self._options.world_size == self._stride == 1
         first = self._skips.first
-        if first and progress.records == 0 and progress.skipped_records >= (1 if whole else 100):
+        stats = progress if whole else self.stats
+        if first and stats.records == 0 and stats.skipped_records >= (1 if whole else _FEW_RECORDS):
             raise type(first)(
                 f"every record of the epoch was skipped. The first: {first}", **vars(first)
             )
@@ -219,7 +234,8 @@ class Pass:
             self._unwarned_keys.discard(key)
             warn(
                 f"the feature {quote(key)} is in none of the first {WATCHED_RECORDS:,} records, so "
-                f"it reads as its default or as empty. {nearest_keys(key, sample_keys(self._files))}"
+                "it reads as its default or as empty. "
+                + nearest_keys(key, sample_keys(self._files))
             )
 
 

@@ -6,7 +6,7 @@ import contextlib
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from fastrec._pass import Pass
@@ -18,24 +18,24 @@ Stage = Callable[[Batch], Callable[[], Batch]]
 
 
 class Prefetcher:
-    """Each loop over it is a pass of the reader. `next` works on it directly, too."""
+    """Each loop over it is a pass of the reader, or the rest of one that `next` has begun."""
 
     def __init__(self, reader: Reader, stage: Stage) -> None:
         self._reader = reader
         self._stage = stage
-        self._begun: Iterator[Batch] | None = None
+        self._begun: tuple[_Ahead, int] | None = None  # With the cursor's moves after its batch.
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> _Ahead:
         begun, self._begun = self._begun, None
-        return begun or _Ahead(self._reader._start(), self._stage)
+        if begun and begun[1] == self._reader._cursor.moves:  # Nobody has sought since.
+            return begun[0]
+        return _Ahead(self._reader._start(), self._stage)
 
     def __next__(self) -> Batch:
-        self._begun = iter(self)
-        return next(self._begun)
-
-    def close(self) -> None:
-        """Stops a pass that `next` has begun."""
-        self._begun = None
+        batches = self.__iter__()
+        batch = next(batches)
+        self._begun = batches, self._reader._cursor.moves
+        return batch
 
 
 class _Ahead:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import weakref
 from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any, Literal
@@ -100,15 +99,14 @@ class Reader:
         self._forget_passes()
         if shuffle is True and any(f.compressed or f.remote for f in self._files.files):
             warn(
-                "compressed or remote files cannot be read in a random order, so shuffle=True mixes "
-                f"them in blocks, in a buffer of {options.shuffle_buffer_bytes / 2**20:,.4g} MiB "
+                "compressed or remote files cannot be read in a random order, so shuffle=True "
+                f"mixes them in blocks, in a buffer of {options.shuffle_buffer_bytes:,} bytes "
                 '(shuffle_buffer_bytes). Pass shuffle="blocks" to ask for that.'
             )
 
     def _forget_passes(self) -> None:
-        self._passes: weakref.WeakSet[Pass] = weakref.WeakSet()
-        self._latest: Pass | None = None
-        self._latest_moves = -1  # The cursor's count when that pass started.
+        # The latest, and those that were open when it started. Each with the cursor's moves then.
+        self._passes: dict[Pass, int] = {}
         self._gatherer: Gatherer | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -164,7 +162,8 @@ class Reader:
     def stats(self) -> Stats:
         """Of the current or last pass: records, bytes, skipped_records, skipped_bytes and
         wait_seconds."""
-        return self._latest.stats if self._latest else Stats()
+        current = self._current_pass()
+        return current.stats if current else Stats()
 
     def gather(self, indices: Any) -> Batch:
         """One batch of the records with these numbers, in this order. Starts no pass."""
@@ -185,8 +184,8 @@ class Reader:
                 f"{driver} reads ahead of your loop, so the reader cannot tell which batch came "
                 "last. Save your own step counter instead, and resume with reader.seek(step)."
             )
-        if self._latest and self._latest_moves == moves:
-            position = self._latest.received or self._latest.position
+        if current := self._current_pass(moves):
+            position = current.loop_position
         return states.save(position, self._files, self._options)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -213,6 +212,15 @@ class Reader:
         self._files = self._files.refreshed()
         return self._files
 
+    def _current_pass(self, moves: int | None = None) -> Pass | None:
+        """The one last used, unless that was a peek from inside a loop that has come further."""
+        passes = [pass_ for pass_, since in self._passes.items() if moves in (None, since)]
+        last = max(passes, key=lambda pass_: pass_.last_used, default=None)
+        if last is None or not last.over:
+            return last
+        loops = [pass_ for pass_ in passes if pass_ is last or not pass_.over]
+        return max(loops, key=lambda pass_: pass_.loop_position)
+
     def _end_epoch(self, start: Position) -> int | None:
         epochs = self._options.epochs
         return epochs and (start.epoch // epochs + 1) * epochs
@@ -238,8 +246,7 @@ class Reader:
             on_finish=functools.partial(self._cursor.move, unless_moved_since=moves),
             unwarned_keys=self._unwarned_keys,
         )
-        self._passes.add(pass_)
-        self._latest, self._latest_moves = pass_, moves
+        self._passes = {p: m for p, m in list(self._passes.items()) if not p.over} | {pass_: moves}
         return pass_
 
 

@@ -54,7 +54,8 @@ class Records:
         return f"<fastrec.Records of {count(len(files.files), 'file')}, {files.fingerprint}>"
 
     def __iter__(self) -> Iterator[bytes]:
-        files = self._refreshed()
+        self._gatherer.refresh()
+        files = self._gatherer.files
         options = files.options.replace(batch_size=records_in(files.files, 1 << 20, 256))
         flow, skips, given = scan(files.files, PAYLOADS, options), SkipLog(), 0
         try:
@@ -92,12 +93,6 @@ class Records:
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
         """Many records in one call, which PyTorch's DataLoader knows to use."""
         return list(self._gatherer.gather(indices, PAYLOADS, self._strict)["payload"])
-
-    def _refreshed(self) -> FileSet:
-        files = self._gatherer.files.refreshed()
-        if files is not self._gatherer.files:
-            self._gatherer = Gatherer(files)
-        return files
 
 
 def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:

@@ -15,7 +15,7 @@ from fastrec._errors import SchemaError
 from fastrec._pass import Batches
 from fastrec._ragged import Ragged, splits_of
 from fastrec._reader import Reader
-from fastrec._schema import Column
+from fastrec._schema import Batch, Column
 from fastrec._text import listing, quote
 
 
@@ -90,7 +90,8 @@ class Segment:
         for key, states in zip(self.key, self._states, strict=True):
             if name not in states:
                 raise RuntimeError(
-                    f"the state {quote(name)} was not saved for the window before {quote(key, 80)}. "
+                    f"the state {quote(name)} was not saved for the window before "
+                    f"{quote(key, 80)}. "
                     "Call save_state on every segment whose successor reads the state."
                 )
         return np.stack([states[name] for states in self._states])
@@ -161,16 +162,27 @@ class Segments:
         return self._segments("fastrec.Segments")
 
     def _segments(self, driver: str) -> Iterator[Segment]:
-        arrivals = self._examples(driver)
-        active: list[_Example] = []
-        while active := active + list(islice(arrivals, self.batch_size - len(active))):
-            yield Segment(self, active)
-            active = [example for example in active if example.next_window < example.windows]
-
-    def _examples(self, driver: str) -> Iterator[_Example]:
         schema = dataclasses.replace(self._reader._schema, columns=tuple(self._columns))
+        pass_ = self._reader._start(driver, schema)
+        pass_.received = pass_.position  # The reader moves on with the last window, not before.
+        arrivals = self._examples(Batches(pass_))
+        active = list(islice(arrivals, self.batch_size))
+        while active:
+            segment, failure = Segment(self, active), None
+            active = [example for example in active if example.next_window < example.windows]
+            try:
+                active += islice(arrivals, self.batch_size - len(active))
+            except Exception as error:
+                failure = error
+            if not active and not failure:
+                pass_.acknowledge(pass_.position)
+            yield segment
+            if failure:
+                raise failure
+
+    def _examples(self, batches: Iterator[Batch]) -> Iterator[_Example]:
         arrival = 0
-        for batch in Batches(self._reader._start(driver, schema)):
+        for batch in batches:
             for row in range(len(batch[self._sequences[0]])):
                 outputs = {name: values[row] for name, values in batch.items()}
                 key = b"%d" % arrival if self._key is None else outputs[self._key]
@@ -184,8 +196,8 @@ class Segments:
         if len(set(lengths.values())) > 1 or 0 in lengths.values():
             found = listing(f"{quote(name)} has {length}" for name, length in lengths.items())
             raise SchemaError(
-                f"example {quote(key, 80)}: Segments needs sequences with the same number of steps, "
-                f"at least one, but {found}."
+                f"example {quote(key, 80)}: Segments needs sequences with the same number of "
+                f"steps, at least one, but {found}."
             )
         return lengths[self._sequences[0]]
 
@@ -212,5 +224,6 @@ def _stack(column: Column, rows: list[Any], length: int | None = None) -> Array:
     stacked = np.empty((len(rows), *shape), column.dtype)
     stacked.fill(column.pad_value)
     for at, (row, sizes) in enumerate(zip(rows, shapes, strict=True)):
-        stacked[(at, *map(slice, sizes))] = row
+        corner: Any = (at, *map(slice, sizes))
+        stacked[corner] = row
     return stacked

@@ -50,7 +50,7 @@ def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
         try:
             if getattr(target, "is_fully_addressable", True):
                 return jax.device_put(array, target)
-            return jax.make_array_from_process_local_data(target, array)
+            return jax.make_array_from_process_local_data(target, array)  # type: ignore[no-untyped-call]
         except ValueError as error:
             raise ValueError(
                 f"{quote(name)} of shape {array.shape} does not fit the sharding. Use a batch_size "

@@ -20,16 +20,16 @@ from fastrec.ray import _Datasource
 
 
 @pytest.fixture(scope="module", autouse=True)
-def local_ray():
-    ray.init(
-        address="local",
-        _node_ip_address="127.0.0.1",
-        include_dashboard=False,
-        num_cpus=2,
-        object_store_memory=200 << 20,
-    )
-    yield
-    ray.shutdown()
+def local_ray(tmp_path_factory):
+    # Without this file Ray asks cloud metadata services where it is, even with statistics off.
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(home))
+        context = ray.init(address="local", include_dashboard=False, object_store_memory=200 << 20)
+        assert context.address_info["node_ip_address"] == "127.0.0.1"
+        yield
+        ray.shutdown()
 
 
 def numbers(dataset):

@@ -219,3 +219,11 @@ def test_imports_in_any_order(path, order):
         print([len(next(iter(make(reader)))["id"]) for make in (fastrec.tf.dataset, fastrec.torch.Dataset)])
     """
     assert run_python(code, write(path, numbered(0, 5))).stdout == "[5, 5]\n"
+
+
+def test_prefetch_follows_a_seek_after_a_peek(make_reader):
+    reader = make_reader()
+    batches = prefetch(reader, "cpu")
+    next(batches)
+    reader.seek(9)
+    assert ids(batches) == ids(make_reader())[9:]

@@ -70,6 +70,7 @@ def test_spark_and_tfds_folders(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text("not records")
     assert flat(Reader(tmp_path, IDS)) == flat(Reader(tmp_path / "*", IDS)) == [0, 1]
+    assert flat(Reader(tmp_path / "**/part*", IDS)) == [0, 1]
 
 
 @pytest.mark.parametrize(

@@ -331,3 +331,32 @@ def test_classes_in_a_batch_from_data_stored_by_class(tmp_path, compression, sha
             Reader(tmp_path, IDS, batch_size=64, shuffle=True, shuffle_buffer_bytes=buffer)
         )
     assert np.mean([len(set(batch)) for batch in batches]) >= classes
+
+
+def test_a_peek_from_inside_a_loop_does_not_disturb_its_state(path):
+    reader = Reader(write(path, numbered(0, 40)), IDS, batch_size=4, epochs=None)
+    for step, _ in enumerate(islice(reader, 8), 1):
+        if step == 3:
+            next(iter(reader))
+        assert reader.state_dict()["position"] == reader.stats.records == 4 * step
+
+
+def test_a_rank_that_only_ever_skips_gives_up(path):
+    reader = Reader(
+        write(path, numbered(0, 64)),
+        {"id": VarLen("bytes")},
+        shard=(0, 16),
+        epochs=None,
+        on_mismatch="skip",
+    )
+    with quietly(), pytest.raises(ValueError, match="every record"):
+        list(islice(reader, 100))
+
+
+def test_gather_sees_rewritten_files(tmp_path):
+    paths = write_shards(tmp_path, [5, 5])
+    reader = Reader(paths, IDS)
+    assert reader.gather([0])["id"].tolist() == [0]
+    for n, path in enumerate(paths):
+        write(tmp_path / "new", numbered(100 + 6 * n, 6)).replace(path)
+    assert reader.gather([0, 6])["id"].tolist() == [100, 106]

@@ -167,3 +167,16 @@ def test_importing_loads_nothing_heavy_and_names_a_missing_extra():
                 print(f'pip install ".[{name}]"' in str(error))
     """
     assert run_python(code).stdout.split() == ["True"] * 4
+
+
+def test_a_file_replaced_by_a_longer_one_is_an_error_but_one_that_grows_is_not(path):
+    def records(first, count):
+        return [example(id=ints(n)) for n in range(first, first + count)]
+
+    batches = iter(Reader(write(path, records(0, 10)), IDS, epochs=None))
+    with open(path, "ab") as file:
+        file.write(b"more")
+    assert len(flat(next(batches) for _ in range(3))) == 30
+    write(path.with_name("new"), records(50, 50)).replace(path)
+    with pytest.raises(OSError, match="changed while"):
+        next(batches)

@@ -51,3 +51,9 @@ def test_sequences_of_unequal_length(path):
         writer.write({"a": [1, 2], "b": [1]})
     with pytest.raises(SchemaError, match='"a" has 2 and "b" has 1'):
         list(Segments(Reader(path, schema), 2, 2))
+
+
+def test_the_reader_moves_on_with_the_last_window_and_no_sooner(path):
+    segments = golden_segments(path)
+    epochs = [segments._reader._cursor.position.epoch for _ in segments]
+    assert epochs == [0] * 6 + [1]

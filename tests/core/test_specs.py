@@ -179,10 +179,10 @@ def test_no_records_still_give_the_rank_of_the_spec():
 @pytest.mark.parametrize("threads", [1, 3])
 def test_skipping_a_mismatch_takes_back_all_of_its_record(path, threads):
     def record(n):
-        values = dict(
+        values = example(
             id=ints(n), v=strings(*[b"%d" % n] * (n % 3)), last=floats(n) if n % 5 else ints(n)
         )
-        return example(values) + feature_lists(s=[ints(n)] * (n % 4))
+        return values + feature_lists(s=[ints(n)] * (n % 4))
 
     schema = {
         "id": Fixed("int64"),

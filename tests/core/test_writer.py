@@ -9,6 +9,7 @@ from fastrec import (
     DataWarning,
     Fixed,
     Length,
+    Ragged,
     Raw,
     Reader,
     Records,
@@ -83,6 +84,11 @@ def test_every_spec_survives_writing_reading_and_writing_the_batch_again(tmp_pat
         ({"x": Raw("uint8", 1)}, {"x": [256]}, "256 does not fit uint8"),
         ({"x": Fixed("int64", 2)}, {"x": [1, 2, 3]}, r"shape \(3,\)"),
         ({"x": Fixed("int64")}, {}, "no value"),
+        (None, {"x": [[1, 2], [3]]}, "differ in length"),
+        ({"x": Sequence(Fixed("bytes"))}, {"x": "abc"}, "needs a list"),
+        ({"x": Sequence(Fixed("int64"))}, {"x": 1}, "needs a list"),
+        ({"x": VarLen("int64", max_length=1)}, {"x": [1, 2]}, "over max_length"),
+        ({"x": VarLen("int64"), "n": Length("x")}, {"x": [1, 2], "n": 1}, "its Length is 1"),
         ({"x": Fixed("int64")}, {"x": 1, "y": 1}, "no such output"),
         ({"x": Raw("uint8", "n"), "n": Fixed("int64")}, {"x": [1], "n": 2}, "other values"),
     ],
@@ -128,3 +134,29 @@ def test_a_full_disk_leaves_no_file_and_no_cache(tmp_path, cache):
     """
     assert run_python(code, tmp_path).stdout.split() == ["10000", "failed", "failed", "failed"]
     assert os.listdir(tmp_path) == ["data"] and os.listdir(cache) == []
+
+
+def test_a_forked_child_does_not_write_the_parents_records_again(path):
+    code = """
+        import os, sys, fastrec
+        writer = fastrec.Writer(sys.argv[1])
+        writer.write(b"once")
+        if os.fork() == 0:
+            sys.exit(0)
+        os.wait()
+        writer.close()
+    """
+    run_python(code, path)
+    assert list(Records(path)) == [b"once"]
+
+
+@pytest.mark.parametrize("schema", [None, {"x": VarLen("bytes")}])
+def test_bytearrays_are_strings(path, schema):
+    with Writer(path, schema) as writer:
+        writer.write({"x": [bytearray(b"ab"), memoryview(b"cd")]})
+    assert list(Records(path)) == [example(x=strings(b"ab", b"cd"))]
+
+
+def test_splits_must_fit_their_values(path):
+    with Writer(path) as writer, pytest.raises(SchemaError, match="row_splits"):
+        writer.write_batch({"x": Ragged(np.arange(3), np.array([0, 2, 9]))})

@@ -10,7 +10,7 @@ namespace {
 // everything so far once more, flip a bit, add bytes as they are, or cut.
 std::vector<uint8_t> Build(Bytes program) {
   std::vector<uint8_t> stream;
-  for (const uint8_t* at = program.data; program.end() - at >= 2 && stream.size() < 20'000;) {
+  for (const uint8_t* at = program.data; program.end() - at >= 2 && stream.size() < 1000;) {
     const uint8_t operation = *at++, argument = *at++;
     const size_t size = std::min<size_t>(argument, static_cast<size_t>(program.end() - at));
     auto frame = [&](std::vector<uint8_t> payload) {

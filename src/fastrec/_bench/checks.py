@@ -62,7 +62,7 @@ def _digests(output: Any) -> Array:
         sums = np.concatenate(
             [np.zeros(1, np.uint64), np.cumsum(items * _weights(len(items))[places])]
         )
-        return sums[splits[1:]] - sums[splits[:-1]]
+        return np.asarray(np.diff(sums[splits]))
     if output.dtype == BYTES:
         words = np.array([hash(string) for string in output.flat], np.int64).view(np.uint64)
     else:
@@ -74,4 +74,6 @@ def _digests(output: Any) -> Array:
 def _weights(count: int) -> Array:
     """Odd numbers, so that no change to a single value goes unseen."""
     mixed = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) | np.uint64(1)
+    return np.asarray(
+        (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9) | np.uint64(1)
+    )

@@ -19,7 +19,6 @@ def parser(specs: Mapping[str, Any]) -> Callable[[tf.Tensor], dict[str, Any]]:
     context = {column.key: _feature(column) for column in columns if not column.sequence}
     lists = {column.key: _feature(column) for column in columns if column.sequence}
 
-    @tf.autograph.experimental.do_not_convert
     def parse(records: tf.Tensor) -> dict[str, Any]:
         if lists:
             parsed = tf.io.parse_sequence_example(records, context, lists)
@@ -27,7 +26,10 @@ def parser(specs: Mapping[str, Any]) -> Callable[[tf.Tensor], dict[str, Any]]:
             parsed = [tf.io.parse_example(records, context)]
         return {c.name: _decoded(c, parsed[c.sequence][c.key], records.shape.rank) for c in columns}
 
-    return parse
+    traced_as_it_is: Callable[[tf.Tensor], dict[str, Any]] = (
+        tf.autograph.experimental.do_not_convert(parse)
+    )
+    return traced_as_it_is
 
 
 def to_numpy(batch: Any) -> Batch:

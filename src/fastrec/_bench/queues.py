@@ -20,7 +20,7 @@ v1 = tf.compat.v1
 
 
 def contenders(job: Job) -> list[Contender]:
-    """TFRecordReader at its best, and then all three filling one kind of queue with decoded rows."""
+    """TFRecordReader at its best, and then all three filling one queue with decoded rows."""
     found = []
     decodes_rows = not any(column.ragged_rank for column in Schema.of(job.schema).columns)
     for threads in sorted({1, Options().thread_count()}):

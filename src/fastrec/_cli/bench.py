@@ -80,7 +80,7 @@ def bench(
     machine = run.machine()
     if not machine["tensorflow"]:
         click.echo(
-            'TensorFlow is not installed, so fastrec is timed alone. To compare: pip install ".[tf]"',
+            'TensorFlow is not installed, so fastrec is timed alone. See the "tf" extra.',
             err=as_json,
         )
     if not as_json:

@@ -6,6 +6,8 @@ import contextlib
 import os
 from types import TracebackType
 
+_BUFFER_BYTES = 128 << 10
+
 
 class AtomicFile:
     """Written under a hidden name beside `path`, and renamed by `commit`."""
@@ -15,17 +17,24 @@ class AtomicFile:
         self._durable = durable
         folder, name = os.path.split(path)
         self._draft = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
+        self._pending = bytearray()  # Python's own buffer would be flushed by a forked child too.
         try:
-            self._file = open(self._draft, "xb")  # noqa: SIM115
+            self._file = open(self._draft, "xb", buffering=0)  # noqa: SIM115
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
 
     def write(self, data: bytes) -> None:
-        self._file.write(data)
+        self._pending += data
+        if len(self._pending) >= _BUFFER_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        while self._pending:
+            del self._pending[: self._file.write(self._pending)]
 
     def commit(self) -> None:
         try:
-            self._file.flush()
+            self._flush()
             if self._durable:
                 os.fsync(self._file.fileno())
             self._file.close()

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from fastrec._errors import warn
-from fastrec._io.store import Store, is_url, public_name, store_for
+from fastrec._io.store import LOCAL, Store, is_url, public_name, store_for
 from fastrec._text import listing, printable, quote
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
@@ -92,7 +92,10 @@ def _data_in(folder: str, store: Store) -> list[str]:
 
 
 def _matches(pattern: str, store: Store) -> list[str]:
-    found = [p for p in store.glob(pattern) if _is_data(os.path.basename(p.rstrip("/")))]
+    lead = re.split(r"[*?[]", pattern)[0].rfind("/") + 1  # Folders that were spelled out.
+    while store is LOCAL and (end := pattern.find("/", lead)) > 0 and os.path.isdir(pattern[:end]):
+        lead = end + 1
+    found = [path for path in store.glob(pattern) if _is_data(path[lead:])]
     paths = set()
     for path in found:
         # Asking a server about each match would be slow, and a shard is never a folder.

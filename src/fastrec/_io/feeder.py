@@ -57,7 +57,7 @@ class Feeder:
         """Call once the pipes are closed."""
         self._jobs.clear()
         if os.getpid() != self._process:
-            return
+            return None
         if self._downloader:
             # Its threads may be waiting for a server. They end by themselves.
             return self._downloader.stop()

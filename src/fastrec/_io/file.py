@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from fastrec import _core
 from fastrec._errors import FormatError
 from fastrec._io.sniff import HEAD_BYTES, Format, sniff
-from fastrec._io.store import Stat, is_url, public_name, store_for
+from fastrec._io.store import LOCAL, Stat, changed_error, is_url, public_name, store_for
 from fastrec._options import Options
 from fastrec._text import printable
 
@@ -24,7 +24,7 @@ class File(NamedTuple):
     location: str  # May hold credentials. Show `name` instead.
     stat: Stat
     format: Format
-    head_crc: int
+    sample: int  # A checksum of its first and last HEAD_BYTES.
     remote: bool
 
     @classmethod
@@ -36,7 +36,20 @@ class File(NamedTuple):
             return known
         head = store.read(location, 0, min(stat.size, HEAD_BYTES), stat)
         format_ = sniff(head, options.compression)
-        return cls(location, stat, format_, zlib.crc32(head), is_url(location))
+        tail = store.read(location, _tail_start(stat.size), stat.size, stat)
+        return cls(location, stat, format_, zlib.crc32(head + tail), is_url(location))
+
+    def check_intact(self) -> None:
+        """Raises unless a local file still holds what it held, perhaps with more after it."""
+        if self.remote or (now := LOCAL.stat(self.location)) == self.stat:
+            return
+        size = self.stat.size
+        ends = [(0, min(size, HEAD_BYTES)), (_tail_start(size), size)]
+        if (
+            zlib.crc32(b"".join(LOCAL.read(self.location, *end, now) for end in ends))
+            != self.sample
+        ):
+            raise changed_error(self.location)
 
     @property
     def name(self) -> str:
@@ -67,6 +80,10 @@ class File(NamedTuple):
 
     def __repr__(self) -> str:
         return f"File({self.name!r})"
+
+
+def _tail_start(size: int) -> int:
+    return max(size - HEAD_BYTES, min(size, HEAD_BYTES))
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:

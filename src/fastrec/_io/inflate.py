@@ -19,10 +19,7 @@ class BrokenStream(Exception):
 def inflate(read: Callable[[], Iterable[bytes]], compression: str) -> Iterator[bytes]:
     """All that can be inflated from `read()`, in pieces. Then perhaps raises BrokenStream."""
     bits, given = WINDOW_BITS[compression], 0
-    try:
-        from isal import isal_zlib as library
-    except ImportError:
-        library = zlib  # type: ignore[assignment]
+    library = _fastest_library()
     try:
         for piece in _members(read(), lambda: library.decompressobj(bits)):
             given += len(piece)
@@ -41,24 +38,33 @@ def inflate(read: Callable[[], Iterable[bytes]], compression: str) -> Iterator[b
         raise BrokenStream(f"is damaged ({str(error).rpartition(': ')[2]})") from None
 
 
+def _fastest_library() -> Any:
+    try:
+        from isal import isal_zlib
+    except ImportError:
+        return zlib
+    return isal_zlib
+
+
 def _members(blocks: Iterable[bytes], start: Callable[[], Any]) -> Iterator[bytes]:
     """Inflates one stream after another, as `cat a.gz b.gz` joins them."""
-    inflater = start()
+    inflater, stray = start(), False
     for data in blocks:
         while True:
             if inflater.eof:
                 data = data.lstrip(b"\0")  # Tapes and some uploaders pad a file with zeros.
                 if not data:
                     break
-                inflater = start()
+                inflater, stray = start(), True
             piece = inflater.decompress(data, PIECE_BYTES)
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             if piece:
+                stray = False
                 yield piece
             elif not data and not inflater.eof:
                 break
     if not inflater.eof:
-        raise BrokenStream("is cut short")
+        raise BrokenStream("is cut short, or has stray bytes after it" if stray else "is cut short")
 
 
 class _CarefulInflater:

@@ -34,6 +34,11 @@ class Cursor:
         with self.fields() as fields:
             return Position(*fields["position"])
 
+    @property
+    def moves(self) -> int:
+        with self.fields() as fields:
+            return int(fields["moves"])
+
     def move(self, position: Position, *, unless_moved_since: int | None = None) -> None:
         with self.fields() as fields:
             if unless_moved_since in (None, fields["moves"]):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from fastrec import _core
 from fastrec._flow import Span
 from fastrec._io.expand import Files, expand
 from fastrec._io.file import REMOTE_REQUESTS, File, map_in_threads
-from fastrec._io.store import changed_error, is_url
+from fastrec._io.store import is_url
 from fastrec._options import Options
 from fastrec._order import indexes
 from fastrec._order.keys import digest
@@ -43,10 +42,9 @@ class FileSet:
         return self if files == self.files else FileSet(files, self.options)
 
     def check_intact(self) -> None:
-        """Raises if a local file has shrunk or vanished. A remote one is checked on every read."""
+        """A remote file needs no check here: it gets one with every read."""
         for file in self.files:
-            if not file.remote and os.stat(file.location).st_size < file.stat.size:
-                raise changed_error(file.location)
+            file.check_intact()
 
     def check_formats(self) -> None:
         for file in self.files:
@@ -60,7 +58,7 @@ class FileSet:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Tells one set of data from another, wherever it is stored."""
-        return digest(*(f"{file.stat.size} {file.head_crc}" for file in self.files)).hex()
+        return digest(*(f"{file.stat.size} {file.sample}" for file in self.files)).hex()
 
     @property
     def counted(self) -> bool:

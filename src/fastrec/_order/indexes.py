@@ -16,7 +16,6 @@ from fastrec._faults import Explainer
 from fastrec._flow import Span, Stream, records_in, scan
 from fastrec._io.atomic import AtomicFile
 from fastrec._io.file import REMOTE_REQUESTS, File, map_in_threads
-from fastrec._io.sniff import HEAD_BYTES
 from fastrec._io.store import public_name, store_for
 from fastrec._options import Options
 from fastrec._order.keys import digest
@@ -85,7 +84,7 @@ def indexes_of(
 
 def load(file: File, options: Options) -> _core.Index | None:
     """A stored index that still fits the file, if there is one."""
-    stamp = None
+    stamp = _stamp(file)
     for beside in (False, True):
         try:
             index, written_ns = _read(file, options, beside)
@@ -93,7 +92,6 @@ def load(file: File, options: Options) -> _core.Index | None:
             continue
         if index is None or len(index.stamp) != _STAMP.size:
             continue
-        stamp = stamp or _stamp(file, options)
         content, _, modified_ns = _STAMP.unpack(index.stamp)
         # A copy of the file has another version, so its content and its age must vouch for it.
         copied_along = (
@@ -154,10 +152,8 @@ def _load_if_plausible(
     return _core.Index.load(size, read_into) if size <= 1024 + 3 * inflated else None
 
 
-def _stamp(file: File, options: Options) -> bytes:
-    size = file.stat.size
-    tail = file.read(max(size - HEAD_BYTES, 0), size, options)
-    content = digest(size, file.format.compression, file.head_crc, tail.hex())
+def _stamp(file: File) -> bytes:
+    content = digest(file.stat.size, file.format.compression, file.sample)
     return _STAMP.pack(content, digest(file.stat.version), file.stat.modified_ns)
 
 
@@ -174,7 +170,6 @@ def _build_and_cache(file: File, options: Options, given_up: threading.Event) ->
 
 
 def _build(file: File, options: Options, given_up: threading.Event) -> _core.Index:
-    stamp = _stamp(file, options)
     options = options.replace(batch_size=records_in([file], 64 << 20, 1 << 16))
     flow = scan([file], OFFSETS, options, Stream([Span(0)], framing_only=True))
     parts, damage = [np.empty(0, np.uint64)], []
@@ -189,4 +184,4 @@ def _build(file: File, options: Options, given_up: threading.Event) -> _core.Ind
     if damage:  # Each damaged stretch keeps a record number.
         places = [damaged.where.record - before for before, damaged in enumerate(damage)]
         offsets = np.insert(offsets, places, [damaged.where.offset for damaged in damage])
-    return _core.Index.build(offsets, damage, stamp)
+    return _core.Index.build(offsets, damage, _stamp(file))

@@ -31,8 +31,8 @@ class Steps(NamedTuple):
         if tail and rest < ranks:  # Too few to go round: even out the last two steps.
             if full == 0 or size == 1:
                 raise ValueError(
-                    f"{count(records - start, 'record')} cannot give each of {ranks} ranks the same "
-                    f"number of non-empty batches of up to {size}. Pass drop_remainder=True."
+                    f"{count(records - start, 'record')} cannot give each of {ranks} ranks the "
+                    f"same number of non-empty batches of up to {size}. Pass drop_remainder=True."
                 )
             both = size * ranks + rest
             full, tail = full - 1, (both - both // 2, both // 2)

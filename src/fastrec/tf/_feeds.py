@@ -63,7 +63,7 @@ class PassFeed:
             pass_ = self._started()
             if events is not None:
                 pass_.attend(events)
-                return pass_.flow and pass_.flow.pipeline, _op.OK, ""
+                return pass_.flow.pipeline if pass_.flow else None, _op.OK, ""
             if flow := pass_.flow_after_end():
                 return flow.pipeline, _op.OK, ""
         except Exception as error:

@@ -87,7 +87,7 @@ def _components(queue: tf.queue.QueueBase, element: Any) -> list[Array]:
     if isinstance(element, Mapping):
         if set(element) != set(queue.names or ()):
             raise ValueError(
-                f"the function returned {list(element)}, but the queue's names are {queue.names}"
+                f"the function returned {list(element)}, but the queue has {queue.names}"
             )
         parts = [element[name] for name in queue.names]
     elif len(queue.dtypes) == 1:
@@ -98,7 +98,7 @@ def _components(queue: tf.queue.QueueBase, element: Any) -> list[Array]:
         parts = list(element)
     else:
         raise ValueError(
-            f"the function must return {len(queue.dtypes)} values, one for each of the queue's components"
+            f"the function must return {len(queue.dtypes)} values, one for each component"
         )
     return [_component(queue, at, part) for at, part in enumerate(parts)]
 

@@ -51,6 +51,7 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
                 enqueue_and_ring = self._ring_once()
         super().__init__(queue, [enqueue_and_ring] * threads)
         self._runs: weakref.WeakKeyDictionary[Any, _Run] = weakref.WeakKeyDictionary()
+        self._exceptions_raised: list[Exception] = []
         self._starting = threading.Semaphore(0)
         self._error: BaseException = RuntimeError("the runner failed")
 
