@@ -8,6 +8,7 @@ of a single record, all of whose cost is counted as serial, so it is an upper bo
 import dataclasses
 import os
 import time
+from itertools import islice
 
 from common import UNCOMPRESSED, generated, header, in_turns, row, seconds_of, timer
 
@@ -30,9 +31,9 @@ def speed(job: Job, threads: int) -> float:
 def seconds_per_handover(job: Job) -> float:
     batches = iter(job.reader(threads=1))
     size = sum(output.nbytes for output in next(batches).values())
-    count = max(1, min(PREFETCH_BYTES // 10 // size, 100))  # Too few to wake a worker.
+    count = max(1, min(PREFETCH_BYTES // 12 // size, 100))  # Too few to wake a worker.
     time.sleep(0.3)
-    next(batches)
+    list(islice(batches, 2))  # Brings the code back into the caches.
     return seconds_of(lambda: [next(batches) and None for _ in range(count)]) / count
 
 

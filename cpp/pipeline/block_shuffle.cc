@@ -134,6 +134,8 @@ void BlockShuffle::Unpack(Pile& pile, Run& run) {
     return;
   }
   for (const Bytes stretch : pile.stretches) {
+    // The pile has long left the cache. Fetching it in order is far quicker than in shuffled order.
+    for (size_t at = 0; at < stretch.size; at += 64) __builtin_prefetch(stretch.data + at, 0, 2);
     for (const uint8_t* at = stretch.data; at != stretch.end();) {
       Record& record = run.records.emplace_back();
       std::memcpy(reinterpret_cast<uint8_t*>(&record) + kPointerBytes, at, kNoteBytes);

@@ -39,4 +39,5 @@ def test_a_sharding(path):
     done = run_python(
         code, write(path, numbered(0, 5)), XLA_FLAGS="--xla_force_host_platform_device_count=2"
     )
-    assert done.stdout == "[[0, 1], [2, 3]]\nTrue\n"
+    lines = done.stdout.splitlines()  # Some versions of JAX print a line of their own.
+    assert (lines[0], lines[-1]) == ("[[0, 1], [2, 3]]", "True")

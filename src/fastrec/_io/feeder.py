@@ -16,7 +16,7 @@ from fastrec._options import Options
 if TYPE_CHECKING:
     from fastrec._io.download import Download, Downloader
 
-READ_AHEAD_BYTES = 32 << 20  # Over all pipes of a pass.
+READ_AHEAD_BYTES = 64 << 20  # Over all pipes of a pass.
 _LOCAL_BLOCK_BYTES = 256 << 10
 
 
