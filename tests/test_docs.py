@@ -10,9 +10,14 @@ def code_of(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    records = [example(image=strings(bytes(3072)), label=ints(n % 10), tokens=ints(*[n] * (n % 4))) for n in range(1000)]
+    records = [
+        example(image=strings(bytes(3072)), label=ints(n % 10), tokens=ints(*[n] * (n % 4)))
+        for n in range(1000)
+    ]
     write(tmp_path / "data/train-00000-of-00002", records[:500])
     write(tmp_path / "data/train-00001-of-00002", records[500:])
     monkeypatch.chdir(tmp_path)

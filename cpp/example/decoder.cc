@@ -1,6 +1,7 @@
 #include "example/decoder.h"
 
-#include "example/usual.h"
+#include "example/usual_steps.h"
+#include "simd/varint.h"
 
 namespace fastrec {
 
@@ -25,9 +26,9 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
   const bool grows = !schema_.growing.empty();
   if (grows) piece.columns.resize(dense_.size());
   for (const size_t column : schema_.growing) {
-    // About as much as the last piece needed, to spare the copies of growing.
+    // Somewhat more than the last piece needed, to spare the copies of growing.
     const size_t expected = std::exchange(committed_[column], {}).values;
-    piece.columns[column].values.Reserve(pool_, std::min<size_t>(expected, 1 << 20));
+    piece.columns[column].values.Reserve(pool_, std::min<size_t>(2 * expected, 1 << 20));
   }
 
   for (const Record& record : records) {
@@ -145,32 +146,8 @@ uint64_t Decoder::ReadUsualSteps(size_t column, Bytes& steps, GrowingBuffer& val
   const uint64_t most = std::min(steps.size / (6 + (floats ? cell_bytes : count)),
                                  spec.steps.max_length.value_or(kUnbounded));
   uint8_t* out = values.Extend(pool_, most * cell_bytes);
-  const uint8_t* at = steps.data;
-  uint64_t taken = 0;
-  for (const uint8_t* next = at; taken < most; ++taken, at = next, out += cell_bytes) {
-    Bytes feature, list, packed;
-    if (!TakeDelimited(next, steps.end(), DelimitedTag(1), feature)) break;
-    if (!floats) {
-      if (feature.size >= 128 || !StoreShortIntegers(feature, count, out)) break;
-      continue;
-    }
-    const uint8_t* in = feature.data;
-    if (!TakeDelimited(in, next, DelimitedTag(2), list) || in != next) break;
-    in = list.data;
-    if (!TakeDelimited(in, next, DelimitedTag(1), packed) || in != next) break;
-    if (packed.size != cell_bytes) break;
-    Copy(out, packed);
-    // Every step of floats starts alike, so comparing its first bytes is enough from here on.
-    const auto head = static_cast<size_t>(packed.data - at), size = head + cell_bytes;
-    while (head <= 16 && taken + 1 < most && size <= static_cast<size_t>(steps.end() - next) &&
-           KeyPrint::OfShort({next, head}) == KeyPrint::OfShort({at, head})) {
-      Copy(out += cell_bytes, {next + head, cell_bytes});
-      next += size;
-      ++taken;
-    }
-  }
+  const size_t taken = (floats ? TakeFloatSteps : TakeIntegerSteps)(steps, count, most, out);
   values.Truncate(before + taken * cell_bytes);
-  steps = {at, static_cast<size_t>(steps.end() - at)};
   return taken;
 }
 

@@ -69,7 +69,8 @@ bool StreamSource::Next(Run& run) {
     if (lane && lane->span.pipe) ReadPipe(*std::exchange(lane, nullptr), range, run);
     if (run.ends || run.failure) stopped_ = true;
   }
-  if (lane && range.begin == lane->span.begin && lane->end - range.begin <= kLargestBlock && interleave_.lanes > 1) {
+  if (lane && range.begin == lane->span.begin && lane->end - range.begin <= kLargestBlock &&
+      interleave_.lanes > 1) {
     // The kernel's own read-ahead would not get going within one block.
     Attempt(run, [&] { lane->local.Prefetch(range.begin, lane->end - range.begin); });
   }

@@ -66,7 +66,7 @@ def infer_schema(
     storage_options: Mapping[str, Any] | None = None,
 ) -> InferredSchema:
     """Reads up to 16 MiB of records whole, and samples across more."""
-    options = Options(compression=compression or "none", storage_options=storage_options)
+    options = Options(compression=compression, storage_options=storage_options)
     return infer(FileSet.open(files, options))
 
 

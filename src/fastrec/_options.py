@@ -28,7 +28,7 @@ class Options:
     epochs: int | None = 1
     shard: tuple[int, int] = (0, 1)
     threads: int | None = None
-    compression: str = "auto"
+    compression: str | None = "auto"  # One of four words, once checked.
     check_crc: bool = True
     on_damage: str = "raise"
     on_mismatch: str = "raise"

@@ -80,11 +80,10 @@ class Pass:
 
     @property
     def position(self) -> Position:
-        """After the last batch that was taken from the core."""
+        """After the last batch that `next` has returned."""
         if self.flow is None:
             return self._position
-        steps = self.flow.pipeline.progress().steps
-        return Position(self._position.epoch, self._steps.place_after(steps))
+        return Position(self._position.epoch, self._steps.place_after(self._steps_done))
 
     @property
     def over(self) -> bool:
@@ -112,6 +111,7 @@ class Pass:
             return self._release()
         try:
             order, layout, self._steps = self._planner.plan(self._position, self._phase)
+            self._steps_done = 0
             watched = WATCHED_RECORDS * self._stride if self._unwarned_keys else 0
             self.flow = Flow(
                 self._files.files,
@@ -130,10 +130,19 @@ class Pass:
         """The next batch as the core makes it, or None at the end. An error ends the pass."""
         self.last_used = next(_clock)
         while flow := self.flow or self._running_flow():
-            if item := self._take(flow):
+            done = self._steps_done + self._stride if self._steps_done else self._phase + 1
+            try:
+                if (item := self._take(flow)) is None:
+                    continue
                 if item[1] is not None:
                     self.attend(item[1])
-                return item[0]
+            except KeyboardInterrupt:
+                if flow.pipeline.progress().steps == done:  # It struck with the batch in our hands.
+                    self.close()
+                raise
+            if flow is self.flow:
+                self._steps_done = done
+            return item[0]
         return None
 
     def flow_after_end(self) -> Flow | None:

@@ -81,7 +81,7 @@ class Reader:
             epochs=epochs,
             shard=shard,
             threads=threads,
-            compression=compression or "none",
+            compression=compression,
             check_crc=check_crc,
             on_damage=on_damage,
             on_mismatch=on_mismatch,

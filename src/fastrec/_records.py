@@ -39,7 +39,7 @@ class Records:
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         options = Options(
-            compression=compression or "none",
+            compression=compression,
             check_crc=check_crc,
             on_damage=on_damage,
             max_record_bytes=max_record_bytes,

@@ -65,7 +65,7 @@ def verify(
 ) -> Verification:
     """Checks both checksums of every record, and goes on after each problem."""
     options = Options(
-        compression=compression or "none",
+        compression=compression,
         max_record_bytes=max_record_bytes,
         storage_options=storage_options,
     )

@@ -117,7 +117,7 @@ class _OwnPass:
         self._reader = reader
         self._start = reader._cursor.position
         self._end_epoch = reader._end_epoch(self._start)
-        self._phase = 0
+        self._stride, self._phase = 1, 0
         self._pass: Pass | None = None
         self._batches: Iterator[Batch] | None = None
 
@@ -142,8 +142,6 @@ class _OwnPass:
         self._end_epoch, self._phase = state["end_epoch"], state["phase"]
         self._pass = self._batches = None
         self._resume()
-
-    _stride = 1
 
     def _resume(self) -> None:
         self._reader._cursor.move(self._start)

@@ -84,17 +84,16 @@ def running_graph(build: Callable[[], Any]) -> Iterator[Running]:
     with tf.Graph().as_default(), v1.Session() as session:
         batch = build()
         first = next(iter(batch.values()))
-        # Computes every output, and copies none to Python.
-        with tf.control_dependencies(tf.nest.flatten(batch, expand_composites=True)):
-            rows = tf.identity(
-                first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
-            )
-        step = session.make_callable(rows)
+        rows = first.nrows() if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
+        # Running the ops computes every output, and copies none to Python. As mere control
+        # dependencies they would be optimised away.
+        ops = [output.op for output in tf.nest.flatten(batch, expand_composites=True)]
+        step = session.make_callable([rows, *ops])
         coordinator = tf.train.Coordinator()
         threads = v1.train.start_queue_runners(session, coordinator)
         try:
             yield Running(
-                lambda count: sum(int(step()) for _ in range(count)),
+                lambda count: sum(int(step()[0]) for _ in range(count)),
                 lambda: to_numpy(session.run(batch)),
             )
         finally:

@@ -44,7 +44,7 @@ class Format(NamedTuple):
     first_length: int = 0  # Of the first record, where that can be told.
 
 
-def sniff(head: bytes, asked: str) -> Format:
+def sniff(head: bytes, asked: str | None) -> Format:
     """`asked` is the compression option. A file that nothing explains is a damaged plain one."""
     if not head:
         return Format()
@@ -59,7 +59,7 @@ def sniff(head: bytes, asked: str) -> Format:
         return Format(objection=f"is not a TFRecord file: {wrapped}it is {foreign}")
     if asked not in ("auto", compression):
         if length is None and compression == "none":
-            return Format(asked)  # Its start is damaged, whatever it is.
+            return Format(asked or "none")  # Its start is damaged, whatever it is.
         found = "not compressed" if compression == "none" else f"compressed with {compression}"
         return Format(objection=f'is {found}, but compression="{asked}". Leave that option out.')
     return Format(compression, None, length or 0)
