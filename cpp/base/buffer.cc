@@ -15,6 +15,7 @@ namespace {
 
 constexpr size_t kLargestBuffer = size_t{1} << 46;
 constexpr size_t kMostIdleBytes = size_t{96} << 20;
+constexpr size_t kLargestCached = size_t{4} << 20;
 constexpr size_t kHugePage = size_t{2} << 20;
 
 // Sizes are rounded up to one of eight steps per power of two, each with a shelf of its own.
@@ -140,7 +141,9 @@ void Buffer::Free(void* data) {
 void GrowingBuffer::Reserve(Pool& pool, size_t more) {
   if (more < capacity_ - size_) return;
   if (more > kLargestBuffer) throw std::bad_alloc();
-  Buffer larger(pool, std::max(size_ + more + 1, 2 * capacity_));
+  const size_t needed = std::max(size_ + more + 1, 2 * capacity_);
+  // Keeping to a few sizes makes the pool hand back memory that is still in the cache.
+  Buffer larger(pool, needed <= kLargestCached ? std::bit_ceil(needed) : needed);
   Copy(larger.data(), bytes());
   buffer_ = std::move(larger);
   capacity_ = buffer_.capacity();

@@ -179,11 +179,11 @@ class Assembler {
     if (parts_.size() == 1 && parts_[0].size() != 0) return parts_[0].Take();
     size_t size = 0;
     for (const GrowingBuffer& part : parts_) size += part.size();
-    Buffer joined(pool_, size);
-    uint8_t* to = joined.data();
+    GrowingBuffer joined;
+    uint8_t* to = joined.Extend(pool_, size);
     for (const GrowingBuffer& part : parts_)
       Copy(std::exchange(to, to + part.size()), part.bytes());
-    return joined;
+    return joined.Take();
   }
 
   const size_t number_;

@@ -7,6 +7,8 @@
 namespace fastrec {
 
 size_t TakeFloatSteps(Bytes& steps, size_t count, size_t most, uint8_t* out) {
+  constexpr size_t kAhead = 1024;
+
   // The first step must be a Feature around a FloatList around the values, and nothing else.
   const uint8_t* at = steps.data;
   Bytes feature, list, values;
@@ -27,7 +29,10 @@ size_t TakeFloatSteps(Bytes& steps, size_t count, size_t most, uint8_t* out) {
   for (at = steps.data; taken < most; ++taken, at += size) {
     if (((Load<uint64_t>(at) ^ first_word) | (Load<uint64_t>(at + second) ^ second_word)) & mask)
       break;
-    std::memcpy(out + taken * 4 * count, at + head, 4 * count);
+    uint8_t* const to = out + taken * values.size;
+    // Short copies do not set off the CPU's own prefetching.
+    for (size_t i = 0; i < values.size; i += 64) __builtin_prefetch(to + kAhead + i, 1);
+    std::memcpy(to, at + head, values.size);
   }
   steps = {at, steps.size - taken * size};
   return taken;
