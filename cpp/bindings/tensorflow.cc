@@ -7,12 +7,21 @@ namespace fastrec::bindings {
 namespace {
 
 // Runs `work` on one of TensorFlow's threads, which holds no GIL.
+// An exiting program waits for TensorFlow's threads, so none may be in Python by then.
+std::atomic<bool> exiting{false};
+std::atomic<int> in_python{0};
+
+// Does nothing once the program is exiting.
 template <class Work>
 void WithGil(Work work) {
-  PyGILState_STATE state{};
-  TakeGilOrPark([&] { state = PyGILState_Ensure(); });
-  TakeGilOrPark(work);  // Python code may give the GIL up and ask for it again.
-  PyGILState_Release(state);
+  ++in_python;
+  if (!exiting) {
+    PyGILState_STATE state{};
+    TakeGilOrPark([&] { state = PyGILState_Ensure(); });
+    TakeGilOrPark(work);  // Python code may give the GIL up and ask for it again.
+    PyGILState_Release(state);
+  }
+  --in_python;
 }
 
 // Ordinary batches go straight from the pipeline to the op. For anything else (the end of an epoch,
@@ -43,7 +52,7 @@ class PassFeed final : public tensorflow::Feed {
 
  private:
   void Attend(Delivery& delivery) {
-    tensorflow::OpError error{tensorflow::kOk, {}};
+    tensorflow::OpError error{tensorflow::kCancelled, "Python is exiting"};
     WithGil([&] {
       try {
         const py::tuple answer = attend_(Events::Of(delivery));
@@ -71,6 +80,10 @@ void BindTensorFlow(py::module_& module) {
         tensorflow::SetFeed(number, attend ? std::make_shared<PassFeed>(*attend) : nullptr);
       },
       "number"_a, "attend"_a);
+  module.def("keep_op_out_of_python", [] {
+    exiting = true;
+    return in_python == 0;
+  });
 }
 
 }  // namespace fastrec::bindings

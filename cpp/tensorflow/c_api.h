@@ -16,7 +16,8 @@ struct KernelBuilder;
 struct KernelContext;
 struct ShapeContext;
 
-inline constexpr int kOk = 0, kResourceExhausted = 8, kInternal = 13;  // Status codes.
+inline constexpr int kOk = 0, kCancelled = 1, kResourceExhausted = 8,
+                     kInternal = 13;  // Status codes.
 inline constexpr size_t kStringSlotBytes = 24;
 
 // Each function is TF_ and its name here.

@@ -245,6 +245,9 @@ def supported_kernels() -> list[Kernels]: ...
 # TensorFlow
 
 def register_op(libraries: Sequence[str]) -> None: ...
+def keep_op_out_of_python() -> bool:
+    """For good. Returns whether all of its threads have left."""
+
 def set_feed(
     number: int, attend: Callable[[Events | None], tuple[Pipeline | None, int, str]] | None
 ) -> None: ...

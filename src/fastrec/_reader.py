@@ -250,6 +250,14 @@ class Reader:
         return pass_
 
 
+def require_reader(reader: object, user: str) -> None:
+    if not isinstance(reader, Reader):
+        raise TypeError(
+            f"{user} takes a Reader, not {type(reader).__name__}. Make one with "
+            "fastrec.Reader(files, schema)."
+        )
+
+
 def warn_of_repeats() -> None:
     warn(
         "this is the third shuffled pass in a row from the same position, so it repeats the same "

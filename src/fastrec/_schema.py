@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -191,6 +192,10 @@ def _sequence_column(name: str, spec: Sequence) -> Column:
 def _tensorflow_column(name: str, spec: Any) -> Column:
     kind = type(spec).__name__
     default = getattr(spec, "default_value", None)
+    if (tf := sys.modules.get("tensorflow")) and tf.is_tensor(default):
+        default = tf.get_static_value(default)
+        if default is None:
+            raise ValueError(f"the default_value of {quote(name)} must be a constant")
     if default is not None and np.size(default) == 0:
         default = None
     if kind == "FixedLenFeature":

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from fastrec import _validate
-from fastrec._dtypes import BYTES, Array
+from fastrec._dtypes import BYTES, Array, convert, objects
 from fastrec._errors import SchemaError
 from fastrec._pass import Batches
 from fastrec._ragged import Ragged, splits_of
-from fastrec._reader import Reader
+from fastrec._reader import Reader, require_reader
 from fastrec._schema import Batch, Column
 from fastrec._text import listing, quote
 
@@ -100,7 +100,7 @@ class Segment:
         """Keeps a row of `value` for each example's next window."""
         self._check_name(name)
         initial = self._initial[name]
-        rows = np.array(value)  # A copy, which the caller cannot change.
+        rows = _state(value)
         if rows.shape != (self.batch_size, *initial.shape):
             raise ValueError(
                 f"the state {quote(name)} needs the shape {(self.batch_size, *initial.shape)}, "
@@ -108,8 +108,12 @@ class Segment:
             )
         if not np.can_cast(rows.dtype, initial.dtype, "same_kind"):
             raise ValueError(f"the state {quote(name)} starts as {initial.dtype}, not {rows.dtype}")
-        for states, row in zip(self._next_states, rows.astype(initial.dtype), strict=True):
-            states[name] = row
+        try:
+            rows = rows.astype(object) if initial.dtype == object else convert(rows, initial.dtype)
+        except ValueError as error:
+            raise ValueError(f"the state {quote(name)}: {error}") from None
+        for at, states in enumerate(self._next_states):
+            states[name] = rows[at, ...]
 
     def _check_name(self, name: str) -> None:
         if name not in self._initial:
@@ -143,18 +147,18 @@ class Segments:
         initial_states: Mapping[str, Any] | None = None,
         key: str | None = None,
     ) -> None:
+        require_reader(reader, "Segments")
         self.num_unroll = _validate.integer("num_unroll", num_unroll, 1)
         self.batch_size = _validate.integer("batch_size", batch_size, 1)
-        self.initial_states = {name: np.array(v) for name, v in (initial_states or {}).items()}
+        self.initial_states = {name: _state(v) for name, v in (initial_states or {}).items()}
         self._reader = reader
         self._columns = [_unpadded(column) for column in reader._schema.columns]
         self._sequences = [column.name for column in self._columns if column.sequence]
         if not self._sequences:
             raise ValueError("Segments needs a reader with at least one Sequence output")
-        named = [c for c in self._columns if key in (c.name, c.feature)]
-        if key is not None and not any(
-            c.dtype == BYTES and c.values_shape(1) == (1,) for c in named
-        ):
+        strings = [c for c in self._columns if c.dtype == BYTES and c.values_shape(1) == (1,)]
+        named = [c for c in strings if c.name == key] or [c for c in strings if c.feature == key]
+        if key is not None and not named:
             raise ValueError(f'key={key!r} must name a Fixed("bytes") output of the reader')
         self._key = named[0].name if named else None
 
@@ -198,6 +202,11 @@ class Segments:
             raise SchemaError(
                 f"example {quote(key, 80)}: Segments needs sequences with the same number of "
                 f"steps, at least one, but {found}."
+                + (
+                    " Examples are numbered as they arrive; key= names them."
+                    if not self._key
+                    else ""
+                )
             )
         return lengths[self._sequences[0]]
 
@@ -207,6 +216,12 @@ def _unpadded(column: Column) -> Column:
     if column.sequence and column.free and not column.cell.padded:
         raise ValueError(f"Segments needs a pad= value for the steps of {quote(column.name)}")
     return dataclasses.replace(column, steps=column.steps._replace(padded=False))
+
+
+def _state(value: Any) -> Array:
+    """A copy, which the caller cannot change. Strings become objects, which have no fixed width."""
+    array = np.array(value)
+    return objects(value).copy() if array.dtype.kind in "SU" else array
 
 
 def _objects(items: list[bytes]) -> Array:

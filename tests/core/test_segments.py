@@ -57,3 +57,18 @@ def test_the_reader_moves_on_with_the_last_window_and_no_sooner(path):
     segments = golden_segments(path)
     epochs = [segments._reader._cursor.position.epoch for _ in segments]
     assert epochs == [0] * 6 + [1]
+
+
+def test_a_saved_state_is_never_cut_to_fit(path):
+    states = {"word": "<s>", "count": np.int32(0)}
+    segments = iter(Segments(Reader(write_golden(path), SCHEMA), 1, 1, initial_states=states))
+    first = next(segments)
+    first.save_state("word", ["hello\0"])
+    with pytest.raises(ValueError, match="4294967301 does not fit int32"):
+        first.save_state("count", [2**32 + 5])
+    assert next(segments).state("word").tolist() == ["hello\0"]
+
+
+def test_the_key_is_the_output_that_has_one_string(path):
+    reader = Reader(write_golden(path), {"keys": VarLen("bytes", key="key"), **SCHEMA})
+    assert next(iter(Segments(reader, 4, 2, key="key"))).key.tolist() == GOLDEN[0]["key"]

@@ -230,7 +230,7 @@ def test_training_on_a_gpu(path):
 def test_the_fallback_says_so_once_and_exit_in_mid_pass_is_clean(data):
     code = """
         import sys, fastrec
-        held = [iter(fastrec.tf.dataset(fastrec.Reader(sys.argv[1], epochs=None)).prefetch(2)) for _ in range(2)]
+        held = [iter(fastrec.tf.dataset(fastrec.Reader(sys.argv[1], epochs=None)).prefetch(10_000)) for _ in range(2)]
         print([len(next(iterator)["id"]) for iterator in held])
     """
     for setting, notices in [("0", 1), ("1", 0)]:
@@ -289,3 +289,42 @@ def test_two_workers_see_every_record_once_with_and_without_a_shard(data):
         for worker in workers:
             worker.kill()
     assert [sorted(a + b) for a, b in zip(first, second, strict=True)] == [list(range(50))] * 2
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_ignore_errors_neither_spins_nor_loses_the_rest_in_silence(path, native, step):
+    records = numbered(0, 50)
+    records[25] = example(id=floats(1))
+    reader = Reader(write(path, records), IDS, batch_size=10)
+    reader.seek(step)
+    with pytest.warns(fastrec.DataWarning, match="records after it are not read"):
+        assert len(ids(fastrec.tf.dataset(reader).ignore_errors())) == 2 - step
+
+
+@pytest.mark.parametrize("epochs", [1, None])
+def test_resuming_under_keras(data, epochs):
+    reader = Reader(data, IDS, batch_size=10, epochs=epochs)
+    reader.seek(3)
+    model = tf.keras.Sequential([tf.keras.Input((1,)), tf.keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    dataset = fastrec.tf.dataset(reader).map(lambda batch: (batch["id"][:, None] / 50,) * 2)
+    if epochs is None:
+        model.fit(dataset, epochs=4, steps_per_epoch=reader.steps_per_epoch, verbose=0)
+        assert model.optimizer.iterations == 20
+    else:
+        with pytest.warns(fastrec.DataWarning, match="To resume under Keras"):
+            model.fit(dataset, epochs=4, verbose=0)
+
+
+def test_mistakes_get_a_cure(data):
+    with pytest.raises(TypeError, match="takes a Reader, not str"):
+        fastrec.tf.dataset(str(data))
+    dataset = fastrec.tf.dataset(Reader(data, IDS))
+    write(data, numbered(0, 500))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="files have changed"):
+        ids(dataset)
+    with tf.Graph().as_default():
+        reader = Reader(
+            data, {"absent": tf.io.FixedLenFeature([2], tf.int64, tf.ones([2], tf.int64))}
+        )
+    assert reader.gather([0])["absent"].tolist() == [[1, 1]]

@@ -82,6 +82,12 @@ def test_no_tail_is_lost_with_several_threads(data, native, kind, stock):
             ValueError,
             "max_length",
         ),
+        (
+            {"id": VarLen("int64", pad=-1)},
+            lambda: tf.PaddingFIFOQueue(9, [tf.int64], [[None]]),
+            ValueError,
+            "padded with -1",
+        ),
     ],
 )
 def test_a_misfit_is_caught_while_the_graph_is_built(data, schema, queue, error, words):
@@ -190,3 +196,40 @@ def test_the_golden_case(path):
         drain(session, state)
     with pytest.raises(ValueError, match="at least one Sequence"):
         fastrec.tf.batch_sequences_with_states(Reader(path, {"key": Fixed("bytes")}), {}, 4, 2)
+
+
+@pytest.mark.parametrize("cut", [True, False])
+def test_dequeueing_more_than_the_queue_holds(data, cut):
+    data.write_bytes(data.read_bytes()[: -1 if cut else None])
+    runner = QueueRunner(tf.FIFOQueue(4, [tf.int64], [[]]), Reader(data, IDS, batch_size=10))
+    batch, batches = runner.dequeue_many(30), []
+    assert batch.shape.as_list() == [30]
+    with tf.Session() as session:
+        threads = runner.create_threads(session, start=True)
+        with pytest.raises(tf.errors.DataLossError if cut else tf.errors.OutOfRangeError):
+            while True:
+                batches.append(session.run(batch))
+        for thread in threads:
+            thread.join()
+    assert np.concatenate(batches).tolist() == list(range(90))
+
+
+def test_a_queue_closed_by_another_runner_is_an_error_that_a_late_coordinator_hears_too(data):
+    queue = tf.FIFOQueue(200, [tf.int64], [[]])
+    runners = [QueueRunner(queue, Reader(data, IDS)) for _ in range(2)]
+    coordinator = tf.train.Coordinator()
+    with tf.Session() as session:
+        for runner in runners:
+            runner.create_threads(session)
+            for thread in runner.create_threads(session, start=True):
+                thread.join()
+        assert runners[1].create_threads(session, coordinator, start=True) == []
+    with pytest.raises(tf.errors.CancelledError, match="one runner"):
+        coordinator.join()
+
+
+def test_a_function_may_wrap_its_one_value_in_a_tuple():
+    queue = tf.FIFOQueue(9, [tf.int64])
+    with tf.Session() as session:
+        session.run(enqueue_op(queue, lambda: (np.arange(3),)))
+        assert session.run(queue.dequeue()).tolist() == [0, 1, 2]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import sys
+import traceback
 from typing import Any
 
 import tensorflow as tf
 
 from fastrec._dtypes import BYTES
-from fastrec._errors import Error
+from fastrec._errors import Error, warn
 from fastrec._pass import Pass
 from fastrec._ragged import nest
-from fastrec._reader import Reader
+from fastrec._reader import Reader, require_reader
 from fastrec._schema import Column
 from fastrec.tf import _op
 from fastrec.tf._feeds import PassFeed, feed_dataset
@@ -22,6 +24,7 @@ def signature(reader: Reader) -> dict[str, Any]:
 
     It holds plain TensorSpecs only, so TensorFlow copies nothing. A Ragged is a pair of them.
     """
+    require_reader(reader, "fastrec.tf.signature")
     return {name: nest(lambda *pair: pair, *parts) for name, parts in _specs(reader).items()}
 
 
@@ -31,6 +34,7 @@ def dataset(reader: Reader) -> tf.data.Dataset:
     Variable outputs are RaggedTensors, and `tf.io` specs give what `tf.io.parse_example` gives.
     To resume, call `reader.seek(step)` first and then this.
     """
+    require_reader(reader, "fastrec.tf.dataset")
     result = _batches(reader, _cardinality(reader))
     policy = tf.data.experimental.AutoShardPolicy
     options = tf.data.Options()
@@ -43,6 +47,7 @@ def next_batch(reader: Reader) -> dict[str, Any]:
     """In graph mode, the tensors of the next batch. Each Session has a pass of its own, which
     ends with OutOfRangeError. There is nothing to initialise or start."""
     require_graph_mode("next_batch", "iterate over fastrec.tf.dataset(reader)")
+    require_reader(reader, "fastrec.tf.next_batch")
     batch: dict[str, Any] = one_shot(_batches(reader, None))
     return batch
 
@@ -93,24 +98,57 @@ def _batches(reader: Reader, cardinality: int | None) -> tf.data.Dataset:
     counter = itertools.count()
     places = {name: tf.nest.map_structure(lambda _: next(counter), s) for name, s in specs.items()}
 
-    def start() -> Pass:
-        if cardinality not in (None, tf.data.INFINITE_CARDINALITY) and _in_mid_pass(reader):
-            raise ValueError(
-                "the reader was moved into the middle of a pass after this dataset was made, so "
-                "the dataset's length is wrong. Seek first, then call fastrec.tf.dataset(reader)."
-            )
-        return reader._start("TensorFlow")
-
     @tf.autograph.experimental.do_not_convert
     def compose(batch: dict[str, Any]) -> dict[str, Any]:
         return {column.name: _compose(column, *batch[column.name]) for column in columns}
 
+    start = _Starter(reader, cardinality)
     result = feed_dataset(lambda: PassFeed(start), specs, tf.nest.flatten(places), _op.available())
     if composite:
         result = result.map(compose)
     if cardinality is not None:
         result = result.apply(tf.data.experimental.assert_cardinality(cardinality))
+        # After a failed pass that assertion fails on every call. A zip fails once, and then ends.
+        result = tf.data.Dataset.zip(result)
     return result
+
+
+class _Starter:
+    """Starts a dataset's passes, and objects where its length would mislead TensorFlow or Keras."""
+
+    def __init__(self, reader: Reader, cardinality: int | None) -> None:
+        self._reader = reader
+        self._length = None if cardinality == tf.data.INFINITE_CARDINALITY else cardinality
+        self._resumed = reader._options.epochs is not None and _in_mid_pass(reader)
+
+    def __call__(self) -> Pass:
+        reader = self._reader
+        if self._length is not None and _in_mid_pass(reader):
+            raise ValueError(
+                "the reader was moved into the middle of a pass after this dataset was made, so "
+                "the dataset's length is wrong. Seek first, then call fastrec.tf.dataset(reader)."
+            )
+        if self._length is not None and self._length != reader._steps_in_pass():
+            raise ValueError(
+                "the files have changed since this dataset was made, so its length is wrong. "
+                "Call fastrec.tf.dataset(reader) again."
+            )
+        if self._resumed and not _in_mid_pass(reader) and _keras_is_fitting():
+            self._resumed = False
+            warn(
+                "this dataset was made in the middle of a pass, and Keras cuts every later epoch "
+                "to the length of that first, short one. To resume under Keras, "
+                "give the Reader epochs=None, and fit steps_per_epoch=reader.steps_per_epoch."
+            )
+        return reader._start("TensorFlow")
+
+
+def _keras_is_fitting() -> bool:
+    return any(
+        frame.f_code.co_name == "fit" and "keras" in frame.f_globals.get("__name__", "")
+        for top in sys._current_frames().values()
+        for frame, _ in traceback.walk_stack(top)
+    )
 
 
 def _compose(column: Column, values: tf.Tensor, *splits: tf.Tensor) -> Any:

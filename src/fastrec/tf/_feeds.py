@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from fastrec import _core
-from fastrec._errors import DamageError, FormatError
+from fastrec._errors import DamageError, FormatError, warn
 from fastrec._pass import Pass
 from fastrec.tf import _op
+from fastrec.tf._open_feeds import Feed, OpenFeeds
 
 _CODES: tuple[tuple[Any, int], ...] = (
     (DamageError | FormatError, tf.errors.DATA_LOSS),
@@ -21,14 +21,7 @@ _CODES: tuple[tuple[Any, int], ...] = (
     (PermissionError, tf.errors.PERMISSION_DENIED),
     (MemoryError, tf.errors.RESOURCE_EXHAUSTED),
 )
-_numbers = itertools.count()
-
-
-class Feed(Protocol):
-    def arrays(self) -> list[Any]:
-        """The next element's arrays. Raises StopIteration at the end."""
-
-    def close(self) -> None: ...
+_open_feeds = OpenFeeds()
 
 
 def status_of(error: BaseException) -> tuple[int, str]:
@@ -44,13 +37,27 @@ class PassFeed:
     def __init__(self, start: Callable[[], Pass]) -> None:
         self._start = start
         self._pass: Pass | None = None
+        self._failed = self._warned = False
 
-    def _started(self) -> Pass:
-        self._pass = self._pass or self._start()
-        return self._pass
+    def _started(self) -> Pass | None:
+        """After a failure the data ends. Failing again would make `ignore_errors` spin for ever."""
+        if not self._failed:
+            self._pass = self._pass or self._start()
+            return self._pass
+        if not self._warned:
+            self._warned = True
+            warn(
+                "an error has ended this pass, and the records after it are not read. To read past "
+                'bad records, give the Reader on_damage="skip" or on_mismatch="skip".'
+            )
+        return None
 
     def arrays(self) -> list[Any]:
-        batch = self._started().next()
+        try:
+            batch = pass_.next() if (pass_ := self._started()) else None
+        except Exception:
+            self._failed = True
+            raise
         if batch is None:
             raise StopIteration
         return [
@@ -61,18 +68,22 @@ class PassFeed:
         """Called by the native op for all but ordinary batches; see cpp/bindings/tensorflow.cc."""
         try:
             pass_ = self._started()
-            if events is not None:
+            if pass_ and events is not None:
                 pass_.attend(events)
                 return pass_.flow.pipeline if pass_.flow else None, _op.OK, ""
-            if flow := pass_.flow_after_end():
+            if pass_ and (flow := pass_.flow_after_end()):
                 return flow.pipeline, _op.OK, ""
         except Exception as error:
+            self._failed = True
             return None, *status_of(error)
         return None, tf.errors.OUT_OF_RANGE, "End of sequence"
 
     def close(self) -> None:
+        self._warned = True
         if self._pass:
             self._pass.close()
+        else:
+            self._failed = True
 
 
 def feed_dataset(
@@ -85,27 +96,15 @@ def feed_dataset(
     """
     flat_specs = tf.nest.flatten(specs)
     dtypes = [spec.dtype for _, spec in sorted(zip(order, flat_specs, strict=True))]
-    feeds: dict[int, Any] = {}
 
     def open_(_: Any) -> np.int64:
-        number = next(_numbers)
-        feeds[number] = open_feed()
-        if native:
-            _core.set_feed(number, feeds[number].attend)
-        return np.int64(number)
-
-    def take(number: Any) -> list[Any]:
-        arrays: list[Any] = feeds[int(number)].arrays()
-        return arrays if len(arrays) > 1 else arrays[0]
-
-    def close(number: Any) -> np.int64:
-        _core.set_feed(int(number), None)
-        feeds.pop(int(number)).close()
-        return np.int64(0)
+        return _open_feeds.add(open_feed(), native)
 
     def next_element(number: tf.Tensor) -> list[tf.Tensor]:
         arrays = (
-            _op.next_arrays(number, dtypes) if native else tf.numpy_function(take, [number], dtypes)
+            _op.next_arrays(number, dtypes)
+            if native
+            else tf.numpy_function(_open_feeds.take, [number], dtypes)
         )
         return [tf.nest.flatten(arrays)[at] for at in order]
 
@@ -121,7 +120,9 @@ def feed_dataset(
             finalize_func_other_args=[],
             init_func=traced(lambda number: tf.numpy_function(open_, [number], tf.int64)),
             next_func=traced(next_element),
-            finalize_func=traced(lambda number: tf.numpy_function(close, [number], tf.int64)),
+            finalize_func=traced(
+                lambda number: tf.numpy_function(_open_feeds.remove, [number], tf.int64)
+            ),
             output_types=[spec.dtype for spec in flat_specs],
             output_shapes=[spec.shape for spec in flat_specs],
         )
@@ -142,7 +143,7 @@ def failing_op(error: Callable[[], BaseException]) -> tf.Operation:
         return tf.group(tf.numpy_function(raise_, [], tf.int64))
 
     def register() -> np.int64:
-        number = next(_numbers)
+        number = next(_open_feeds.numbers)
 
         def attend(_: object) -> tuple[None, int, str]:
             _core.set_feed(number, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -30,6 +31,9 @@ def enqueue_op(queue: tf.queue.QueueBase, source: Source) -> tf.Operation:
         return queue.enqueue_many(_pack(queue, [batch[column.name] for column in columns]))
     if not callable(source):
         raise TypeError(f"source must be a Reader or a function, not {source!r}")
+
+    if inspect.isgeneratorfunction(source):
+        raise TypeError("source must return one element on each call: pass generator().__next__")
 
     def checked() -> Any:
         arrays = _components(queue, source())
@@ -73,13 +77,24 @@ def _columns_for(queue: tf.queue.QueueBase, reader: Reader) -> list[Column]:
         shape = tf.TensorShape(column.values_shape(None)[1:])
         if not shape.is_compatible_with(wanted):
             raise ValueError(f"{subject} has rows of shape {shape}, but the queue holds {wanted}")
-        padded_axes = range(column.sequence + column.free) if wanted.rank is not None else ()
-        if any(shape[axis] is None and wanted[axis] is not None for axis in padded_axes):
+        if wanted.rank is not None:
+            _check_padding(subject, column, wanted)
+    return [by_name[name] for name in names]
+
+
+def _check_padding(subject: str, column: Column, wanted: tf.TensorShape) -> None:
+    sizes = zip(column.values_shape(None)[1:], wanted.as_list(), strict=True)
+    for axis, (ours, theirs) in enumerate(sizes):
+        if ours is None and theirs is not None and axis < column.sequence + column.free:
             raise ValueError(
                 f"{subject} is padded to each batch's longest row, but the queue holds {wanted}. "
                 "Give the spec a max_length, or use a PaddingFIFOQueue with None in its shape."
             )
-    return [by_name[name] for name in names]
+        if ours is None and theirs is None and column.pad_value:
+            raise ValueError(
+                f"{subject} is padded with {column.pad_value}, but the queue would pad it further "
+                "with zeros or empty strings. Pad it with those, or give the spec a max_length."
+            )
 
 
 def _components(queue: tf.queue.QueueBase, element: Any) -> list[Array]:
@@ -91,8 +106,9 @@ def _components(queue: tf.queue.QueueBase, element: Any) -> list[Array]:
             )
         parts = [element[name] for name in queue.names]
     elif len(queue.dtypes) == 1:
+        shape = _shape_at(queue, 0)
         wrapped = isinstance(element, tuple | list) and len(element) == 1
-        fits = wrapped and _shape_at(queue, 0).is_compatible_with(np.shape(element))
+        fits = wrapped and shape.rank is not None and shape.is_compatible_with(np.shape(element))
         parts = [element[0] if wrapped and not fits else element]
     elif isinstance(element, tuple | list) and len(element) == len(queue.dtypes):
         parts = list(element)

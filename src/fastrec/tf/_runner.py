@@ -18,6 +18,11 @@ from fastrec.tf._queue import Source, enqueue_op
 START_SECONDS = 3.0  # How long a consumer waits for the runner to be started.
 _TICK_SECONDS = 0.01
 _MOST_CONSUMERS = 256
+_CLOSED_BY_ANOTHER = (
+    "the queue was closed while this runner still had rows for it. A runner closes its queue when "
+    "its source ends, so give a queue one runner, with a Reader of all the files. To stop a "
+    "runner, use a Coordinator."
+)
 
 
 class _Flag:
@@ -50,6 +55,8 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
             with tf.control_dependencies([enqueue]):
                 enqueue_and_ring = self._ring_once()
         super().__init__(queue, [enqueue_and_ring] * threads)
+        capacity = queue.queue_ref.op.get_attr("capacity")
+        self._capacity = capacity if capacity > 0 else tf.int32.max
         self._runs: weakref.WeakKeyDictionary[Any, _Run] = weakref.WeakKeyDictionary()
         self._exceptions_raised: list[Exception] = []
         self._starting = threading.Semaphore(0)
@@ -57,8 +64,23 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
 
     def dequeue_many(self, n: Any, name: str | None = None) -> Any:
         """`queue.dequeue_many(n)`. OutOfRangeError then means that the data has ended."""
-        with tf.control_dependencies([self._await(n)]):
-            return self.queue.dequeue_many(n, name)
+
+        def dequeue() -> Any:
+            with tf.control_dependencies([self._await(n)]):
+                return self.queue.dequeue_many(n, name)
+
+        size = tf.get_static_value(tf.convert_to_tensor(n))
+        if size is None or size <= self._capacity:
+            return dequeue()
+        # So many rows cannot be waited for. If fewer come, the queue is closed and empty, and
+        # asking again raises the right error.
+        rows = self.dequeue_up_to(n, name)
+        short = tf.shape(tf.nest.flatten(rows)[0])[0] < int(size)
+        with tf.control_dependencies([_when(short, lambda: tf.group(dequeue()))]):
+            rows = tf.nest.map_structure(tf.identity, rows)
+        for part in tf.nest.flatten(rows):  # With ensure_shape, the check would be optimised away.
+            part.set_shape([size, *part.shape.as_list()[1:]])
+        return rows
 
     def dequeue_up_to(self, n: Any, name: str | None = None) -> Any:
         """`queue.dequeue_up_to(n)`, which also gives the last, short batch."""
@@ -68,21 +90,19 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
     def create_threads(
         self, sess: Any, coord: Any = None, daemon: bool = False, start: bool = False
     ) -> list[threading.Thread]:
-        """If this Session's threads are running already, `coord` can now stop them too."""
+        """A Session gets its threads once. On a later call, `coord` can stop them too."""
         with self._lock:
-            run, threads = self._runs.get(sess), []
-            if run is None or run.over.is_set():
+            if (run := self._runs.get(sess)) is None:
                 run = self._runs[sess] = _Run(self, sess, daemon)
-                threads, self._exceptions_raised = run.threads, []
+                self._exceptions_raised = []
             if coord is not None:
-                run.coordinators.append(coord)
-                for thread in run.threads:
-                    coord.register_thread(thread)
-        if start and threads:
-            sess.run(self._started.set)
-            for thread in threads:
-                thread.start()
-        return list(threads)
+                run.report_to(coord)
+            threads = [thread for thread in run.threads if thread.ident is None]
+            if start and threads:
+                sess.run(self._started.set)
+                for thread in threads:
+                    thread.start()
+        return threads
 
     def _ring_once(self) -> tf.Operation:
         return _when(tf.equal(self._bell.size(), 0), lambda: self._bell.enqueue([True]))
@@ -90,10 +110,7 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
     def _await(self, n: Any) -> tf.Operation:
         """Waits until the queue has `n` rows or is closed. Fails if it has too few by an error."""
         with tf.name_scope("fastrec_await"):
-            capacity = self.queue.queue_ref.op.get_attr("capacity")
-            enough = (
-                tf.minimum(tf.cast(n, tf.int32), capacity) if capacity > 0 else tf.cast(n, tf.int32)
-            )
+            enough = tf.minimum(tf.cast(n, tf.int32), self._capacity)
             return _when(self.queue.size() < enough, lambda: self._wait(enough))
 
     def _wait(self, enough: tf.Tensor) -> tf.Operation:
@@ -134,12 +151,22 @@ class _Run:
         self._enqueuers = len(runner.enqueue_ops)
         self._lock = threading.Lock()
         self._halted = False
-        self.coordinators: list[Any] = []
+        self._coordinators: list[Any] = []
+        self._error: Exception | None = None
         self.over = threading.Event()
         self.threads = [
             threading.Thread(target=target, name=f"fastrec runner {runner.name}", daemon=daemon)
             for target in [self._enqueue] * self._enqueuers + [self._watch]
         ]
+
+    def report_to(self, coordinator: Any) -> None:
+        with self._lock:
+            self._coordinators.append(coordinator)
+            error = self._error
+        for thread in self.threads:
+            coordinator.register_thread(thread)
+        if error:
+            coordinator.request_stop((type(error), error, error.__traceback__))
 
     def _enqueue(self) -> None:
         runner = self._runner
@@ -152,10 +179,13 @@ class _Run:
             enqueue = self._session.make_callable(runner.enqueue_ops[0])
             while not self._halted:
                 enqueue()
-        except (tf.errors.OutOfRangeError, tf.errors.CancelledError):
-            pass  # The source has ended, or the queue or the Session was closed.
+        except tf.errors.OutOfRangeError:
+            pass  # The source has ended.
+        except tf.errors.CancelledError:
+            if not (self._halted or self._asked_to_stop() or self._session_closed()):
+                self._fail(tf.errors.CancelledError(None, None, _CLOSED_BY_ANOTHER))
         except Exception as error:
-            if not getattr(self._session, "_closed", False):
+            if not self._session_closed():
                 self._fail(error)
         finally:
             with self._lock:
@@ -164,24 +194,32 @@ class _Run:
                     self._try(runner.close_op, runner._ring_for_all)
                     self.over.set()
 
+    def _asked_to_stop(self) -> bool:
+        return any(coordinator.should_stop() for coordinator in self._coordinators)
+
+    def _session_closed(self) -> bool:
+        return bool(getattr(self._session, "_closed", False))
+
     def _fail(self, error: Exception) -> None:
         runner = self._runner
         with self._lock:
             if not runner._exceptions_raised:
                 runner._error = error
             runner._exceptions_raised.append(error)
+            self._error = self._error or error
+            coordinators = list(self._coordinators)
         self._halted = True
         self._try(runner._failed.set, runner.close_op, runner._ring_for_all)
-        for coordinator in self.coordinators:
+        for coordinator in coordinators:
             coordinator.request_stop(error)
-        if not self.coordinators:
+        if not coordinators:
             tf.get_logger().error("fastrec.tf.QueueRunner failed: %s", error)
 
     def _watch(self) -> None:
         """Stops the others when asked to. Also rings, for an enqueue that a full queue holds up."""
         runner = self._runner
         while not self.over.wait(_TICK_SECONDS):
-            if any(coordinator.should_stop() for coordinator in self.coordinators):
+            if self._asked_to_stop():
                 self._halted = True
                 self._try(runner.cancel_op, runner._ring_for_all)
                 break
