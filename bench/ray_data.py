@@ -40,7 +40,7 @@ def speed(read: Callable[[], ray.data.Dataset], records: int) -> float:
 
 
 header("Workload", "fastrec.ray.read", "read_tfrecords", "Ratio")
-for name, megabytes in (("image", 512), ("tabular", 64)):
+for name, megabytes in (("image", 512), ("tabular", 32)):
     with generated(name, megabytes) as job:
         ours = functools.partial(fastrec.ray.read, job.paths, job.schema)
         theirs = functools.partial(ray.data.read_tfrecords, job.paths)

@@ -16,6 +16,7 @@ from fastrec._schema import Schema
 from fastrec._text import count, place, quote
 
 _MOST_WARNINGS = 10  # In one pass.
+_FEW_RECORDS = 16
 _CURE = (
     "Copy the file again if you can. Otherwise `fastrec repair` saves its good records, and "
     'on_damage="skip" reads past the damage.'
@@ -118,7 +119,7 @@ class SkipLog:
 
     def __init__(self) -> None:
         self._warnings = 0
-        self.first: Error | None = None
+        self._first: Error | None = None
 
     def report(
         self, damage: list[_core.Damaged], mismatches: list[_core.Mismatch], explainer: Explainer
@@ -128,9 +129,15 @@ class SkipLog:
         errors: list[Error] = [explainer.damage(d) for d in damage[: _MOST_WARNINGS + 1]]
         errors += [explainer.mismatch(m) for m in mismatches[: _MOST_WARNINGS + 1]]
         for error in errors:
-            self.first = self.first or error
+            self._first = self._first or error
             self._warnings += 1
             if self._warnings > _MOST_WARNINGS:
                 warn("more records are being skipped. reader.stats.skipped_records counts them.")
                 return
             warn(f"skipped {error}")
+
+    def refuse_all_skipped(self, records: int, skipped: int, *, whole: bool) -> None:
+        """A part of an epoch may well consist of a few faulty records, but not of many."""
+        if self._first and records == 0 and skipped >= (1 if whole else _FEW_RECORDS):
+            message = f"every record of the epoch was skipped. The first: {self._first}"
+            raise type(self._first)(message, **vars(self._first))

@@ -141,11 +141,21 @@ def scan(
     options: Options,
     stream: Stream | None = None,
     lead: int = 0,
+    watched_records: int = 0,
 ) -> Flow:
     """Reads files in order, once, whatever the options say, leaving out `lead` records."""
     stream = stream or Stream([Span(number) for number in range(len(files))])
     options = options.replace(drop_remainder=False)
-    return Flow(files, schema, options, stream, open_layout(options, lead), prefetch_bytes=16 << 20)
+    layout = open_layout(options, lead)
+    return Flow(
+        files,
+        schema,
+        options,
+        stream,
+        layout,
+        watched_records=watched_records,
+        prefetch_bytes=16 << 20,
+    )
 
 
 def records_in(files: Sequence[File], budget_bytes: int, most: int) -> int:

@@ -9,7 +9,7 @@ from typing import Any
 
 from fastrec import _contents, _core
 from fastrec._dtypes import Kind
-from fastrec._errors import Error, SchemaError
+from fastrec._errors import Error, SchemaError, warn
 from fastrec._flow import Span, Stream, records_in, scan
 from fastrec._io.expand import Files
 from fastrec._options import Options
@@ -67,10 +67,10 @@ def infer_schema(
 ) -> InferredSchema:
     """Reads up to 16 MiB of records whole, and samples across more."""
     options = Options(compression=compression, storage_options=storage_options)
-    return infer(FileSet.open(files, options))
+    return infer(FileSet.open(files, options), warn_of_damage=True)
 
 
-def infer(files: FileSet) -> InferredSchema:
+def infer(files: FileSet, *, warn_of_damage: bool = False) -> InferredSchema:
     files.check_formats()
     everything = [Span(number) for number in range(len(files.files))]
     sample = _Sample(files)
@@ -83,7 +83,13 @@ def infer(files: FileSet) -> InferredSchema:
             sample = _Sample(files)
             for span in places:
                 sample.read([span], BUDGET_BYTES // len(places))
-    return sample.schema(complete)
+    schema = sample.schema(complete)
+    if warn_of_damage and sample.damage:
+        warn(
+            f"{printable(str(sample.damage.path))} seems damaged, and what could not be read is "
+            "left out here. `fastrec verify` finds all damage."
+        )
+    return schema
 
 
 def sample_keys(files: FileSet) -> list[str]:

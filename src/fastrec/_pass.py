@@ -22,7 +22,6 @@ from fastrec._schema import Batch, Schema
 from fastrec._text import quote
 
 WATCHED_RECORDS = 1000
-_FEW_RECORDS = 16
 _clock = itertools.count()
 
 
@@ -224,14 +223,9 @@ class Pass:
         self.open()
 
     def _refuse_all_skipped(self, progress: _core.Progress, start: Position) -> None:
-        # A part of an epoch may well consist of a few faulty records, but not of many.
         whole = start.place == 0 and self._options.world_size == self._stride == 1
-        first = self._skips.first
         stats = progress if whole else self.stats
-        if first and stats.records == 0 and stats.skipped_records >= (1 if whole else _FEW_RECORDS):
-            raise type(first)(
-                f"every record of the epoch was skipped. The first: {first}", **vars(first)
-            )
+        self._skips.refuse_all_skipped(stats.records, stats.skipped_records, whole=whole)
 
     def _why_empty(self) -> str:
         if self._options.drop_remainder:
@@ -241,11 +235,14 @@ class Pass:
     def _warn_of_unseen(self, key: str) -> None:
         if key in self._unwarned_keys:
             self._unwarned_keys.discard(key)
-            warn(
-                f"the feature {quote(key)} is in none of the first {WATCHED_RECORDS:,} records, so "
-                "it reads as its default or as empty. "
-                + nearest_keys(key, sample_keys(self._files))
-            )
+            warn_of_unseen(key, self._files)
+
+
+def warn_of_unseen(key: str, files: FileSet) -> None:
+    warn(
+        f"the feature {quote(key)} is in none of the first {WATCHED_RECORDS:,} records, so it "
+        f"reads as its default or as empty. {nearest_keys(key, sample_keys(files))}"
+    )
 
 
 class Batches:

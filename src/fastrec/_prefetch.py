@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import queue
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +14,8 @@ from typing import Any
 from fastrec._pass import Pass
 from fastrec._reader import Reader
 from fastrec._schema import Batch
+
+_STOP_SECONDS = 2  # A thread that waits for a silent server is left to end by itself.
 
 # Runs on the thread. Returns what the loop's own thread calls to get the batch.
 Stage = Callable[[Batch], Callable[[], Batch]]
@@ -26,21 +30,28 @@ class Prefetcher:
         self._begun: tuple[_Ahead, int] | None = None  # With the cursor's moves after its batch.
 
     def __iter__(self) -> _Ahead:
-        begun, self._begun = self._begun, None
-        if begun and begun[1] == self._reader._cursor.moves:  # Nobody has sought since.
-            return begun[0]
-        return _Ahead(self._reader._start(), self._stage)
+        begun = self._take_begun()
+        return begun if begun and not begun.finished else self._start()
 
     def __next__(self) -> Batch:
-        batches = self.__iter__()
+        batches = self._take_begun() or self._start()
         batch = next(batches)
         self._begun = batches, self._reader._cursor.moves
         return batch
+
+    def _start(self) -> _Ahead:
+        return _Ahead(self._reader._start(), self._stage)
+
+    def _take_begun(self) -> _Ahead | None:
+        """The pass that `next` has begun, unless somebody has sought since."""
+        begun, self._begun = self._begun, None
+        return begun[0] if begun and begun[1] == self._reader._cursor.moves else None
 
 
 class _Ahead:
     def __init__(self, pass_: Pass, stage: Stage) -> None:
         self._pass = pass_
+        self._process = os.getpid()
         pass_.received = pass_.position
         self._ready: queue.Queue[Any] = queue.Queue(maxsize=1)
         stop = threading.Event()
@@ -53,10 +64,16 @@ class _Ahead:
         thread.start()
         self._finalizer = weakref.finalize(self, _stop, pass_, thread, self._ready, stop)
 
+    @property
+    def finished(self) -> bool:
+        return self._pass.loop_position.epoch == self._pass.end_epoch
+
     def __iter__(self) -> _Ahead:
         return self
 
     def __next__(self) -> Batch:
+        if os.getpid() != self._process:
+            raise RuntimeError("a forked child cannot continue its parent's pass. Start a new one.")
         item, position = self._ready.get() if self._finalizer.alive else (None, None)
         if position is not None:
             self._pass.acknowledge(position)
@@ -72,15 +89,20 @@ class _Ahead:
 
 def _work(pass_: Pass, stage: Stage, ready: queue.Queue[Any], stop: threading.Event) -> None:
     """Puts (a batch's getter, position), and last (None, position) or (an error, None)."""
+
+    def put(*item: object) -> None:
+        if not stop.is_set():  # Else nobody may be left to make room.
+            ready.put(item)
+
     try:
         while not stop.is_set():
             batch = pass_.next()
             if batch is None:
-                return ready.put((None, pass_.position))
+                return put(None, pass_.position)
             position, batch = pass_.position, pass_.schema.finish(batch)
-            ready.put((stage(batch), position))
+            put(stage(batch), position)
     except Exception as error:
-        ready.put((error, None))
+        put(error, None)
     finally:
         pass_.close()
     return None
@@ -92,7 +114,12 @@ def _stop(
     stop.set()
     if flow := pass_.flow:
         flow.pipeline.stop()
-    while thread.is_alive() and thread is not threading.current_thread():
+    deadline = time.monotonic() + _STOP_SECONDS
+    while (
+        thread.is_alive()
+        and thread is not threading.current_thread()
+        and time.monotonic() < deadline
+    ):
         with contextlib.suppress(queue.Empty):
             ready.get_nowait()
         thread.join(0.002)

@@ -9,8 +9,8 @@ from typing import Any
 from fastrec._dtypes import BYTES, Array, convert
 from fastrec._errors import SchemaError, needs_extra
 from fastrec._prefetch import Prefetcher
-from fastrec._ragged import map_arrays
-from fastrec._reader import Reader
+from fastrec._ragged import Ragged, map_arrays
+from fastrec._reader import Reader, require_reader
 from fastrec._schema import Batch
 from fastrec._text import quote
 
@@ -20,9 +20,14 @@ with needs_extra("jax", "fastrec.jax"):
 
 __all__ = ["prefetch"]
 
-_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)[
-    "enable_x64"
-]  # Moved in 0.8.
+# It moved in JAX 0.8.
+_enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
+
+jax.tree_util.register_pytree_node(
+    Ragged,
+    lambda ragged: ((ragged.values, ragged.row_splits), None),
+    lambda _, parts: Ragged(*parts),
+)
 
 
 def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
@@ -34,14 +39,22 @@ def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
     does not fit is a SchemaError, where JAX alone would wrap it around. float64 is rounded to
     float32. JAX has no strings, so bytes stay on the host as numpy object arrays.
     """
+    require_reader(reader, "fastrec.jax.prefetch")
     target = device_or_sharding
+    if not isinstance(target, jax.Device | jax.sharding.Sharding | None):
+        raise TypeError(
+            f"{target!r} is no device or sharding. Pass one such as jax.devices()[0] or "
+            "jax.sharding.NamedSharding(mesh, spec)."
+        )
     sharded = isinstance(target, jax.sharding.Sharding) and not target.is_fully_replicated
     for column in reader._schema.columns:
         if sharded and column.ragged_rank and column.dtype != BYTES:
             raise ValueError(
                 f"{quote(column.name)} is ragged and cannot be sharded: give it a pad="
             )
-    wide = jax.dtypes.canonicalize_dtype("int64") == "int64"  # A setting of the caller's thread.
+    # These are settings of the caller's thread.
+    wide = jax.dtypes.canonicalize_dtype("int64") == "int64"
+    default_device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def put(name: str, array: Array) -> Any:
         if array.dtype == BYTES:
@@ -58,7 +71,7 @@ def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
             ) from None
 
     def stage(batch: Batch) -> Callable[[], Batch]:
-        with _enable_x64(wide):
+        with _enable_x64(wide), jax.default_device(default_device):
             return {n: map_arrays(functools.partial(put, n), out) for n, out in batch.items()}.copy
 
     return Prefetcher(reader, stage)

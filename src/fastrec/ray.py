@@ -18,9 +18,11 @@ from fastrec._io.file import File
 from fastrec._options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._order.fileset import FileSet
 from fastrec._order.indexes import indexes_of
+from fastrec._pass import WATCHED_RECORDS, warn_of_unseen
 from fastrec._ragged import nest
 from fastrec._reader import Reader
 from fastrec._schema import Column, Schema
+from fastrec._text import quote
 
 with needs_extra("ray", "fastrec.ray"):
     import pyarrow as pa
@@ -63,6 +65,12 @@ def read(
         storage_options=storage_options,
     )
     reader._files.check_formats()
+    for column in reader._schema.columns:
+        if column.dtype.kind == "c" or column.dtype.name == "bfloat16":
+            raise TypeError(
+                f"{quote(column.name)} is {column.dtype}, which Arrow lacks. Read it as "
+                'Fixed("bytes"), and convert it in map_batches.'
+            )
     source = _Datasource(reader._files, reader._schema)
     return ray.data.read_datasource(
         source, override_num_blocks=override_num_blocks, ray_remote_args=dict(ray_remote_args or {})
@@ -89,6 +97,7 @@ class _Datasource(ray.data.Datasource):
         return int(sum(map(_uncompressed_size, self._files.files)) * self._expansion)
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
+        self._files = self._files.refreshed()
         total = sum(map(_uncompressed_size, self._files.files))
         share = max(1, math.ceil(total / parallelism))
         groups: dict[int, list[_Part]] = {}
@@ -96,7 +105,10 @@ class _Datasource(ray.data.Datasource):
         for part in self._parts(share):
             groups.setdefault((before + part.size // 2) // share, []).append(part)
             before += part.size
-        return [self._task(parts) for parts in groups.values()]
+        return [
+            self._task(parts, first=number == 0, only=len(groups) == 1)
+            for number, parts in enumerate(groups.values())
+        ]
 
     @functools.cached_property
     def _expansion(self) -> float:
@@ -125,7 +137,7 @@ class _Datasource(ray.data.Datasource):
                 if first < end:
                     yield _Part(file, span, span.end - span.begin, end - first)
 
-    def _task(self, parts: list[_Part]) -> ray.data.ReadTask:
+    def _task(self, parts: list[_Part], *, first: bool, only: bool) -> ray.data.ReadTask:
         options = self._files.options
         counts = [part.records for part in parts if part.records is not None]
         exact = len(counts) == len(parts) and options.on_damage == options.on_mismatch == "raise"
@@ -138,7 +150,7 @@ class _Datasource(ray.data.Datasource):
         schema = self._schema
 
         def read_parts() -> Iterator[pa.Table]:
-            return _blocks(parts, schema, options)
+            return _blocks(parts, schema, options, first, only)
 
         return ray.data.ReadTask(read_parts, metadata)
 
@@ -147,16 +159,27 @@ def _uncompressed_size(file: File) -> int:
     return file.stat.size * (_INFLATION if file.compressed else 1)
 
 
-def _blocks(parts: list[_Part], schema: Schema, options: Options) -> Iterator[pa.Table]:
-    files = [part.file for part in parts]
+def _blocks(
+    parts: list[_Part], schema: Schema, options: Options, first: bool, only: bool
+) -> Iterator[pa.Table]:
+    """What one task reads. The `first` one looks out for keys that no record has."""
+    files = FileSet([part.file for part in parts], options)
     spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
-    options = options.replace(batch_size=records_in(files, _BLOCK_BYTES, 1 << 16))
-    flow, skips = scan(files, schema, options, Stream(spans)), SkipLog()
+    options = options.replace(batch_size=records_in(files.files, _BLOCK_BYTES, 1 << 16))
+    watched = WATCHED_RECORDS if first and not schema.inferred else 0
+    files.check_intact()
+    flow = scan(files.files, schema, options, Stream(spans), watched_records=watched)
+    skips = SkipLog()
     for batch, events in flow:
         if events:
             skips.report(events.damage, events.mismatches, flow.explainer)
+            for key in {schema.columns[number].feature for number in events.unseen_columns}:
+                warn_of_unseen(key, files)
         if (table := _table(batch, schema)).num_rows:
             yield table
+    files.check_intact()
+    progress = flow.pipeline.progress()
+    skips.refuse_all_skipped(progress.records, progress.skipped_records, whole=only)
 
 
 def _table(batch: dict[str, Any], schema: Schema) -> pa.Table:

@@ -15,7 +15,7 @@ from fastrec._order.plan import Position
 from fastrec._pass import Batches, Pass
 from fastrec._prefetch import Prefetcher
 from fastrec._ragged import Ragged, map_arrays
-from fastrec._reader import Reader, warn_of_repeats
+from fastrec._reader import Reader, require_reader, warn_of_repeats
 from fastrec._schema import Batch
 
 with needs_extra("torch", "fastrec.torch"):
@@ -33,6 +33,7 @@ class Dataset(torch.utils.data.IterableDataset[Batch]):
     """
 
     def __init__(self, reader: Reader) -> None:
+        require_reader(reader, "fastrec.torch.Dataset")
         self.reader = reader
         self._cursor_path = reader._cursor.share()
         self._sent_by: tuple[int, str] | None = None
@@ -71,6 +72,7 @@ def prefetch(reader: Reader, device: torch.device | str | int) -> Iterable[Batch
     For CUDA the next batch is copied through pinned memory on a side stream during the current
     step. On the CPU, batches pass through with no copy. `reader.state_dict()` stays exact.
     """
+    require_reader(reader, "fastrec.torch.prefetch")
     _warn_if_unsharded(reader)
     target = torch.device(device)
     if target.type != "cuda":

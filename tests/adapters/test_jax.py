@@ -41,3 +41,12 @@ def test_a_sharding(path):
     )
     lines = done.stdout.splitlines()  # Some versions of JAX print a line of their own.
     assert (lines[0], lines[-1]) == ("[[0, 1], [2, 3]]", "True")
+
+
+def test_a_loop_after_a_peek_at_the_only_batch_and_ragged_outputs_under_jit(path):
+    reader = Reader(write(path, numbered(0, 4)), {"tokens": VarLen("int64")})
+    batches = fastrec.jax.prefetch(reader)
+    next(batches)
+    assert [jax.jit(lambda b: b["tokens"].values.sum())(batch) for batch in batches] == [14]
+    with pytest.raises(TypeError, match="no device or sharding"):
+        fastrec.jax.prefetch(reader, "cpu")

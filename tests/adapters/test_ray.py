@@ -91,3 +91,34 @@ def test_records_as_a_grain_source(path):
         .map(lambda r: fastrec.decode([r], IDS)["id"][0])
     )
     assert sorted(batches) == list(range(20)) != list(batches)
+
+
+def run_here(tasks):
+    return [n for task in tasks for block in task() for n in block["id"].to_pylist()]
+
+
+def test_a_file_that_changes_is_planned_anew_or_is_an_error(path):
+    reader = Reader(write(path, numbered(0, 100)), IDS)
+    source = _Datasource(reader._files, reader._schema)
+    stale = source.get_read_tasks(2)
+    write(path, numbered(5, 300))
+    with pytest.raises(OSError, match="changed while"):
+        run_here(stale)
+    assert run_here(source.get_read_tasks(2)) == list(range(5, 305))
+
+
+def test_the_readers_safeguards_hold_in_tasks(path):
+    def read(schema, **options):
+        reader = Reader(path, schema, **options)
+        return run_here(_Datasource(reader._files, reader._schema).get_read_tasks(2))
+
+    write(path, numbered(0, 100))
+    with pytest.warns(fastrec.DataWarning, match='"idd" is in none'):
+        read({"id": Fixed("int64", default=0, key="idd")})
+    with (
+        pytest.warns(fastrec.DataWarning),
+        pytest.raises(fastrec.SchemaError, match="every record"),
+    ):
+        read({"id": Fixed("float32")}, on_mismatch="skip")
+    with pytest.raises(TypeError, match='"z" is complex64'):
+        fastrec.ray.read(path, {"z": Raw("complex64", 1)})

@@ -1,6 +1,11 @@
 import itertools
 import json
 import random
+import signal
+import socket
+import subprocess
+import sys
+import time
 import traceback
 
 import fsspec
@@ -14,6 +19,7 @@ import fastrec
 from fastrec import Reader
 from fastrec._cli import main
 from fastrec._io import download, remote
+from fastrec._io.store import public_name
 
 DATA = b"".join(map(frame, numbered(0, 5000)))
 ALL = list(range(5000))
@@ -193,3 +199,70 @@ def test_credentials_appear_nowhere(server, cache, mischief):
     assert not any(
         secret in text for text in shown for secret in ("hunter2", "t0psecret", "someone")
     )
+
+
+@pytest.mark.parametrize("mischief", ["say gzip", "bare 416", "range as 200"])
+def test_odd_answers_lose_nothing(server, mischief):
+    server.mischief = lambda begin: mischief
+    assert flat(Reader([f"{server.url}/empty", f"{server.url}/gzip"], IDS)) == ALL
+
+
+@pytest.mark.parametrize("name", ["d/", "d/*/x*", "d/**/x *", "d/[ab]/x [0-9]", "d/**"])
+def test_a_folder_that_fails_to_be_listed_is_not_left_out(server, name):
+    server.files = {f"/d/{folder}/x%200": frame(numbered(n, 1)[0]) for n, folder in enumerate("ab")}
+    failures = [True] * 3
+    server.mischief = lambda asked: failures.pop() if asked == "/d/b/" and failures else None
+    assert flat(Reader(f"{server.url}/{name}", IDS)) == [0, 1] and not failures
+    server.mischief = lambda asked: asked == "/d/b/" or None
+    with pytest.raises(OSError, match="gave up"):
+        Reader(f"{server.url}/{name}", IDS)
+    with pytest.raises(ValueError, match="query"):
+        Reader(f"{server.url}/d/?token=1", IDS)
+
+
+@pytest.mark.parametrize("name", ["marked/h", "marked/h/", "marked/*", "marked"])
+def test_an_empty_object_that_marks_a_folder(s3, name):
+    s3[0].pipe({"bucket/marked/h": b"", "bucket/marked/h/a": DATA})
+    assert flat(Reader(f"s3://bucket/{name}", IDS, storage_options=s3[1])) == ALL
+
+
+def test_an_index_beside_an_object_that_has_changed_since_is_not_trusted(s3):
+    def put(*middle):
+        s3[0].pipe("bucket/indexed", DATA + b"".join(map(frame, middle)) + DATA)
+
+    put(bytes(16))
+    options = json.dumps(s3[1])
+    arguments = ["index", "--beside", "s3://bucket/indexed", "--storage-options", options]
+    assert CliRunner().invoke(main, arguments).exit_code == 0
+    time.sleep(1.1)  # S3 tells times in seconds.
+    put(b"", b"")
+    assert len(fastrec.Records("s3://bucket/indexed", storage_options=s3[1])) == 10_002
+
+
+@pytest.mark.parametrize(
+    ("url", "name"),
+    [
+        ("s3://id:ab/cd+e@bucket/data@4", "s3://bucket/data@4"),
+        ("hdfs://host:9000/data@4", "hdfs://host:9000/data@4"),
+        ("http://[::1]:80/data@4?token", "http://[::1]:80/data@4"),
+        ("s3://bucket/data-?", "s3://bucket/data-?"),
+        ("az://box/data?sig=1", "az://box/data"),
+    ],
+)
+def test_public_names(url, name):
+    assert public_name(url) == name
+
+
+def test_ctrl_c_ends_a_program_that_waits_for_a_silent_server():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        code = "import signal, sys, fastrec; signal.signal(2, signal.default_int_handler); fastrec.Records(sys.argv[1:])"
+        with subprocess.Popen(
+            [sys.executable, "-c", code, f"{url}/a", f"{url}/b"], stderr=subprocess.PIPE
+        ) as process:
+            try:
+                with silent.accept()[0], silent.accept()[0]:
+                    process.send_signal(signal.SIGINT)
+                    assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]
+            finally:
+                process.kill()

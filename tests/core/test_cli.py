@@ -123,3 +123,16 @@ def test_bench_without_tensorflow_times_fastrec_alone_and_says_so():
         ("fastrec", None),
         ("ceiling", None),
     ]
+
+
+def test_repair_never_overwrites_a_file_named_with_a_tilde(path, monkeypatch):
+    monkeypatch.setenv("HOME", str(path.parent))
+    cut = write(path, numbered(0, 10)).read_bytes()[:-1]
+    path.write_bytes(cut)
+    run("repair", path, f"~/{path.name}", status=2)
+    assert path.read_bytes() == cut
+
+
+def test_inspect_tells_of_damage_that_it_has_read_past(path):
+    path.write_bytes(write(path, numbered(0, 10)).read_bytes()[:-1])
+    assert "seems damaged" in CliRunner().invoke(main, ["inspect", str(path)]).stderr

@@ -17,7 +17,10 @@ class Handler(BaseHTTPRequestHandler):
         begin, last = map(int, asked.groups()) if asked else (0, 2**62)
         server.requests.append(begin)
         mischief = server.mischief(begin)
-        data = server.files.get(self.path.partition("?")[0])
+        path = self.path.partition("?")[0]
+        if path.endswith("/"):
+            return self.list(path)
+        data = server.files.get(path)
         if data is None or isinstance(mischief, int):
             return self.answer(mischief or 404, b"")
         if mischief == "hang up":
@@ -25,14 +28,29 @@ class Handler(BaseHTTPRequestHandler):
             return None
         time.sleep(0.05 if mischief == "delay" else 0)
         version = {"ETag": f'"{zlib.crc32(data)}"'}
-        if mischief == "ignore ranges":
+        if mischief == "say gzip":
+            return self.answer(200, data, **version, **{"Content-Encoding": "gzip"})
+        if mischief == "bare 416" and asked:
+            return self.answer(416, b"")
+        if mischief == "ignore ranges" or not asked:
             return self.answer(200, data, **version)
         if begin >= len(data):
             return self.answer(416, b"", **{"Content-Range": f"bytes */{len(data)}"}, **version)
         part = data[begin : last + 1]
         part = part[: len(part) // 2] if mischief == "short" else part
         version["Content-Range"] = f"bytes {begin}-{begin + len(part) - 1}/{len(data)}"
-        return self.answer(206, part, cut=mischief == "drop", **version)
+        return self.answer(
+            200 if mischief == "range as 200" else 206, part, cut=mischief == "drop", **version
+        )
+
+    def list(self, folder):
+        below = [path.removeprefix(folder) for path in self.server.files if path.startswith(folder)]
+        if self.server.mischief(folder):
+            self.close_connection = True
+            return None
+        names = {"".join(path.partition("/")[:2]) for path in below} | {"../", "?C=N;O=D"}
+        page = "".join(f'<a href="{name}">link</a>' for name in names)
+        return self.answer(200 if below else 404, page.encode(), **{"Content-Type": "text/html"})
 
     def answer(self, status, body, cut=False, **headers):
         self.send_response(status)

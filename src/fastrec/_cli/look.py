@@ -29,7 +29,7 @@ _SHOWN_CHARACTERS = 60
 @reads_files
 def inspect(files: FileSet, as_json: bool) -> None:
     """Show the features, and a schema to paste."""
-    schema = infer(files)
+    schema = infer(files, warn_of_damage=True)
     if as_json:
         features = [
             {"name": name, **dataclasses.asdict(summary), "spec": repr(schema[name])}

@@ -39,6 +39,7 @@ def verify(files: FileSet, as_json: bool) -> None:
 @click.argument("output", type=click.Path(dir_okay=False))
 def repair(files: FileSet, output: str, as_json: bool) -> None:
     """Copy the good records of FILES to OUTPUT, a new file compressed like the first of them."""
+    output = os.path.expanduser(output)
     if os.path.lexists(output):
         raise click.UsageError(
             f"{printable(output)} exists. repair writes a new file, never in place."

@@ -88,7 +88,7 @@ def _is_data(relative_path: str) -> bool:
 
 def _data_in(folder: str, store: Store) -> list[str]:
     lead = len(folder.rstrip("/")) + 1
-    return sorted(p for p in store.walk(folder) if _is_data(p[lead:]) and not p.endswith("/"))
+    return sorted(p for p in store.walk(folder) if _is_data(p[lead:]))
 
 
 def _matches(pattern: str, store: Store) -> list[str]:
@@ -98,8 +98,7 @@ def _matches(pattern: str, store: Store) -> list[str]:
     found = [path for path in store.glob(pattern) if _is_data(path[lead:])]
     paths = set()
     for path in found:
-        # Asking a server about each match would be slow, and a shard is never a folder.
-        is_folder = not (is_url(path) and _SHARD_NAME.fullmatch(path)) and store.is_folder(path)
+        is_folder = path.endswith("/") if is_url(path) else store.is_folder(path)
         paths.update(_data_in(path, store) if is_folder else [path])
     return sorted(paths)
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import threading
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
@@ -91,10 +94,24 @@ def map_in_threads(function: Callable[[T], R], items: Iterable[T], threads: int)
     items = list(items)
     if threads == 1 or len(items) <= 1:
         return [function(item) for item in items]
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future
 
-    executor = ThreadPoolExecutor(threads, "fastrec")
+    futures: list[Future[R]] = [Future() for _ in items]
+    waiting = deque(zip(items, futures, strict=True))
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                item, future = waiting.popleft()
+                try:
+                    future.set_result(function(item))
+                except BaseException as error:
+                    future.set_exception(error)
+
     try:
-        return list(executor.map(function, items))
+        # Not an executor, whose threads would hold up the exit of a program on a silent server.
+        for _ in range(min(threads, len(items))):
+            threading.Thread(target=work, name="fastrec files", daemon=True).start()
+        return [future.result() for future in futures]
     finally:
-        executor.shutdown(wait=False, cancel_futures=True)
+        waiting.clear()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
+import email.utils
 import errno
+import fnmatch
 import random
 import re
 import time
@@ -53,11 +57,22 @@ class FsspecStore:
     def is_folder(self, path: str) -> bool:
         return self._type(path) == "directory"
 
+    # fsspec's own glob and walk leave out, in silence, any folder that fails to be listed.
+
     def glob(self, pattern: str) -> list[str]:
-        return self._list(pattern, self._fs.glob)
+        path_start = len(pattern) - len(pattern.partition("://")[2].partition("/")[2])
+        spelled_out = re.split(r"[*?[]", pattern[path_start:])[0]
+        lead = path_start + spelled_out.rfind("/") + 1
+        try:
+            names = self._names_in(pattern[:lead])
+        except FileNotFoundError:
+            return []
+        return list(self._matching(pattern[:lead], names, pattern[lead:].rstrip("/").split("/")))
 
     def walk(self, folder: str) -> list[str]:
-        return self._list(folder, self._fs.find)
+        folder = folder.rstrip("/") + "/"
+        paths = [folder + name for name in self._names_in(folder) if not name.startswith(".")]
+        return [each for p in paths for each in (self.walk(p) if p.endswith("/") else [p])]
 
     def stat(self, path: str) -> Stat:
         return self._retry(path, lambda: self._stat(path))
@@ -65,7 +80,7 @@ class FsspecStore:
     def read(self, path: str, begin: int, end: int, expected: Stat) -> bytes:
         def attempt() -> bytes:
             data, found = self._fetch(path, begin, end)
-            if found != expected:
+            if (found.size, found.version) != (expected.size, expected.version):
                 raise changed_error(path)
             if len(data) != end - begin:
                 raise OSError(f"asked for {end - begin:,} bytes at {begin:,}, got {len(data):,}")
@@ -86,22 +101,48 @@ class FsspecStore:
 
     def _stat(self, path: str) -> Stat:
         info = self._info(path)
-        return Stat(info["size"], next((str(info[k]) for k in _VERSION_KEYS if info.get(k)), ""))
+        version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+        return Stat(info["size"], version, _ns(info.get("LastModified") or info.get("mtime")))
 
     def _type(self, path: str) -> str | None:
+        if path.endswith("/"):
+            return "directory"
         try:
-            return str(self._retry(path, lambda: self._info(path))["type"])
+            info = self._retry(path, lambda: self._info(path))
         except FileNotFoundError:
             return None
+        if info["type"] == "file" and info["size"] == 0:  # Some tools mark a folder like this.
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                if self._names_in(path + "/"):
+                    return "directory"
+        return str(info["type"])
 
-    def _list(self, url: str, lister: Callable[[str], list[str]]) -> list[str]:
+    def _names_in(self, folder: str) -> list[str]:
+        """`folder` ends with a slash, and so do the names of the folders in it."""
         self._fs.invalidate_cache()
-        found = self._retry(url, lambda: lister(url))
-        # The names lack the scheme, and perhaps the host and the user: put back what the URL had.
-        bare, whole = self._fs._strip_protocol(url).strip("/"), url.rstrip("/")
-        if not whole.endswith(bare):
-            return [self._fs.unstrip_protocol(name) for name in found]
-        return [whole.removesuffix(bare) + name.lstrip("/") for name in found]
+        prefix = (self._fs._strip_protocol(folder).strip("/") + "/").lstrip("/")
+        names = set()
+        for entry in self._retry(folder, lambda: self._fs.ls(folder, detail=True)):
+            path = entry["name"].strip("/")
+            if path.startswith(prefix):
+                names.add(path[len(prefix) :] + "/" * (entry["type"] == "directory"))
+        return sorted(names)
+
+    def _fits(self, name: str, pattern: str) -> bool:
+        return "/" not in name and fnmatch.fnmatchcase(name, pattern)
+
+    def _matching(self, folder: str, names: list[str], parts: list[str]) -> Iterator[str]:
+        part, *rest = parts
+        if part == "**" and rest:
+            yield from self._matching(folder, names, rest)
+            rest = parts
+        for name in names:
+            if name.startswith(".") or not self._fits(name.rstrip("/"), part):
+                continue
+            if not rest:
+                yield folder + name
+            elif name.endswith("/"):
+                yield from self._matching(folder + name, self._names_in(folder + name), rest)
 
     def _retry(self, url: str, attempt: Callable[[], T]) -> T:
         for failures in range(1, ATTEMPTS + 1):
@@ -139,7 +180,19 @@ class HttpStore(FsspecStore):
 
     def is_file(self, path: str) -> bool:
         name = public_name(path)
-        return not name.endswith("/") and "*" not in name and not re.search(r"@\d+(\.\w+)*$", name)
+        if name.endswith("/") or "*" in name or re.search(r"@\d+(\.\w+)*$", name):
+            if "?" in path:
+                raise ValueError(
+                    f'{printable(name)} stands for many files, but over HTTP a "?" starts the '
+                    'query of one. List their URLs, or pass storage_options={"params": {...}}.'
+                )
+            return False
+        if "[" in urlsplit(name).path:  # A pattern, unless there is such a file.
+            try:
+                self.stat(path)
+            except FileNotFoundError:
+                return False
+        return True
 
     def is_folder(self, path: str) -> bool:
         return public_name(path).endswith("/")
@@ -151,6 +204,13 @@ class HttpStore(FsspecStore):
             public_name(path),
         )
 
+    def _names_in(self, folder: str) -> list[str]:
+        # A server's page of links also has some that sort it, or lead to a place in it.
+        return [name for name in super()._names_in(folder) if name[0] not in "?#"]
+
+    def _fits(self, name: str, pattern: str) -> bool:
+        return super()._fits(unquote(name), unquote(pattern))
+
     def _stat(self, path: str) -> Stat:
         return self._fetch(path, 0, 1)[1]
 
@@ -158,35 +218,49 @@ class HttpStore(FsspecStore):
         fetched: tuple[bytes, Stat] = fsspec.asyn.sync(self._fs.loop, self._get, path, begin, end)
         return fetched
 
-    async def _get(self, url: str, begin: int, end: int) -> tuple[bytes, Stat]:
+    async def _get(self, url: str, begin: int, end: int, ranged: bool = True) -> tuple[bytes, Stat]:
         import aiohttp
 
         timeout = aiohttp.ClientTimeout(sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS)
         arguments = {"timeout": timeout, "read_bufsize": end - begin + 2**16, **self._fs.kwargs}
-        arguments["headers"] = {
-            **arguments.get("headers", {}),
-            "Range": f"bytes={begin}-{end - 1}",
-            "Accept-Encoding": "identity",
-        }
+        arguments["auto_decompress"] = False  # Sizes and ranges count the bytes as they are sent.
+        arguments["headers"] = {**arguments.get("headers", {}), "Accept-Encoding": "identity"}
+        if ranged:
+            arguments["headers"]["Range"] = f"bytes={begin}-{end - 1}"
         session = await self._fs.set_session()
         async with session.get(self._fs.encode_url(url), **arguments) as answer:
             headers = answer.headers
-            version = headers.get("ETag") or headers.get("Last-Modified", "")
-            if answer.status not in (200, 206, 416):
+            served, _, total = headers.get("Content-Range", "").rpartition("/")
+            modified = headers.get("Last-Modified", "")
+            stat = Stat(0, headers.get("ETag") or modified, _ns(modified))
+            if answer.status == 416 and ranged:  # The range lies past the end.
+                if total.isdigit():
+                    return b"", stat._replace(size=int(total))
+                return await self._get(url, begin, end, ranged=False)  # To learn where that is.
+            if answer.status not in (200, 206):
                 raise _http_error(answer.status)
-            if answer.status == 200:  # The whole file: the server ignores ranges.
+            if answer.status == 200 and not served:  # The whole file: the server ignores ranges.
                 size = int(headers.get("Content-Length", -1))
                 if not 0 <= size <= LARGEST_WITHOUT_RANGES:
                     message = "the server does not serve byte ranges. Download the file first"
                     raise OSError(errno.ENOTSUP, message)
                 data = await answer.content.readexactly(min(end, size))
-                return data[begin:], Stat(size, version)
-            served, _, total = headers.get("Content-Range", "").rpartition("/")
-            if answer.status == 416:  # The range lies past the end.
-                return b"", Stat(int(total or 0), version)
+                return data[begin:], stat._replace(size=size)
             if not served.startswith(f"bytes {begin}-"):
                 raise OSError(f"asked for the bytes from {begin}, got {served!r}")
-            return await answer.read(), Stat(int(total), version)
+            if not total.isdigit():
+                message = "the server does not tell the file's size. Download the file first"
+                raise OSError(errno.ENOTSUP, message)
+            return await answer.read(), stat._replace(size=int(total))
+
+
+def _ns(when: object) -> int:
+    """A time as a filesystem or an HTTP header gives it, or 0 if it is unknown."""
+    if isinstance(when, str):
+        with contextlib.suppress(ValueError):
+            when = email.utils.parsedate_to_datetime(when)
+    seconds = when.timestamp() if isinstance(when, datetime.datetime) else when
+    return int(seconds * 10**9) if isinstance(seconds, int | float) else 0
 
 
 def _http_error(status: int) -> OSError:
@@ -204,6 +278,8 @@ def _classify(error: Exception) -> tuple[int, str]:
         return errno.ENOENT, "no such file"
     if isinstance(error, PermissionError) or "Credentials" in type(error).__name__:
         return errno.EACCES, f"{error}. Check your credentials or storage_options"
+    if isinstance(error, TypeError):
+        return errno.ENOTSUP, f"{error}. Check the names in storage_options"
     return errno.EIO, f"{type(error).__name__}: {error}"
 
 

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::|://)")
-_CREDENTIALS = re.compile(r"(?<=://)[^/]*@")
+# A secret may hold slashes, but a port is no secret.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")
 
 
 class Stat(NamedTuple):
@@ -26,7 +27,7 @@ class Store(Protocol):
     def is_folder(self, path: str) -> bool: ...
 
     def glob(self, pattern: str) -> list[str]:
-        """The files and folders that match."""
+        """The files and folders that match. A folder's URL ends with a slash."""
 
     def walk(self, folder: str) -> list[str]:
         """The files in a folder and all below it."""
@@ -43,7 +44,10 @@ def is_url(path: str) -> bool:
 
 def public_name(path: str) -> str:
     """The path without the parts of a URL that may hold credentials."""
-    return _CREDENTIALS.sub("", path).partition("?")[0] if is_url(path) else path
+    if not is_url(path):
+        return path
+    name, mark, query = _CREDENTIALS.sub("", path).partition("?")
+    return name if "=" in query or name.lower().startswith("http") else name + mark + query
 
 
 def store_for(path: str, storage_options: Mapping[str, Any] | None) -> Store:

@@ -97,6 +97,7 @@ def load(file: File, options: Options) -> _core.Index | None:
         copied_along = (
             beside
             and content == stamp[:16]
+            and file.stat.modified_ns != 0
             and (file.stat.modified_ns == modified_ns or file.stat.modified_ns <= written_ns)
         )
         # Framing that is only sound with the checksums off is another framing.
@@ -138,7 +139,7 @@ def _read(file: File, options: Options, beside: bool) -> tuple[_core.Index | Non
             memory[:] = store.read(path, 0, stat.size, stat)
             return True
 
-        return _load_if_plausible(file, stat.size, download), 0
+        return _load_if_plausible(file, stat.size, download), stat.modified_ns
     with open(sidecar_path(file) if beside else cache_path(file), "rb") as stored:
         found = os.fstat(stored.fileno())
         index = _load_if_plausible(file, found.st_size, lambda m: stored.readinto(m) == len(m))
