@@ -6,12 +6,11 @@
 namespace fastrec::bindings {
 namespace {
 
-// Runs `work` on one of TensorFlow's threads, which holds no GIL.
 // An exiting program waits for TensorFlow's threads, so none may be in Python by then.
 std::atomic<bool> exiting{false};
 std::atomic<int> in_python{0};
 
-// Does nothing once the program is exiting.
+// Runs `work` on one of TensorFlow's threads, which holds no GIL, unless the program is exiting.
 template <class Work>
 void WithGil(Work work) {
   ++in_python;

@@ -6,7 +6,6 @@ import contextlib
 import os
 import queue
 import threading
-import time
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -114,12 +113,7 @@ def _stop(
     stop.set()
     if flow := pass_.flow:
         flow.pipeline.stop()
-    deadline = time.monotonic() + _STOP_SECONDS
-    while (
-        thread.is_alive()
-        and thread is not threading.current_thread()
-        and time.monotonic() < deadline
-    ):
-        with contextlib.suppress(queue.Empty):
-            ready.get_nowait()
-        thread.join(0.002)
+    with contextlib.suppress(queue.Empty):
+        ready.get_nowait()  # Makes room for the one item that may still come.
+    if thread is not threading.current_thread():
+        thread.join(_STOP_SECONDS)
