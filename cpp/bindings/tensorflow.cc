@@ -1,4 +1,6 @@
 // Connects a pass to the TensorFlow op.
+#include <pthread.h>
+
 #include "bindings/python.h"
 #include "tensorflow/c_api.h"
 #include "tensorflow/op.h"
@@ -72,6 +74,7 @@ class PassFeed final : public tensorflow::Feed {
 }  // namespace
 
 void BindTensorFlow(py::module_& module) {
+  pthread_atfork(nullptr, nullptr, [] { in_python = 0; });  // Those threads stay with the parent.
   module.def("register_op", tensorflow::RegisterOp, "libraries"_a);
   module.def(
       "set_feed",
@@ -81,7 +84,7 @@ void BindTensorFlow(py::module_& module) {
       "number"_a, "attend"_a);
   module.def("keep_op_out_of_python", [] {
     exiting = true;
-    return in_python == 0;
+    return in_python <= 0;
   });
 }
 

@@ -328,3 +328,22 @@ def test_mistakes_get_a_cure(data):
             data, {"absent": tf.io.FixedLenFeature([2], tf.int64, tf.ones([2], tf.int64))}
         )
     assert reader.gather([0])["absent"].tolist() == [[1, 1]]
+
+
+def test_a_child_forked_while_the_op_is_in_python_does_not_wait_for_it_at_exit(data):
+    code = """
+        import os, signal, sys, threading, fastrec
+        reader, inside, go = fastrec.Reader(sys.argv[1]), threading.Event(), threading.Event()
+        iterator, start = iter(fastrec.tf.dataset(reader)), reader._start
+        reader._start = lambda driver: (inside.set(), go.wait(), start(driver))[-1]
+        (thread := threading.Thread(target=next, args=[iterator])).start()
+        inside.wait()
+        if os.fork() == 0:
+            signal.alarm(10)
+            fastrec.tf._feeds._open_feeds._end_all()
+            os._exit(0)
+        print(os.wait()[1])
+        go.set()
+        thread.join()
+    """
+    assert run_python(code, data).stdout == "0\n"
