@@ -22,7 +22,7 @@ import fastrec
 from fastrec._bench.checks import Reference
 from fastrec._bench.contenders import Contender, Job, Running, numpy_contender
 from fastrec._bench.workloads import STANDARD
-from fastrec._schema import Schema
+from fastrec._schema.columns import Schema
 
 HERE = pathlib.Path(__file__).resolve().parent
 PACKAGES = {

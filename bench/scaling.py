@@ -13,8 +13,8 @@ from itertools import islice
 from common import UNCOMPRESSED, generated, header, in_turns, row, seconds_of, timer
 
 from fastrec._bench.contenders import Job, numpy_contender
-from fastrec._flow import PREFETCH_BYTES, TURN_BYTES, Span, Stream, scan
-from fastrec._schema import NOTHING
+from fastrec._engine.execution import PREFETCH_BYTES, TURN_BYTES, Sequential, Span, scan
+from fastrec._schema.columns import NOTHING
 
 CORES = sorted(os.sched_getaffinity(0))
 
@@ -40,7 +40,7 @@ def seconds_per_handover(job: Job) -> float:
 def seconds_per_run() -> float:
     with generated("tiny", 4) as job:
         reader = job.reader(threads=1, batch_size=1 << 20)
-        stream = Stream(
+        stream = Sequential(
             [Span(0)], turn_bytes=os.path.getsize(job.paths[0]) * 4 // reader.num_records
         )
         seconds = min(

@@ -5,15 +5,16 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from fastrec._errors import DamageError, DataWarning, Error, FormatError, SchemaError
-from fastrec._inference import InferredSchema, infer_schema
-from fastrec._ragged import Ragged
-from fastrec._reader import Reader
-from fastrec._records import Records, decode
-from fastrec._segments import Segment, Segments
-from fastrec._specs import Fixed, Length, Raw, Sequence, Tensor, VarLen
-from fastrec._verify import Verification, verify
-from fastrec._writer import Writer
+from fastrec import _compat  # noqa: F401
+from fastrec._api.reader import Reader
+from fastrec._api.records import Records, decode
+from fastrec._api.segments import Segment, Segments
+from fastrec._api.verify import Verification, verify
+from fastrec._api.writer import Writer
+from fastrec._base.errors import DamageError, DataWarning, Error, FormatError, SchemaError
+from fastrec._engine.inference import InferredSchema, infer_schema
+from fastrec._schema.ragged import Ragged
+from fastrec._schema.specs import Fixed, Length, Raw, Sequence, Tensor, VarLen
 
 __version__ = "0.1.0"
 

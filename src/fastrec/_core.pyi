@@ -4,8 +4,8 @@ import enum
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from fastrec._dtypes import Array
-from fastrec._schema import Column
+from fastrec._schema.columns import Column
+from fastrec._schema.dtypes import Array
 
 KERNELS: str
 UNBOUNDED: int

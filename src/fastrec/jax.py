@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from fastrec._dtypes import BYTES, Array, convert
-from fastrec._errors import SchemaError, needs_extra
-from fastrec._prefetch import Prefetcher
-from fastrec._ragged import Ragged, map_arrays
-from fastrec._reader import Reader, require_reader
-from fastrec._schema import Batch
-from fastrec._text import quote
+from fastrec._api.reader import Reader, require_reader
+from fastrec._base.errors import SchemaError, needs_extra
+from fastrec._base.text import quote
+from fastrec._schema.columns import Batch
+from fastrec._schema.dtypes import BYTES, Array, convert
+from fastrec._schema.ragged import Ragged, map_arrays
+from fastrec._stream.prefetch import Prefetcher
 
 with needs_extra("jax", "fastrec.jax"):
     import jax

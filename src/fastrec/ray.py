@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastrec._dtypes import BYTES, Array
-from fastrec._errors import needs_extra
-from fastrec._faults import SkipLog
-from fastrec._flow import Span, Stream, records_in, scan
-from fastrec._io.expand import Files
-from fastrec._io.file import File
-from fastrec._options import DEFAULT_RECORD_LIMIT, Options
-from fastrec._order.fileset import FileSet
-from fastrec._order.indexes import indexes_of
-from fastrec._pass import WATCHED_RECORDS, warn_of_unseen
-from fastrec._ragged import nest
-from fastrec._reader import Reader
-from fastrec._schema import Column, Schema
-from fastrec._text import quote
+from fastrec._api.reader import Reader
+from fastrec._base.errors import needs_extra
+from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
+from fastrec._base.text import quote
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.execution import Sequential, Span, records_in, scan
+from fastrec._engine.indexes import indexes_of
+from fastrec._files.expand import Files
+from fastrec._files.file import File
+from fastrec._messages.faults import SkipLog
+from fastrec._schema.columns import Column, Schema
+from fastrec._schema.dtypes import BYTES, Array
+from fastrec._schema.ragged import nest
+from fastrec._stream.records import WATCHED_RECORDS, warn_of_unseen
 
 with needs_extra("ray", "fastrec.ray"):
     import pyarrow as pa
@@ -85,7 +85,7 @@ class _Part(NamedTuple):
 
 
 class _Datasource(ray.data.Datasource):
-    def __init__(self, files: FileSet, schema: Schema) -> None:
+    def __init__(self, files: Catalog, schema: Schema) -> None:
         super().__init__()
         self._files = files
         self._schema = schema
@@ -115,10 +115,10 @@ class _Datasource(ray.data.Datasource):
         """Bytes in Arrow for each byte of records, going by the first ones."""
         files = self._files.files
         options = self._files.options.replace(batch_size=records_in(files, 1 << 20, 1024))
-        flow = scan(files, self._schema, options)
-        for batch, _ in flow:
+        execution = scan(files, self._schema, options)
+        for batch, _ in execution:
             return float(
-                _table(batch, self._schema).nbytes / max(flow.pipeline.progress().bytes, 1)
+                _table(batch, self._schema).nbytes / max(execution.pipeline.progress().bytes, 1)
             )
         return 1.0
 
@@ -163,22 +163,22 @@ def _blocks(
     parts: list[_Part], schema: Schema, options: Options, first: bool, only: bool
 ) -> Iterator[pa.Table]:
     """What one task reads. The `first` one looks out for keys that no record has."""
-    files = FileSet([part.file for part in parts], options)
+    files = Catalog([part.file for part in parts], options)
     spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
     options = options.replace(batch_size=records_in(files.files, _BLOCK_BYTES, 1 << 16))
     watched = WATCHED_RECORDS if first and not schema.inferred else 0
     files.check_intact()
-    flow = scan(files.files, schema, options, Stream(spans), watched_records=watched)
+    execution = scan(files.files, schema, options, Sequential(spans), watched_records=watched)
     skips = SkipLog()
-    for batch, events in flow:
+    for batch, events in execution:
         if events:
-            skips.report(events.damage, events.mismatches, flow.explainer)
+            skips.report(events.damage, events.mismatches, execution.explainer)
             for key in {schema.columns[number].feature for number in events.unseen_columns}:
                 warn_of_unseen(key, files)
         if (table := _table(batch, schema)).num_rows:
             yield table
     files.check_intact()
-    progress = flow.pipeline.progress()
+    progress = execution.pipeline.progress()
     skips.refuse_all_skipped(progress.records, progress.skipped_records, whole=only)
 
 

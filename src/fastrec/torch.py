@@ -7,16 +7,16 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from fastrec._dtypes import BYTES, Array
-from fastrec._errors import needs_extra, warn
+from fastrec._api.reader import Reader, require_reader, warn_of_repeats
+from fastrec._base.errors import needs_extra, warn
+from fastrec._engine.planner import Position
 from fastrec._order import state as states
-from fastrec._order.cursor import Cursor
-from fastrec._order.plan import Position
-from fastrec._pass import Batches, Pass
-from fastrec._prefetch import Prefetcher
-from fastrec._ragged import Ragged, map_arrays
-from fastrec._reader import Reader, require_reader, warn_of_repeats
-from fastrec._schema import Batch
+from fastrec._schema.columns import Batch
+from fastrec._schema.dtypes import BYTES, Array
+from fastrec._schema.ragged import Ragged, map_arrays
+from fastrec._stream.cursor import Cursor
+from fastrec._stream.prefetch import Prefetcher
+from fastrec._stream.records import Batches, Pass
 
 with needs_extra("torch", "fastrec.torch"):
     import torch

@@ -18,8 +18,8 @@ from support.servers import http_server
 import fastrec
 from fastrec import Reader
 from fastrec._cli import main
-from fastrec._io import download, remote
-from fastrec._io.store import public_name
+from fastrec._files import download, remote
+from fastrec._files.store import public_name
 
 DATA = b"".join(map(frame, numbered(0, 5000)))
 ALL = list(range(5000))
@@ -104,7 +104,7 @@ def test_commands_take_urls(s3, server, monkeypatch, tmp_path):
         "index", "--beside", "s3://bucket/set", "--storage-options", json.dumps(s3[1])
     )
     monkeypatch.setenv("FASTREC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr("fastrec._order.indexes._build", None)
+    monkeypatch.setattr("fastrec._engine.indexes._build", None)
     assert Reader("s3://bucket/set", IDS, storage_options=s3[1]).num_records == 1500
 
 
@@ -165,7 +165,7 @@ def test_a_rank_downloads_only_its_share(server):
 
 def test_downloads_run_ahead_within_a_bound(server):
     file = Reader(f"{server.url}/plain", IDS)._files.files[0]
-    downloader = download.Downloader(fastrec._options.Options(), lanes=1)
+    downloader = download.Downloader(fastrec._base.options.Options(), lanes=1)
     downloads = [downloader.add(file, 0, 50_000) for _ in range(5)]
     pieces = downloader.read(downloads[0])
     assert next(pieces) == DATA[:5000]

@@ -25,7 +25,7 @@ from support import (
 
 from fastrec import Reader, Records
 from fastrec._cli import main
-from fastrec._order import indexes
+from fastrec._engine import indexes
 
 FIXTURES = ROOT / "tests/fixtures"
 

@@ -147,7 +147,7 @@ def test_options_are_checked_on_construction(path, options, error, words):
 
 
 def test_threads_leave_room_for_other_ranks_and_keep_to_a_quota(tmp_path, monkeypatch):
-    from fastrec import _options
+    from fastrec._base import options as _options
 
     (tmp_path / "job").mkdir()
     (tmp_path / "cpu.max").write_text("max 100000")

@@ -183,16 +183,16 @@ def test_a_file_replaced_by_a_longer_one_is_an_error_but_one_that_grows_is_not(p
 
 
 def test_a_batch_lost_to_ctrl_c_is_not_counted_as_received(path, monkeypatch):
-    from fastrec._flow import Flow
+    from fastrec._engine.execution import Execution
 
-    def interrupted(flow):
-        flow.pipeline.next()
+    def interrupted(execution):
+        execution.pipeline.next()
         raise KeyboardInterrupt
 
     reader = Reader(write(path, numbered(0, 99)), IDS, batch_size=10)
     batches = iter(reader)
     next(batches)
-    monkeypatch.setattr(Flow, "next", interrupted)
+    monkeypatch.setattr(Execution, "next", interrupted)
     with pytest.raises(KeyboardInterrupt):
         next(batches)
     assert reader.state_dict()["position"] == 10

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastrec._bench.contenders import Contender, Job
-from fastrec._dtypes import BYTES, Array
-from fastrec._ragged import Ragged
-from fastrec._schema import Batch
+from fastrec._schema.columns import Batch
+from fastrec._schema.dtypes import BYTES, Array
+from fastrec._schema.ragged import Ragged
 
 
 class Disagreement(Exception):

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fastrec import _core
-from fastrec._io.inflate import inflate
-from fastrec._reader import Reader
-from fastrec._schema import Batch
+from fastrec._api.reader import Reader
+from fastrec._files.inflate import inflate
+from fastrec._schema.columns import Batch
 
 
 @dataclasses.dataclass(frozen=True)

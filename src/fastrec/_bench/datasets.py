@@ -10,10 +10,10 @@ from typing import Any
 import tensorflow as tf
 
 import fastrec.tf
+from fastrec._base.options import Options
 from fastrec._bench.contenders import Contender, Job, Running
 from fastrec._bench.parsing import parser, to_numpy
-from fastrec._options import Options
-from fastrec._schema import Schema
+from fastrec._schema.columns import Schema
 
 AUTOTUNE = tf.data.AUTOTUNE
 _plain = tf.autograph.experimental.do_not_convert

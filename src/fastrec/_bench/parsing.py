@@ -8,8 +8,8 @@ from typing import Any
 import tensorflow as tf
 
 from fastrec import _core
-from fastrec._ragged import Ragged
-from fastrec._schema import Batch, Column, Schema
+from fastrec._schema.columns import Batch, Column, Schema
+from fastrec._schema.ragged import Ragged
 from fastrec.tf._dataset import dtype_of
 
 

@@ -14,6 +14,7 @@ from unittest import mock
 
 import fastrec
 from fastrec import _core
+from fastrec._base.options import Options
 from fastrec._bench.checks import Reference
 from fastrec._bench.contenders import (
     GROUPS,
@@ -23,7 +24,6 @@ from fastrec._bench.contenders import (
     numpy_contender,
     rate,
 )
-from fastrec._options import Options
 
 _FINALISTS = 2  # Of the tf.data pipelines. A trial is too short to tell close ones apart.
 

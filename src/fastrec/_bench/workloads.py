@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from fastrec._encode import encode_batch
-from fastrec._ragged import Ragged, splits_of
-from fastrec._schema import Batch, Schema
-from fastrec._specs import Fixed, Raw, Sequence, VarLen
-from fastrec._writer import Writer
+from fastrec._api.writer import Writer
+from fastrec._schema.columns import Batch, Schema
+from fastrec._schema.encode import encode_batch
+from fastrec._schema.ragged import Ragged, splits_of
+from fastrec._schema.specs import Fixed, Raw, Sequence, VarLen
 
 _CHUNK_BYTES = 4 << 20
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from fastrec import __version__
+from fastrec._base.errors import DataWarning, Error
+from fastrec._base.text import printable
 from fastrec._cli import bench, look, maintain
-from fastrec._errors import DataWarning, Error
-from fastrec._text import printable
 
 
 class _Refusal(click.ClickException):

@@ -8,16 +8,16 @@ from typing import Any
 
 import click
 
+from fastrec._base.options import Options
 from fastrec._bench import run
 from fastrec._bench.checks import Disagreement
 from fastrec._bench.contenders import GROUPS, Job
 from fastrec._bench.workloads import STANDARD, UNFRIENDLY, WORKLOADS
 from fastrec._cli.common import json_option, print_json, print_table, progress
-from fastrec._inference import infer
-from fastrec._options import Options
-from fastrec._order.fileset import FileSet
-from fastrec._specs import Sequence as SequenceSpec
-from fastrec._specs import VarLen
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.inference import infer
+from fastrec._schema.specs import Sequence as SequenceSpec
+from fastrec._schema.specs import VarLen
 
 
 @click.command()
@@ -127,7 +127,7 @@ def _generated_jobs(
 def _own_job(
     files: Sequence[str], batch_size: int, shuffle: bool, threads: int | None
 ) -> tuple[str, str, Job]:
-    found = FileSet.open(files, Options())
+    found = Catalog.open(files, Options())
     schema = dict(infer(found))
     compressions = {file.format.compression for file in found.files if file.stat.size}
     if len(compressions) > 1 or any(file.remote for file in found.files):

@@ -13,15 +13,15 @@ from typing import Any
 
 import click
 
-from fastrec._errors import Error
-from fastrec._options import DEFAULT_RECORD_LIMIT, Options
-from fastrec._order.fileset import FileSet
+from fastrec._base.errors import Error
+from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
+from fastrec._engine.catalog import Catalog
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command FILES and the options of reading, and passes it a FileSet."""
+    """Gives a command FILES and the options of reading, and passes it a Catalog."""
 
     @click.argument("files", nargs=-1, required=True)
     @click.option(
@@ -52,7 +52,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )
-        command(FileSet.open(files, options), **more)
+        command(Catalog.open(files, options), **more)
 
     return wrapper
 

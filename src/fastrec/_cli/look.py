@@ -10,15 +10,16 @@ from typing import Any
 
 import click
 
-from fastrec import _contents, _text
+from fastrec._base import text as _text
+from fastrec._base.text import printable, quote
 from fastrec._cli.common import print_json, print_table, progress, reads_files
 from fastrec._cli.maintain import index_all
-from fastrec._dtypes import Kind
-from fastrec._flow import scan
-from fastrec._inference import FeatureSummary, infer
-from fastrec._order.fileset import FileSet
-from fastrec._schema import PAYLOADS
-from fastrec._text import printable, quote
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.execution import scan
+from fastrec._engine.inference import FeatureSummary, infer
+from fastrec._messages import contents
+from fastrec._schema.columns import PAYLOADS
+from fastrec._schema.dtypes import Kind
 
 _SHOWN_VALUES = 8
 _SHOWN_STEPS = 4
@@ -27,7 +28,7 @@ _SHOWN_CHARACTERS = 60
 
 @click.command()
 @reads_files
-def inspect(files: FileSet, as_json: bool) -> None:
+def inspect(files: Catalog, as_json: bool) -> None:
     """Show the features, and a schema to paste."""
     schema = infer(files, warn_of_damage=True)
     if as_json:
@@ -69,16 +70,16 @@ def _range(bounds: tuple[float, float] | None) -> str:
     "-n", "--records", type=click.IntRange(0), default=3, show_default=True, help="How many."
 )
 @reads_files
-def head(files: FileSet, records: int, as_json: bool) -> None:
+def head(files: Catalog, records: int, as_json: bool) -> None:
     """Show the first records. With --json, all their values."""
     payloads = islice(_payloads(files), records)
     if as_json:
         return print_json([_as_json(payload) for payload in payloads])
     for number, payload in enumerate(payloads):
         click.secho(f"record {number} ({_text.count(len(payload), 'byte')})", bold=True)
-        features = _contents.parse(payload)
+        features = contents.parse(payload)
         if features is None:
-            click.echo(f"  Not an Example. {_contents.what_else(payload)}{_show_bytes(payload)}")
+            click.echo(f"  Not an Example. {contents.what_else(payload)}{_show_bytes(payload)}")
         for feature in features or []:
             if not feature.is_list:
                 click.echo(f"  {printable(feature.key)}: {_show_list(*feature.steps[0])}")
@@ -91,7 +92,7 @@ def head(files: FileSet, records: int, as_json: bool) -> None:
     return None
 
 
-def _payloads(files: FileSet) -> Iterator[bytes]:
+def _payloads(files: Catalog) -> Iterator[bytes]:
     for batch, _ in scan(files.files, PAYLOADS, files.options.replace(batch_size=1, threads=1)):
         yield from batch["payload"]
 
@@ -105,7 +106,7 @@ def _show_list(kind: Kind, values: Any) -> str:
 
 
 def _show_bytes(value: bytes) -> str:
-    if encoding := _contents.encoding_of(value):
+    if encoding := contents.encoding_of(value):
         return f"<{encoding}, {len(value):,} bytes>"
     text = _as_text(value)
     shown = repr(value[:20]) if text is None else quote(text, _SHOWN_CHARACTERS)
@@ -128,7 +129,7 @@ def _as_json(payload: bytes) -> dict[str, Any]:
     def values(kind: Kind, items: Any) -> Any:
         return list(map(string, items)) if kind <= Kind.BYTES else items.tolist()
 
-    features = _contents.parse(payload)
+    features = contents.parse(payload)
     if features is None:
         return {"bytes": string(payload)}
     return {
@@ -141,7 +142,7 @@ def _as_json(payload: bytes) -> dict[str, Any]:
 
 @click.command()
 @reads_files
-def count(files: FileSet, as_json: bool) -> None:
+def count(files: Catalog, as_json: bool) -> None:
     """Count the records. This checks the framing only; verify checks the data too."""
     with progress("Counting") as report:
         counts = [index.records for index in index_all(files, report)]

@@ -9,18 +9,18 @@ from typing import Any
 import click
 
 from fastrec import _core
+from fastrec._api.verify import FileVerification, Verification, verify_file
+from fastrec._api.writer import Writer
+from fastrec._base.text import count, printable
 from fastrec._cli.common import describe_error, print_json, progress, reads_files
-from fastrec._io.file import File
-from fastrec._order import indexes
-from fastrec._order.fileset import FileSet
-from fastrec._text import count, printable
-from fastrec._verify import FileVerification, Verification, verify_file
-from fastrec._writer import Writer
+from fastrec._engine import indexes
+from fastrec._engine.catalog import Catalog
+from fastrec._files.file import File
 
 
 @click.command()
 @reads_files
-def verify(files: FileSet, as_json: bool) -> None:
+def verify(files: Catalog, as_json: bool) -> None:
     """Check every checksum, and list all damage. The exit status is 1 if there is any."""
     with progress("Verifying") as report:
         found = _verify_all(files, report)
@@ -37,7 +37,7 @@ def verify(files: FileSet, as_json: bool) -> None:
 @click.command()
 @reads_files
 @click.argument("output", type=click.Path(dir_okay=False))
-def repair(files: FileSet, output: str, as_json: bool) -> None:
+def repair(files: Catalog, output: str, as_json: bool) -> None:
     """Copy the good records of FILES to OUTPUT, a new file compressed like the first of them."""
     output = os.path.expanduser(output)
     if os.path.lexists(output):
@@ -76,10 +76,10 @@ def repair(files: FileSet, output: str, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Build them anew even if they seem up to date.")
 @click.option("--skip-damage", is_flag=True, help='Index damaged files too, for on_damage="skip".')
 @reads_files
-def index(files: FileSet, beside: bool, force: bool, skip_damage: bool, as_json: bool) -> None:
+def index(files: Catalog, beside: bool, force: bool, skip_damage: bool, as_json: bool) -> None:
     """Build the indexes that shuffling, sharding and resuming need, ahead of their first use."""
     if skip_damage:
-        files = FileSet(files.files, files.options.replace(on_damage="skip"))
+        files = Catalog(files.files, files.options.replace(on_damage="skip"))
     with progress("Indexing") as report:
         built = index_all(files, report, force=force)
     each = []
@@ -98,7 +98,7 @@ def index(files: FileSet, beside: bool, force: bool, skip_damage: bool, as_json:
 
 
 def index_all(
-    files: FileSet, report: Callable[[float], None], force: bool = False
+    files: Catalog, report: Callable[[float], None], force: bool = False
 ) -> list[_core.Index]:
     done: list[File] = []
 
@@ -110,7 +110,7 @@ def index_all(
 
 
 def _verify_all(
-    files: FileSet, report: Callable[[float], None], on_records: Callable[[Any], None] | None = None
+    files: Catalog, report: Callable[[float], None], on_records: Callable[[Any], None] | None = None
 ) -> Verification:
     total, before, results = max(1, sum(file.stat.size for file in files.files)), 0, []
     for file in files.files:

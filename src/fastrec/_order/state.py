@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from fastrec._options import Options
-from fastrec._order.fileset import FileSet
-from fastrec._order.plan import ORDER_VERSION, Position, is_interleaved, order_name
+from fastrec._base.options import Options
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.planner import ORDER_VERSION, Position, is_interleaved, order_name
 from fastrec._order.steps import Steps
 
 VERSION = 1
 
 
-def save(position: Position, files: FileSet, options: Options) -> dict[str, Any]:
+def save(position: Position, files: Catalog, options: Options) -> dict[str, Any]:
     return {
         "version": VERSION,
         "order_version": ORDER_VERSION,
@@ -25,7 +25,7 @@ def save(position: Position, files: FileSet, options: Options) -> dict[str, Any]
     }
 
 
-def load(state: Mapping[str, Any], files: FileSet, options: Options) -> Position:
+def load(state: Mapping[str, Any], files: Catalog, options: Options) -> Position:
     """Raises ValueError unless reading on from the state gives exactly the remaining records."""
     if not isinstance(state, Mapping) or not {"version", "epoch", "position"} <= set(state):
         raise ValueError("this is not a state from Reader.state_dict()")
@@ -55,12 +55,12 @@ def load(state: Mapping[str, Any], files: FileSet, options: Options) -> Position
     return _settled(position, files, options)
 
 
-def _order_options(files: FileSet, options: Options) -> dict[str, Any]:
+def _order_options(files: Catalog, options: Options) -> dict[str, Any]:
     order = order_name(files, options)
     return {"order": order} if order == "plain" else {"order": order, "seed": options.seed}
 
 
-def _range_options(files: FileSet, options: Options) -> dict[str, Any]:
+def _range_options(files: Catalog, options: Options) -> dict[str, Any]:
     """What else decides which records have been read, where each rank has a range of its own."""
     if is_interleaved(files, options):
         return {}
@@ -72,7 +72,7 @@ def _range_options(files: FileSet, options: Options) -> dict[str, Any]:
     return decisive
 
 
-def _settled(position: Position, files: FileSet, options: Options) -> Position:
+def _settled(position: Position, files: Catalog, options: Options) -> Position:
     """The same position, or the next epoch's start if no step is left before it."""
     needs_count = is_interleaved(files, options) or options.world_size > 1
     if position.place == 0 or not needs_count:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from fastrec import _core
-from fastrec._options import Options
-from fastrec._text import count
+from fastrec._base.options import Options
+from fastrec._base.text import count
 
 
 class Steps(NamedTuple):

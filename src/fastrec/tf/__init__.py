@@ -1,6 +1,6 @@
 """fastrec for TensorFlow: tf.data, graph mode, queues and stateful sequence batching."""
 
-from fastrec._errors import needs_extra as _needs_extra
+from fastrec._base.errors import needs_extra as _needs_extra
 
 with _needs_extra("tf", "fastrec.tf"):
     import tensorflow as _tensorflow  # noqa: F401

@@ -9,12 +9,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from fastrec._dtypes import BYTES
-from fastrec._errors import Error, warn
-from fastrec._pass import Pass
-from fastrec._ragged import nest
-from fastrec._reader import Reader, require_reader
-from fastrec._schema import Column
+from fastrec._api.reader import Reader, require_reader
+from fastrec._base.errors import Error, warn
+from fastrec._schema.columns import Column
+from fastrec._schema.dtypes import BYTES
+from fastrec._schema.ragged import nest
+from fastrec._stream.records import Pass
 from fastrec.tf import _op
 from fastrec.tf._feeds import PassFeed, feed_dataset
 

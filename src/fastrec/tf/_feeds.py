@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from fastrec import _core
-from fastrec._errors import DamageError, FormatError, warn
-from fastrec._pass import Pass
+from fastrec._base.errors import DamageError, FormatError, warn
+from fastrec._stream.records import Pass
 from fastrec.tf import _op
 from fastrec.tf._open_feeds import Feed, OpenFeeds
 
@@ -64,15 +64,15 @@ class PassFeed:
             a for output in batch.values() for a in (output if type(output) is tuple else [output])
         ]
 
-    def attend(self, events: _core.Events | None) -> tuple[_core.Pipeline | None, int, str]:
+    def handle_events(self, events: _core.Events | None) -> tuple[_core.Pipeline | None, int, str]:
         """Called by the native op for all but ordinary batches; see cpp/bindings/tensorflow.cc."""
         try:
             pass_ = self._started()
             if pass_ and events is not None:
-                pass_.attend(events)
-                return pass_.flow.pipeline if pass_.flow else None, _op.OK, ""
-            if pass_ and (flow := pass_.flow_after_end()):
-                return flow.pipeline, _op.OK, ""
+                pass_.handle_events(events)
+                return pass_.execution.pipeline if pass_.execution else None, _op.OK, ""
+            if pass_ and (execution := pass_.execution_after_end()):
+                return execution.pipeline, _op.OK, ""
         except Exception as error:
             self._failed = True
             return None, *status_of(error)
@@ -145,11 +145,11 @@ def failing_op(error: Callable[[], BaseException]) -> tf.Operation:
     def register() -> np.int64:
         number = next(_open_feeds.numbers)
 
-        def attend(_: object) -> tuple[None, int, str]:
+        def handle_events(_: object) -> tuple[None, int, str]:
             _core.set_feed(number, None)
             return None, *status_of(error())
 
-        _core.set_feed(number, attend)
+        _core.set_feed(number, handle_events)
         return np.int64(number)
 
     return tf.group(_op.next_arrays(tf.numpy_function(register, [], tf.int64), [tf.int64]))

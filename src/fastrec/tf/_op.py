@@ -13,11 +13,11 @@ from typing import Any
 import tensorflow as tf
 
 from fastrec import _core
-from fastrec._encode import encode_batch
-from fastrec._flow import open_layout
-from fastrec._options import Options
-from fastrec._schema import Schema
-from fastrec._specs import Fixed
+from fastrec._base.options import Options
+from fastrec._engine.execution import open_layout
+from fastrec._schema.columns import Schema
+from fastrec._schema.encode import encode_batch
+from fastrec._schema.specs import Fixed
 
 OK = 0
 _TEST_FEED = -1

@@ -45,7 +45,7 @@ class OpenFeeds:
             if self._exiting:
                 feed.close()
             if native:
-                _core.set_feed(number, self._feeds[number].attend)
+                _core.set_feed(number, self._feeds[number].handle_events)
             return np.int64(number)
 
     def take(self, number: Any) -> Any:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fastrec._dtypes import BYTES, Array, as_dtype, convert, name_of
-from fastrec._reader import Reader
-from fastrec._schema import Column
-from fastrec._text import count, listing, quote
+from fastrec._api.reader import Reader
+from fastrec._base.text import count, listing, quote
+from fastrec._schema.columns import Column
+from fastrec._schema.dtypes import BYTES, Array, as_dtype, convert, name_of
 from fastrec.tf._dataset import dtype_of, next_batch, require_graph_mode
 
 Source = Reader | Callable[[], Any]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fastrec import _validate
+from fastrec._base import validate
 from fastrec.tf._feeds import failing_op
 from fastrec.tf._queue import Source, enqueue_op
 
@@ -44,7 +44,7 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
     """
 
     def __init__(self, queue: tf.queue.QueueBase, source: Source, *, threads: int = 1) -> None:
-        threads = _validate.integer("threads", threads, 1)
+        threads = validate.integer("threads", threads, 1)
         enqueue = enqueue_op(queue, source)
         with tf.name_scope("fastrec_runner"):
             self._started, self._failed = _Flag("started"), _Flag("failed")

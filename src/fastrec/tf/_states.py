@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fastrec._dtypes import Array
-from fastrec._ragged import Ragged
-from fastrec._reader import Reader
-from fastrec._segments import Segment, Segments
+from fastrec._api.reader import Reader
+from fastrec._api.segments import Segment, Segments
+from fastrec._schema.dtypes import Array
+from fastrec._schema.ragged import Ragged
 from fastrec.tf._dataset import dtype_of, one_shot, require_graph_mode
 from fastrec.tf._feeds import feed_dataset
 

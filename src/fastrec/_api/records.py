@@ -1,0 +1,112 @@
+"""Undecoded records, and decoding records that are already in memory."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, overload
+
+from fastrec import _core
+from fastrec._base.errors import Error
+from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
+from fastrec._base.text import count
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.execution import records_in, scan
+from fastrec._engine.gather import Gatherer
+from fastrec._files.expand import Files
+from fastrec._messages.faults import Explainer, SkipLog
+from fastrec._schema.columns import PAYLOADS, Batch, Schema
+
+
+class Records:
+    """The records of some files as a sequence of `bytes`. The arguments are as for Reader.
+
+    Iterating needs no index; `len` and indexing build one. It can be pickled, and so serves as a
+    Grain data source. With `on_damage="skip"` iterating leaves damaged records out, but they keep
+    their numbers, and indexing one raises.
+    """
+
+    __module__ = "fastrec"
+
+    def __init__(
+        self,
+        files: Files,
+        *,
+        compression: str | None = "auto",
+        check_crc: bool = True,
+        on_damage: str = "raise",
+        max_record_bytes: int = DEFAULT_RECORD_LIMIT,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        options = Options(
+            compression=compression,
+            check_crc=check_crc,
+            on_damage=on_damage,
+            max_record_bytes=max_record_bytes,
+            storage_options=storage_options,
+        )
+        self._gatherer = Gatherer(Catalog.open(files, options))
+        self._strict = options.replace(on_damage="raise")
+
+    def __repr__(self) -> str:
+        # Grain compares this with a checkpoint's, so it depends on the data alone.
+        files = self._gatherer.files
+        return f"<fastrec.Records of {count(len(files.files), 'file')}, {files.fingerprint}>"
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._gatherer.refresh()
+        files = self._gatherer.files
+        options = files.options.replace(batch_size=records_in(files.files, 1 << 20, 256))
+        execution, skips, given = scan(files.files, PAYLOADS, options), SkipLog(), 0
+        try:
+            for batch, events in execution:
+                if events:
+                    skips.report(events.damage, [], execution.explainer)
+                given += len(batch["payload"])
+                yield from batch["payload"].tolist()
+        except Error:
+            # The fault took its batch with it. Go over that one again, a record at a time.
+            for batch, _ in scan(
+                files.files,
+                PAYLOADS,
+                options.replace(batch_size=1),
+                lead=given + execution.pipeline.progress().skipped_records,
+            ):
+                yield from batch["payload"]
+            raise
+        files.check_intact()
+
+    def __len__(self) -> int:
+        return self._gatherer.files.num_records
+
+    @overload
+    def __getitem__(self, index: int) -> bytes: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[bytes]: ...
+
+    def __getitem__(self, index: int | slice) -> bytes | list[bytes]:
+        if isinstance(index, slice):
+            return self.__getitems__(range(len(self))[index])
+        return self.__getitems__([operator.index(index)])[0]
+
+    def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
+        """Many records in one call, which PyTorch's DataLoader knows to use."""
+        return list(self._gatherer.gather(indices, PAYLOADS, self._strict)["payload"])
+
+
+def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
+    """One batch from serialized Examples or SequenceExamples."""
+    if isinstance(records, bytes | str):
+        raise TypeError("decode takes a list of records. For one, pass [record].")
+    if hasattr(records, "numpy"):
+        records = records.numpy()
+    if getattr(getattr(records, "dtype", None), "kind", None) == "S":
+        raise TypeError("numpy's S dtype drops trailing zeros. Pass a list or an object array.")
+    compiled = Schema.of(schema)
+    payloads = tuple(r if type(r) is bytes else bytes(memoryview(r)) for r in records)
+    try:
+        batch, _ = _core.decode(payloads, compiled.outputs, Options().skips())
+    except _core.Fault as fault:
+        raise Explainer([], compiled, Options()).error(fault.args[0]) from None
+    return compiled.finish(batch)

@@ -1,0 +1,131 @@
+"""The options of reading, checked once."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from fastrec import _core
+from fastrec._base import validate
+
+DEFAULT_RECORD_LIMIT = 2**31
+DEFAULT_SHUFFLE_BUFFER = 256 << 20
+_MOST_THREADS_UNASKED = 16
+_LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """See Reader for the meanings."""
+
+    batch_size: int = 32
+    drop_remainder: bool = False
+    shuffle: bool | Literal["blocks"] = False
+    seed: int = 0
+    shuffle_buffer_bytes: int = DEFAULT_SHUFFLE_BUFFER
+    epochs: int | None = 1
+    shard: tuple[int, int] = (0, 1)
+    threads: int | None = None
+    compression: str | None = "auto"  # One of four words, once checked.
+    check_crc: bool = True
+    on_damage: str = "raise"
+    on_mismatch: str = "raise"
+    max_record_bytes: int = DEFAULT_RECORD_LIMIT
+    storage_options: Mapping[str, Any] | None = dataclasses.field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        put = functools.partial(object.__setattr__, self)
+        for name in ("batch_size", "shuffle_buffer_bytes", "max_record_bytes"):
+            put(name, validate.integer(name, getattr(self, name), 1))
+        for name in ("epochs", "threads"):
+            if getattr(self, name) is not None:
+                put(name, validate.integer(name, getattr(self, name), 1))
+        for name in ("drop_remainder", "check_crc"):
+            put(name, validate.flag(name, getattr(self, name)))
+        for name in ("on_damage", "on_mismatch"):
+            put(name, validate.choice(name, getattr(self, name), "raise", "skip"))
+        put("seed", validate.integer("seed", self.seed, None))
+        put("compression", compression_name(self.compression, "auto"))
+        put("shard", _shard(self.shard))
+        if self.shuffle != "blocks":
+            if isinstance(self.shuffle, str):
+                raise ValueError(f'shuffle must be True, False or "blocks", not {self.shuffle!r}')
+            put("shuffle", validate.flag("shuffle", self.shuffle))
+        if self.on_damage == "skip" and not self.check_crc:
+            raise ValueError('on_damage="skip" needs check_crc=True, to tell what is damaged')
+        if not isinstance(self.storage_options, Mapping | None):
+            raise TypeError("storage_options must be a dict")
+
+    def replace(self, **changes: Any) -> Options:
+        return dataclasses.replace(self, **changes)
+
+    @property
+    def rank(self) -> int:
+        return self.shard[0]
+
+    @property
+    def world_size(self) -> int:
+        return self.shard[1]
+
+    def checks(self, *, framing_only: bool = False) -> _core.Checks:
+        limit = _core.LARGEST_RECORD if framing_only else self.max_record_bytes
+        return _core.Checks(
+            self.check_crc, self.on_damage == "skip", framing_only, min(limit, _core.LARGEST_RECORD)
+        )
+
+    def skips(self) -> _core.Skips:
+        return _core.Skips(self.on_damage == "skip", self.on_mismatch == "skip")
+
+    def thread_count(self) -> int:
+        """What was asked for, or else this rank's share of the cores that it may use."""
+        if self.threads is not None:
+            return min(self.threads, 1024)
+        machine = os.cpu_count() or 1
+        allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+        share = int(min(machine, _cpu_quota()) // _ranks_on_this_machine(self.world_size))
+        return max(1, min(allowed, share, _MOST_THREADS_UNASKED))
+
+
+def compression_name(given: Any, *more: str) -> str:
+    """Also takes None and "", which mean no compression to TensorFlow."""
+    name = "none" if given is None or given == "" else given
+    return validate.choice("compression", name, *more, "none", "gzip", "zlib")
+
+
+def _shard(given: Any) -> tuple[int, int]:
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise TypeError(f"shard must be (rank, world_size), not {given!r}")
+    rank = validate.integer("a shard's rank", given[0])
+    world_size = validate.integer("a shard's world_size", given[1], 1)
+    if rank >= world_size:
+        raise ValueError(f"shard is (rank, world_size) with rank < world_size, not {given!r}")
+    return rank, world_size
+
+
+def _ranks_on_this_machine(world_size: int) -> int:
+    for name in _LOCAL_RANK_COUNTS:
+        if os.environ.get(name, "").isdecimal():
+            return max(1, int(os.environ[name]))
+    return min(world_size, 8)  # No launcher says: a machine rarely has more accelerators.
+
+
+@functools.cache
+def _cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:
+    """The cores' worth of time that our control group and its parents allow."""
+    limits = [_words(f"{root}/cpu/cpu.cfs_quota_us") + _words(f"{root}/cpu/cpu.cfs_period_us")]
+    group = next((line[3:] for line in _words(membership) if line.startswith("0::")), "")
+    parts = group.strip("/").split("/")
+    limits += [_words(os.path.join(root, *parts[:n], "cpu.max")) for n in range(len(parts) + 1)]
+    quotas = [int(w[0]) / int(w[1]) for w in limits if len(w) == 2 and w[0].isdecimal()]
+    return min(quotas, default=float("inf"))
+
+
+def _words(path: str) -> list[str]:
+    try:
+        with open(path) as file:
+            return file.read().split()
+    except OSError:
+        return []

@@ -1,0 +1,175 @@
+"""One run of the core's pipeline over some records, with the threads that feed it."""
+
+from __future__ import annotations
+
+import atexit
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from fastrec import _core
+from fastrec._base.options import Options
+from fastrec._engine.filler import Filler
+from fastrec._files.file import File
+from fastrec._messages.faults import Explainer
+from fastrec._schema.columns import Batch, Schema
+
+PREFETCH_BYTES = 64 << 20
+TURN_BYTES = 256 << 10  # Stays in a core's cache from reading to decoding.
+
+_running: weakref.WeakSet[Execution] = weakref.WeakSet()
+
+
+class Span(NamedTuple):
+    """Consecutive records of one file: all of them unless narrowed."""
+
+    file: int
+    first_record: int = 0  # The number of the record at `begin`.
+    begin: int = 0
+    end: int = _core.UNBOUNDED
+    keep_from: int = 0  # Record numbers, for a compressed file, which has no offsets to go by.
+    keep_until: int = _core.UNBOUNDED
+
+
+class Sequential(NamedTuple):
+    """Spans read from front to back."""
+
+    spans: Sequence[Span]
+    lanes: int = 1
+    turn_bytes: int = TURN_BYTES
+    shuffle_bytes: int = 0
+    shuffle_key: int = 0
+    framing_only: bool = False
+
+
+class Lookup(NamedTuple):
+    """Records fetched by number."""
+
+    table: _core.FileTable
+    share: _core.Share
+    shuffle_key: int | None
+
+
+def open_layout(options: Options, lead: int = 0, stride: int = 1, phase: int = 0) -> _core.Layout:
+    """Full batches until the records run out."""
+    size, drop = options.batch_size, options.drop_remainder
+    return _core.Layout(size, _core.UNBOUNDED, [], drop, lead, stride, phase)
+
+
+class Execution:
+    def __init__(
+        self,
+        files: Sequence[File],
+        schema: Schema,
+        options: Options,
+        order: Sequential | Lookup,
+        layout: _core.Layout,
+        *,
+        pool: _core.Pool | None = None,
+        watched_records: int = 0,
+        prefetch_bytes: int = PREFETCH_BYTES,
+    ) -> None:
+        pool = pool or _core.Pool()
+        threads = options.thread_count()
+        self._filler: Filler | None = None
+        if isinstance(order, Lookup):
+            source = _core.indexed_source(
+                order.table, layout, order.share, order.shuffle_key, options.checks(), pool
+            )
+        else:
+            source = self._stream_source(files, options, order, pool, threads)
+        self.explainer = Explainer(files, schema, options, self._filler)
+        # The caller stands in for one worker, unless it could be kept waiting, deaf to Ctrl-C.
+        helps = threads > 1 and self._filler is None
+        self.pipeline = _core.Pipeline(
+            source,
+            schema.outputs,
+            pool,
+            layout,
+            options.skips(),
+            workers=threads - helps,
+            caller_helps=helps,
+            prefetch_bytes=prefetch_bytes,
+            watched_records=watched_records,
+        )
+        _running.add(self)
+        if self._filler:
+            self._filler.start()
+
+    def _stream_source(
+        self,
+        files: Sequence[File],
+        options: Options,
+        order: Sequential,
+        pool: _core.Pool,
+        threads: int,
+    ) -> _core.Source:
+        ahead = min(threads, 8) - 1 if order.lanes == 1 else 1
+        spans = []
+        for span in order.spans:
+            file, pipe = files[span.file], None
+            if not file.direct:
+                self._filler = self._filler or Filler(
+                    options, pool, order.lanes, order.lanes + ahead
+                )
+                pipe = self._filler.add(span.file, file, span.begin, span.end)
+            spans.append(_core.Span(file.info(span.file), *span[1:4], pipe, *span[4:]))
+        interleave = _core.Interleave(order.lanes, order.turn_bytes, ahead)
+        checks = options.checks(framing_only=order.framing_only)
+        return _core.stream_source(
+            spans, interleave, checks, pool, order.shuffle_bytes, order.shuffle_key
+        )
+
+    def next(self) -> tuple[Batch, _core.Events | None] | None:
+        """The next batch as the core makes it, or None at the end."""
+        try:
+            return self.pipeline.next()
+        except _core.Fault as fault:
+            facts = fault.args[0]
+        raise self.explainer.error(facts)
+
+    def stop(self) -> None:
+        self.pipeline.stop()
+        if self._filler:
+            self._filler.stop()
+
+    def __iter__(self) -> Iterator[tuple[Batch, _core.Events | None]]:
+        try:
+            yield from iter(self.next, None)
+        finally:
+            self.stop()
+
+
+def scan(
+    files: Sequence[File],
+    schema: Schema,
+    options: Options,
+    stream: Sequential | None = None,
+    lead: int = 0,
+    watched_records: int = 0,
+) -> Execution:
+    """Reads files in order, once, whatever the options say, leaving out `lead` records."""
+    stream = stream or Sequential([Span(number) for number in range(len(files))])
+    options = options.replace(drop_remainder=False)
+    layout = open_layout(options, lead)
+    return Execution(
+        files,
+        schema,
+        options,
+        stream,
+        layout,
+        watched_records=watched_records,
+        prefetch_bytes=16 << 20,
+    )
+
+
+def records_in(files: Sequence[File], budget_bytes: int, most: int) -> int:
+    """A batch size that takes about `budget_bytes`, going by the first record of each file."""
+    largest = max((file.format.first_length for file in files), default=0)
+    return max(1, min(most, budget_bytes // (largest + 16)))
+
+
+@atexit.register
+def _stop_all() -> None:
+    for execution in list(_running):
+        execution.stop()

@@ -1,0 +1,98 @@
+"""Python threads that push inflated or downloaded bytes to the core, which never takes the GIL."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import deque
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from fastrec import _core
+from fastrec._base.options import Options
+from fastrec._files.file import File
+from fastrec._files.inflate import BrokenStream, inflate
+
+if TYPE_CHECKING:
+    from fastrec._files.download import Download, Downloader
+
+READ_AHEAD_BYTES = 64 << 20  # Over all pipes of a pass.
+_LOCAL_BLOCK_BYTES = 256 << 10
+
+
+class Filler:
+    """Feeds pipes in the order of `add`, `at_once` at a time, as the core comes to want them."""
+
+    def __init__(self, options: Options, pool: _core.Pool, lanes: int, at_once: int) -> None:
+        self._options = options
+        self._pool = pool
+        self._lanes = lanes
+        self._at_once = at_once
+        self._jobs: deque[tuple[_core.Pipe, int, File, Download | None]] = deque()
+        self._threads: list[threading.Thread] = []
+        self._downloader: Downloader | None = None
+        self._process = os.getpid()
+        # By file number: why a pipe has failed, or how its compressed stream is broken.
+        self.failures: dict[int, Exception] = {}
+        self.breaks: dict[int, str] = {}
+
+    def add(self, number: int, file: File, begin: int, end: int) -> _core.Pipe:
+        """`begin` and `end` are offsets in an uncompressed file; any other is read whole."""
+        pipe = _core.Pipe(self._pool, number, begin, READ_AHEAD_BYTES // self._at_once)
+        download = None
+        if file.remote:
+            from fastrec._files.download import Downloader
+
+            self._downloader = self._downloader or Downloader(self._options, self._lanes)
+            download = self._downloader.add(file, begin, end)
+        self._jobs.append((pipe, number, file, download))
+        return pipe
+
+    def start(self) -> None:
+        for _ in range(min(self._at_once, len(self._jobs))):
+            self._threads.append(threading.Thread(target=self._work, name="fastrec", daemon=True))
+            self._threads[-1].start()
+
+    def stop(self) -> None:
+        """Call once the pipes are closed."""
+        self._jobs.clear()
+        if os.getpid() != self._process:
+            return None
+        if self._downloader:
+            # Its threads may be waiting for a server. They end by themselves.
+            return self._downloader.stop()
+        for thread in self._threads:
+            if thread is not threading.current_thread():  # The collector may run on any thread.
+                thread.join(timeout=1)
+        return None
+
+    def _work(self) -> None:
+        while True:
+            try:
+                pipe, number, file, download = self._jobs.popleft()
+            except IndexError:
+                return
+            ending = _core.Ending.FAILED
+            try:
+                if pipe.await_demand() and all(map(pipe.push, self._chunks(file, download))):
+                    ending = _core.Ending.CLEAN
+            except BrokenStream as how:
+                self.breaks[number], ending = str(how), _core.Ending.BROKEN
+            except Exception as error:
+                self.failures[number] = error
+            finally:
+                pipe.end(ending)
+
+    def _chunks(self, file: File, download: Download | None) -> Iterator[bytes]:
+        file.check_format()
+        first = [self._downloader.read(download)] if self._downloader and download else []
+
+        def stored() -> Iterator[bytes]:
+            if first:
+                return first.pop()
+            size = 4 << 20 if file.remote else _LOCAL_BLOCK_BYTES
+            return (
+                file.read(at, at + size, self._options) for at in range(0, file.stat.size, size)
+            )
+
+        return inflate(stored, file.format.compression) if file.compressed else stored()

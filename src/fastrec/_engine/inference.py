@@ -1,0 +1,220 @@
+"""Works out a schema from the records themselves."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fastrec import _core
+from fastrec._base.errors import Error, SchemaError, warn
+from fastrec._base.options import Options
+from fastrec._base.text import count, decode_key, printable, quote
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.execution import Sequential, Span, records_in, scan
+from fastrec._files.expand import Files
+from fastrec._messages import contents
+from fastrec._schema.columns import PAYLOADS
+from fastrec._schema.dtypes import Kind
+from fastrec._schema.specs import Sequence, Spec
+
+BUDGET_BYTES = 16 << 20
+_SAMPLE_PLACES = 32
+_SEARCH_BYTES = 256 << 10
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureSummary:
+    """What was seen of one feature. Each range is (lowest, highest), or None."""
+
+    key: str
+    kind: str  # "int64", "float32", "bytes", or "none" if no record says.
+    is_feature_list: bool
+    present: int  # Records in which it has a value.
+    lengths: tuple[int, int] | None  # Values in a record, or in a step.
+    steps: tuple[int, int] | None
+    values: tuple[float, float] | None
+    sizes: tuple[int, int] | None  # Of bytes values.
+    note: str
+
+
+class InferredSchema(dict[str, Spec]):
+    """A schema for Reader, which prints as Python to paste.
+
+    Attributes:
+        records: How many records were looked at.
+        complete: Whether those were all, or a sample.
+        features: A summary of each output's feature, by output name.
+    """
+
+    __module__ = "fastrec"
+
+    records: int = 0
+    complete: bool = True
+    features: dict[str, FeatureSummary]
+
+    def __repr__(self) -> str:
+        seen = f"{'all' if self.complete else 'a sample of'} {count(self.records, 'record')}"
+        lines = [f"    {quote(name)}: {spec._source('fastrec.')}," for name, spec in self.items()]
+        return "\n".join([f"{{  # Inferred from {seen}.", *lines, "}"])
+
+
+def infer_schema(
+    files: Files,
+    *,
+    compression: str | None = "auto",
+    storage_options: Mapping[str, Any] | None = None,
+) -> InferredSchema:
+    """Reads up to 16 MiB of records whole, and samples across more."""
+    options = Options(compression=compression, storage_options=storage_options)
+    return infer(Catalog.open(files, options), warn_of_damage=True)
+
+
+def infer(files: Catalog, *, warn_of_damage: bool = False) -> InferredSchema:
+    files.check_formats()
+    everything = [Span(number) for number in range(len(files.files))]
+    sample = _Sample(files)
+    small = sum(file.stat.size for file in files.files) <= BUDGET_BYTES
+    complete = small and sample.read(everything, BUDGET_BYTES)
+    if not complete:
+        places = _places(files)
+        # What was read of a single compressed file is all that a sample could read.
+        if len(places) > 1 or not small:
+            sample = _Sample(files)
+            for span in places:
+                sample.read([span], BUDGET_BYTES // len(places))
+    schema = sample.schema(complete)
+    if warn_of_damage and sample.damage:
+        warn(
+            f"{printable(str(sample.damage.path))} seems damaged, and what could not be read is "
+            "left out here. `fastrec verify` finds all damage."
+        )
+    return schema
+
+
+def sample_keys(files: Catalog) -> list[str]:
+    """The keys of the first records, as far as they can be read."""
+    sample = _Sample(files)
+    with contextlib.suppress(Error, OSError):
+        sample.read([Span(number) for number in range(len(files.files))], 1 << 20)
+    return [decode_key(tally["key"]) for tally in sample.survey.tallies()]
+
+
+def _places(files: Catalog) -> list[Span]:
+    """Where to sample: files spread over the list, and places spread over each of them."""
+    filled = [number for number, file in enumerate(files.files) if file.stat.size]
+    total = min(len(filled), _SAMPLE_PLACES)
+    chosen = [filled[n * (len(filled) - 1) // max(total - 1, 1)] for n in range(total)]
+    return [span for n in chosen for span in _places_in(files, n, _SAMPLE_PLACES // total)]
+
+
+def _places_in(files: Catalog, number: int, most: int) -> Iterator[Span]:
+    file = files.files[number]
+    size, starts = file.stat.size, {0}
+    if not file.compressed and size > BUDGET_BYTES // _SAMPLE_PLACES:
+        last = size - BUDGET_BYTES // _SAMPLE_PLACES  # So that a sample ends with the file.
+        for n in range(1, most):
+            at = last * n // (most - 1)
+            window = file.read(at, at + _SEARCH_BYTES, files.options)
+            if (header := _core.find_header(window)) < len(window):
+                starts.add(at + header)
+    for begin, end in zip(sorted(starts), [*sorted(starts)[1:], _core.UNBOUNDED], strict=True):
+        yield Span(number, begin=begin, end=end)
+
+
+class _Sample:
+    def __init__(self, files: Catalog) -> None:
+        self.files = files
+        self.survey = _core.Survey()
+        self.records = self.examples = 0
+        self.first: tuple[str, bytes] | None = None  # A file's name, and its first record.
+        self.damage: Error | None = None
+
+    def read(self, spans: list[Span], budget: int) -> bool:
+        """Returns whether the spans ended within the budget. Damage is left for a pass to tell."""
+        files, options = self.files.files, self.files.options
+        options = options.replace(
+            batch_size=records_in([files[span.file] for span in spans], 64 << 10, 256),
+            on_damage="skip" if options.check_crc else "raise",
+            threads=1,
+        )
+        execution = scan(files, PAYLOADS, options, Sequential(spans))
+        try:
+            for batch, events in execution:
+                if events and events.damage:
+                    self.damage = self.damage or execution.explainer.damage(events.damage[0])
+                self._add(batch["payload"], spans)
+                progress = execution.pipeline.progress()
+                if progress.bytes + progress.skipped_bytes > budget:
+                    return False
+        except Error as error:
+            self.damage = self.damage or error
+        finally:
+            execution.stop()
+        return True
+
+    def _add(self, records: Any, spans: list[Span]) -> None:
+        self.records += len(records)
+        self.examples += self.survey.add(records)
+        if self.first is None and len(records):
+            files = [self.files.files[span.file] for span in spans]
+            self.first = next(file.name for file in files if file.stat.size), records[0]
+
+    def schema(self, complete: bool) -> InferredSchema:
+        tallies = self.survey.tallies()
+        if self.first is None and self.damage:
+            raise self.damage
+        if self.first and (not tallies or 2 * self.examples < self.records):
+            path, record = self.first
+            raise SchemaError(
+                f"the records of {printable(path)} are not tf.train.Examples, or have no features. "
+                f"{contents.what_else(record)}{contents.NOT_EXAMPLES_ADVICE}",
+                path=path,
+                record=0,
+                offset=0,
+            )
+        schema = InferredSchema()
+        schema.records, schema.complete, schema.features = self.records, complete, {}
+        for tally in tallies:  # Features come before feature lists.
+            name = key = decode_key(tally["key"])
+            while name in schema or (
+                name != key and any(decode_key(t["key"]) == name for t in tallies)
+            ):
+                name += "_list"  # One key may be both a feature and a feature list.
+            schema[name], schema.features[name] = self._describe(tally, key, name)
+        return schema
+
+    def _describe(self, tally: dict[str, Any], key: str, name: str) -> tuple[Spec, FeatureSummary]:
+        lists = tally["lists"]
+        kind = Kind(lists.index(max(lists)) if any(lists) else tally["declared"])
+        low, high = tally["counts"] or (0, 0)
+        everywhere = tally["is_list"] or tally["records"] == self.examples
+        spec: Spec = contents.list_spec(kind, low if low == high and everywhere else None)
+        if tally["is_list"]:
+            spec = Sequence(spec, key=None if name == key else key)
+        others = [other.dtype_name for other in Kind if lists[other] and other != kind]
+        note = f"also {' and '.join(others)} in some records" if others else _looks_like(tally)
+        return spec, FeatureSummary(
+            key=key,
+            kind=kind.dtype_name if kind else "none",
+            is_feature_list=tally["is_list"],
+            present=tally["records"],
+            lengths=tally["counts"],
+            steps=tally["steps"] if tally["is_list"] else None,
+            values={Kind.INT64: tally["integers"], Kind.FLOAT: tally["floats"]}.get(kind),
+            sizes=tally["sizes"],
+            note=note,
+        )
+
+
+def _looks_like(tally: dict[str, Any]) -> str:
+    sample: bytes = tally["sample"]
+    if encoding := contents.encoding_of(sample):
+        return encoding
+    if sample[:1] == b"\x08" and sample[2:3] == b"\x12":
+        return "TensorProto: see fastrec.Tensor"
+    text = sample[:-3].decode("utf-8", "replace") if len(sample) > 3 else sample.decode("latin-1")
+    if not sample or ("\ufffd" not in text[:-1] and "".join(text.split()).isprintable()):
+        return "text" if sample else ""
+    return "binary: see fastrec.Raw"

@@ -1,0 +1,117 @@
+"""One file, as it was when we looked."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
+
+from fastrec import _core
+from fastrec._base.errors import FormatError
+from fastrec._base.options import Options
+from fastrec._base.text import printable
+from fastrec._files.sniff import HEAD_BYTES, Format, sniff
+from fastrec._files.store import LOCAL, Stat, changed_error, is_url, public_name, store_for
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REMOTE_REQUESTS = 16
+
+
+class File(NamedTuple):
+    location: str  # May hold credentials. Show `name` instead.
+    stat: Stat
+    format: Format
+    sample: int  # A checksum of its first and last HEAD_BYTES.
+    remote: bool
+
+    @classmethod
+    def examine(cls, location: str, options: Options, known: File | None = None) -> File:
+        """Returns `known` if the file has not changed."""
+        store = store_for(location, options.storage_options)
+        stat = store.stat(location)
+        if known is not None and known.stat == stat:
+            return known
+        head = store.read(location, 0, min(stat.size, HEAD_BYTES), stat)
+        format_ = sniff(head, options.compression)
+        tail = store.read(location, _tail_start(stat.size), stat.size, stat)
+        return cls(location, stat, format_, zlib.crc32(head + tail), is_url(location))
+
+    def check_intact(self) -> None:
+        """Raises unless a local file still holds what it held, perhaps with more after it."""
+        if self.remote or (now := LOCAL.stat(self.location)) == self.stat:
+            return
+        size = self.stat.size
+        ends = [(0, min(size, HEAD_BYTES)), (_tail_start(size), size)]
+        if (
+            zlib.crc32(b"".join(LOCAL.read(self.location, *end, now) for end in ends))
+            != self.sample
+        ):
+            raise changed_error(self.location)
+
+    @property
+    def name(self) -> str:
+        return public_name(self.location)
+
+    @property
+    def compressed(self) -> bool:
+        return self.format.compression != "none"
+
+    @property
+    def direct(self) -> bool:
+        """Whether the core reads it by itself, at any offset."""
+        return not (self.remote or self.compressed or self.format.objection)
+
+    def read(self, begin: int, end: int, options: Options) -> bytes:
+        """Bytes as stored, up to the end of the file."""
+        store = store_for(self.location, options.storage_options)
+        return store.read(self.location, begin, min(end, self.stat.size), self.stat)
+
+    def check_format(self) -> None:
+        if self.format.objection:
+            message = f"{printable(self.name)} {self.format.objection}"
+            raise FormatError(message, path=self.name, record=0, offset=0)
+
+    def info(self, number: int) -> _core.FileInfo:
+        path = b"" if self.remote else os.fsencode(self.location)
+        return _core.FileInfo(number, path, self.stat.size)
+
+    def __repr__(self) -> str:
+        return f"File({self.name!r})"
+
+
+def _tail_start(size: int) -> int:
+    return max(size - HEAD_BYTES, min(size, HEAD_BYTES))
+
+
+def map_in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
+    """Like `map`. Of several failures, the first item's is raised."""
+    items = list(items)
+    if threads == 1 or len(items) <= 1:
+        return [function(item) for item in items]
+    from concurrent.futures import Future
+
+    futures: list[Future[R]] = [Future() for _ in items]
+    waiting = deque(zip(items, futures, strict=True))
+
+    def work() -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                item, future = waiting.popleft()
+                try:
+                    future.set_result(function(item))
+                except BaseException as error:
+                    future.set_exception(error)
+
+    try:
+        # Not an executor, whose threads would hold up the exit of a program on a silent server.
+        for _ in range(min(threads, len(items))):
+            threading.Thread(target=work, name="fastrec files", daemon=True).start()
+        return [future.result() for future in futures]
+    finally:
+        waiting.clear()

@@ -1,0 +1,1 @@
+"""Puts what the core finds wrong into words."""

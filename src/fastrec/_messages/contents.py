@@ -1,0 +1,86 @@
+"""What one record holds, read with no schema."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from fastrec import _core
+from fastrec._base.text import decode_key
+from fastrec._schema.dtypes import TYPE_NAMES, Kind
+from fastrec._schema.specs import Fixed, Sequence, Spec, Tensor, VarLen
+
+NOT_EXAMPLES_ADVICE = "fastrec.Records gives such records as bytes, to parse as you like."
+
+_ENCODINGS = (
+    (b"\xff\xd8\xff", "JPEG"),
+    (b"\x89PNG\r\n", "PNG"),
+    (b"GIF87a", "GIF"),
+    (b"GIF89a", "GIF"),
+    (b"RIFF", "WAV or WebP"),
+    (b"\x93NUMPY", ".npy"),
+)
+
+
+class Feature(NamedTuple):
+    key: str
+    is_list: bool
+    steps: list[tuple[Kind, Any]]  # A feature has one.
+
+    @property
+    def kind(self) -> Kind:
+        return next((kind for kind, values in self.steps if len(values)), Kind.NONE)
+
+    def spec(self) -> Spec:
+        """One that reads it, in this record."""
+        counts = {len(values) for _, values in self.steps}
+        step = list_spec(self.kind, counts.pop() if len(counts) == 1 else None)
+        return Sequence(step) if self.is_list else step
+
+
+def parse(record: bytes) -> list[Feature] | None:
+    """None if the record is not an Example. Some other messages parse as one, to garbage keys."""
+    entries = _core.contents(record)
+    if entries is None or (record and not entries and record[0] not in b"\x0a\x12"):
+        return None
+    if any(byte < 0x20 or byte == 0x7F for key, _, _ in entries for byte in key):
+        return None
+    return [
+        Feature(decode_key(key), is_list, [(Kind(kind), values) for kind, values in steps])
+        for key, is_list, steps in entries
+    ]
+
+
+def list_spec(kind: Kind, count: int | None) -> Fixed | VarLen:
+    """The spec for lists that all have `count` values, or with None any number."""
+    if not count:
+        return VarLen(kind.dtype_name)
+    return Fixed(kind.dtype_name, () if count == 1 else (count,))
+
+
+def encoding_of(value: bytes) -> str | None:
+    """The file format that a bytes value starts like, if any."""
+    return next((name for magic, name in _ENCODINGS if value.startswith(magic)), None)
+
+
+def tensor_spec(value: bytes) -> Tensor | None:
+    """The spec that reads this value, if it is a TensorProto."""
+    header = _core.tensor_header(value) if value[:1] == b"\x08" and value[2:3] == b"\x12" else None
+    if header is None:
+        return None
+    try:
+        return Tensor(TYPE_NAMES[header[0]], header[1])
+    except (ValueError, ImportError):
+        return None
+
+
+def what_else(record: bytes) -> str:
+    """A guess at what a record is that is no Example, as a sentence with a space after it."""
+    if b"brain.Event:" in record[:64] or (
+        record[:1] == b"\x09" and record[9:10] in b"\x10\x1a\x2a"
+    ):
+        return "It looks like a TensorBoard event. "
+    if tensor_spec(record):
+        return "It looks like a bare TensorProto. "
+    if record and record[:256].decode("utf-8", "replace").isprintable():
+        return "It looks like plain text. "
+    return ""

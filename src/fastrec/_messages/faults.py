@@ -1,0 +1,143 @@
+"""Puts the core's faults into words, and warns of what is skipped."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from fastrec import _core
+from fastrec._base.errors import DamageError, Error, SchemaError, warn
+from fastrec._base.options import Options
+from fastrec._base.text import count, place, quote
+from fastrec._engine.filler import Filler
+from fastrec._files.file import File
+from fastrec._files.store import changed_error
+from fastrec._messages.diagnosis import diagnose
+from fastrec._schema.columns import Schema
+
+_MOST_WARNINGS = 10  # In one pass.
+_FEW_RECORDS = 16
+_CURE = (
+    "Copy the file again if you can. Otherwise `fastrec repair` saves its good records, and "
+    'on_damage="skip" reads past the damage.'
+)
+
+
+class Explainer:
+    """Knows what the numbers in a fault stand for. With no files, records came from memory."""
+
+    def __init__(
+        self, files: Sequence[File], schema: Schema, options: Options, filler: Filler | None = None
+    ) -> None:
+        self._files = files
+        self._schema = schema
+        self._options = options
+        self._filler = filler
+
+    def error(self, facts: object) -> Exception:
+        if isinstance(facts, _core.Damaged):
+            return self._change(facts) or self.damage(facts, _CURE)
+        if isinstance(facts, _core.Mismatch):
+            return self.mismatch(facts)
+        if isinstance(facts, _core.FileError):
+            path = self._files[facts.file].name
+            return (
+                OSError(facts.code, os.strerror(facts.code), path)
+                if facts.code
+                else changed_error(path)
+            )
+        if isinstance(facts, _core.FeedError) and self._filler:
+            return self._filler.failures[facts.file]
+        return DamageError(
+            "the files no longer hold as many records as their indexes say. If nothing is writing "
+            "to them, run `fastrec index --force` on them."
+        )
+
+    def damage(self, facts: _core.Damaged, cure: str = "") -> DamageError:
+        where, path = facts.where, self._files[facts.where.file].name
+        if facts.cause in (_core.Cause.TOO_LARGE, _core.Cause.INDEX_MISMATCH):
+            cure = ""
+        message = f"{place(path, where.record, where.offset)}: {self._cause(facts)}\n{cure}"
+        return DamageError(message.strip(), path=path, record=where.record, offset=where.offset)
+
+    def mismatch(self, facts: _core.Mismatch) -> SchemaError:
+        where = facts.where
+        path, offset = (self._files[where.file].name, where.offset) if self._files else (None, None)
+        feature, text = diagnose(facts, self._schema)
+        subject = "" if feature is None else f"feature {quote(feature, 200)} in "
+        step = f", step {facts.step:,}" if facts.step >= 0 else ""
+        message = f"{subject}{place(path, where.record, offset)}{step}:\n{text}"
+        return SchemaError(message, path=path, record=where.record, offset=offset, feature=feature)
+
+    def _change(self, facts: _core.Damaged) -> OSError | None:
+        """A file that is cut or rewritten while we read looks damaged, but the data is not."""
+        try:
+            self._files[facts.where.file].check_intact()
+        except OSError as error:
+            return error
+        return None
+
+    def _cause(self, facts: _core.Damaged) -> str:
+        cause, lost = _core.Cause, facts.lost_bytes
+        match facts.cause:
+            case cause.LENGTH_CHECKSUM if facts.where.offset == 0:
+                return (
+                    "bad checksum in the first header. Either the file is damaged there, or it is "
+                    "not a TFRecord file."
+                )
+            case cause.LENGTH_CHECKSUM:
+                return "bad checksum in the record's header, so its length cannot be trusted."
+            case cause.PAYLOAD_CHECKSUM:
+                return f"bad checksum in the record's {count(facts.length, 'byte')} of data."
+            case cause.CUT_HEADER:
+                return f"the file is cut short {count(lost, 'byte')} into the record's header."
+            case cause.CUT_PAYLOAD:
+                return (
+                    f"the file is cut short inside the record, which needs {facts.length + 16:,} "
+                    f"bytes and has {lost:,}. Was it still being written or copied?"
+                )
+            case cause.ZERO_FILLED:
+                return "the file is zero-filled here, as after a crash or an unfinished download."
+            case cause.TOO_LARGE:
+                return (
+                    f"the record's length, {facts.length:,} bytes, is over the size limit of "
+                    f"{self._options.max_record_bytes:,}. If it is real, raise max_record_bytes."
+                )
+            case cause.BROKEN_STREAM:
+                breaks = self._filler.breaks if self._filler else {}
+                how = breaks.get(facts.where.file, "is cut short or damaged")
+                compression = self._files[facts.where.file].format.compression
+                return f"the compressed {compression} stream {how}. The rest of the file is lost."
+        return (
+            "the record is not where the file's index says. If nothing is writing to the file, "
+            "run `fastrec index --force` on it."
+        )
+
+
+class SkipLog:
+    """Warns of the first skipped records of a pass."""
+
+    def __init__(self) -> None:
+        self._warnings = 0
+        self._first: Error | None = None
+
+    def report(
+        self, damage: list[_core.Damaged], mismatches: list[_core.Mismatch], explainer: Explainer
+    ) -> None:
+        if self._warnings > _MOST_WARNINGS:
+            return
+        errors: list[Error] = [explainer.damage(d) for d in damage[: _MOST_WARNINGS + 1]]
+        errors += [explainer.mismatch(m) for m in mismatches[: _MOST_WARNINGS + 1]]
+        for error in errors:
+            self._first = self._first or error
+            self._warnings += 1
+            if self._warnings > _MOST_WARNINGS:
+                warn("more records are being skipped. reader.stats.skipped_records counts them.")
+                return
+            warn(f"skipped {error}")
+
+    def refuse_all_skipped(self, records: int, skipped: int, *, whole: bool) -> None:
+        """A part of an epoch may well consist of a few faulty records, but not of many."""
+        if self._first and records == 0 and skipped >= (1 if whole else _FEW_RECORDS):
+            message = f"every record of the epoch was skipped. The first: {self._first}"
+            raise type(self._first)(message, **vars(self._first))

@@ -1,0 +1,1 @@
+"""What to read from a record: specs, the columns that the core decodes, and the output tree."""

@@ -1,0 +1,227 @@
+"""Turns a mapping of specs into the columns that the core decodes."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastrec import _core
+from fastrec._base.text import decode_key, encode_key, quote
+from fastrec._schema.dtypes import BYTES, TYPE_CODES, Array, DType, as_dtype, name_of
+from fastrec._schema.ragged import Ragged, nest
+from fastrec._schema.specs import (
+    FeatureSpec,
+    Fixed,
+    Length,
+    Raw,
+    Sequence,
+    Tensor,
+    VarLen,
+    is_tensorflow_spec,
+    pad_element,
+)
+
+Batch = dict[str, Any]
+
+
+class Varying(NamedTuple):
+    """What becomes of a length that varies."""
+
+    padded: bool = False
+    max_length: int | None = None
+    truncate: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """One output. cpp/example/column.h explains the fields that the core reads."""
+
+    name: str
+    encoding: _core.Encoding
+    dtype: DType  # Of the output, in native byte order.
+    key: bytes = b""
+    shape: tuple[int | bytes, ...] = ()  # Of one cell: sizes, -1, or keys of features.
+    big_endian: bool = False
+    cell: Varying = Varying()  # noqa: RUF009  (It is immutable.)
+    sequence: bool = False
+    or_feature: bool = False
+    required: bool = False
+    steps: Varying = Varying()  # noqa: RUF009
+    default: tuple[bytes, ...] = ()
+    pad: bytes = b""
+    length_of: int = 0
+    spec: Any = None  # The FeatureSpec that reads one cell.
+    tf_spec: Any = None  # The tf.io spec that it stands for, if any.
+
+    @property
+    def type_code(self) -> int:
+        return TYPE_CODES[name_of(self.dtype)]
+
+    @property
+    def feature(self) -> str:
+        return decode_key(self.key)
+
+    @property
+    def free(self) -> bool:
+        """Whether a cell's first dimension is however much there is."""
+        return self.shape[:1] == (-1,)
+
+    @property
+    def ragged_rank(self) -> int:
+        """The number of row splits that come with the values."""
+        return (self.sequence and not self.steps.padded) + (self.free and not self.cell.padded)
+
+    @property
+    def pad_value(self) -> Any:
+        if self.dtype == BYTES:
+            return self.pad
+        return np.frombuffer(self.pad or bytes(self.dtype.itemsize), self.dtype)[0]
+
+    def values_shape(self, rows: int | None) -> tuple[int | None, ...]:
+        """The shape of the output, or of a Ragged's innermost values. None is any size."""
+        cell = [size if isinstance(size, int) else None for size in self.shape]
+        if self.free:
+            if not self.cell.padded:
+                return (None, *cell[1:])
+            cell[0] = self.cell.max_length
+        if not self.sequence:
+            return (rows, *cell)
+        return (rows, self.steps.max_length, *cell) if self.steps.padded else (None, *cell)
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """Columns ready for the core. Picklable."""
+
+    columns: tuple[Column, ...]
+    inferred: bool = False  # Then a key that it lacks is a mismatch: it would be lost unasked.
+    largest_cell: int = 2**31
+
+    @classmethod
+    def of(cls, specs: Mapping[str, Any], *, inferred: bool = False, **more: int) -> Schema:
+        if not isinstance(specs, Mapping):
+            raise TypeError(f"a schema is a dict of output names and specs, not {specs!r}")
+        if not specs and not inferred:
+            raise ValueError("the schema is empty. Leave it out to have it inferred.")
+        columns = [_column(name, spec) for name, spec in specs.items()]
+        for at, spec in enumerate(specs.values()):
+            if isinstance(spec, Length):
+                columns[at] = dataclasses.replace(columns[at], length_of=_measured(spec, columns))
+        return cls(tuple(columns), inferred, **more)
+
+    @functools.cached_property
+    def outputs(self) -> _core.Outputs:
+        return _core.Outputs(self.columns, self.inferred, self.largest_cell)
+
+    @functools.cached_property
+    def _ragged(self) -> list[str]:
+        return [column.name for column in self.columns if column.ragged_rank]
+
+    def finish(self, batch: Batch, make: Callable[[Any, Any], Any] = Ragged) -> Batch:
+        """Turns the core's tuples of values and splits into `make(values, row_splits)`."""
+        for name in self._ragged:
+            batch[name] = nest(make, *batch[name])
+        return batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Schema, (self.columns, self.inferred, self.largest_cell)
+
+
+PAYLOADS = Schema((Column("payload", _core.Encoding.PAYLOAD, BYTES),))
+OFFSETS = Schema((Column("offset", _core.Encoding.OFFSET, np.dtype(np.uint64)),))
+NOTHING = Schema(())
+
+
+def _column(name: str, spec: Any) -> Column:
+    if not isinstance(name, str | bytes):
+        raise TypeError(f"an output's name must be a string, not {name!r}")
+    if isinstance(spec, Length):
+        return Column(name, _core.Encoding.LENGTH, np.dtype(np.int64))
+    if isinstance(spec, Sequence):
+        return _sequence_column(name, spec)
+    if isinstance(spec, FeatureSpec):
+        return _feature_column(name, spec)
+    if is_tensorflow_spec(spec):
+        return dataclasses.replace(_tensorflow_column(name, spec), tf_spec=spec)
+    raise TypeError(
+        f'output {quote(name)} needs a spec such as fastrec.Fixed("int64"), not {spec!r}'
+    )
+
+
+def _feature_column(name: str, spec: FeatureSpec) -> Column:
+    encoding = _core.Encoding.LIST
+    if isinstance(spec, Raw | Tensor):
+        encoding = _core.Encoding.RAW if isinstance(spec, Raw) else _core.Encoding.TENSOR
+    shape = tuple(encode_key(size) if isinstance(size, str) else size for size in spec.shape)
+    return Column(
+        name,
+        encoding,
+        spec.dtype if spec.dtype.isnative else spec.dtype.newbyteorder("="),
+        key=encode_key(name if spec.key is None else spec.key),
+        shape=(-1, *shape) if isinstance(spec, VarLen) else shape,
+        big_endian=not spec.dtype.isnative,
+        cell=Varying(spec.pad is not None, spec.max_length, spec.truncate),
+        default=() if spec.default is None else _memory(spec._default_cell()),
+        pad=b"" if spec.pad is None else _memory(pad_element(spec, spec.dtype))[0],
+        spec=spec,
+    )
+
+
+def _sequence_column(name: str, spec: Sequence) -> Column:
+    step = _column(name, spec.step)
+    padded = spec.pad is not None
+    pad = _memory(pad_element(spec, step.dtype))[0] if padded else step.pad
+    if step.cell.padded and pad != step.pad:
+        raise ValueError(f"output {quote(name)} has two different values for pad")
+    return dataclasses.replace(
+        step,
+        key=step.key if spec.key is None else encode_key(spec.key),
+        sequence=True,
+        or_feature=False,
+        steps=Varying(padded or step.steps.padded, spec.max_length, spec.truncate),
+        cell=step.cell._replace(padded=padded or step.cell.padded),
+        pad=pad,
+    )
+
+
+def _tensorflow_column(name: str, spec: Any) -> Column:
+    kind = type(spec).__name__
+    default = getattr(spec, "default_value", None)
+    if (tf := sys.modules.get("tensorflow")) and tf.is_tensor(default):
+        default = tf.get_static_value(default)
+        if default is None:
+            raise ValueError(f"the default_value of {quote(name)} must be a constant")
+    if default is not None and np.size(default) == 0:
+        default = None
+    if kind == "FixedLenFeature":
+        return _feature_column(name, Fixed(spec.dtype, spec.shape, default=default))
+    if kind == "VarLenFeature":
+        return _feature_column(name, VarLen(spec.dtype))
+    if kind == "RaggedFeature" and not spec.partitions:
+        return _feature_column(name, VarLen(spec.dtype, key=spec.value_key))
+    if kind == "FixedLenSequenceFeature":
+        if default is None:
+            default = b"" if as_dtype(spec.dtype) == BYTES else 0
+        column = _sequence_column(name, Sequence(Fixed(spec.dtype, spec.shape), pad=default))
+        return dataclasses.replace(column, or_feature=True, required=not spec.allow_missing)
+    raise TypeError(
+        f"output {quote(name)}: fastrec does not read tf.io.{kind}"
+        f"{' with partitions' if kind == 'RaggedFeature' else ''}. Read each feature that it is "
+        "made of with fastrec.VarLen, and put them together afterwards."
+    )
+
+
+def _measured(spec: Length, columns: list[Column]) -> int:
+    for at, column in enumerate(columns):
+        if column.name == spec.name and (column.sequence or column.free):
+            return at
+    raise ValueError(f"{spec!r} must name an output of this schema whose length varies")
+
+
+def _memory(values: Array) -> tuple[bytes, ...]:
+    return tuple(values.flat) if values.dtype == BYTES else (values.tobytes(),)

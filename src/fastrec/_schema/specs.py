@@ -1,0 +1,276 @@
+"""Feature specs: what to read into each output."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastrec._base import validate
+from fastrec._base.text import decode_key, quote
+from fastrec._schema.dtypes import BYTES, as_dtype, convert, name_of
+
+Shape = tuple[int | str, ...]
+_MOST_DIMENSIONS = 30  # numpy 1 allows 32, and a batch of sequences adds two.
+
+
+class Spec:
+    """What all specs share: equality, and printing as the Python that makes them."""
+
+    key: str | None = None
+    default: Any = None
+    pad: Any = None
+    max_length: int | None = None
+    truncate = False
+
+    def _positional(self, prefix: str) -> list[str]:
+        raise NotImplementedError
+
+    def _source(self, prefix: str = "") -> str:
+        arguments = self._positional(prefix)
+        for name in ("key", "default", "pad", "max_length"):
+            if (value := getattr(self, name)) is not None:
+                arguments.append(f"{name}={_literal(value)}")
+        if self.truncate:
+            arguments.append("truncate=True")
+        return f"{prefix}{type(self).__name__}({', '.join(arguments)})"
+
+    def __repr__(self) -> str:
+        return self._source()
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == repr(self)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+    def _set_key(self, key: str | bytes | None) -> None:
+        if not isinstance(key, str | bytes | None):
+            raise TypeError(f"key must be a string, not {key!r}")
+        self.key = decode_key(key) if isinstance(key, bytes) else key
+
+    def _set_length(self, pad: Any, max_length: int | None, truncate: bool) -> None:
+        if np.ndim(pad) != 0:
+            raise ValueError(f"pad must be a single value, not {pad!r}")
+        self.pad = pad
+        if max_length is not None:
+            self.max_length = validate.integer("max_length", max_length)
+        self.truncate = validate.flag("truncate", truncate)
+        if truncate and max_length is None:
+            raise ValueError("truncate=True needs a max_length")
+
+
+class FeatureSpec(Spec):
+    """A spec that reads one Feature."""
+
+    def __init__(self, dtype: Any, shape: Any, key: str | bytes | None) -> None:
+        self.dtype = as_dtype(dtype)
+        self.shape = _as_shape(shape)
+        self._set_key(key)
+
+    def _positional(self, prefix: str) -> list[str]:
+        dtype = quote(name_of(self.dtype) if self.dtype.isnative else self.dtype.str)
+        plain = not self.shape and isinstance(self, Fixed | VarLen)
+        return [dtype] if plain else [dtype, format_shape(self.shape)]
+
+    def _check_list(self) -> None:
+        if self.dtype.kind == "c" or not self.dtype.isnative:
+            raise TypeError(f"no list holds {self.dtype} values: use Raw or Tensor")
+        if not _is_fixed(self.shape):
+            raise ValueError(
+                f"the shape {self.shape} must be fixed. For any number of values use VarLen, whose "
+                "shape is that of one item."
+            )
+
+    def _set_default(self, default: Any) -> None:
+        if default is None:
+            return
+        if not _is_fixed(self.shape):
+            raise ValueError(f"a default needs a fixed shape, not {self.shape}")
+        self.default = default
+        self._default_cell()
+
+    def _default_cell(self) -> Any:
+        shape = [int(size) for size in self.shape]
+        try:
+            values = convert(self.default, self.dtype.newbyteorder("="))
+            fills = values.size == math.prod(shape)
+            return values.reshape(shape) if fills else np.broadcast_to(values, shape)
+        except ValueError as error:
+            raise ValueError(f"the default does not suit {self!r}: {error}") from None
+
+    def _set_length(self, pad: Any, max_length: int | None, truncate: bool) -> None:
+        super()._set_length(pad, max_length, truncate)
+        if pad is not None:
+            pad_element(self, self.dtype)
+
+
+class Fixed(FeatureSpec):
+    """A list with exactly `prod(shape)` values. Gives `[batch, *shape]`.
+
+    Float dtypes read a FloatList, integer and bool dtypes an Int64List, and "bytes" a BytesList.
+    A missing feature takes `default`, or is an error.
+    """
+
+    __module__ = "fastrec"
+
+    def __init__(
+        self, dtype: Any, shape: Any = (), *, default: Any = None, key: str | bytes | None = None
+    ) -> None:
+        super().__init__(dtype, shape, key)
+        self._check_list()
+        self._set_default(default)
+
+
+class VarLen(FeatureSpec):
+    """A list of any number of items of `shape`. Gives a Ragged, or with `pad` a dense array."""
+
+    __module__ = "fastrec"
+
+    def __init__(
+        self,
+        dtype: Any,
+        shape: Any = (),
+        *,
+        pad: Any = None,
+        max_length: int | None = None,
+        truncate: bool = False,
+        key: str | bytes | None = None,
+    ) -> None:
+        super().__init__(dtype, shape, key)
+        self._check_list()
+        if 0 in self.shape:
+            raise ValueError(f"an item of shape {self.shape} holds no values")
+        self._set_length(pad, max_length, truncate)
+
+
+class EncodedSpec(FeatureSpec):
+    """A spec that reads an array from one bytes value."""
+
+    def __init__(
+        self,
+        dtype: Any,
+        shape: Any,
+        *,
+        default: Any = None,
+        pad: Any = None,
+        max_length: int | None = None,
+        truncate: bool = False,
+        key: str | bytes | None = None,
+    ) -> None:
+        super().__init__(dtype, shape, key)
+        if isinstance(self, Raw) and self.dtype == BYTES:
+            raise TypeError('Raw reads numbers. For the bytes themselves use Fixed("bytes").')
+        if isinstance(self, Tensor) and not self.dtype.isnative:
+            raise TypeError("a TensorProto is always little-endian")
+        if pad is not None and _is_fixed(self.shape):
+            raise ValueError(f"pad needs a shape that varies, such as (-1, 3), not {self.shape}")
+        if max_length is not None and self.shape[:1] != (-1,):
+            raise ValueError(f"max_length needs a shape that starts with -1, not {self.shape}")
+        self._set_default(default)
+        self._set_length(pad, max_length, truncate)
+
+
+class Raw(EncodedSpec):
+    """One bytes value that holds an array's memory, as from `array.tobytes()`.
+
+    The first dimension may be -1, which gives a Ragged, or with `pad` a dense array. Any dimension
+    may be the key of the feature that holds its size. A dtype such as ">f4" reads big-endian data.
+    """
+
+    __module__ = "fastrec"
+
+
+class Tensor(EncodedSpec):
+    """One bytes value made by `tf.io.serialize_tensor`. Shapes are as for Raw."""
+
+    __module__ = "fastrec"
+
+
+class Sequence(Spec):
+    """A SequenceExample's feature list, whose every step is read by `step`.
+
+    Gives a Ragged, or with `pad` a dense array.
+    """
+
+    __module__ = "fastrec"
+
+    def __init__(
+        self,
+        step: Any,
+        *,
+        pad: Any = None,
+        max_length: int | None = None,
+        truncate: bool = False,
+        key: str | bytes | None = None,
+    ) -> None:
+        if not isinstance(step, FeatureSpec) and not is_tensorflow_spec(step):
+            raise TypeError(f"a Sequence's step is a Fixed, VarLen, Raw or Tensor, not {step!r}")
+        self.step = step
+        self._set_key(key)
+        self._set_length(pad, max_length, truncate)
+        if pad is not None:
+            pad_element(self, as_dtype(step.dtype))
+
+    def _positional(self, prefix: str) -> list[str]:
+        return [self.step._source(prefix) if isinstance(self.step, Spec) else repr(self.step)]
+
+
+class Length(Spec):
+    """The length of each row of the output `name`, after truncating and before padding."""
+
+    __module__ = "fastrec"
+
+    def __init__(self, name: str) -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"Length takes the name of another output, not {name!r}")
+        self.name = name
+
+    def _positional(self, prefix: str) -> list[str]:
+        return [quote(self.name)]
+
+
+def is_tensorflow_spec(spec: object) -> bool:
+    return isinstance(spec, tuple) and type(spec).__module__.startswith("tensorflow")
+
+
+def pad_element(spec: Spec, dtype: Any) -> Any:
+    """The spec's padding as an array of one element."""
+    try:
+        return convert(spec.pad, dtype.newbyteorder("="))
+    except ValueError as error:
+        raise ValueError(f"pad={spec.pad!r} does not suit {name_of(dtype)}: {error}") from None
+
+
+def format_shape(shape: Any) -> str:
+    sizes = [quote(size) if isinstance(size, str) else str(size) for size in shape]
+    return f"({', '.join(sizes)}{',' if len(sizes) == 1 else ''})"
+
+
+def _is_fixed(shape: Shape) -> bool:
+    return all(isinstance(size, int) and size >= 0 for size in shape)
+
+
+def _as_shape(given: Any) -> Shape:
+    sizes = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
+    shape = tuple(
+        size if isinstance(size, str) else validate.integer("a dimension", _or_free(size), -1)
+        for size in sizes
+    )
+    if -1 in shape[1:]:
+        raise ValueError(f"only the first dimension may be -1, not as in {shape}")
+    elements = math.prod(max(size, 1) for size in shape if isinstance(size, int))
+    if len(shape) > _MOST_DIMENSIONS or elements > 2**40:
+        raise ValueError(f"the shape {shape} is larger than any record")
+    return shape
+
+
+def _or_free(size: Any) -> Any:
+    return -1 if size is None else size
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, str):
+        return quote(value)
+    return repr(value.tolist() if hasattr(value, "tolist") else value)

@@ -1,0 +1,1 @@
+"""Streams, their passes and stages, and the one owner of the position."""
