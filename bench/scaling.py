@@ -12,8 +12,9 @@ from itertools import islice
 
 from common import UNCOMPRESSED, generated, header, in_turns, row, seconds_of, timer
 
+from fastrec._api.reader import records_of
 from fastrec._bench.contenders import Job, numpy_contender
-from fastrec._engine.execution import PREFETCH_BYTES, TURN_BYTES, Sequential, Span, scan
+from fastrec._engine.execution import PREFETCH_BYTES, RUN_BYTES, Sequential, Span, scan
 from fastrec._schema.columns import NOTHING
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -40,11 +41,12 @@ def seconds_per_handover(job: Job) -> float:
 def seconds_per_run() -> float:
     with generated("tiny", 4) as job:
         reader = job.reader(threads=1, batch_size=1 << 20)
-        stream = Sequential(
+        source = records_of(reader)
+        reading = Sequential(
             [Span(0)], turn_bytes=os.path.getsize(job.paths[0]) * 4 // reader.num_records
         )
         seconds = min(
-            seconds_of(lambda: list(scan(reader._files.files, NOTHING, reader._options, stream)))
+            seconds_of(lambda: list(scan(source.files.files, NOTHING, source.options, reading)))
             for _ in range(5)
         )
         return seconds / (reader.num_records / 4)
@@ -61,7 +63,7 @@ for name in UNCOMPRESSED:
         )
         record_bytes = sum(map(os.path.getsize, job.paths)) / job.reader().num_records
         handing_over = handover * one / job.batch_size
-        turns = per_run * one * record_bytes / max(TURN_BYTES, record_bytes)
+        turns = per_run * one * record_bytes / max(RUN_BYTES, record_bytes)
         row(
             name,
             f"{two / one:.2f}x",

@@ -5,16 +5,18 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
-from fastrec import _compat  # noqa: F401
 from fastrec._api.reader import Reader
 from fastrec._api.records import Records, decode
 from fastrec._api.segments import Segment, Segments
 from fastrec._api.verify import Verification, verify
 from fastrec._api.writer import Writer
 from fastrec._base.errors import DamageError, DataWarning, Error, FormatError, SchemaError
-from fastrec._engine.inference import InferredSchema, infer_schema
+from fastrec._engine.inference import infer_schema
+from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.ragged import Ragged
 from fastrec._schema.specs import Fixed, Length, Raw, Sequence, Tensor, VarLen
+from fastrec._stream.protocol import Stats
+from fastrec._stream.stream import Stream
 
 __version__ = "0.1.0"
 
@@ -34,6 +36,8 @@ __all__ = [
     "Segment",
     "Segments",
     "Sequence",
+    "Stats",
+    "Stream",
     "Tensor",
     "VarLen",
     "Verification",

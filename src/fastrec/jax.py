@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from fastrec._api.reader import Reader, require_reader
+import numpy as np
+
 from fastrec._base.errors import SchemaError, needs_extra
 from fastrec._base.text import quote
-from fastrec._schema.columns import Batch
 from fastrec._schema.dtypes import BYTES, Array, convert
 from fastrec._schema.ragged import Ragged, map_arrays
+from fastrec._schema.tree import Output, leaves, named_leaves, rebuild
 from fastrec._stream.prefetch import Prefetcher
+from fastrec._stream.stream import Stream, driver_of
 
 with needs_extra("jax", "fastrec.jax"):
     import jax
@@ -30,8 +31,8 @@ jax.tree_util.register_pytree_node(
 )
 
 
-def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
-    """The reader's batches as JAX arrays, the next one copied during the current step.
+def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
+    """A stream's batches as JAX arrays, the next one copied during the current step.
 
     Each loop over the result is a pass, and `reader.state_dict()` stays exact.
 
@@ -39,7 +40,7 @@ def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
     does not fit is a SchemaError, where JAX alone would wrap it around. float64 is rounded to
     float32. JAX has no strings, so bytes stay on the host as numpy object arrays.
     """
-    require_reader(reader, "fastrec.jax.prefetch")
+    driver = driver_of(reader, "fastrec.jax.prefetch")
     target = device_or_sharding
     if not isinstance(target, jax.Device | jax.sharding.Sharding | None):
         raise TypeError(
@@ -47,19 +48,18 @@ def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
             "jax.sharding.NamedSharding(mesh, spec)."
         )
     sharded = isinstance(target, jax.sharding.Sharding) and not target.is_fully_replicated
-    for column in reader._schema.columns:
-        if sharded and column.ragged_rank and column.dtype != BYTES:
-            raise ValueError(
-                f"{quote(column.name)} is ragged and cannot be sharded: give it a pad="
-            )
+    for output in leaves(driver.tree) if sharded and not driver.maps else []:
+        if output.ragged_rank and output.dtype != BYTES:
+            raise _ragged_error(output.name)
     # These are settings of the caller's thread.
     wide = jax.dtypes.canonicalize_dtype("int64") == "int64"
     default_device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
-    def put(name: str, array: Array) -> Any:
-        if array.dtype == BYTES:
-            return array
-        array = array if wide else _narrowed(name, array)
+    def put(name: str, array: Any) -> Any:
+        if not isinstance(array, jax.Array):
+            if np.asarray(array).dtype.kind in "OSU":
+                return array
+            array = np.asarray(array) if wide else _narrowed(name, np.asarray(array))
         try:
             if getattr(target, "is_fully_addressable", True):
                 return jax.device_put(array, target)
@@ -70,11 +70,20 @@ def prefetch(reader: Reader, device_or_sharding: Any = None) -> Iterable[Batch]:
                 f"that the devices divide, and drop_remainder=True. JAX says: {error}"
             ) from None
 
-    def stage(batch: Batch) -> Callable[[], Batch]:
-        with _enable_x64(wide), jax.default_device(default_device):
-            return {n: map_arrays(functools.partial(put, n), out) for n, out in batch.items()}.copy
+    def put_leaf(name: str, leaf: Any) -> Any:
+        if sharded and isinstance(leaf, Ragged) and Output.like(name, leaf).dtype != BYTES:
+            raise _ragged_error(name)
+        return map_arrays(lambda array: put(name, array), leaf)
 
-    return Prefetcher(reader, stage)
+    def prepare(batch: Any) -> Any:
+        with _enable_x64(wide), jax.default_device(default_device):
+            return rebuild(batch, [put_leaf(*named) for named in named_leaves(batch)])
+
+    return Prefetcher(driver, prepare)
+
+
+def _ragged_error(name: str) -> ValueError:
+    return ValueError(f"{quote(name)} is ragged and cannot be sharded: give it a pad=")
 
 
 def _narrowed(name: str, array: Array) -> Array:

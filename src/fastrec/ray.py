@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastrec._api.reader import Reader
+from fastrec._api.reader import Reader, records_of
 from fastrec._base.errors import needs_extra
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import quote
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Sequential, Span, records_in, scan
 from fastrec._engine.indexes import indexes_of
+from fastrec._engine.watch import Watch, keys_to_watch
 from fastrec._files.expand import Files
 from fastrec._files.file import File
-from fastrec._messages.faults import SkipLog
-from fastrec._schema.columns import Column, Schema
+from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import BYTES, Array
-from fastrec._schema.ragged import nest
-from fastrec._stream.records import WATCHED_RECORDS, warn_of_unseen
+from fastrec._schema.ragged import nest, unnest
+from fastrec._schema.tree import Output, Tree, leaves
 
 with needs_extra("ray", "fastrec.ray"):
     import pyarrow as pa
@@ -64,14 +64,7 @@ def read(
         max_record_bytes=max_record_bytes,
         storage_options=storage_options,
     )
-    reader._files.check_formats()
-    for column in reader._schema.columns:
-        if column.dtype.kind == "c" or column.dtype.name == "bfloat16":
-            raise TypeError(
-                f"{quote(column.name)} is {column.dtype}, which Arrow lacks. Read it as "
-                'Fixed("bytes"), and convert it in map_batches.'
-            )
-    source = _Datasource(reader._files, reader._schema)
+    source = _Datasource(reader)
     return ray.data.read_datasource(
         source, override_num_blocks=override_num_blocks, ray_remote_args=dict(ray_remote_args or {})
     )
@@ -85,10 +78,16 @@ class _Part(NamedTuple):
 
 
 class _Datasource(ray.data.Datasource):
-    def __init__(self, files: Catalog, schema: Schema) -> None:
+    def __init__(self, reader: Reader) -> None:
         super().__init__()
-        self._files = files
-        self._schema = schema
+        self._files, self._schema = records_of(reader).files, records_of(reader).schema
+        self._files.check_formats()
+        for output in leaves(self._schema.tree):
+            if output.dtype.kind == "c" or output.dtype.name == "bfloat16":
+                raise TypeError(
+                    f"{quote(output.name)} is {output.dtype}, which Arrow lacks. Read it as "
+                    'Fixed("bytes"), and convert it in map_batches.'
+                )
 
     def get_name(self) -> str:
         return "Fastrec"
@@ -166,30 +165,37 @@ def _blocks(
     files = Catalog([part.file for part in parts], options)
     spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
     options = options.replace(batch_size=records_in(files.files, _BLOCK_BYTES, 1 << 16))
-    watched = WATCHED_RECORDS if first and not schema.inferred else 0
-    files.check_intact()
-    execution = scan(files.files, schema, options, Sequential(spans), watched_records=watched)
-    skips = SkipLog()
+    watch = Watch(files, schema, keys_to_watch(schema) if first else None)
+    watch.check_files()
+    execution = scan(files.files, schema, options, Sequential(spans), 0, watch.watched_records)
     for batch, events in execution:
-        if events:
-            skips.report(events.damage, events.mismatches, execution.explainer)
-            for key in {schema.columns[number].feature for number in events.unseen_columns}:
-                warn_of_unseen(key, files)
+        watch.report(events, execution.explainer)
         if (table := _table(batch, schema)).num_rows:
             yield table
-    files.check_intact()
+    watch.check_files()
     progress = execution.pipeline.progress()
-    skips.refuse_all_skipped(progress.records, progress.skipped_records, whole=only)
+    watch.check_kept(progress.records, progress.skipped_records, whole=only)
 
 
-def _table(batch: dict[str, Any], schema: Schema) -> pa.Table:
-    return pa.table({column.name: _arrow(column, batch[column.name]) for column in schema.columns})
+def _table(columns: dict[str, Any], schema: Schema) -> pa.Table:
+    return pa.table(_fields(schema.tree, schema.finish(columns)))
 
 
-def _arrow(column: Column, output: Any) -> pa.Array:
+def _fields(tree: Tree, batch: dict[str, Any]) -> dict[str, pa.Array]:
+    """A nested dict becomes a struct."""
+    fields = {}
+    for name, child in tree.items():
+        if isinstance(child, Output):
+            fields[name] = _arrow(child, batch[name])
+        elif inner := _fields(child, batch[name]):
+            fields[name] = pa.StructArray.from_arrays(list(inner.values()), list(inner))
+    return fields
+
+
+def _arrow(output: Output, leaf: Any) -> pa.Array:
     """Numbers are not copied."""
-    values, *splits = output if column.ragged_rank else (output,)
-    fixed = None not in column.values_shape(0)
+    values, *splits = unnest(leaf)
+    fixed = not splits and None not in output.shape[1:]
     if values.ndim > 1 and values.size and fixed and values.dtype != BYTES:
         return ArrowTensorArray.from_numpy(values)
     return nest(

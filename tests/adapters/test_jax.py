@@ -50,3 +50,11 @@ def test_a_loop_after_a_peek_at_the_only_batch_and_ragged_outputs_under_jit(path
     assert [jax.jit(lambda b: b["tokens"].values.sum())(batch) for batch in batches] == [14]
     with pytest.raises(TypeError, match="no device or sharding"):
         fastrec.jax.prefetch(reader, "cpu")
+
+
+def test_a_mapped_stream(path):
+    reader = Reader(write(path, numbered(0, 9)), IDS, batch_size=2)
+    stream = reader.map(lambda batch: (batch["id"], {"rows": 2, "name": "n"}))
+    numbers, more = next(batches := iter(fastrec.jax.prefetch(stream)))
+    assert isinstance(numbers, jax.Array) and more == {"rows": 2, "name": "n"}
+    assert batches.state_dict()["position"] == stream.state_dict()["position"] == 2

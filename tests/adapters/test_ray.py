@@ -40,7 +40,7 @@ def numbers(dataset):
 
 def test_one_large_file_becomes_many_tasks_with_estimates(path):
     reader = Reader(write(path, numbered(0, 20_000)), IDS)
-    source = _Datasource(reader._files, reader._schema)
+    source = _Datasource(reader)
     tasks = source.get_read_tasks(10)
     assert len(tasks) == 10 and sum(task.metadata.num_rows for task in tasks) == 20_000
     assert source.estimate_inmemory_data_size() == pytest.approx(8 * 20_000, rel=0.2)
@@ -99,7 +99,7 @@ def run_here(tasks):
 
 def test_a_file_that_changes_is_planned_anew_or_is_an_error(path):
     reader = Reader(write(path, numbered(0, 100)), IDS)
-    source = _Datasource(reader._files, reader._schema)
+    source = _Datasource(reader)
     stale = source.get_read_tasks(2)
     write(path, numbered(5, 300))
     with pytest.raises(OSError, match="changed while"):
@@ -110,7 +110,7 @@ def test_a_file_that_changes_is_planned_anew_or_is_an_error(path):
 def test_the_readers_safeguards_hold_in_tasks(path):
     def read(schema, **options):
         reader = Reader(path, schema, **options)
-        return run_here(_Datasource(reader._files, reader._schema).get_read_tasks(2))
+        return run_here(_Datasource(reader).get_read_tasks(2))
 
     write(path, numbered(0, 100))
     with pytest.warns(fastrec.DataWarning, match='"idd" is in none'):
@@ -122,3 +122,12 @@ def test_the_readers_safeguards_hold_in_tasks(path):
         read({"id": Fixed("float32")}, on_mismatch="skip")
     with pytest.raises(TypeError, match='"z" is complex64'):
         fastrec.ray.read(path, {"z": Raw("complex64", 1)})
+
+
+def test_a_nested_schema_gives_structs(path):
+    schema = {
+        "a": {"id": Fixed("int64", (1,), key="id"), "b": {"t": VarLen("int64", key="tokens")}}
+    }
+    rows = fastrec.ray.read(write(path, numbered(0, 3)), schema, override_num_blocks=1).take_all()
+    assert [list(row["a"]["b"]["t"]) for row in rows] == [[], [1], [2, 2]]
+    assert [list(row["a"]["id"]) for row in rows] == [[0], [1], [2]]

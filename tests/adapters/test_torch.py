@@ -90,8 +90,10 @@ def test_workers_divide_the_work_and_the_threads(make_reader):
     class Telling(Dataset):
         def __iter__(self):
             batches = super().__iter__()
+            next(batches)
+            threads = batches._started[0]._items._options.threads
             list(batches)
-            yield batches._pass.stats.records, batches._pass._options.threads
+            yield self.reader.stats.records, threads
 
     found = list(DataLoader(Telling(make_reader(threads=6)), batch_size=None, num_workers=3))
     assert found == [[16, 2], [15, 2], [12, 2]]
@@ -227,3 +229,41 @@ def test_prefetch_follows_a_seek_after_a_peek(make_reader):
     next(batches)
     reader.seek(9)
     assert ids(batches) == ids(make_reader())[9:]
+
+
+def flipped_and_noisy(batch, rng):
+    return {"id": batch["id"][::-1]}, [batch["tokens"], rng.random(2)]
+
+
+@pytest.mark.parametrize(("workers", "context"), [(0, None), (3, "fork")])
+def test_a_mapped_stream_resumes_through_a_stateful_dataloader(make_reader, workers, context):
+    def new():
+        stream = make_reader().random_map(flipped_and_noisy)
+        return loader(stream, workers, StatefulDataLoader, multiprocessing_context=context)
+
+    def values(batches):
+        return [(a["id"].tolist(), b.tolist(), noise.tolist()) for a, (b, noise) in batches]
+
+    original, resumed = new(), new()
+    seen = values(islice(original, 4))
+    resumed.load_state_dict(original.state_dict())
+    assert seen + values(resumed) == values(make_reader().random_map(flipped_and_noisy))
+
+
+def test_a_peek_from_inside_a_prefetched_loop_over_a_map(make_reader):
+    stream = make_reader().map(lambda batch: (batch["id"], {"tokens": batch["tokens"]}))
+    batches = iter(prefetch(stream, "cpu"))
+    for step, (numbers, more) in enumerate(islice(batches, 10), 1):
+        assert torch.is_tensor(numbers) and torch.is_tensor(more["tokens"].values)
+        if step == 10:
+            next(iter(stream))
+        assert stream.state_dict()["position"] == batches.state_dict()["position"] == 4 * step
+
+
+def test_a_peek_does_not_disarm_the_guard_for_workers(make_reader):
+    reader = make_reader(batch_size=1)
+    batches = iter(loader(reader, 2))
+    next(batches)
+    next(iter(reader))
+    with pytest.raises(RuntimeError, match="DataLoader"):
+        reader.state_dict()

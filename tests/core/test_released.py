@@ -20,6 +20,7 @@ def folder(tmp_path_factory):
     return lay_out(tmp_path_factory.mktemp("released"))
 
 
+@pytest.mark.filterwarnings("ignore:this state is of version 1")
 @pytest.mark.parametrize("case", ORDERS, ids=lambda case: case["name"])
 def test_orders_and_states(folder, case):
     if case["remote"]:

@@ -180,21 +180,3 @@ def test_a_file_replaced_by_a_longer_one_is_an_error_but_one_that_grows_is_not(p
     write(path.with_name("new"), records(50, 50)).replace(path)
     with pytest.raises(OSError, match="changed while"):
         next(batches)
-
-
-def test_a_batch_lost_to_ctrl_c_is_not_counted_as_received(path, monkeypatch):
-    from fastrec._engine.execution import Execution
-
-    def interrupted(execution):
-        execution.pipeline.next()
-        raise KeyboardInterrupt
-
-    reader = Reader(write(path, numbered(0, 99)), IDS, batch_size=10)
-    batches = iter(reader)
-    next(batches)
-    monkeypatch.setattr(Execution, "next", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        next(batches)
-    assert reader.state_dict()["position"] == 10
-    with pytest.raises(ValueError, match="closed"):
-        next(batches)

@@ -55,7 +55,7 @@ def test_sequences_of_unequal_length(path):
 
 def test_the_reader_moves_on_with_the_last_window_and_no_sooner(path):
     segments = golden_segments(path)
-    epochs = [segments._reader._cursor.position.epoch for _ in segments]
+    epochs = [segments._driver.cursor.start.position.epoch for _ in segments]
     assert epochs == [0] * 6 + [1]
 
 

@@ -334,8 +334,8 @@ def test_a_child_forked_while_the_op_is_in_python_does_not_wait_for_it_at_exit(d
     code = """
         import os, signal, sys, threading, fastrec
         reader, inside, go = fastrec.Reader(sys.argv[1]), threading.Event(), threading.Event()
-        iterator, start = iter(fastrec.tf.dataset(reader)), reader._start
-        reader._start = lambda driver: (inside.set(), go.wait(), start(driver))[-1]
+        iterator, start = iter(fastrec.tf.dataset(reader)), reader._driver.start
+        reader._driver.start = lambda **how: (inside.set(), go.wait(), start(**how))[-1]
         (thread := threading.Thread(target=next, args=[iterator])).start()
         inside.wait()
         if os.fork() == 0:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any, overload
 
-from fastrec import _core
+from fastrec import _compat, _core
 from fastrec._base.errors import Error
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import count
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import records_in, scan
-from fastrec._engine.gather import Gatherer
+from fastrec._engine.gather import gather
+from fastrec._engine.numbering import Numbering
+from fastrec._engine.watch import Watch
 from fastrec._files.expand import Files
-from fastrec._messages.faults import Explainer, SkipLog
+from fastrec._messages.faults import Explainer
 from fastrec._schema.columns import PAYLOADS, Batch, Schema
+
+_FILES_CHECKED = 16  # For each record that is asked for; see Numbering.current.
 
 
 class Records:
@@ -45,23 +49,31 @@ class Records:
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )
-        self._gatherer = Gatherer(Catalog.open(files, options))
-        self._strict = options.replace(on_damage="raise")
+        self._hold(Catalog.open(files, options))
+
+    def _hold(self, files: Catalog) -> None:
+        self._numbering = Numbering(files)
+        self._strict = files.options.replace(on_damage="raise")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _compat.PICKLE_VERSION, **self._numbering.files.as_plain()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._hold(Catalog.from_plain(_compat.current_pickle(state, _compat.upgrade_records)))
 
     def __repr__(self) -> str:
         # Grain compares this with a checkpoint's, so it depends on the data alone.
-        files = self._gatherer.files
+        files = self._numbering.files
         return f"<fastrec.Records of {count(len(files.files), 'file')}, {files.fingerprint}>"
 
     def __iter__(self) -> Iterator[bytes]:
-        self._gatherer.refresh()
-        files = self._gatherer.files
+        if (files := self._numbering.files.refreshed()) is not self._numbering.files:
+            self._hold(files)
         options = files.options.replace(batch_size=records_in(files.files, 1 << 20, 256))
-        execution, skips, given = scan(files.files, PAYLOADS, options), SkipLog(), 0
+        execution, watch, given = scan(files.files, PAYLOADS, options), Watch(files, PAYLOADS), 0
         try:
             for batch, events in execution:
-                if events:
-                    skips.report(events.damage, [], execution.explainer)
+                watch.report(events, execution.explainer)
                 given += len(batch["payload"])
                 yield from batch["payload"].tolist()
         except Error:
@@ -74,10 +86,11 @@ class Records:
             ):
                 yield from batch["payload"]
             raise
-        files.check_intact()
+        watch.check_files()
 
     def __len__(self) -> int:
-        return self._gatherer.files.num_records
+        self._numbering = self._numbering.current(_FILES_CHECKED)  # Grain asks for every record.
+        return self._numbering.files.num_records
 
     @overload
     def __getitem__(self, index: int) -> bytes: ...
@@ -92,7 +105,9 @@ class Records:
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
         """Many records in one call, which PyTorch's DataLoader knows to use."""
-        return list(self._gatherer.gather(indices, PAYLOADS, self._strict)["payload"])
+        wanted = indices if isinstance(indices, Sized) else list(indices)
+        self._numbering, numbers = self._numbering.look_up(wanted, _FILES_CHECKED * len(wanted))
+        return list(gather(self._numbering, numbers, PAYLOADS, self._strict)["payload"])
 
 
 def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
@@ -106,7 +121,7 @@ def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
     compiled = Schema.of(schema)
     payloads = tuple(r if type(r) is bytes else bytes(memoryview(r)) for r in records)
     try:
-        batch, _ = _core.decode(payloads, compiled.outputs, Options().skips())
+        batch, _ = _core.decode(payloads, compiled.native, Options().skips())
     except _core.Fault as fault:
         raise Explainer([], compiled, Options()).error(fault.args[0]) from None
     return compiled.finish(batch)

@@ -9,14 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fastrec._api.reader import Reader, require_reader
+from fastrec import _compat
 from fastrec._base import validate
 from fastrec._base.errors import SchemaError
 from fastrec._base.text import listing, quote
-from fastrec._schema.columns import Batch, Column
 from fastrec._schema.dtypes import BYTES, Array, convert, objects
 from fastrec._schema.ragged import Ragged, splits_of
-from fastrec._stream.records import Batches
+from fastrec._schema.tree import Output, Tree, leaves, named_leaves, pruned
+from fastrec._stream.passes import Batches
+from fastrec._stream.protocol import Item, Items, Stats
+from fastrec._stream.stream import Stream, driver_of
 
 
 @dataclasses.dataclass
@@ -63,19 +65,20 @@ class Segment:
         self.total_length = np.array([e.length for e in examples], np.int32)
         self.length = np.minimum(self.total_length - self.sequence * steps, steps).astype(np.int32)
         self.insertion_index = np.array([e.arrival - 2**63 for e in examples], np.int64)
-        self.sequences: dict[str, Array] = {}
-        self.context: dict[str, Any] = {}
-        for column in owner._columns:
-            rows = [e.outputs[column.name] for e in examples]
-            if column.sequence:
+        sequences: dict[str, Array] = {}
+        context: dict[str, Any] = {}
+        for output in owner._outputs:
+            rows = [e.outputs[output.name] for e in examples]
+            if is_sequence(output):
                 starts = (self.sequence * steps).tolist()
                 windows = [row[at : at + steps] for row, at in zip(rows, starts, strict=True)]
-                self.sequences[column.name] = _stack(column, windows, steps)
-            elif column.ragged_rank:
+                sequences[output.name] = _stack(output, windows, steps)
+            elif output.ragged_rank:
                 splits = splits_of([len(row) for row in rows])
-                self.context[column.name] = Ragged(np.concatenate(rows), splits)
+                context[output.name] = Ragged(np.concatenate(rows), splits)
             else:
-                self.context[column.name] = _stack(column, rows)
+                context[output.name] = _stack(output, rows)
+        self.sequences, self.context = pruned(owner._tree, sequences), pruned(owner._tree, context)
 
         self._initial = owner.initial_states
         self._states = [example.states for example in examples]
@@ -122,13 +125,14 @@ class Segment:
 
 
 class Segments:
-    """Cuts a reader's Sequence outputs into windows, for truncated backpropagation.
+    """Cuts a stream's Sequence outputs into windows, for truncated backpropagation.
 
     Iterating starts a pass of the reader, and gives Segment objects. Each holds the next window of
     the oldest unfinished examples, so an example changes row as older ones finish.
 
     Args:
-        reader: All its Sequence outputs must be equally long within a record.
+        reader: All its Sequence outputs must be equally long within a record. After a `map`,
+            every Ragged counts as one.
         num_unroll: The steps in a window. An example's last window is padded.
         batch_size: The windows in a Segment. The last few have fewer.
         initial_states: `{name: array}`, what each example starts with.
@@ -140,82 +144,125 @@ class Segments:
 
     def __init__(
         self,
-        reader: Reader,
+        reader: Stream,
         num_unroll: int,
         batch_size: int,
         *,
         initial_states: Mapping[str, Any] | None = None,
         key: str | None = None,
     ) -> None:
-        require_reader(reader, "Segments")
+        self._driver = driver = driver_of(reader, "Segments")
         self.num_unroll = validate.integer("num_unroll", num_unroll, 1)
         self.batch_size = validate.integer("batch_size", batch_size, 1)
         self.initial_states = {name: _state(v) for name, v in (initial_states or {}).items()}
         self._reader = reader
-        self._columns = [_unpadded(column) for column in reader._schema.columns]
-        self._sequences = [column.name for column in self._columns if column.sequence]
+        self._tree = driver.tree if driver.maps else driver.source.with_true_lengths().tree
+        self._outputs: list[Output] = leaves(self._tree)
+        self._sequences = [output.name for output in self._outputs if is_sequence(output)]
         if not self._sequences:
             raise ValueError("Segments needs a reader with at least one Sequence output")
-        strings = [c for c in self._columns if c.dtype == BYTES and c.values_shape(1) == (1,)]
-        named = [c for c in strings if c.name == key] or [c for c in strings if c.feature == key]
+        for output in self._outputs:
+            if output.ragged_rank > 1:
+                raise ValueError(
+                    f"Segments needs a pad= value for the steps of {quote(output.name)}"
+                )
+        strings = [o for o in self._outputs if o.arrays(1) == [(BYTES, (1,))]]
+        named = [o for o in strings if o.name == key]
+        named = named or [o for o in strings if o.column and o.column.feature == key]
         if key is not None and not named:
             raise ValueError(f'key={key!r} must name a Fixed("bytes") output of the reader')
         self._key = named[0].name if named else None
 
+    def __getstate__(self) -> dict[str, Any]:
+        sizes = {"num_unroll": self.num_unroll, "batch_size": self.batch_size}
+        more = {"reader": self._reader, "initial_states": self.initial_states, "key": self._key}
+        return {"version": _compat.PICKLE_VERSION, "arguments": sizes | more}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Segments.__init__(
+            self, **_compat.current_pickle(state, _compat.upgrade_segments)["arguments"]
+        )
+
     def __iter__(self) -> Iterator[Segment]:
-        return self._segments("fastrec.Segments")
+        yield from self._start("fastrec.Segments")
 
-    def _segments(self, driver: str) -> Iterator[Segment]:
-        schema = dataclasses.replace(self._reader._schema, columns=tuple(self._columns))
-        pass_ = self._reader._start(driver, schema)
-        pass_.received = pass_.position  # The reader moves on with the last window, not before.
-        arrivals = self._examples(Batches(pass_))
-        active = list(islice(arrivals, self.batch_size))
-        while active:
-            segment, failure = Segment(self, active), None
-            active = [example for example in active if example.next_window < example.windows]
-            try:
-                active += islice(arrivals, self.batch_size - len(active))
-            except Exception as error:
-                failure = error
-            if not active and not failure:
-                pass_.acknowledge(pass_.position)
-            yield segment
-            if failure:
-                raise failure
+    def _start(self, hidden_by: str) -> Batches:
+        def stage(upstream: Items) -> Items:
+            return _SegmentItems(self, upstream)
 
-    def _examples(self, batches: Iterator[Batch]) -> Iterator[_Example]:
-        arrival = 0
-        for batch in batches:
-            for row in range(len(batch[self._sequences[0]])):
-                outputs = {name: values[row] for name, values in batch.items()}
-                key = b"%d" % arrival if self._key is None else outputs[self._key]
-                length = self._length(outputs, key)
-                windows = -(-length // self.num_unroll)
-                yield _Example(key, arrival, length, windows, outputs, dict(self.initial_states))
-                arrival += 1
+        return Batches(self._driver.start(stage, hidden_by=hidden_by, true_lengths=True))
 
     def _length(self, outputs: dict[str, Any], key: bytes) -> int:
         lengths = {name: len(outputs[name]) for name in self._sequences}
         if len(set(lengths.values())) > 1 or 0 in lengths.values():
             found = listing(f"{quote(name)} has {length}" for name, length in lengths.items())
+            numbered = (
+                "" if self._key else " Examples are numbered as they arrive; key= names them."
+            )
             raise SchemaError(
                 f"example {quote(key, 80)}: Segments needs sequences with the same number of "
-                f"steps, at least one, but {found}."
-                + (
-                    " Examples are numbered as they arrive; key= names them."
-                    if not self._key
-                    else ""
-                )
+                f"steps, at least one, but {found}.{numbered}"
             )
         return lengths[self._sequences[0]]
 
 
-def _unpadded(column: Column) -> Column:
-    """Windows are padded, not sequences, so that the true lengths are known."""
-    if column.sequence and column.free and not column.cell.padded:
-        raise ValueError(f"Segments needs a pad= value for the steps of {quote(column.name)}")
-    return dataclasses.replace(column, steps=column.steps._replace(padded=False))
+class _SegmentItems:
+    """The stage that cuts windows. Its last one ends the pass, so the stream moves on no sooner."""
+
+    def __init__(self, owner: Segments, upstream: Items) -> None:
+        self._owner, self._upstream = owner, upstream
+        self._latest = Item(None, 0, 0, (0, 0), False)  # From the upstream.
+        self._segments = self._all_segments()
+
+    @property
+    def stats(self) -> Stats:
+        return self._upstream.stats
+
+    def next(self) -> Item | None:
+        return next(self._segments, None)
+
+    def close(self) -> None:
+        self._upstream.close()
+
+    def _all_segments(self) -> Iterator[Item]:
+        arrivals, size = self._examples(), self._owner.batch_size
+        active = list(islice(arrivals, size))
+        while active:
+            segment, error = Segment(self._owner, active), None
+            active = [example for example in active if example.next_window < example.windows]
+            try:
+                active += islice(arrivals, size - len(active))
+            except Exception as caught:
+                error = caught
+            yield dataclasses.replace(self._latest, batch=segment, last=not active and not error)
+            if error:
+                raise error
+
+    def _examples(self) -> Iterator[_Example]:
+        owner, arrival = self._owner, 0
+        while item := self._upstream.next():
+            batch, self._latest = dict(named_leaves(item.batch)), item
+            for row in range(len(batch[owner._sequences[0]])):
+                outputs = {name: values[row] for name, values in batch.items()}
+                key = b"%d" % arrival if owner._key is None else outputs[owner._key]
+                length = owner._length(outputs, key)
+                windows = -(-length // owner.num_unroll)
+                yield _Example(key, arrival, length, windows, outputs, dict(owner.initial_states))
+                arrival += 1
+
+
+def segments_for(adapter: str, segments: Segments) -> Batches:
+    """A pass that an adapter reads, and that tells as much to whoever asks for a state."""
+    return segments._start(adapter)
+
+
+def tree_of(segments: Segments) -> Tree:
+    return segments._tree
+
+
+def is_sequence(output: Output) -> bool:
+    """Whether Segments cuts it into windows."""
+    return output.column.sequence if output.column else output.ragged_rank > 0
 
 
 def _state(value: Any) -> Array:
@@ -228,16 +275,17 @@ def _objects(items: list[bytes]) -> Array:
     return np.array(items, dtype=object)
 
 
-def _stack(column: Column, rows: list[Any], length: int | None = None) -> Array:
+def _stack(output: Output, rows: list[Any], length: int | None = None) -> Array:
     """The rows in one array, each padded to the largest, and to `length` if that is given."""
     shapes = [row.shape if isinstance(row, np.ndarray) else () for row in rows]
     shape = [max(sizes) for sizes in zip(*shapes, strict=True)]
     if length is not None:
         shape[0] = length
-    if not column.cell.padded and len({s[length is not None :] for s in shapes}) > 1:
-        raise SchemaError(f"the shapes of {quote(column.name)} differ: give its spec a pad= value")
-    stacked = np.empty((len(rows), *shape), column.dtype)
-    stacked.fill(column.pad_value)
+    padded = output.column is not None and output.column.cell.padded
+    if not padded and len({s[length is not None :] for s in shapes}) > 1:
+        raise SchemaError(f"the shapes of {quote(output.name)} differ: give its spec a pad= value")
+    stacked = np.empty((len(rows), *shape), output.dtype)
+    stacked.fill(output.pad_value)
     for at, (row, sizes) in enumerate(zip(rows, shapes, strict=True)):
         corner: Any = (at, *map(slice, sizes))
         stacked[corner] = row

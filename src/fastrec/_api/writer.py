@@ -18,6 +18,7 @@ from fastrec._files.sniff import WINDOW_BITS
 from fastrec._files.store import is_url
 from fastrec._schema.columns import Schema
 from fastrec._schema.encode import encode_batch, encode_rows
+from fastrec._schema.tree import flatten_dicts
 
 
 class Writer:
@@ -55,7 +56,8 @@ class Writer:
     def write(self, record: bytes | Mapping[str, Any]) -> None:
         """Writes one record: bytes as they are, or a dict of values as an Example."""
         if isinstance(record, Mapping):
-            row = {name: [value] for name, value in record.items() if value is not None}
+            values = flatten_dicts(record).items()
+            row = {name: [value] for name, value in values if value is not None}
             self._put(encode_rows(row, self._schema, 1))
         elif isinstance(record, bytes | bytearray | memoryview):
             self._put(_core.frame(record))

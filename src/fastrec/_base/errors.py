@@ -65,13 +65,13 @@ class DataWarning(UserWarning):
     __module__ = "fastrec"
 
 
-def warn(message: str) -> None:
-    """Issues a DataWarning, attributed to the nearest caller outside fastrec."""
+def warn(message: str, category: type[Warning] = DataWarning) -> None:
+    """Issues a warning, attributed to the nearest caller outside fastrec."""
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastrec":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, DataWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 @contextlib.contextmanager

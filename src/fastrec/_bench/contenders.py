@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from fastrec import _core
-from fastrec._api.reader import Reader
+from fastrec._api.reader import Reader, records_of
 from fastrec._files.inflate import inflate
 from fastrec._schema.columns import Batch
 
@@ -81,8 +81,8 @@ def numpy_contender(job: Job) -> Contender:
 
 
 def ceiling_contender(job: Job, records: int) -> Contender:
-    reader = job.reader()
-    files, options = reader._files.files, reader._options
+    source = records_of(job.reader())
+    files, options = source.files.files, source.options
     infos = [file.info(number) for number, file in enumerate(files)]
 
     def read_once() -> None:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from fastrec import _core
 from fastrec._schema.columns import Batch, Column, Schema
 from fastrec._schema.ragged import Ragged
-from fastrec.tf._dataset import dtype_of
+from fastrec.tf._signature import dtype_of
 
 
 def parser(specs: Mapping[str, Any]) -> Callable[[tf.Tensor], dict[str, Any]]:
@@ -49,14 +49,16 @@ def _feature(column: Column) -> Any:
     if column.encoding == _core.Encoding.RAW:
         return tf.io.FixedLenFeature([], tf.string)
     if column.free:
-        return tf.io.RaggedFeature(dtype_of(column))
+        return tf.io.RaggedFeature(dtype_of(column.dtype))
     if column.sequence:
-        return tf.io.FixedLenSequenceFeature(column.shape, dtype_of(column), allow_missing=True)
-    return tf.io.FixedLenFeature(column.shape, dtype_of(column))
+        return tf.io.FixedLenSequenceFeature(
+            column.shape, dtype_of(column.dtype), allow_missing=True
+        )
+    return tf.io.FixedLenFeature(column.shape, dtype_of(column.dtype))
 
 
 def _decoded(column: Column, parsed: Any, batch_rank: int) -> Any:
     if column.encoding != _core.Encoding.RAW:
         return parsed
-    values = tf.io.decode_raw(parsed, dtype_of(column))
+    values = tf.io.decode_raw(parsed, dtype_of(column.dtype))
     return tf.reshape(values, [-1] * batch_rank + list(column.shape))

@@ -14,7 +14,7 @@ from fastrec._base.options import Options
 from fastrec._bench.contenders import Contender, Job, Running
 from fastrec._bench.parsing import parser, to_numpy
 from fastrec._schema.columns import Schema
-from fastrec.tf._dataset import dtype_of
+from fastrec.tf._signature import dtype_of
 
 v1 = tf.compat.v1
 
@@ -60,9 +60,9 @@ def parse_after_queue(job: Job, method: str, threads: int) -> Any:
 
 def _row_queue(job: Job) -> tf.queue.QueueBase:
     columns = Schema.of(job.schema).columns
-    shapes = [column.values_shape(None)[1:] for column in columns]
+    shapes = [column.output.shape[1:] for column in columns]
     kind = tf.queue.PaddingFIFOQueue if any(None in s for s in shapes) else tf.queue.FIFOQueue
-    return kind(4 * job.batch_size, list(map(dtype_of, columns)), shapes, list(job.schema))
+    return kind(4 * job.batch_size, [dtype_of(c.dtype) for c in columns], shapes, list(job.schema))
 
 
 def _parse_before_queue(job: Job, method: str, threads: int) -> Any:

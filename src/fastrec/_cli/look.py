@@ -16,10 +16,11 @@ from fastrec._cli.common import print_json, print_table, progress, reads_files
 from fastrec._cli.maintain import index_all
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import scan
-from fastrec._engine.inference import FeatureSummary, infer
+from fastrec._engine.inference import infer
 from fastrec._messages import contents
 from fastrec._schema.columns import PAYLOADS
 from fastrec._schema.dtypes import Kind
+from fastrec._schema.inferred import FeatureSummary
 
 _SHOWN_VALUES = 8
 _SHOWN_STEPS = 4

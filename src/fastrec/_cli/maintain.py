@@ -15,6 +15,7 @@ from fastrec._base.text import count, printable
 from fastrec._cli.common import describe_error, print_json, progress, reads_files
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog
+from fastrec._files import index_cache
 from fastrec._files.file import File
 
 
@@ -85,15 +86,15 @@ def index(files: Catalog, beside: bool, force: bool, skip_damage: bool, as_json:
     each = []
     for file, found in zip(files.files, built, strict=True):
         path = (
-            indexes.save_beside(found, file, files.options)
+            index_cache.save_beside(found, file, files.options)
             if beside
-            else indexes.save_in_cache(found, file)
+            else index_cache.save_in_cache(found, file)
         )
         each.append({"path": file.name, "records": found.records, "index": path})
     total = sum(found.records for found in built)
     if as_json:
         return print_json({"records": total, "files": each})
-    where = "beside the data" if beside else f"in {printable(indexes.cache_folder())}"
+    where = "beside the data" if beside else f"in {printable(index_cache.cache_folder())}"
     return click.echo(f"Indexed {count(total, 'record')} in {count(len(built), 'file')}, {where}.")
 
 

@@ -1,4 +1,4 @@
-"""One run of the core's pipeline over some records, with the threads that feed it."""
+"""One execution of the core's pipeline over some records, with the threads that fill its pipes."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from fastrec import _core
 from fastrec._base.options import Options
-from fastrec._engine.filler import Filler
 from fastrec._files.file import File
+from fastrec._files.filler import Filler
 from fastrec._messages.faults import Explainer
+from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._schema.columns import Batch, Schema
 
 PREFETCH_BYTES = 64 << 20
-TURN_BYTES = 256 << 10  # Stays in a core's cache from reading to decoding.
+RUN_BYTES = 256 << 10  # Stays in a core's cache from reading to decoding. No order depends on it.
 
 _running: weakref.WeakSet[Execution] = weakref.WeakSet()
 
@@ -36,7 +37,7 @@ class Sequential(NamedTuple):
 
     spans: Sequence[Span]
     lanes: int = 1
-    turn_bytes: int = TURN_BYTES
+    turn_bytes: int = RUN_BYTES
     shuffle_bytes: int = 0
     shuffle_key: int = 0
     framing_only: bool = False
@@ -50,20 +51,29 @@ class Lookup(NamedTuple):
     shuffle_key: int | None
 
 
-def open_layout(options: Options, lead: int = 0, stride: int = 1, phase: int = 0) -> _core.Layout:
-    """Full batches until the records run out."""
-    size, drop = options.batch_size, options.drop_remainder
-    return _core.Layout(size, _core.UNBOUNDED, [], drop, lead, stride, phase)
+def open_schedule(options: Options, lead: int = 0, stride: Stride = EVERY_STEP) -> _core.Layout:
+    """Full batches until the records run out, after `lead` records that are left out."""
+    return _core.Layout(
+        batch_size=options.batch_size,
+        full_steps=_core.UNBOUNDED,
+        tail=[],
+        drop_remainder=options.drop_remainder,
+        lead=lead,
+        stride=stride.every,
+        phase=stride.phase,
+    )
 
 
 class Execution:
+    """Starts its threads at once. `stop` ends them, and may be called from any thread."""
+
     def __init__(
         self,
         files: Sequence[File],
         schema: Schema,
         options: Options,
-        order: Sequential | Lookup,
-        layout: _core.Layout,
+        reading: Sequential | Lookup,
+        schedule: _core.Layout,
         *,
         pool: _core.Pool | None = None,
         watched_records: int = 0,
@@ -72,20 +82,20 @@ class Execution:
         pool = pool or _core.Pool()
         threads = options.thread_count()
         self._filler: Filler | None = None
-        if isinstance(order, Lookup):
+        if isinstance(reading, Lookup):
             source = _core.indexed_source(
-                order.table, layout, order.share, order.shuffle_key, options.checks(), pool
+                reading.table, schedule, reading.share, reading.shuffle_key, options.checks(), pool
             )
         else:
-            source = self._stream_source(files, options, order, pool, threads)
+            source = self._sequential_source(files, options, reading, pool, threads)
         self.explainer = Explainer(files, schema, options, self._filler)
         # The caller stands in for one worker, unless it could be kept waiting, deaf to Ctrl-C.
         helps = threads > 1 and self._filler is None
         self.pipeline = _core.Pipeline(
             source,
-            schema.outputs,
+            schema.native,
             pool,
-            layout,
+            schedule,
             options.skips(),
             workers=threads - helps,
             caller_helps=helps,
@@ -96,28 +106,28 @@ class Execution:
         if self._filler:
             self._filler.start()
 
-    def _stream_source(
+    def _sequential_source(
         self,
         files: Sequence[File],
         options: Options,
-        order: Sequential,
+        reading: Sequential,
         pool: _core.Pool,
         threads: int,
     ) -> _core.Source:
-        ahead = min(threads, 8) - 1 if order.lanes == 1 else 1
+        ahead = min(threads, 8) - 1 if reading.lanes == 1 else 1
         spans = []
-        for span in order.spans:
+        for span in reading.spans:
             file, pipe = files[span.file], None
-            if not file.direct:
+            if file.piped:
                 self._filler = self._filler or Filler(
-                    options, pool, order.lanes, order.lanes + ahead
+                    options, pool, reading.lanes, reading.lanes + ahead
                 )
                 pipe = self._filler.add(span.file, file, span.begin, span.end)
             spans.append(_core.Span(file.info(span.file), *span[1:4], pipe, *span[4:]))
-        interleave = _core.Interleave(order.lanes, order.turn_bytes, ahead)
-        checks = options.checks(framing_only=order.framing_only)
+        interleave = _core.Interleave(reading.lanes, reading.turn_bytes, ahead)
+        checks = options.checks(framing_only=reading.framing_only)
         return _core.stream_source(
-            spans, interleave, checks, pool, order.shuffle_bytes, order.shuffle_key
+            spans, interleave, checks, pool, reading.shuffle_bytes, reading.shuffle_key
         )
 
     def next(self) -> tuple[Batch, _core.Events | None] | None:
@@ -144,20 +154,20 @@ def scan(
     files: Sequence[File],
     schema: Schema,
     options: Options,
-    stream: Sequential | None = None,
+    reading: Sequential | None = None,
     lead: int = 0,
     watched_records: int = 0,
 ) -> Execution:
     """Reads files in order, once, whatever the options say, leaving out `lead` records."""
-    stream = stream or Sequential([Span(number) for number in range(len(files))])
+    reading = reading or Sequential([Span(number) for number in range(len(files))])
     options = options.replace(drop_remainder=False)
-    layout = open_layout(options, lead)
+    schedule = open_schedule(options, lead)
     return Execution(
         files,
         schema,
         options,
-        stream,
-        layout,
+        reading,
+        schedule,
         watched_records=watched_records,
         prefetch_bytes=16 << 20,
     )

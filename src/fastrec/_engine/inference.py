@@ -3,61 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fastrec import _core
 from fastrec._base.errors import Error, SchemaError, warn
 from fastrec._base.options import Options
-from fastrec._base.text import count, decode_key, printable, quote
+from fastrec._base.text import decode_key, printable
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Sequential, Span, records_in, scan
 from fastrec._files.expand import Files
 from fastrec._messages import contents
 from fastrec._schema.columns import PAYLOADS
 from fastrec._schema.dtypes import Kind
+from fastrec._schema.inferred import FeatureSummary, InferredSchema
 from fastrec._schema.specs import Sequence, Spec
 
 BUDGET_BYTES = 16 << 20
 _SAMPLE_PLACES = 32
 _SEARCH_BYTES = 256 << 10
-
-
-@dataclasses.dataclass(frozen=True)
-class FeatureSummary:
-    """What was seen of one feature. Each range is (lowest, highest), or None."""
-
-    key: str
-    kind: str  # "int64", "float32", "bytes", or "none" if no record says.
-    is_feature_list: bool
-    present: int  # Records in which it has a value.
-    lengths: tuple[int, int] | None  # Values in a record, or in a step.
-    steps: tuple[int, int] | None
-    values: tuple[float, float] | None
-    sizes: tuple[int, int] | None  # Of bytes values.
-    note: str
-
-
-class InferredSchema(dict[str, Spec]):
-    """A schema for Reader, which prints as Python to paste.
-
-    Attributes:
-        records: How many records were looked at.
-        complete: Whether those were all, or a sample.
-        features: A summary of each output's feature, by output name.
-    """
-
-    __module__ = "fastrec"
-
-    records: int = 0
-    complete: bool = True
-    features: dict[str, FeatureSummary]
-
-    def __repr__(self) -> str:
-        seen = f"{'all' if self.complete else 'a sample of'} {count(self.records, 'record')}"
-        lines = [f"    {quote(name)}: {spec._source('fastrec.')}," for name, spec in self.items()]
-        return "\n".join([f"{{  # Inferred from {seen}.", *lines, "}"])
 
 
 def infer_schema(

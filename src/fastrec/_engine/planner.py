@@ -1,136 +1,132 @@
-"""What one rank reads in one epoch.
-
-Saved states depend on every choice here that bears on the order. Changing one means a new
-ORDER_VERSION, with the old order kept for the old states.
-"""
+"""Turns an Order into what one rank reads in one epoch."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fastrec import _core
-from fastrec._base.digests import key
-from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import TURN_BYTES, Lookup, Sequential, Span, open_layout
-from fastrec._order.steps import Steps
+from fastrec._engine.execution import Lookup, Sequential, Span, open_schedule
+from fastrec._order.order import LANES, Blocks, Order, Position
+from fastrec._order.steps import Steps, Stride
 
-ORDER_VERSION = 1
-LANES = 16  # Files or blocks that the block shuffle reads side by side.
-
-Stretch = tuple[int, int, int]  # A file's number, a first record, and the record after the last.
-
-
-class Position(NamedTuple):
-    epoch: int = 0
-    place: int = 0  # The records of that epoch that all ranks together have had.
+Block = tuple[int, int, int]  # A file's number, a first record, and the record after the last.
 
 
 class Plan(NamedTuple):
-    order: Sequential | Lookup
-    layout: _core.Layout
+    reading: Sequential | Lookup
+    schedule: _core.Layout
     steps: Steps  # If the records are not counted, full steps without end.
-
-
-def order_name(files: Catalog, options: Options) -> str:
-    """Which order these files are read in: "plain", "full" or "blocks"."""
-    if not options.shuffle:
-        return "plain"
-    return "full" if options.shuffle is True and files.direct else "blocks"
-
-
-def is_interleaved(files: Catalog, options: Options) -> bool:
-    """Whether ranks share each step of one order. Otherwise each has a range of it to itself."""
-    return files.direct and order_name(files, options) != "blocks"
 
 
 class Planner:
     """Plans the epochs of one pass, which keeps its mappings from one epoch to the next."""
 
-    def __init__(self, files: Catalog, options: Options, stride: int) -> None:
+    def __init__(self, files: Catalog, order: Order) -> None:
         self._files = files
-        self._options = options
-        self._stride = stride
-        self._order = order_name(files, options)
+        self._options = files.options
+        self._order = order
+        self._blocks = Blocks(files.options.shuffle_buffer_bytes, len(files.files))
 
-    @functools.cached_property
-    def _table(self) -> _core.FileTable:
-        # In plain order whole stretches are read at once, and a mapping would only swell the RSS.
-        return self._files.table(may_map=self._order == "full")
-
-    def plan(self, start: Position, phase: int) -> Plan:
-        files, options = self._files, self._options
-        if self._order != "plain":
+    def plan(self, start: Position, stride: Stride) -> Plan:
+        files, order = self._files, self._order
+        if order.shuffled:
             files.check_formats()
-        alone = options.world_size == 1
-        from_start = self._order == "plain" and alone and start.place == 0 and self._stride == 1
-        if is_interleaved(files, options) and not from_start:
-            steps = Steps.of(files.num_records, options, start.place)
-            shuffle_key = key(options.seed, start.epoch) if self._order == "full" else None
-            lookup = Lookup(self._table, steps.share(options.rank), shuffle_key)
-            return Plan(lookup, steps.layout(options.rank, 0, self._stride, phase), steps)
+        alone = self._options.world_size == 1
+        needs_no_index = not order.shuffled and alone and start.records == 0 and stride.every == 1
+        if order.sharing == "interleaved" and not files.any_piped and not needs_no_index:
+            return self._plan_lookup(start, stride)
         # Counts that are at hand let a resume in plain order pass over whole files.
-        if alone and not (self._order == "plain" and start.place and files.counted):
-            spans = [
-                Span(s) if isinstance(s, int) else files.span(*s) for s in self._pieces(start.epoch)
-            ]
-            layout = open_layout(options, start.place, self._stride, phase)
-            endless = Steps(start.place, options.batch_size, 1, _core.UNBOUNDED, ())
-            return Plan(self._stream(spans, start.epoch), layout, endless)
-        return self._plan_range(start, phase)
+        if alone and not (not order.shuffled and start.records and files.counted):
+            return self._plan_uncounted(start, stride)
+        return self._plan_range(start, stride)
 
-    def _plan_range(self, start: Position, phase: int) -> Plan:
+    def _plan_lookup(self, start: Position, stride: Stride) -> Plan:
+        """This rank's part of each step, fetched by record number."""
+        options, rank = self._options, self._options.rank
+        steps = Steps.of(self._files.num_records, options, start.records)
+        share = _core.Share(
+            first=start.records + rank * options.batch_size,
+            step_stride=options.batch_size * options.world_size,
+            tail=steps.tail_positions(rank),
+        )
+        lookup = Lookup(self._table, share, self._order.permutation_key(start.epoch))
+        return Plan(lookup, self._schedule(steps, 0, stride), steps)
+
+    def _plan_uncounted(self, start: Position, stride: Stride) -> Plan:
+        """The whole epoch, read from its start, less the records before the position."""
+        spans = [
+            Span(part) if isinstance(part, int) else self._files.span(*part)
+            for part in self._files_and_blocks(start.epoch)
+        ]
+        schedule = open_schedule(self._options, start.records, stride)
+        endless = Steps(start.records, self._options.batch_size, 1, _core.UNBOUNDED, ())
+        return Plan(self._sequential(spans, start.epoch), schedule, endless)
+
+    def _plan_range(self, start: Position, stride: Stride) -> Plan:
         """This rank's contiguous range of the epoch's order of files or blocks."""
         files, options, rank = self._files, self._options, self._options.rank
-        steps = Steps.of(files.num_records, options, start.place)
+        steps = Steps.of(files.num_records, options, start.records)
         if options.world_size == 1:
-            begin, done, end = 0, start.place, steps.place_after(steps.total)
+            begin, done, end = 0, start.records, steps.position_after(steps.total)
         else:
             whole = Steps.of(files.num_records, options)
             begin = whole.records_before(rank, whole.total)
             end = whole.records_before(rank + 1, whole.total)
             taken = whole.total - steps.total
             done = whole.records_before(rank + 1, taken) - whole.records_before(rank, taken)
-        if self._order == "plain":
+        if not self._order.shuffled:
             begin, done = begin + done, 0  # Only a shuffle has to be replayed.
-        stretches = (
-            (s, 0, files.indexes[s].records) if isinstance(s, int) else s
-            for s in self._pieces(start.epoch)
+        blocks = (
+            (part, 0, files.indexes[part].records) if isinstance(part, int) else part
+            for part in self._files_and_blocks(start.epoch)
         )
-        spans = [files.span(*stretch) for stretch in _cut(stretches, begin, end)]
+        spans = [files.span(*block) for block in _cut(blocks, begin, end)]
         return Plan(
-            self._stream(spans, start.epoch), steps.layout(rank, done, self._stride, phase), steps
+            self._sequential(spans, start.epoch), self._schedule(steps, done, stride), steps
         )
 
-    def _pieces(self, epoch: int) -> list[int | Stretch]:
+    @functools.cached_property
+    def _table(self) -> _core.FileTable:
+        # In plain order whole stretches are read at once, and a mapping would only swell the RSS.
+        return self._files.table(may_map=self._order.shuffled)
+
+    def _schedule(self, steps: Steps, lead: int, stride: Stride) -> _core.Layout:
+        return _core.Layout(
+            batch_size=steps.batch_size,
+            full_steps=steps.full,
+            tail=steps.tail_sizes(self._options.rank),
+            drop_remainder=False,
+            lead=lead,
+            stride=stride.every,
+            phase=stride.phase,
+        )
+
+    def _files_and_blocks(self, epoch: int) -> list[int | Block]:
         """The epoch's order of whole files, by number, and blocks."""
-        files = self._files.files
-        if self._order == "plain":
-            return list(range(len(files)))
-        block_bytes = max(1, min(self._options.shuffle_buffer_bytes // 128, 8 << 20))
-        pieces: list[int | Stretch] = []
-        for number, file in enumerate(files):
-            # Indexing a remote file means downloading it, and many files mix well enough whole.
-            whole = file.compressed or (file.remote and len(files) >= LANES)
-            pieces += [number] if whole else self._files.blocks(number, block_bytes)
-        order = _core.permutation(len(pieces), key(self._options.seed, epoch, "pieces"))
-        return [pieces[at] for at in order.tolist()]
+        files = self._files
+        if not self._order.shuffled:
+            return list(range(len(files.files)))
+        parts: list[int | Block] = []
+        for number, file in enumerate(files.files):
+            whole = self._blocks.is_whole(file)
+            parts += [number] if whole else files.blocks(number, self._blocks.block_bytes)
+        order = _core.permutation(len(parts), self._order.blocks_key(epoch))
+        return [parts[at] for at in order.tolist()]
 
-    def _stream(self, spans: list[Span], epoch: int) -> Sequential:
-        if self._order == "plain":
+    def _sequential(self, spans: list[Span], epoch: int) -> Sequential:
+        if not self._order.shuffled:
             return Sequential(spans)
-        buffer = self._options.shuffle_buffer_bytes
-        turn_bytes = max(64, min(buffer // (4 * LANES), TURN_BYTES))
-        shuffle_key = key(self._options.seed, epoch, "piles", self._options.rank)
-        return Sequential(spans, LANES, turn_bytes, buffer, shuffle_key)
+        key = self._order.piles_key(epoch, self._options.rank)
+        return Sequential(spans, LANES, self._blocks.turn_bytes, self._blocks.buffer_bytes, key)
 
 
-def _cut(stretches: Iterator[Stretch], begin: int, end: int) -> Iterator[Stretch]:
-    """The parts of the stretches that hold their records number `begin` up to `end`."""
+def _cut(blocks: Iterable[Block], begin: int, end: int) -> Iterator[Block]:
+    """The parts of the blocks that hold their records number `begin` up to `end`."""
     before = 0
-    for file, first, stop in stretches:
+    for file, first, stop in blocks:
         low, high = max(first, first + begin - before), min(stop, first + end - before)
         if low < high:
             yield file, low, high

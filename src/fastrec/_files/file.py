@@ -63,9 +63,17 @@ class File(NamedTuple):
         return self.format.compression != "none"
 
     @property
-    def direct(self) -> bool:
-        """Whether the core reads it by itself, at any offset."""
-        return not (self.remote or self.compressed or self.format.objection)
+    def size(self) -> int:
+        return self.stat.size
+
+    @property
+    def piped(self) -> bool:
+        """Whether Python must hand the core its bytes, or the reason why there are none."""
+        return bool(self.remote or self.compressed or self.format.objection)
+
+    def has_changed(self) -> bool:
+        """Of a local file. A remote one is checked with every read."""
+        return not self.remote and LOCAL.stat(self.location) != self.stat
 
     def read(self, begin: int, end: int, options: Options) -> bytes:
         """Bytes as stored, up to the end of the file."""

@@ -1,4 +1,4 @@
-"""Puts the core's faults into words, and warns of what is skipped."""
+"""Puts the core's faults into words."""
 
 from __future__ import annotations
 
@@ -6,17 +6,15 @@ import os
 from collections.abc import Sequence
 
 from fastrec import _core
-from fastrec._base.errors import DamageError, Error, SchemaError, warn
+from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
 from fastrec._base.text import count, place, quote
-from fastrec._engine.filler import Filler
 from fastrec._files.file import File
+from fastrec._files.filler import Filler
 from fastrec._files.store import changed_error
 from fastrec._messages.diagnosis import diagnose
 from fastrec._schema.columns import Schema
 
-_MOST_WARNINGS = 10  # In one pass.
-_FEW_RECORDS = 16
 _CURE = (
     "Copy the file again if you can. Otherwise `fastrec repair` saves its good records, and "
     'on_damage="skip" reads past the damage.'
@@ -47,7 +45,7 @@ class Explainer:
                 else changed_error(path)
             )
         if isinstance(facts, _core.FeedError) and self._filler:
-            return self._filler.failures[facts.file]
+            return self._filler.errors[facts.file]
         return DamageError(
             "the files no longer hold as many records as their indexes say. If nothing is writing "
             "to them, run `fastrec index --force` on them."
@@ -112,32 +110,3 @@ class Explainer:
             "the record is not where the file's index says. If nothing is writing to the file, "
             "run `fastrec index --force` on it."
         )
-
-
-class SkipLog:
-    """Warns of the first skipped records of a pass."""
-
-    def __init__(self) -> None:
-        self._warnings = 0
-        self._first: Error | None = None
-
-    def report(
-        self, damage: list[_core.Damaged], mismatches: list[_core.Mismatch], explainer: Explainer
-    ) -> None:
-        if self._warnings > _MOST_WARNINGS:
-            return
-        errors: list[Error] = [explainer.damage(d) for d in damage[: _MOST_WARNINGS + 1]]
-        errors += [explainer.mismatch(m) for m in mismatches[: _MOST_WARNINGS + 1]]
-        for error in errors:
-            self._first = self._first or error
-            self._warnings += 1
-            if self._warnings > _MOST_WARNINGS:
-                warn("more records are being skipped. reader.stats.skipped_records counts them.")
-                return
-            warn(f"skipped {error}")
-
-    def refuse_all_skipped(self, records: int, skipped: int, *, whole: bool) -> None:
-        """A part of an epoch may well consist of a few faulty records, but not of many."""
-        if self._first and records == 0 and skipped >= (1 if whole else _FEW_RECORDS):
-            message = f"every record of the epoch was skipped. The first: {self._first}"
-            raise type(self._first)(message, **vars(self._first))

@@ -1,1 +1,1 @@
-"""Which records a pass reads, in which order, and where it stands."""
+"""Which records come in which order, and what a saved state holds. No I/O, and no threads."""

@@ -2,34 +2,38 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from fastrec._base.options import Options
-from fastrec._engine.catalog import Catalog
-from fastrec._engine.planner import ORDER_VERSION, Position, is_interleaved, order_name
-from fastrec._order.steps import Steps
+from fastrec._base.errors import warn
+from fastrec._base.text import listing
+from fastrec._order import order as orders
+from fastrec._order.order import Order, Position
 
-VERSION = 1
+VERSION = 2
+_ORDER_KEYS = [field.name for field in dataclasses.fields(Order)]
+_KEYS_BETWEEN_EPOCHS = ["order", "seed"]  # There, ranks may split the next epoch in any way.
+_RESTART = "call set_epoch(state['epoch']) to start that epoch again"
 
 
-def save(position: Position, files: Catalog, options: Options) -> dict[str, Any]:
+def save(position: Position, data: str, order: Order) -> dict[str, Any]:
+    """`data` is the fingerprint of the files that `position` counts records of."""
     return {
         "version": VERSION,
-        "order_version": ORDER_VERSION,
-        "data": files.fingerprint,
+        "order_version": orders.VERSION,
+        "data": data,
         "epoch": position.epoch,
-        "position": position.place,
-        **_order_options(files, options),
-        **_range_options(files, options),
+        "position": position.records,
+        **order.as_dict(),
     }
 
 
-def load(state: Mapping[str, Any], files: Catalog, options: Options) -> Position:
-    """Raises ValueError unless reading on from the state gives exactly the remaining records."""
+def load(state: Mapping[str, Any], data: str, order: Order) -> Position:
+    """Raises ValueError unless the state was saved for this data in this order."""
     if not isinstance(state, Mapping) or not {"version", "epoch", "position"} <= set(state):
-        raise ValueError("this is not a state from Reader.state_dict()")
-    if state["version"] != VERSION or state.get("order_version") != ORDER_VERSION:
+        raise ValueError("this is not a state from state_dict()")
+    if state["version"] not in (1, VERSION) or state.get("order_version") != orders.VERSION:
         raise ValueError(
             f"the state has version {state['version']!r} and order version "
             f"{state.get('order_version')!r}, which this fastrec does not know. Upgrade fastrec."
@@ -37,55 +41,43 @@ def load(state: Mapping[str, Any], files: Catalog, options: Options) -> Position
     position = Position(state["epoch"], state["position"])
     if not all(type(number) is int and 0 <= number < 2**62 for number in position):
         raise ValueError(f"the state's epoch and position must be counts, not {tuple(position)}")
-    if state.get("data") != files.fingerprint:
+    if state.get("data") != data:
         raise ValueError(
             "the state was saved for other data: the files differ in number, order, size or "
-            "content. To go on from the start of its epoch, call set_epoch(state['epoch'])."
+            f"content. Use the same files, or {_RESTART}."
         )
-    wanted = _order_options(files, options)
-    if position.place:  # Between epochs, any split will do.
-        wanted |= _range_options(files, options)
-    for name, value in wanted.items():
-        if state.get(name) != value:
-            raise ValueError(
-                f"the state was saved with {name}={state.get(name)!r}, but this reader has "
-                f"{name}={value!r}, so it cannot go on exactly. Use the same options, or call "
-                "set_epoch(state['epoch']) to start that epoch again."
-            )
-    return _settled(position, files, options)
+    saved = _upgraded(state, order) if state["version"] == 1 else state
+    _compare(saved, order, _ORDER_KEYS if position.records else _KEYS_BETWEEN_EPOCHS)
+    if state["version"] == 1 and position.records and order.whole_files:
+        # No DataWarning: programs that turn those into errors could load this state before.
+        warn(
+            "this state is of version 1, which does not say whether the files were local or "
+            "remote, and their block shuffle depends on that. It resumes exactly unless they have "
+            f"moved from one to the other. If they have, {_RESTART}.",
+            UserWarning,
+        )
+    return position
 
 
-def _order_options(files: Catalog, options: Options) -> dict[str, Any]:
-    order = order_name(files, options)
-    return {"order": order} if order == "plain" else {"order": order, "seed": options.seed}
+def _upgraded(state: Mapping[str, Any], order: Order) -> dict[str, Any]:
+    """Version 1 lacks two keys. It has a world size exactly where ranks have ranges."""
+    world_size = state.get("world_size")
+    if world_size is None or (world_size == 1 and state.get("order") == "plain"):
+        return {**state, "sharing": "interleaved", "world_size": None}
+    return {**state, "sharing": "ranges", "whole_files": order.whole_files}
 
 
-def _range_options(files: Catalog, options: Options) -> dict[str, Any]:
-    """What else decides which records have been read, where each rank has a range of its own."""
-    if is_interleaved(files, options):
-        return {}
-    decisive: dict[str, Any] = {"world_size": options.world_size}
-    if options.world_size > 1:
-        decisive |= {"batch_size": options.batch_size, "drop_remainder": options.drop_remainder}
-    if options.shuffle:
-        decisive["shuffle_buffer_bytes"] = options.shuffle_buffer_bytes
-    return decisive
-
-
-def _settled(position: Position, files: Catalog, options: Options) -> Position:
-    """The same position, or the next epoch's start if no step is left before it."""
-    needs_count = is_interleaved(files, options) or options.world_size > 1
-    if position.place == 0 or not needs_count:
-        return position
-    records = files.num_records
-    on_a_step = (
-        is_interleaved(files, options)
-        or Steps.of(records, options).steps_before(position.place) is not None
-    )
-    if position.place > records or not on_a_step:
-        raise ValueError(f"the state's position, {position.place:,}, does not fit these files")
-    return (
-        position
-        if Steps.of(records, options, position.place).total
-        else Position(position.epoch + 1)
+def _compare(saved: Mapping[str, Any], order: Order, keys: list[str]) -> None:
+    ours = vars(order)
+    differing = [key for key in keys if saved.get(key) != ours[key]]
+    if not differing:
+        return
+    shown = [key for key in differing if None not in (saved.get(key), ours[key])] or differing
+    by_storage = {"order", "sharing", "whole_files"}.intersection(differing)
+    raise ValueError(
+        f"the state was saved with {listing(f'{key}={saved.get(key)!r}' for key in shown)}, but "
+        f"this reader has {listing(f'{key}={ours[key]!r}' for key in shown)}, so it cannot go on "
+        f"exactly. Use the same options"
+        + (" and the same kind of storage (local or remote)" if by_storage else "")
+        + f", or {_RESTART}."
     )

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._base.text import count
+
+
+class Stride(NamedTuple):
+    """Which steps one of several workers makes: every `every`-th, from the one numbered `phase`."""
+
+    every: int = 1
+    phase: int = 0
+
+
+EVERY_STEP = Stride()
 
 
 class Steps(NamedTuple):
     """The steps that take an epoch's order from `start` on.
 
-    A step takes consecutive places in that order, and each rank a consecutive part of those. The
+    A step takes consecutive records of that order, and each rank a consecutive part of those. The
     steps from any step's start on are the same whether or not the earlier ones were dealt, which
-    is why a place in the order is all that a saved state needs.
+    is why a position in the order is all that a saved state needs.
     """
 
     start: int
@@ -42,14 +51,20 @@ class Steps(NamedTuple):
     def total(self) -> int:
         return self.full + len(self.tail)
 
-    def place_after(self, steps: int) -> int:
-        in_tail = sum(self.tail[: max(steps - self.full, 0)])
-        return self.start + min(steps, self.full) * self.batch_size * self.world_size + in_tail
+    @property
+    def first(self) -> int:
+        """The number of the first of these steps in its epoch."""
+        return -(-self.start // (self.batch_size * self.world_size))
 
-    def steps_before(self, place: int) -> int | None:
-        """The step that starts at this place, if one does."""
-        first = min((place - self.start) // (self.batch_size * self.world_size), self.full)
-        return next((n for n in range(first, first + 3) if self.place_after(n) == place), None)
+    def position_after(self, steps: int) -> int:
+        if steps <= self.full:
+            return self.start + steps * self.batch_size * self.world_size
+        return self.position_after(self.full) + sum(self.tail[: steps - self.full])
+
+    def steps_before(self, position: int) -> int | None:
+        """The step that starts at this position, if one does."""
+        near = min((position - self.start) // (self.batch_size * self.world_size), self.full)
+        return next((n for n in range(near, near + 3) if self.position_after(n) == position), None)
 
     def records_before(self, rank: int, steps: int) -> int:
         """The records that all ranks below `rank` get in the first `steps` steps."""
@@ -58,17 +73,16 @@ class Steps(NamedTuple):
             self._below(t, rank) for t in tail
         )
 
-    def layout(self, rank: int, lead: int, stride: int, phase: int) -> _core.Layout:
-        tail = [self._below(size, rank + 1) - self._below(size, rank) for size in self.tail]
-        return _core.Layout(self.batch_size, self.full, tail, False, lead, stride, phase)
+    def tail_sizes(self, rank: int) -> list[int]:
+        """This rank's records in each shorter step."""
+        return [self._below(size, rank + 1) - self._below(size, rank) for size in self.tail]
 
-    def share(self, rank: int) -> _core.Share:
-        tail = [
-            self.place_after(self.full + n) + self._below(size, rank)
+    def tail_positions(self, rank: int) -> list[int]:
+        """Where this rank's part of each shorter step starts."""
+        return [
+            self.position_after(self.full + n) + self._below(size, rank)
             for n, size in enumerate(self.tail)
         ]
-        first = self.start + rank * self.batch_size
-        return _core.Share(first, self.batch_size * self.world_size, tail)
 
     def _below(self, records: int, rank: int) -> int:
         each, extra = divmod(records, self.world_size)

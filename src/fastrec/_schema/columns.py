@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from fastrec._schema.specs import (
     is_tensorflow_spec,
     pad_element,
 )
+from fastrec._schema.tree import Output, Shape, Tree, flatten_dicts, map_leaves
 
 Batch = dict[str, Any]
 
@@ -39,9 +40,9 @@ class Varying(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """One output. cpp/example/column.h explains the fields that the core reads."""
+    """What the core decodes for one output. Its `column.h` explains the fields that it reads."""
 
-    name: str
+    name: str  # The output's path, joined with "/".
     encoding: _core.Encoding
     dtype: DType  # Of the output, in native byte order.
     key: bytes = b""
@@ -82,54 +83,73 @@ class Column:
             return self.pad
         return np.frombuffer(self.pad or bytes(self.dtype.itemsize), self.dtype)[0]
 
-    def values_shape(self, rows: int | None) -> tuple[int | None, ...]:
-        """The shape of the output, or of a Ragged's innermost values. None is any size."""
+    @functools.cached_property
+    def output(self) -> Output:
+        name = decode_key(encode_key(self.name))  # At the top of a schema it may be bytes.
+        return Output(name, self.dtype, self._values_shape(), self.ragged_rank, self)
+
+    def _values_shape(self) -> Shape:
         cell = [size if isinstance(size, int) else None for size in self.shape]
         if self.free:
             if not self.cell.padded:
                 return (None, *cell[1:])
             cell[0] = self.cell.max_length
-        if not self.sequence:
-            return (rows, *cell)
-        return (rows, self.steps.max_length, *cell) if self.steps.padded else (None, *cell)
+        if self.sequence and self.steps.padded:
+            return (None, self.steps.max_length, *cell)
+        return (None, *cell)
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """Columns ready for the core. Picklable."""
+    """Columns ready for the core, and the tree that a batch makes of them. Picklable."""
 
     columns: tuple[Column, ...]
     inferred: bool = False  # Then a key that it lacks is a mismatch: it would be lost unasked.
     largest_cell: int = 2**31
+    nesting: Tree = None  # Dicts whose leaves are the columns' names, unless the schema is flat.
 
     @classmethod
-    def of(cls, specs: Mapping[str, Any], *, inferred: bool = False, **more: int) -> Schema:
+    def of(
+        cls, specs: Mapping[str, Any], *, inferred: bool = False, largest_cell: int = 2**31
+    ) -> Schema:
         if not isinstance(specs, Mapping):
             raise TypeError(f"a schema is a dict of output names and specs, not {specs!r}")
-        if not specs and not inferred:
+        flat = flatten_dicts(specs)
+        if not flat and not inferred:
             raise ValueError("the schema is empty. Leave it out to have it inferred.")
-        columns = [_column(name, spec) for name, spec in specs.items()]
-        for at, spec in enumerate(specs.values()):
+        columns = [_column(name, spec) for name, spec in flat.items()]
+        nested = any(isinstance(spec, Mapping) for spec in specs.values())
+        for at, (name, spec) in enumerate(flat.items()):
             if isinstance(spec, Length):
-                columns[at] = dataclasses.replace(columns[at], length_of=_measured(spec, columns))
-        return cls(tuple(columns), inferred, **more)
+                measured = _measured(spec, "" if name in specs else name, columns)
+                columns[at] = dataclasses.replace(columns[at], length_of=measured)
+        nesting = _nesting(specs, iter(flat)) if nested else None
+        return cls(tuple(columns), inferred, largest_cell, nesting)
 
     @functools.cached_property
-    def outputs(self) -> _core.Outputs:
+    def native(self) -> _core.Outputs:
         return _core.Outputs(self.columns, self.inferred, self.largest_cell)
+
+    @functools.cached_property
+    def tree(self) -> Tree:
+        """A batch's form, with an Output for each leaf. The leaves are in the columns' order."""
+        return self._nested({column.name: column.output for column in self.columns})
 
     @functools.cached_property
     def _ragged(self) -> list[str]:
         return [column.name for column in self.columns if column.ragged_rank]
 
-    def finish(self, batch: Batch, make: Callable[[Any, Any], Any] = Ragged) -> Batch:
-        """Turns the core's tuples of values and splits into `make(values, row_splits)`."""
+    def finish(self, batch: Batch) -> Batch:
+        """From the core's dict of columns, with `(values, *splits)` for each ragged one."""
         for name in self._ragged:
-            batch[name] = nest(make, *batch[name])
-        return batch
+            batch[name] = nest(Ragged, *batch[name])
+        return batch if self.nesting is None else self._nested(batch)
+
+    def _nested(self, flat: Batch) -> Batch:
+        return flat if self.nesting is None else dict(map_leaves(flat.__getitem__, self.nesting))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.inferred, self.largest_cell)
+        return Schema, (self.columns, self.inferred, self.largest_cell, self.nesting)
 
 
 PAYLOADS = Schema((Column("payload", _core.Encoding.PAYLOAD, BYTES),))
@@ -216,11 +236,21 @@ def _tensorflow_column(name: str, spec: Any) -> Column:
     )
 
 
-def _measured(spec: Length, columns: list[Column]) -> int:
-    for at, column in enumerate(columns):
-        if column.name == spec.name and (column.sequence or column.free):
-            return at
-    raise ValueError(f"{spec!r} must name an output of this schema whose length varies")
+def _nesting(specs: Mapping[str, Any], names: Iterator[str]) -> Tree:
+    return {
+        key: _nesting(spec, names) if isinstance(spec, Mapping) else next(names)
+        for key, spec in specs.items()
+    }
+
+
+def _measured(spec: Length, path: str, columns: list[Column]) -> int:
+    """The column that a Length at `path` names: one beside it, or else by its whole path."""
+    beside = path[: path.rfind("/") + 1] + spec.name
+    numbers = {column.name: at for at, column in enumerate(columns)}
+    at = numbers.get(beside, numbers.get(spec.name))
+    if at is None or not (columns[at].sequence or columns[at].free):
+        raise ValueError(f"{spec!r} must name an output of this schema whose length varies")
+    return at
 
 
 def _memory(values: Array) -> tuple[bytes, ...]:

@@ -15,6 +15,7 @@ from fastrec._schema.columns import Column, Schema, Varying
 from fastrec._schema.dtypes import BYTES, Array, Kind, convert, objects
 from fastrec._schema.ragged import Ragged, splits_of
 from fastrec._schema.specs import format_shape
+from fastrec._schema.tree import flatten_dicts
 
 
 class Lists(NamedTuple):
@@ -29,7 +30,7 @@ class Lists(NamedTuple):
 
 def encode_batch(batch: Mapping[str, Any], schema: Schema | None) -> bytes:
     """Framed records, one for each row. A value of None leaves its feature out."""
-    batch = {name: rows for name, rows in batch.items() if rows is not None}
+    batch = {name: rows for name, rows in flatten_dicts(batch).items() if rows is not None}
     for name, rows in batch.items():
         if (
             isinstance(rows, str | bytes)

@@ -61,6 +61,15 @@ def nest(make: Callable[[Any, Any], Any], values: Any, *splits: Any) -> Any:
     return values
 
 
+def unnest(output: Any) -> list[Any]:
+    """The inverse of `nest`: the innermost values, and then the splits from the outermost in."""
+    splits = []
+    while isinstance(output, Ragged):
+        splits.append(output.row_splits)
+        output = output.values
+    return [output, *splits]
+
+
 def map_arrays(function: Callable[[Any], Any], output: Any, kind: type[Ragged] = Ragged) -> Any:
     """Applies `function` to an array, or to each array in a Ragged."""
     if isinstance(output, Ragged):

@@ -1,71 +1,105 @@
-"""Where a reader's next pass starts."""
+"""Where a stream's next pass starts."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
-from typing import Any
+from threading import get_ident
+from typing import Any, NamedTuple
 
-from fastrec._engine.planner import Position
+from fastrec._order.order import Position
+
+
+class Start(NamedTuple):
+    position: Position
+    data: str | None = None  # Within an epoch: the fingerprint of the data that it was meant for.
+    moves: int = 0  # How often the cursor had been moved.
+
+
+class WorkersPass(NamedTuple):
+    """The last pass that a DataLoader's workers have started. Times are `time.monotonic_ns`."""
+
+    start: Start
+    began: int
+    finished: int | None
+    processes: list[int]
 
 
 class Cursor:
-    """Moved by seeking, and by a pass that hands out its last batch.
+    """Moved by a seek, and by a pass that hands out its last batch.
 
     Its fields live in a dict, which `share` puts in a file for DataLoader workers to see:
-        position  where the next pass starts
-        moves     how often that has been set
-        open      the passes that have started since
-        driver    the framework, if the last of those reads ahead where we cannot see
-        round     the workers that have joined the last pass of a DataLoader
+        start    a Start
+        sought   the time of the last seek
+        begun    how many passes have begun since the last move
+        workers  a WorkersPass as a dict, with its loader and the workers that have joined it
     """
 
-    def __init__(self, position: Position = Position(), shared_path: str | None = None) -> None:  # noqa: B008
-        self._fields: dict[str, Any] = {"position": position, "moves": 0, "open": 0, "driver": None}
+    def __init__(self, start: Start, shared_path: str | None = None) -> None:
+        self._fields: dict[str, Any] = {"start": start, "sought": 0, "begun": 0, "workers": None}
         self._path = shared_path
         self._process = os.getpid()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Cursor, (self.position,)  # A copy goes its own way.
-
-    @property
-    def position(self) -> Position:
-        with self.fields() as fields:
-            return Position(*fields["position"])
+        self._holder: int | None = None  # The thread that has the file locked.
+        self._joined: int | None = None  # In a worker: when its WorkersPass began.
 
     @property
-    def moves(self) -> int:
-        with self.fields() as fields:
-            return int(fields["moves"])
+    def start(self) -> Start:
+        with self._locked() as fields:
+            return _start(fields["start"])
 
-    def move(self, position: Position, *, unless_moved_since: int | None = None) -> None:
-        with self.fields() as fields:
-            if unless_moved_since in (None, fields["moves"]):
-                fields.update(position=position, moves=fields["moves"] + 1, open=0, driver=None)
+    @property
+    def sought(self) -> int:
+        with self._locked() as fields:
+            return int(fields["sought"])
 
-    def begin(self, driver: str | None) -> tuple[Position, int, int]:
-        """Notes a new pass. Returns its start, the moves so far, and the passes since the last."""
-        with self.fields() as fields:
-            fields.update(open=fields["open"] + 1, driver=driver)
-            return Position(*fields["position"]), fields["moves"], fields["open"]
+    @property
+    def workers_pass(self) -> WorkersPass | None:
+        with self._locked() as fields:
+            if not (found := fields["workers"]):
+                return None
+            processes = [process for _, process in found["joined"]]
+            return WorkersPass(_start(found["start"]), found["began"], found["finished"], processes)
 
-    def join(self, driver: str, loader: list[int], worker: int) -> tuple[Position, int, int]:
-        """`begin` for one of a loader's workers, all of which must get the same start, although
-        the quickest may have finished the pass before the slowest arrives."""
-        with self.fields() as fields:
-            round_, unfinished = fields.get("round"), 0
-            if not round_ or round_["loader"] != loader or worker in round_["workers"]:
-                round_ = {
-                    "loader": loader,
-                    "workers": [],
-                    "start": fields["position"],
-                    "moves": fields["moves"],
-                }
-                unfinished = fields["open"] + 1
-                fields.update(round=round_, open=unfinished, driver=driver)
-            round_["workers"].append(worker)
-            return Position(*round_["start"]), round_["moves"], unfinished
+    def seek(self, position: Position, data: str | None = None) -> None:
+        with self._locked() as fields:
+            start = Start(position, data, _start(fields["start"]).moves + 1)
+            fields.update(start=start, sought=time.monotonic_ns(), begun=0)
+
+    def begin(self) -> tuple[Start, int]:
+        """Notes a new pass. Returns its start, and how many passes in a row have had that one."""
+        with self._locked() as fields:
+            fields["begun"] += 1
+            return _start(fields["start"]), fields["begun"]
+
+    def join(self, loader: list[int], worker: int) -> tuple[Start, int]:
+        """`begin` for one of a loader's workers. All must get the same start, although the quickest
+        may finish the pass before the slowest arrives. Only the first is told a count."""
+        with self._locked() as fields:
+            found, begun = fields["workers"], 0
+            if not found or found["loader"] != loader or worker in dict(found["joined"]):
+                begun = fields["begun"] + 1
+                found = {"loader": loader, "joined": [], "start": fields["start"]}
+                found |= {"began": time.monotonic_ns(), "finished": None}
+                fields.update(workers=found, begun=begun)
+            found["joined"].append([worker, os.getpid()])
+            self._joined = found["began"]
+            return _start(found["start"]), begun
+
+    def finish(self, start: Start, end: Position) -> None:
+        """Moves on to the end of a pass, unless something else has moved the cursor since."""
+        with self._locked() as fields:
+            if fields["workers"] and fields["workers"]["began"] == self._joined:
+                fields["workers"]["finished"] = time.monotonic_ns()
+            if _start(fields["start"]).moves == start.moves:
+                fields.update(start=Start(end, None, start.moves + 1), begun=0)
+
+    def replace(self, start: Start, moves: int) -> None:
+        """Corrects the start, with no new move, provided that there have been `moves` so far."""
+        with self._locked() as fields:
+            if _start(fields["start"]).moves == moves:
+                fields["start"] = start
 
     def share(self) -> str:
         """Returns the path with which another process can make a cursor that is this one."""
@@ -77,22 +111,24 @@ class Cursor:
             os.close(descriptor)
             self._process = os.getpid()
             weakref.finalize(self, _remove, self._path, self._process)
-            with self.fields():
-                pass  # Writes them.
+            with self._locked():
+                pass  # Writes the fields.
         return self._path
 
     @contextlib.contextmanager
-    def fields(self) -> Iterator[dict[str, Any]]:
+    def _locked(self) -> Iterator[dict[str, Any]]:
         """The fields, to read and change while no other process does."""
-        if self._path is None or self._process != os.getpid():  # A forked copy is not shared.
+        # A forked copy is not shared. A signal handler that saves a state may find the lock ours.
+        if self._path is None or self._process != os.getpid() or self._holder == get_ident():
             yield self._fields
             return
         import fcntl
         import json
 
         with open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
             try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+                self._holder = get_ident()
                 stored = file.readline()
                 self._fields = json.loads(stored) if stored else self._fields
                 yield self._fields
@@ -100,7 +136,14 @@ class Cursor:
                 file.write(json.dumps(self._fields) + "\n")
                 file.flush()
             finally:
+                self._holder = None
                 fcntl.flock(file, fcntl.LOCK_UN)  # A child forked meanwhile would keep it locked.
+
+
+def _start(stored: Any) -> Start:
+    """JSON turns tuples into lists."""
+    position, data, moves = stored
+    return Start(Position(*position), data, moves)
 
 
 def _remove(path: str, owner: int) -> None:

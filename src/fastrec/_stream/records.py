@@ -1,272 +1,272 @@
-"""One pass of a reader: a execution for each epoch, and the books kept across them."""
+"""The source behind a Reader: batches of records, from one Execution for each epoch."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
-import threading
-from collections.abc import Callable
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 from fastrec import _core
 from fastrec._base.errors import NoRecordsError, warn
 from fastrec._base.options import Options
-from fastrec._base.text import quote
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Execution
-from fastrec._engine.inference import sample_keys
-from fastrec._engine.planner import Planner, Position
-from fastrec._messages.diagnosis import nearest_keys
-from fastrec._messages.faults import SkipLog
-from fastrec._schema.columns import Batch, Schema
-from fastrec._schema.ragged import Ragged
-
-WATCHED_RECORDS = 1000
-_clock = itertools.count()
+from fastrec._engine.planner import Planner
+from fastrec._engine.watch import Watch
+from fastrec._order import state as states
+from fastrec._order.order import Order, Position
+from fastrec._order.steps import Steps, Stride
+from fastrec._schema.columns import Schema
+from fastrec._schema.tree import Tree
+from fastrec._stream.protocol import Item, Stats, add_stats, closed_error, end_epoch_of
 
 
 @dataclasses.dataclass(frozen=True)
-class Stats:
-    """What a pass has handed out so far. Bytes are those of the uncompressed files."""
+class RecordSource:
+    """A Source; see there for the methods."""
 
-    records: int = 0
-    bytes: int = 0
-    skipped_records: int = 0
-    skipped_bytes: int = 0
-    wait_seconds: float = 0.0
+    files: Catalog
+    specs: Mapping[str, Any]  # As given or inferred.
+    schema: Schema
+    unwarned_keys: set[str]  # See Watch.
 
-    def _plus(self, progress: _core.Progress) -> Stats:
-        return Stats(
-            **{name: value + getattr(progress, name) for name, value in vars(self).items()}
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> RecordSource:
+        files, specs = Catalog.from_plain(plain), plain["schema"]
+        limit = files.options.max_record_bytes
+        schema = Schema.of(specs, inferred=plain["inferred"], largest_cell=limit)
+        return cls(files, specs, schema, set(plain["unwarned_keys"]))
+
+    def as_plain(self) -> dict[str, Any]:
+        return {
+            **self.files.as_plain(),
+            "schema": self.specs,
+            "inferred": self.schema.inferred,
+            "unwarned_keys": sorted(self.unwarned_keys),
+        }
+
+    @functools.cached_property
+    def order(self) -> Order:
+        return Order.of(self.files.files, self.options)
+
+    @property
+    def options(self) -> Options:
+        return self.files.options
+
+    @property
+    def tree(self) -> Tree:
+        return self.schema.tree
+
+    @property
+    def fingerprint(self) -> str:
+        return self.files.fingerprint
+
+    @property
+    def shuffled(self) -> bool:
+        return self.order.shuffled
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return Steps.of(self.files.num_records, self.options).total
+
+    def cheap_to_count(self) -> bool:
+        needed_anyway = self.options.world_size > 1 or (self.shuffled and not self.files.any_piped)
+        return needed_anyway or self.files.cheap_to_count()
+
+    def refreshed(self) -> RecordSource:
+        files = self.files.refreshed()
+        return self if files is self.files else dataclasses.replace(self, files=files)
+
+    def with_true_lengths(self) -> RecordSource:
+        columns = tuple(
+            dataclasses.replace(column, steps=column.steps._replace(padded=False))
+            for column in self.schema.columns
         )
+        return dataclasses.replace(self, schema=dataclasses.replace(self.schema, columns=columns))
+
+    def open(self, start: Position, end_epoch: int | None, stride: Stride) -> RecordItems:
+        return RecordItems(self, start, end_epoch, stride)
+
+    def position_of(self, step: int) -> Position:
+        steps = Steps.of(self.files.num_records, self.options)
+        if steps.total == 0:
+            raise ValueError(f"there is no step {step}: an epoch of these files has no batches")
+        epoch, within = divmod(step, steps.total)
+        return Position(epoch, steps.position_after(within))
+
+    def save(self, position: Position) -> dict[str, Any]:
+        state = states.save(position, self.fingerprint, self.order)
+        if self.order.order == "blocks" and self.options.on_damage == "skip":
+            state["skips_over_bytes"] = self.options.max_record_bytes
+        return state
+
+    def load(self, state: Mapping[str, Any]) -> Position:
+        position = states.load(state, self.fingerprint, self.order)
+        limit = state.get("skips_over_bytes", self.options.max_record_bytes)
+        if position.records and limit != self.options.max_record_bytes:
+            warn(
+                f"the state was saved with max_record_bytes={limit}. A record that was skipped "
+                "for its size took less room in the shuffle buffer, so if any record lies between "
+                "the two limits, this epoch will lose and repeat records. Use the same limit."
+            )
+        return self._settled(position)
+
+    def _settled(self, position: Position) -> Position:
+        """The same position, or the next epoch's start if no step is left before it."""
+        interleaved = self.order.sharing == "interleaved"
+        counts = (interleaved and not self.files.any_piped) or self.options.world_size > 1
+        if position.records == 0 or not counts:
+            return position
+        records, options = self.files.num_records, self.options
+        fits = interleaved or Steps.of(records, options).steps_before(position.records) is not None
+        if position.records > records or not fits:
+            raise ValueError(
+                f"the state's position, {position.records:,}, does not fit these files"
+            )
+        remaining = Steps.of(records, options, position.records).total
+        return position if remaining else Position(position.epoch + 1)
 
 
-class Pass:
+class RecordItems:
     """Reads from `start` up to the epoch `end_epoch`, or without end if that is None.
 
-    With a `stride`, it makes only every stride-th batch, from the one numbered `phase`.
+    An epoch's execution starts as soon as the one before has ended, so that it reads ahead. If
+    that fails, the error waits for the next batch.
     """
 
     def __init__(
-        self,
-        files: Catalog,
-        schema: Schema,
-        options: Options,
-        start: Position,
-        end_epoch: int | None,
-        *,
-        on_finish: Callable[[Position], None],
-        unwarned_keys: set[str],
-        stride: int = 1,
-        phase: int = 0,
+        self, source: RecordSource, start: Position, end_epoch: int | None, stride: Stride
     ) -> None:
-        self.schema = schema
-        self.end_epoch = end_epoch
-        self.execution: Execution | None = None
-        # Set by whoever takes batches ahead of the user's loop; see `acknowledge`.
-        self.received: Position | None = None
-        self._files, self._options = files, options
-        self._on_finish, self._unwarned_keys = on_finish, unwarned_keys
-        self._stride, self._phase = stride, phase
-        self._planner: Planner | None = Planner(files, options, stride)
+        self._source = source
+        self._options = options = source.options
+        if stride.every > 1:  # The other workers need cores too.
+            self._options = options.replace(threads=max(1, options.thread_count() // stride.every))
+        self._start = start  # Of the current epoch's execution, or of the next one.
+        self._end_epoch = end_epoch
+        self._stride = stride
+        self._planner: Planner | None = Planner(source.files, source.order)
         self._pool: _core.Pool | None = _core.Pool()
-        self._position = start  # Of the execution's start, or with no execution the current one.
+        keys = source.unwarned_keys if stride.phase == 0 else None  # One worker warns for all.
+        self._watch = Watch(source.files, source.schema, keys)
+        self._execution: Execution | None = None
+        self._served: Execution | None = None  # See `pipeline`.
+        self._first = self._index = 0  # The execution's first step, and its next batch from there.
         self._earlier = Stats()
-        self._skips = SkipLog()
-        self._failure: Exception | None = None
-        self._closed_early = False
-        self.last_used = next(_clock)
-
-    @property
-    def position(self) -> Position:
-        """After the last batch that `next` has returned."""
-        if self.execution is None:
-            return self._position
-        return Position(self._position.epoch, self._steps.place_after(self._steps_done))
-
-    @property
-    def over(self) -> bool:
-        return self._planner is None
+        self._waiting_error: Exception | None = None
+        self._open_epoch()
 
     @property
     def stats(self) -> Stats:
-        execution = self.execution
-        return self._earlier._plus(execution.pipeline.progress()) if execution else self._earlier
+        execution, earlier = self._execution, self._earlier
+        return add_stats(earlier, execution.pipeline.progress()) if execution else earlier
 
     @property
-    def loop_position(self) -> Position:
-        """After the last batch that the user's loop has."""
-        return self.received or self.position
+    def end(self) -> Position | None:
+        """Where the pass has ended, once it has."""
+        return self._start if self._start.epoch == self._end_epoch else None
 
-    def acknowledge(self, position: Position) -> None:
-        """Notes that the user's loop has the batch that ends at `position`."""
-        self.received = position
-        if position.epoch == self.end_epoch:
-            self._on_finish(position)
-
-    def open(self) -> None:
-        """Starts the next epoch's execution, if there is one. A failure waits for the next batch."""
-        if self._planner is None or self._position.epoch == self.end_epoch:
-            return self._release()
-        try:
-            order, layout, self._steps = self._planner.plan(self._position, self._phase)
-            self._steps_done = 0
-            watched = WATCHED_RECORDS * self._stride if self._unwarned_keys else 0
-            self.execution = Execution(
-                self._files.files,
-                self.schema,
-                self._options,
-                order,
-                layout,
-                pool=self._pool,
-                watched_records=watched,
-            )
-        except Exception as error:
-            self._failure = error
-        return self._release() if self._closed_early else None  # By another thread, meanwhile.
-
-    def next(self) -> Batch | None:
-        """The next batch as the core makes it, or None at the end. An error ends the pass."""
-        self.last_used = next(_clock)
-        while execution := self.execution or self._running_execution():
-            done = self._steps_done + self._stride if self._steps_done else self._phase + 1
-            try:
-                if (item := self._take(execution)) is None:
-                    continue
-                if item[1] is not None:
-                    self.handle_events(item[1])
-            except KeyboardInterrupt:
-                if (
-                    execution.pipeline.progress().steps == done
-                ):  # It struck with the batch in our hands.
-                    self.close()
-                raise
-            if execution is self.execution:
-                self._steps_done = done
-            return item[0]
+    def next(self) -> Item | None:
+        while execution := self._execution:
+            if (delivery := execution.next()) is None:
+                self._finish_epoch(execution)
+                continue
+            batch, events = delivery
+            index, epoch = self._index, self._start.epoch
+            self._index = index + self._stride.every
+            after = epoch, self._steps.position_after(index + 1)
+            item = Item(self._source.schema.finish(batch), epoch, self._first + index, after, False)
+            if events is not None:
+                self._handle_events(execution, events)
+                if events.last:
+                    item.after, item.last = (epoch + 1, 0), epoch + 1 == self._end_epoch
+            return item
+        self._require_end()
         return None
 
-    def execution_after_end(self) -> Execution | None:
-        """For a caller that takes batches from the pipeline itself, and has found it at its end or
-        failing: the execution to go on with, or None at the end of the pass."""
-        if self.execution:
-            self._take(self.execution)
-        return self._running_execution()
+    def pipeline(self, events: _core.Events | None) -> _core.Pipeline | None:
+        """In place of `next`, for TensorFlow's op, which takes batches from the pipeline itself.
 
-    def _take(self, execution: Execution) -> tuple[Batch, _core.Events | None] | None:
-        try:
-            item = execution.next()
-            if item is None:
-                self._end_epoch(execution, with_batch=False)
-        except Exception:
-            self._release()
-            raise
-        return item
-
-    def _running_execution(self) -> Execution | None:
-        """The execution to take the next batch from, or None at the end."""
-        if self.execution is None and self._failure is None:
-            if self._closed_early:
-                raise ValueError("this pass has been closed")
-            self.open()
-        if self._failure is not None:
-            failure, self._failure = self._failure, None
-            self._release()
-            raise failure
-        return self.execution
-
-    def handle_events(self, events: _core.Events) -> None:
-        """Does what a batch that is being handed out calls for."""
-        if (execution := self.execution) is None:
-            return
-        try:
-            self._skips.report(events.damage, events.mismatches, execution.explainer)
-            for column in events.unseen_columns:
-                self._warn_of_unseen(self.schema.columns[column].feature)
-            if events.last:
-                self._end_epoch(execution, with_batch=True)
-        except Exception:
-            self._release()
-            raise
+        It calls with a batch's events, or with None if it has no pipeline or finds it at its end.
+        Returns the pipeline to go on with. Without events, None is the end of the pass.
+        """
+        execution = self._execution
+        if execution and events:
+            self._handle_events(execution, events)
+        elif execution and execution is self._served:
+            execution.next()  # Raises the fault that has stopped the op, if one has.
+            self._finish_epoch(execution)
+        self._served = self._execution
+        if not (self._served or events):
+            self._require_end()
+        return self._served.pipeline if self._served else None
 
     def close(self) -> None:
-        self._closed_early |= self._planner is not None
-        self._release()
-
-    def _release(self) -> None:
+        self._planner = self._pool = self._served = None
         self._stop_execution()
-        self._planner = self._pool = None
+
+    def _require_end(self) -> None:
+        """With no execution: raises the reason, unless the pass has ended."""
+        if self._waiting_error:
+            error, self._waiting_error = self._waiting_error, None
+            raise error
+        if not self.end:
+            raise closed_error()
+
+    def _open_epoch(self) -> None:
+        planner, source = self._planner, self._source
+        if planner is None or self.end:
+            return
+        try:
+            reading, schedule, self._steps = planner.plan(self._start, self._stride)
+            self._first, self._index = self._steps.first, self._stride.phase
+            self._execution = Execution(
+                source.files.files,
+                source.schema,
+                self._options,
+                reading,
+                schedule,
+                pool=self._pool,
+                watched_records=self._watch.watched_records * self._stride.every,
+            )
+        except Exception as error:
+            self._waiting_error = error
+        if self._planner is None:  # Another thread has closed us meanwhile.
+            self._stop_execution()
 
     def _stop_execution(self) -> None:
-        if execution := self.execution:
-            self._position, self._earlier = self.position, self.stats
-            self.execution = None
+        if execution := self._execution:
+            self._earlier, self._execution = self.stats, None
             execution.stop()
 
-    def _end_epoch(self, execution: Execution, *, with_batch: bool) -> None:
-        dropped = execution.pipeline.dropped_losses()
-        self._skips.report(dropped.damage, dropped.mismatches, execution.explainer)
-        progress, start = execution.pipeline.progress(), self._position
-        self._files.check_intact()
-        self._refuse_all_skipped(progress, start)
-        self._stop_execution()
-        self._phase = (self._phase - progress.steps) % self._stride
-        self._position = Position(start.epoch + 1)
-        if progress.steps == 0 and start.place == 0:  # Then no other epoch has a batch either.
-            if self.end_epoch is None:
-                raise NoRecordsError(self._why_empty())
-            self._position = Position(self.end_epoch)
-        elif progress.steps == 0 and self._position.epoch == self.end_epoch and self._stride == 1:
-            # Resumed inside a remainder that is dropped. The end of a pass is the next one's start.
-            self.end_epoch = self._position.epoch + (self._options.epochs or 0)
-        finished = self._position.epoch == self.end_epoch
-        if finished and self.received is None and (with_batch or self._stride == 1):
-            self._on_finish(self._position)
-        self.open()
+    def _handle_events(self, execution: Execution, events: _core.Events) -> None:
+        """Warns of skipped records and unseen keys, and ends the epoch after its last batch."""
+        self._watch.report(events, execution.explainer)
+        if events.last:
+            self._finish_epoch(execution)
 
-    def _refuse_all_skipped(self, progress: _core.Progress, start: Position) -> None:
-        whole = start.place == 0 and self._options.world_size == self._stride == 1
-        stats = progress if whole else self.stats
-        self._skips.refuse_all_skipped(stats.records, stats.skipped_records, whole=whole)
+    def _finish_epoch(self, execution: Execution) -> None:
+        start, (every, phase) = self._start, self._stride
+        self._watch.report(execution.pipeline.dropped_losses(), execution.explainer)
+        self._watch.check_files()
+        progress = execution.pipeline.progress()
+        whole = start.records == 0 and self._options.world_size == every == 1
+        counts = progress if whole else self.stats
+        self._watch.check_kept(counts.records, counts.skipped_records, whole=whole)
+        self._stop_execution()
+
+        self._stride = Stride(every, (phase - progress.steps) % every)
+        self._start = Position(start.epoch + 1)
+        if progress.steps == 0 and start.records == 0:  # Then no other epoch has a batch either.
+            if self._end_epoch is None:
+                raise NoRecordsError(self._why_empty())
+            self._start = Position(self._end_epoch)
+        elif progress.steps == 0 and self.end and every == 1:
+            # Resumed inside a remainder that is dropped. The end of a pass is the next one's start.
+            self._end_epoch = end_epoch_of(self._start.epoch, self._options)
+        self._open_epoch()
 
     def _why_empty(self) -> str:
         if self._options.drop_remainder:
             return "an endless reader has no batches: the files hold less than one full step"
         return "an endless reader has no records to read: the files are empty"
-
-    def _warn_of_unseen(self, key: str) -> None:
-        if key in self._unwarned_keys:
-            self._unwarned_keys.discard(key)
-            warn_of_unseen(key, self._files)
-
-
-def warn_of_unseen(key: str, files: Catalog) -> None:
-    warn(
-        f"the feature {quote(key)} is in none of the first {WATCHED_RECORDS:,} records, so it "
-        f"reads as its default or as empty. {nearest_keys(key, sample_keys(files))}"
-    )
-
-
-class Batches:
-    """The iterator that users hold. Dropping it stops the pass."""
-
-    def __init__(self, pass_: Pass, make_ragged: Callable[[Any, Any], Any] = Ragged) -> None:
-        self._pass = pass_
-        self._make_ragged = make_ragged
-        self._one_at_a_time = threading.Lock()
-        pass_.open()
-
-    def __iter__(self) -> Batches:
-        return self
-
-    def __next__(self) -> Batch:
-        with self._one_at_a_time:
-            batch = self._pass.next()
-        if batch is None:
-            raise StopIteration
-        return self._pass.schema.finish(batch, self._make_ragged)
-
-    def close(self) -> None:
-        self._pass.close()
-
-    __del__ = close

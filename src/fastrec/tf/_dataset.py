@@ -1,4 +1,4 @@
-"""A Reader as a tf.data.Dataset."""
+"""A stream as a tf.data.Dataset."""
 
 from __future__ import annotations
 
@@ -9,47 +9,58 @@ from typing import Any
 
 import tensorflow as tf
 
-from fastrec._api.reader import Reader, require_reader
 from fastrec._base.errors import Error, warn
-from fastrec._schema.columns import Column
-from fastrec._schema.dtypes import BYTES
 from fastrec._schema.ragged import nest
-from fastrec._stream.records import Pass
+from fastrec._schema.tree import Output, Tree, leaves, map_leaves, rebuild
+from fastrec._stream.driver import Driver
+from fastrec._stream.passes import Pass
+from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf import _op
 from fastrec.tf._feeds import PassFeed, feed_dataset
+from fastrec.tf._signature import Flattener, compose, specs_of, tree_of_signature
 
 
-def signature(reader: Reader) -> dict[str, Any]:
+def signature(reader: Stream) -> Any:
     """The `output_signature` for `tf.data.Dataset.from_generator(reader, ...)`.
 
     It holds plain TensorSpecs only, so TensorFlow copies nothing. A Ragged is a pair of them.
     """
-    require_reader(reader, "fastrec.tf.signature")
-    return {name: nest(lambda *pair: pair, *parts) for name, parts in _specs(reader).items()}
+    driver = driver_of(reader, "fastrec.tf.signature")
+
+    def pairs(output: Output) -> Any:
+        return nest(lambda *pair: pair, *specs_of(output, driver.constant_rows))
+
+    return map_leaves(pairs, driver.tree, lists=tuple)
 
 
-def dataset(reader: Reader) -> tf.data.Dataset:
-    """The reader's batches as dicts of tensors. Each iterator is a pass of the reader.
+def dataset(reader: Stream, *, signature: Any = None) -> tf.data.Dataset:
+    """A stream's batches as tensors. Each iterator is a pass of the stream.
 
     Variable outputs are RaggedTensors, and `tf.io` specs give what `tf.io.parse_example` gives.
     To resume, call `reader.seek(step)` first and then this.
+
+    Args:
+        signature: After a `map`: a TensorSpec or RaggedTensorSpec for each array that it returns,
+            nested alike. By default they are the first batch's, with a free first dimension.
     """
-    require_reader(reader, "fastrec.tf.dataset")
-    result = _batches(reader, _cardinality(reader))
+    driver = driver_of(reader, "fastrec.tf.dataset")
+    if signature is not None and not driver.maps:
+        raise ValueError("signature= is for a stream after `map`. A Reader's schema tells its own.")
+    tree = driver.tree if signature is None else tree_of_signature(signature)
+    result = _batches(driver, tree, _cardinality(driver))
     policy = tf.data.experimental.AutoShardPolicy
     options = tf.data.Options()
-    sharded = reader._options.world_size > 1
+    sharded = driver.options.world_size > 1
     options.experimental_distribute.auto_shard_policy = policy.OFF if sharded else policy.DATA
     return result.with_options(options)
 
 
-def next_batch(reader: Reader) -> dict[str, Any]:
+def next_batch(reader: Stream) -> Any:
     """In graph mode, the tensors of the next batch. Each Session has a pass of its own, which
     ends with OutOfRangeError. There is nothing to initialise or start."""
     require_graph_mode("next_batch", "iterate over fastrec.tf.dataset(reader)")
-    require_reader(reader, "fastrec.tf.next_batch")
-    batch: dict[str, Any] = one_shot(_batches(reader, None))
-    return batch
+    driver = driver_of(reader, "fastrec.tf.next_batch")
+    return one_shot(_batches(driver, driver.tree, None))
 
 
 def one_shot(elements: tf.data.Dataset) -> Any:
@@ -68,44 +79,33 @@ def require_graph_mode(name: str, instead: str) -> None:
         )
 
 
-def dtype_of(column: Column) -> tf.DType:
-    return tf.string if column.dtype == BYTES else tf.as_dtype(column.dtype)
-
-
-def _specs(reader: Reader) -> dict[str, tuple[tf.TensorSpec, ...]]:
-    """Of each output's values, and of its row splits from the outermost in."""
-    options = reader._options
-    constant = options.drop_remainder and options.on_damage == options.on_mismatch == "raise"
-    rows = options.batch_size if constant else None
-    splits = (tf.TensorSpec([rows and rows + 1], tf.int64), tf.TensorSpec([None], tf.int64))
-    return {
-        column.name: (
-            tf.TensorSpec(column.values_shape(rows), dtype_of(column)),
-            *splits[: column.ragged_rank],
-        )
-        for column in reader._schema.columns
-    }
-
-
-def _batches(reader: Reader, cardinality: int | None) -> tf.data.Dataset:
-    columns = reader._schema.columns
-    if not columns:
+def _batches(driver: Driver, tree: Tree, cardinality: int | None) -> tf.data.Dataset:
+    outputs: list[Output] = leaves(tree)
+    if not outputs:
         raise ValueError(
             "the files hold no records, so the reader has no outputs. Give it a schema."
+            if not driver.maps
+            else "the stream's `map` returns no arrays"
         )
-    composite = any(column.ragged_rank for column in columns)
-    specs = {name: parts if composite else parts[0] for name, parts in _specs(reader).items()}
+    # Only Raggeds need a step of their own to be put together, which costs time for each batch.
+    composite = any(output.ragged_rank for output in outputs)
+    parts = [specs_of(output, driver.constant_rows) for output in outputs]
     counter = itertools.count()
-    places = {name: tf.nest.map_structure(lambda _: next(counter), s) for name, s in specs.items()}
+    numbers = [tuple(next(counter) for _ in specs) for specs in parts]
+
+    def structured(each: list[tuple[Any, ...]]) -> Any:
+        return tuple(each) if composite else rebuild(tree, [only for (only,) in each], lists=tuple)
 
     @tf.autograph.experimental.do_not_convert
-    def compose(batch: dict[str, Any]) -> dict[str, Any]:
-        return {column.name: _compose(column, *batch[column.name]) for column in columns}
+    def composed(*each: tuple[tf.Tensor, ...]) -> Any:
+        pairs = zip(outputs, each, strict=True)
+        return rebuild(tree, [compose(output, *tensors) for output, tensors in pairs], lists=tuple)
 
-    start = _Starter(reader, cardinality)
-    result = feed_dataset(lambda: PassFeed(start), specs, tf.nest.flatten(places), _op.available())
+    start = _Starter(driver, tree, cardinality)
+    order, native = tf.nest.flatten(structured(numbers)), driver.native and _op.available()
+    result = feed_dataset(lambda: PassFeed(start), structured(parts), order, native)
     if composite:
-        result = result.map(compose)
+        result = result.map(composed)
     if cardinality is not None:
         result = result.apply(tf.data.experimental.assert_cardinality(cardinality))
         # After a failed pass that assertion fails on every call. A zip fails once, and then ends.
@@ -116,31 +116,32 @@ def _batches(reader: Reader, cardinality: int | None) -> tf.data.Dataset:
 class _Starter:
     """Starts a dataset's passes, and objects where its length would mislead TensorFlow or Keras."""
 
-    def __init__(self, reader: Reader, cardinality: int | None) -> None:
-        self._reader = reader
+    def __init__(self, driver: Driver, tree: Tree, cardinality: int | None) -> None:
+        self._driver = driver
+        self._flatten = Flattener(tree, checks=bool(driver.maps))
         self._length = None if cardinality == tf.data.INFINITE_CARDINALITY else cardinality
-        self._resumed = reader._options.epochs is not None and _in_mid_pass(reader)
+        self._resumed = driver.options.epochs is not None and driver.in_mid_pass()
 
     def __call__(self) -> Pass:
-        reader = self._reader
-        if self._length is not None and _in_mid_pass(reader):
+        driver = self._driver
+        if self._length is not None and driver.in_mid_pass():
             raise ValueError(
                 "the reader was moved into the middle of a pass after this dataset was made, so "
                 "the dataset's length is wrong. Seek first, then call fastrec.tf.dataset(reader)."
             )
-        if self._length is not None and self._length != reader._steps_in_pass():
+        if self._length is not None and self._length != driver.steps_in_pass():
             raise ValueError(
                 "the files have changed since this dataset was made, so its length is wrong. "
                 "Call fastrec.tf.dataset(reader) again."
             )
-        if self._resumed and not _in_mid_pass(reader) and _keras_is_fitting():
+        if self._resumed and not driver.in_mid_pass() and _keras_is_fitting():
             self._resumed = False
             warn(
                 "this dataset was made in the middle of a pass, and Keras cuts every later epoch "
                 "to the length of that first, short one. To resume under Keras, "
                 "give the Reader epochs=None, and fit steps_per_epoch=reader.steps_per_epoch."
             )
-        return reader._start("TensorFlow")
+        return driver.start(deliver=self._flatten, hidden_by="TensorFlow")
 
 
 def _keras_is_fitting() -> bool:
@@ -151,30 +152,12 @@ def _keras_is_fitting() -> bool:
     )
 
 
-def _compose(column: Column, values: tf.Tensor, *splits: tf.Tensor) -> Any:
-    if not splits:
-        return values
-    dtype = getattr(column.tf_spec, "row_splits_dtype", tf.int64)
-    ragged = tf.RaggedTensor.from_nested_row_splits(
-        values, [tf.cast(part, dtype) for part in splits], validate=False
-    )
-    return ragged.to_sparse() if isinstance(column.tf_spec, tf.io.VarLenFeature) else ragged
-
-
-def _in_mid_pass(reader: Reader) -> bool:
-    epoch, place = reader._cursor.position
-    return place != 0 or epoch % (reader._options.epochs or 1) != 0
-
-
-def _cardinality(reader: Reader) -> int | None:
-    if reader._options.epochs is None:
+def _cardinality(driver: Driver) -> int | None:
+    if driver.options.epochs is None:
         return int(tf.data.INFINITE_CARDINALITY)
-    needed_anyway = reader._options.world_size > 1 or (
-        reader._options.shuffle and reader._files.direct
-    )
-    if _in_mid_pass(reader) or not (needed_anyway or reader._files.cheap_to_count()):
+    if driver.in_mid_pass() or not driver.source.cheap_to_count():
         return None
     try:
-        return reader._steps_in_pass()
+        return driver.steps_in_pass()
     except Error:
         return None  # The pass will come to it, after the batches before it.

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from fastrec import _core
 from fastrec._base.errors import DamageError, FormatError, warn
-from fastrec._stream.records import Pass
+from fastrec._stream.passes import Batches, Pass
 from fastrec.tf import _op
 from fastrec.tf._open_feeds import Feed, OpenFeeds
 
@@ -32,11 +32,12 @@ def status_of(error: BaseException) -> tuple[int, str]:
 
 
 class PassFeed:
-    """A reader's pass. An error in starting it waits for the first batch, to arrive as itself."""
+    """A stream's pass. An error in starting it waits for the first batch, to arrive as itself."""
 
     def __init__(self, start: Callable[[], Pass]) -> None:
         self._start = start
         self._pass: Pass | None = None
+        self._batches: Batches | None = None
         self._failed = self._warned = False
 
     def _started(self) -> Pass | None:
@@ -54,25 +55,22 @@ class PassFeed:
 
     def arrays(self) -> list[Any]:
         try:
-            batch = pass_.next() if (pass_ := self._started()) else None
+            if (pass_ := self._started()) is None:
+                raise StopIteration
+            self._batches = self._batches or Batches(pass_)
+            arrays: list[Any] = next(self._batches)
+        except StopIteration:
+            raise
         except Exception:
             self._failed = True
             raise
-        if batch is None:
-            raise StopIteration
-        return [
-            a for output in batch.values() for a in (output if type(output) is tuple else [output])
-        ]
+        return arrays
 
     def handle_events(self, events: _core.Events | None) -> tuple[_core.Pipeline | None, int, str]:
         """Called by the native op for all but ordinary batches; see cpp/bindings/tensorflow.cc."""
         try:
-            pass_ = self._started()
-            if pass_ and events is not None:
-                pass_.handle_events(events)
-                return pass_.execution.pipeline if pass_.execution else None, _op.OK, ""
-            if pass_ and (execution := pass_.execution_after_end()):
-                return execution.pipeline, _op.OK, ""
+            if (pass_ := self._started()) and ((pipeline := pass_.pipeline(events)) or events):
+                return pipeline, _op.OK, ""
         except Exception as error:
             self._failed = True
             return None, *status_of(error)
@@ -92,7 +90,7 @@ def feed_dataset(
     """A dataset whose every iterator has a feed of its own.
 
     `specs` is a nest of TensorSpecs, and `order` says which of the feed's arrays each one is.
-    Only a PassFeed can be read by the `native` op.
+    Only a PassFeed of the core's own batches can be read by the `native` op.
     """
     flat_specs = tf.nest.flatten(specs)
     dtypes = [spec.dtype for _, spec in sorted(zip(order, flat_specs, strict=True))]

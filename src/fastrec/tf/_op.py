@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from fastrec import _core
 from fastrec._base.options import Options
-from fastrec._engine.execution import open_layout
+from fastrec._engine.execution import open_schedule
 from fastrec._schema.columns import Schema
 from fastrec._schema.encode import encode_batch
 from fastrec._schema.specs import Fixed
@@ -68,7 +68,15 @@ def _test() -> None:
         [span], _core.Interleave(1, 1 << 20, 0), options.checks(), pool, 0, 0
     )
     pipeline = _core.Pipeline(
-        source, schema.outputs, pool, open_layout(options), options.skips(), 1, False, 1 << 20, 0
+        source=source,
+        outputs=schema.native,
+        pool=pool,
+        layout=open_schedule(options),
+        skips=options.skips(),
+        workers=1,
+        caller_helps=False,
+        prefetch_bytes=1 << 20,
+        watched_records=0,
     )
     answers: list[Any] = [(pipeline, OK, "")] * 2  # At the start, and with the last batch.
     _core.set_feed(

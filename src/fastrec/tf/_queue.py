@@ -9,26 +9,28 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fastrec._api.reader import Reader
 from fastrec._base.text import count, listing, quote
 from fastrec._schema.columns import Column
 from fastrec._schema.dtypes import BYTES, Array, as_dtype, convert, name_of
-from fastrec.tf._dataset import dtype_of, next_batch, require_graph_mode
+from fastrec._schema.tree import Output, leaves, named_leaves
+from fastrec._stream.stream import Stream, driver_of
+from fastrec.tf._dataset import next_batch, require_graph_mode
+from fastrec.tf._signature import dtype_of
 
-Source = Reader | Callable[[], Any]
+Source = Stream | Callable[[], Any]
 
 
 def enqueue_op(queue: tf.queue.QueueBase, source: Source) -> tf.Operation:
     """An op that enqueues the rows of the source's next batch, for a QueueRunner.
 
-    `source` is a Reader, or a function that returns one element and raises StopIteration at the
+    `source` is a stream, or a function that returns one element and raises StopIteration at the
     end. Components match by the queue's `names`, else by order. Many threads may run the op.
     """
     require_graph_mode("enqueue_op", "iterate over fastrec.tf.dataset(reader)")
-    if isinstance(source, Reader):
-        columns = _columns_for(queue, source)
-        batch = next_batch(source)
-        return queue.enqueue_many(_pack(queue, [batch[column.name] for column in columns]))
+    if isinstance(source, Stream):
+        names = _names_for(queue, leaves(driver_of(source, "fastrec.tf.enqueue_op").tree))
+        batch = dict(named_leaves(next_batch(source)))
+        return queue.enqueue_many(_pack(queue, [batch[name] for name in names]))
     if not callable(source):
         raise TypeError(f"source must be a Reader or a function, not {source!r}")
 
@@ -52,9 +54,9 @@ def _shape_at(queue: tf.queue.QueueBase, at: int) -> tf.TensorShape:
     return tf.TensorShape(queue.shapes[at] if queue.shapes else None)
 
 
-def _columns_for(queue: tf.queue.QueueBase, reader: Reader) -> list[Column]:
-    """The column for each of the queue's components, checked against it."""
-    by_name = {column.name: column for column in reader._schema.columns}
+def _names_for(queue: tf.queue.QueueBase, outputs: list[Output]) -> list[str]:
+    """The output for each of the queue's components, checked against it."""
+    by_name = {output.name: output for output in outputs}
     names = queue.names or list(by_name)
     if len(names) != len(queue.dtypes) or not set(names) <= set(by_name):
         has = (
@@ -66,24 +68,25 @@ def _columns_for(queue: tf.queue.QueueBase, reader: Reader) -> list[Column]:
             f"the queue has {has}, but the reader gives {listing(map(quote, by_name))}"
         )
     for at, name in enumerate(names):
-        column, wanted = by_name[name], _shape_at(queue, at)
+        output, wanted = by_name[name], _shape_at(queue, at)
         subject = f"the reader's output {quote(name)}"
-        if column.ragged_rank:
+        if output.ragged_rank:
             raise ValueError(f"{subject} is ragged, and a queue holds dense rows: give it a pad=")
-        if dtype_of(column) != queue.dtypes[at]:
+        if dtype_of(output.dtype) != queue.dtypes[at]:
             raise TypeError(
-                f"{subject} is {dtype_of(column).name}, but the queue holds {queue.dtypes[at].name}"
+                f"{subject} is {dtype_of(output.dtype).name}, but the queue holds "
+                f"{queue.dtypes[at].name}"
             )
-        shape = tf.TensorShape(column.values_shape(None)[1:])
+        shape = tf.TensorShape(output.shape[1:])
         if not shape.is_compatible_with(wanted):
             raise ValueError(f"{subject} has rows of shape {shape}, but the queue holds {wanted}")
-        if wanted.rank is not None:
-            _check_padding(subject, column, wanted)
-    return [by_name[name] for name in names]
+        if wanted.rank is not None and output.column:
+            _check_padding(subject, output.column, wanted)
+    return list(names)
 
 
 def _check_padding(subject: str, column: Column, wanted: tf.TensorShape) -> None:
-    sizes = zip(column.values_shape(None)[1:], wanted.as_list(), strict=True)
+    sizes = zip(column.output.shape[1:], wanted.as_list(), strict=True)
     for axis, (ours, theirs) in enumerate(sizes):
         if ours is None and theirs is not None and axis < column.sequence + column.free:
             raise ValueError(

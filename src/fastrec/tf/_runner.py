@@ -35,7 +35,7 @@ class _Flag:
 
 
 class QueueRunner(tf.compat.v1.train.QueueRunner):
-    """Fills `queue` from a Reader or a function; see `enqueue_op`.
+    """Fills `queue` from a stream or a function; see `enqueue_op`.
 
     Start it as any other: with `add_queue_runner`, or `create_threads`. Take batches with its own
     `dequeue_many` or `dequeue_up_to`, which raise the source's error where the queue's would say

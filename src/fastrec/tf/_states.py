@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from fastrec._api.reader import Reader
-from fastrec._api.segments import Segment, Segments
+from fastrec._api.segments import Segment, Segments, is_sequence, segments_for, tree_of
 from fastrec._schema.dtypes import Array
-from fastrec._schema.ragged import Ragged
-from fastrec.tf._dataset import dtype_of, one_shot, require_graph_mode
+from fastrec._schema.tree import Output, arrays_of, leaves, named_leaves, pruned
+from fastrec._stream.stream import Stream
+from fastrec.tf._dataset import one_shot, require_graph_mode
 from fastrec.tf._feeds import feed_dataset
+from fastrec.tf._signature import dtype_of, specs_of
 
 _ROW_FIELDS = {
     "key": tf.string,
@@ -29,7 +30,7 @@ _KEPT_SEGMENTS = 8  # For each Session: how many runs at once can still reach th
 
 
 def batch_sequences_with_states(
-    reader: Reader,
+    reader: Stream,
     initial_states: Mapping[str, Any],
     num_unroll: int,
     batch_size: int,
@@ -62,12 +63,14 @@ class StateSaver:
         self._by_ticket: dict[int, Segment] = {}
         specs = [tf.TensorSpec([], tf.int64), tf.TensorSpec([], tf.int32)]
         specs += [tf.TensorSpec([None], dtype) for dtype in _ROW_FIELDS.values()]
-        for column in segments._columns:
-            shape = column.values_shape(None)
-            shape = (None, segments.num_unroll, *shape[1:]) if column.sequence else shape
-            specs.append(tf.TensorSpec(shape, dtype_of(column)))
-            if column.ragged_rank and not column.sequence:
-                specs.append(tf.TensorSpec([None], tf.int64))
+        tree = tree_of(segments)
+        outputs: list[Output] = leaves(tree)
+        for output in outputs:
+            if is_sequence(output):
+                shape = (None, segments.num_unroll, *output.shape[1:])
+                specs.append(tf.TensorSpec(shape, dtype_of(output.dtype)))
+            else:
+                specs += specs_of(output)
 
         tickets = itertools.count()
         elements = feed_dataset(
@@ -80,13 +83,19 @@ class StateSaver:
         self._ticket, self.batch_size = next(tensors), next(tensors)
         for name in _ROW_FIELDS:
             setattr(self, name, next(tensors))
-        self.sequences: dict[str, tf.Tensor] = {}
-        self.context: dict[str, Any] = {}
-        for column in segments._columns:
+        sequences, context = {}, {}
+        for output in outputs:
             values = next(tensors)
-            if column.ragged_rank and not column.sequence:
-                values = tf.RaggedTensor.from_row_splits(values, next(tensors), validate=False)
-            (self.sequences if column.sequence else self.context)[column.name] = values
+            if is_sequence(output):
+                sequences[output.name] = values
+            elif output.ragged_rank:
+                splits = next(tensors)
+                context[output.name] = tf.RaggedTensor.from_row_splits(
+                    values, splits, validate=False
+                )
+            else:
+                context[output.name] = values
+        self.sequences, self.context = pruned(tree, sequences), pruned(tree, context)
 
     def state(self, state_name: str) -> tf.Tensor:
         """What each row's previous window saved, or the initial state for a first window."""
@@ -114,8 +123,8 @@ class StateSaver:
 
 class _SegmentFeed:
     def __init__(self, segments: Segments, by_ticket: dict[int, Segment], tickets: Any) -> None:
-        self._segments = segments._segments("TensorFlow")
-        self._names = [column.name for column in segments._columns]
+        self._segments = _lazily(segments)
+        self._names = [output.name for output in leaves(tree_of(segments))]
         self._by_ticket, self._tickets = by_ticket, tickets
         self._mine: list[int] = []
 
@@ -126,8 +135,9 @@ class _SegmentFeed:
         self._forget(len(self._mine) - _KEPT_SEGMENTS)
         arrays = [np.int64(ticket), np.int32(segment.batch_size)]
         arrays += [getattr(segment, name) for name in _ROW_FIELDS]
-        for output in map({**segment.sequences, **segment.context}.__getitem__, self._names):
-            arrays += [output.values, output.row_splits] if isinstance(output, Ragged) else [output]
+        found = dict([*named_leaves(segment.sequences), *named_leaves(segment.context)])
+        for name in self._names:
+            arrays += arrays_of(name, found[name])
         return arrays
 
     def close(self) -> None:
@@ -137,6 +147,11 @@ class _SegmentFeed:
     def _forget(self, oldest: int) -> None:
         for _ in range(oldest):
             del self._by_ticket[self._mine.pop(0)]
+
+
+def _lazily(segments: Segments) -> Iterator[Segment]:
+    """The pass starts with the first window, so that an error in starting arrives as itself."""
+    yield from segments_for("TensorFlow", segments)
 
 
 def _constant(name: str, value: Any) -> Array:

@@ -21,7 +21,7 @@ _LOCAL_BLOCK_BYTES = 256 << 10
 
 
 class Filler:
-    """Feeds pipes in the order of `add`, `at_once` at a time, as the core comes to want them."""
+    """Fills pipes in the order of `add`, `at_once` at a time, as the core comes to want them."""
 
     def __init__(self, options: Options, pool: _core.Pool, lanes: int, at_once: int) -> None:
         self._options = options
@@ -33,7 +33,7 @@ class Filler:
         self._downloader: Downloader | None = None
         self._process = os.getpid()
         # By file number: why a pipe has failed, or how its compressed stream is broken.
-        self.failures: dict[int, Exception] = {}
+        self.errors: dict[int, Exception] = {}
         self.breaks: dict[int, str] = {}
 
     def add(self, number: int, file: File, begin: int, end: int) -> _core.Pipe:
@@ -79,7 +79,7 @@ class Filler:
             except BrokenStream as how:
                 self.breaks[number], ending = str(how), _core.Ending.BROKEN
             except Exception as error:
-                self.failures[number] = error
+                self.errors[number] = error
             finally:
                 pipe.end(ending)
 

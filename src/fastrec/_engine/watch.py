@@ -1,0 +1,87 @@
+"""What keeps reading from losing records in silence: for passes, Ray, Records and gather alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fastrec import _core
+from fastrec._base.errors import Error, warn
+from fastrec._base.text import quote
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.inference import sample_keys
+from fastrec._messages.diagnosis import nearest_keys
+from fastrec._messages.faults import Explainer
+from fastrec._schema.columns import Schema
+
+_MOST_WARNINGS = 10  # Of skipped records, from one Watch.
+_WATCHED_RECORDS = 1000  # A key that none of this many first records has is probably misspelt.
+_FEW_RECORDS = 16
+
+
+def keys_to_watch(schema: Schema) -> set[str]:
+    return set() if schema.inferred else {c.feature for c in schema.columns if c.spec}
+
+
+class Watch:
+    """Warns of skipped records and of keys that no record has, and notices changed files.
+
+    `unwarned_keys` is shared with later Watches: a key leaves it with its one warning.
+    """
+
+    def __init__(
+        self, files: Catalog, schema: Schema, unwarned_keys: set[str] | None = None
+    ) -> None:
+        self._files = files
+        self._schema = schema
+        self._unwarned_keys = set() if unwarned_keys is None else unwarned_keys
+        self._warnings = 0
+        self._first_skipped: Error | None = None
+
+    @property
+    def watched_records(self) -> int:
+        """In how many first records the core is to look out for each key."""
+        return _WATCHED_RECORDS if self._unwarned_keys else 0
+
+    def report(self, events: _core.Events | None, explainer: Explainer) -> None:
+        """Call with each batch's events, before the batch is handed on."""
+        if events is None:
+            return
+        self.report_skips(events.damage, events.mismatches, explainer)
+        for key in (self._schema.columns[number].feature for number in events.unseen_columns):
+            if key in self._unwarned_keys:
+                self._unwarned_keys.discard(key)
+                warn(
+                    f"the feature {quote(key)} is in none of the first {_WATCHED_RECORDS:,} "
+                    "records, so it reads as its default or as empty. "
+                    + nearest_keys(key, sample_keys(self._files))
+                )
+
+    def report_skips(
+        self,
+        damage: Sequence[_core.Damaged],
+        mismatches: Sequence[_core.Mismatch],
+        explainer: Explainer,
+    ) -> None:
+        if self._warnings > _MOST_WARNINGS:
+            return
+        errors: list[Error] = [explainer.damage(d) for d in damage[: _MOST_WARNINGS + 1]]
+        errors += [explainer.mismatch(m) for m in mismatches[: _MOST_WARNINGS + 1]]
+        for error in errors:
+            self._first_skipped = self._first_skipped or error
+            self._warnings += 1
+            if self._warnings > _MOST_WARNINGS:
+                warn("more records are being skipped. reader.stats.skipped_records counts them.")
+                return
+            warn(f"skipped {error}")
+
+    def check_files(self) -> None:
+        """Raises if a file no longer holds what it held. One that has only grown does."""
+        self._files.check_intact()
+
+    def check_kept(self, records: int, skipped: int, *, whole: bool) -> None:
+        """Raises if every record was skipped. Less than a `whole` epoch may well consist of a few
+        faulty records, but not of many."""
+        first = self._first_skipped
+        if first and records == 0 and skipped >= (1 if whole else _FEW_RECORDS):
+            message = f"every record of the epoch was skipped. The first: {first}"
+            raise type(first)(message, **vars(first))

@@ -1,0 +1,72 @@
+"""Some files, as they were at one moment."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from fastrec._base.digests import digest
+from fastrec._base.options import Options
+from fastrec._files.expand import Files, expand
+from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._files.sniff import Format
+from fastrec._files.store import Stat, is_url
+
+Self = TypeVar("Self", bound="FileSet")
+
+
+class FileSet:
+    """Immutable. Whoever holds one goes on seeing the same files, whatever happens on the disk."""
+
+    def __init__(self, files: Sequence[File], options: Options) -> None:
+        self.files = files
+        self.options = options
+
+    @classmethod
+    def open(cls: type[Self], files: Files, options: Options) -> Self:
+        paths = expand(files, options.storage_options)
+        return cls(_examine([(path, None) for path in paths], options), options)
+
+    def as_plain(self) -> dict[str, Any]:
+        """For a pickle: built-in types only. docs/formats.md describes them."""
+        files = [(f.location, tuple(f.stat), tuple(f.format), f.sample) for f in self.files]
+        return {"files": files, "options": dict(vars(self.options))}
+
+    @classmethod
+    def from_plain(cls: type[Self], plain: dict[str, Any]) -> Self:
+        files = [
+            File(location, Stat(*stat), Format(*format_), sample, is_url(location))
+            for location, stat, format_, sample in plain["files"]
+        ]
+        return cls(files, Options(**plain["options"]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.files, self.options)
+
+    def refreshed(self: Self) -> Self:
+        """This set if no file has changed, else one of the files as they are now."""
+        files = _examine([(file.location, file) for file in self.files], self.options)
+        return self if files == self.files else type(self)(files, self.options)
+
+    def check_intact(self) -> None:
+        for file in self.files:
+            file.check_intact()
+
+    def check_formats(self) -> None:
+        for file in self.files:
+            file.check_format()
+
+    @functools.cached_property
+    def any_piped(self) -> bool:
+        return any(file.piped for file in self.files)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Tells one set of data from another, wherever it is stored."""
+        return digest(*(f"{file.size} {file.sample}" for file in self.files)).hex()
+
+
+def _examine(files: list[tuple[str, File | None]], options: Options) -> list[File]:
+    threads = REMOTE_REQUESTS if any(is_url(path) for path, _ in files) else 1
+    return map_in_threads(lambda pair: File.examine(pair[0], options, pair[1]), files, threads)

@@ -1,0 +1,111 @@
+"""Keeps each file's index in the cache or beside the file, and tells whether it still fits."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Callable
+
+from fastrec import _core
+from fastrec._base.digests import digest
+from fastrec._base.options import Options
+from fastrec._files.atomic import AtomicFile
+from fastrec._files.file import File
+from fastrec._files.store import public_name, store_for
+
+SUFFIX = ".fastrec-index"
+_STAMP = struct.Struct("<16s16sq")  # The content's digest, the version's, the time of change.
+
+
+def cache_folder() -> str:
+    if folder := os.environ.get("FASTREC_CACHE_DIR"):
+        return os.path.expanduser(folder)
+    return os.path.join(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "fastrec"
+    )
+
+
+def cache_path(file: File) -> str:
+    return os.path.join(cache_folder(), digest(file.name).hex() + SUFFIX)
+
+
+def sidecar_path(file: File) -> str:
+    """Hidden, so that other tools' globs do not take it for data."""
+    folder, _, name = file.location.rpartition("/")
+    return f"{folder}/.{name}{SUFFIX}"
+
+
+def load(file: File, options: Options) -> _core.Index | None:
+    """A stored index that still fits the file, if there is one."""
+    stamp = stamp_of(file)
+    for beside in (False, True):
+        try:
+            index, written_ns = _read(file, options, beside)
+        except OSError:
+            continue
+        if index is None or len(index.stamp) != _STAMP.size:
+            continue
+        content, _, modified_ns = _STAMP.unpack(index.stamp)
+        # A copy of the file has another version, so its content and its age must vouch for it.
+        copied_along = (
+            beside
+            and content == stamp[:16]
+            and file.stat.modified_ns != 0
+            and (file.stat.modified_ns == modified_ns or file.stat.modified_ns <= written_ns)
+        )
+        # Framing that is only sound with the checksums off is another framing.
+        if (index.stamp == stamp or copied_along) and (options.check_crc or not index.damage(0)):
+            return index
+    return None
+
+
+def save_in_cache(index: _core.Index, file: File) -> str:
+    os.makedirs(cache_folder(), exist_ok=True)
+    return _save(index, cache_path(file))
+
+
+def save_beside(index: _core.Index, file: File, options: Options) -> str:
+    if not file.remote:
+        return _save(index, sidecar_path(file))
+    from fastrec._files import remote
+
+    path = sidecar_path(file)
+    remote.store_for(path, options.storage_options or {}).write(path, index.stored())
+    return public_name(path)
+
+
+def _save(index: _core.Index, path: str) -> str:
+    with AtomicFile(path, durable=False) as file:  # After a crash, its checksum tells.
+        file.write(index.stored())
+    return path
+
+
+def _read(file: File, options: Options, beside: bool) -> tuple[_core.Index | None, int]:
+    if beside and file.remote:
+        if "?" in file.location:  # Signed for that one object.
+            return None, 0
+        path = sidecar_path(file)
+        store = store_for(path, options.storage_options)
+        stat = store.stat(path)
+
+        def download(memory: memoryview) -> bool:
+            memory[:] = store.read(path, 0, stat.size, stat)
+            return True
+
+        return _load_if_plausible(file, stat.size, download), stat.modified_ns
+    with open(sidecar_path(file) if beside else cache_path(file), "rb") as stored:
+        found = os.fstat(stored.fileno())
+        index = _load_if_plausible(file, found.st_size, lambda m: stored.readinto(m) == len(m))
+        return index, found.st_mtime_ns
+
+
+def _load_if_plausible(
+    file: File, size: int, read_into: Callable[[memoryview], bool]
+) -> _core.Index | None:
+    inflated = file.stat.size * (1032 if file.compressed else 1)  # Deflate's best ratio.
+    return _core.Index.load(size, read_into) if size <= 1024 + 3 * inflated else None
+
+
+def stamp_of(file: File) -> bytes:
+    content = digest(file.stat.size, file.format.compression, file.sample)
+    return _STAMP.pack(content, digest(file.stat.version), file.stat.modified_ns)

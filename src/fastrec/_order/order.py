@@ -1,0 +1,133 @@
+"""All that decides the order of an epoch, as one value.
+
+Saved states and released seeds depend on every constant and rule here. Changing one means a new
+VERSION, with the old order kept for the old states.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from fastrec._base.digests import digest, key
+from fastrec._base.options import Options
+
+VERSION = 1
+LANES = 16  # Files or blocks that the block shuffle reads side by side.
+LARGEST_TURN_BYTES = 256 << 10  # What it reads of one lane before the next has its turn.
+LARGEST_BLOCK_BYTES = 8 << 20
+
+
+class Position(NamedTuple):
+    epoch: int = 0
+    records: int = 0  # Of that epoch, which all ranks together have had.
+
+
+class StoredFile(Protocol):
+    """What the order depends on, of a file."""
+
+    @property
+    def size(self) -> int: ...
+    @property
+    def compressed(self) -> bool: ...
+    @property
+    def remote(self) -> bool: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """Readers of the same data whose Orders are equal have had the same records at any position.
+
+    The fields are keys of the saved state. Each is None where it has no bearing.
+    """
+
+    order: Literal["plain", "full", "blocks"]
+    seed: int | None = None
+
+    # Interleaved ranks share each step of one order. Otherwise each has a range of it to itself.
+    sharing: Literal["interleaved", "ranges"] = "interleaved"
+    world_size: int | None = None
+    batch_size: int | None = None
+    drop_remainder: bool | None = None
+
+    shuffle_buffer_bytes: int | None = None
+    # Of the files that blocks would cut, those that are read whole: "none", "all" or a digest.
+    whole_files: str | None = None
+
+    @classmethod
+    def of(cls, files: Sequence[StoredFile], options: Options) -> Order:
+        random_access = not any(file.remote or file.compressed for file in files)
+        alone = options.world_size == 1
+        if not options.shuffle and (random_access or alone):
+            return cls("plain")
+        if options.shuffle is True and random_access:
+            return cls("full", options.seed)
+        ranges = cls(
+            "plain",
+            sharing="ranges",
+            world_size=options.world_size,
+            batch_size=None if alone else options.batch_size,
+            drop_remainder=None if alone else options.drop_remainder,
+        )
+        if not options.shuffle:
+            return ranges
+        blocks = Blocks(options.shuffle_buffer_bytes, len(files))
+        return dataclasses.replace(
+            ranges,
+            order="blocks",
+            seed=options.seed,
+            shuffle_buffer_bytes=blocks.buffer_bytes,
+            whole_files=blocks.whole_files(files),
+        )
+
+    @property
+    def shuffled(self) -> bool:
+        return self.order != "plain"
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def permutation_key(self, epoch: int) -> int | None:
+        """Of the full shuffle."""
+        return key(str(self.seed), epoch) if self.order == "full" else None
+
+    def blocks_key(self, epoch: int) -> int:
+        """Of the order in which the block shuffle takes files and blocks."""
+        return key(str(self.seed), epoch, "pieces")
+
+    def piles_key(self, epoch: int, rank: int) -> int:
+        """Of the mixing in a rank's buffer."""
+        return key(str(self.seed), epoch, "piles", rank)
+
+
+class Blocks(NamedTuple):
+    """How the block shuffle cuts up its files."""
+
+    buffer_bytes: int
+    file_count: int
+
+    @property
+    def block_bytes(self) -> int:
+        return max(1, min(self.buffer_bytes // 128, LARGEST_BLOCK_BYTES))
+
+    @property
+    def turn_bytes(self) -> int:
+        return max(64, min(self.buffer_bytes // (4 * LANES), LARGEST_TURN_BYTES))
+
+    def is_whole(self, file: StoredFile) -> bool:
+        """Indexing a remote file means downloading it, and many files mix well enough whole."""
+        return file.compressed or (file.remote and self.file_count >= LANES)
+
+    def whole_files(self, files: Sequence[StoredFile]) -> str | None:
+        """None if the order is the same wherever these files are stored."""
+        whole = [self.is_whole(file) for file in files if self._storage_matters(file)]
+        if len(set(whole)) > 1:
+            return digest(*whole).hex()
+        return ("all" if whole[0] else "none") if whole else None
+
+    def _storage_matters(self, file: StoredFile) -> bool:
+        # A file that makes a single block reads alike either way. But if it ends exactly with a
+        # turn (or is empty), reading it whole takes one more turn to find that end.
+        alike = file.size <= self.block_bytes and file.size % self.turn_bytes != 0
+        return self.file_count >= LANES and not file.compressed and not alike

@@ -1,0 +1,217 @@
+"""The owner of a stream's position, and all that adapters see of a stream."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fastrec._base.errors import warn
+from fastrec._base.options import Options
+from fastrec._order.order import Position
+from fastrec._order.steps import EVERY_STEP, Stride
+from fastrec._schema.tree import Output, Tree, named_leaves, rebuild
+from fastrec._stream.cursor import Cursor, Start
+from fastrec._stream.loop import Usage, find_loop
+from fastrec._stream.map import Map
+from fastrec._stream.passes import Batches, Pass
+from fastrec._stream.protocol import Source, Stage, Stats, end_epoch_of
+from fastrec._stream.records import RecordSource
+
+
+class Driver:
+    """Starts a stream's passes. Its cursor knows where the next starts; each knows where it is."""
+
+    def __init__(self, source: Source, maps: Sequence[Map], start: Start) -> None:
+        self.source = source  # As of the last look at the data.
+        self.maps = tuple(maps)
+        self.cursor = Cursor(start._replace(moves=0))
+        self._passes: list[Pass] = []  # Those that are open, or that `find_loop` may still need.
+
+    # What the stream gives
+
+    @property
+    def options(self) -> Options:
+        return self.source.options
+
+    @property
+    def native(self) -> bool:
+        """Whether the batches are the core's own, so that `Pass.pipeline` can serve them."""
+        return isinstance(self.source, RecordSource) and not self.maps
+
+    @functools.cached_property
+    def tree(self) -> Tree:
+        """A batch's form, with an Output for each leaf. After a `map`, going by the first batch."""
+        if not self.maps:
+            return self.source.tree
+        start = self.cursor.start
+        probe = Pass(self.refreshed(), self._stages(), Cursor(start), start)  # Moves nothing.
+        for batch in Batches(probe):
+            return rebuild(batch, [Output.like(*named) for named in named_leaves(batch)])
+        raise ValueError("the stream has no batches, so nothing tells what its `map` returns")
+
+    @property
+    def constant_rows(self) -> int | None:
+        """The rows of every batch, if they are sure to have the same number."""
+        options = self.options
+        full = options.drop_remainder and options.on_damage == options.on_mismatch == "raise"
+        return options.batch_size if full and not self.maps else None
+
+    def refreshed(self) -> Source:
+        self.source = self.source.refreshed()
+        return self.source
+
+    def steps_in_pass(self) -> int | None:
+        """The batches of the next pass, counted from its epoch's start. None if it is endless."""
+        epoch = self.cursor.start.position.epoch
+        end = end_epoch_of(epoch, self.options)
+        return end and (end - epoch) * self.refreshed().steps_per_epoch
+
+    def in_mid_pass(self) -> bool:
+        """Whether the next pass is the rest of one, and so shorter than those after it."""
+        epoch, records = self.cursor.start.position
+        return records != 0 or epoch % (self.options.epochs or 1) != 0
+
+    # Passes
+
+    def start(
+        self,
+        *stages: Stage,
+        deliver: Callable[[Any], Any] | None = None,
+        hidden_by: str | None = None,
+        true_lengths: bool = False,
+    ) -> Pass:
+        """A pass from the cursor, not yet opened, with the adapter's own `stages` last."""
+        source = self.refreshed()
+        start, begun = self.cursor.begin()
+        self.check_start(source, start, begun)
+        self._note_unseen_use()
+        pass_ = Pass(
+            source.with_true_lengths() if true_lengths and not self.maps else source,
+            [*self._stages(), *stages],
+            self.cursor,
+            start,
+            deliver=deliver,
+            hidden_by=hidden_by,
+        )
+        self._passes = [*self._passes_to_keep(), pass_]
+        return pass_
+
+    def start_share(
+        self,
+        cursor: Cursor,
+        start: Start,
+        stride: Stride = EVERY_STEP,
+        deliver: Callable[[Any], Any] | None = None,
+    ) -> Pass:
+        """One worker's share of a pass that it has joined through another process's cursor."""
+        source = self.refreshed()
+        self.check_start(source, start, begun=0)
+        pass_ = Pass(source, self._stages(), cursor, start, stride=stride, deliver=deliver)
+        self._passes = [pass_]
+        return pass_
+
+    def check_start(self, source: Source, start: Start, begun: int) -> None:
+        """Objects to a pass that would repeat or lose records."""
+        if start.data is not None and start.data != source.fingerprint:
+            message = (
+                "the files have changed since this stream was moved into the middle of an epoch, "
+                "so that position may stand for other records now. Call seek(step) again, or "
+                "set_epoch(n) to start the epoch afresh."
+            )
+            if source.shuffled:
+                raise ValueError(message)
+            warn(message)  # In plain order it is still right if records were only added last.
+        if begun == 3 and source.shuffled:
+            warn(
+                "this is the third shuffled pass in a row from the same position, so it repeats "
+                "the same batches: only a finished pass moves on to the next epoch. Call "
+                "reader.set_epoch(n) before each pass, or use epochs=None (as Keras's "
+                "steps_per_epoch needs)."
+            )
+
+    def close(self) -> None:
+        for pass_ in self._passes:
+            pass_.close()
+
+    @property
+    def stats(self) -> Stats:
+        loop, _ = find_loop([pass_.usage() for pass_ in self._passes], sought=0)
+        return loop.pass_.stats if loop else Stats()
+
+    # The position
+
+    def start_at(self, position: Position) -> Start:
+        """A position that was worked out for the data as last seen."""
+        return Start(position, self.source.fingerprint if position.records else None)
+
+    def seek(self, position: Position) -> None:
+        self.cursor.seek(*self.start_at(position)[:2])
+
+    def load_state(self, state: Mapping[str, Any]) -> None:
+        self.seek(self.refreshed().load(state))
+
+    def state_at(self, start: Start) -> dict[str, Any]:
+        return self.source.save(start.position) | ({"data": start.data} if start.data else {})
+
+    def state(self) -> dict[str, Any]:
+        """After the last batch that the user's loop has."""
+        if not any(u.open and not u.hidden_by for u in (p.usage() for p in self._passes)):
+            self._note_unseen_use()  # Beside an open loop, that use may be mere reading ahead.
+        usages = [pass_.usage() for pass_ in self._passes] + self._workers_usage()
+        loop, in_doubt = find_loop(usages, self.cursor.sought)
+        if loop and loop.hidden_by and not loop.finished:
+            raise RuntimeError(
+                f"{loop.hidden_by} reads ahead of your loop, so the reader cannot tell which batch "
+                "came last. Save your own step counter instead, and resume with reader.seek(step)."
+            )
+        if in_doubt:
+            warn(
+                "this stream has had several passes at once, so state_dict() cannot be sure which "
+                "is your loop. Ask the iterator, which is always exact: `batches = iter(stream)`, "
+                "loop over that, and save `batches.state_dict()`."
+            )
+        if loop is None or loop.finished:
+            return self.state_at(self.cursor.start)
+        state: dict[str, Any] = loop.pass_.state_dict()
+        return state
+
+    def _stages(self) -> list[Stage]:
+        return [functools.partial(map_.open, options=self.options) for map_ in self.maps]
+
+    def _note_unseen_use(self) -> None:
+        for pass_ in self._passes:
+            if pass_.hidden_by:
+                pass_.note_unseen_use()
+
+    def _passes_to_keep(self) -> list[Pass]:
+        """The open ones, and of those that were left unfinished the one that had come furthest."""
+        usages, start = [pass_.usage() for pass_ in self._passes], self.cursor.start
+        left = [usage for usage in usages if not usage.open and usage.start == start]
+        furthest = sorted(left, key=lambda usage: (bool(usage.hidden_by), usage.position))[-1:]
+        return [usage.pass_ for usage in [*(u for u in usages if u.open), *furthest]]
+
+    def _workers_usage(self) -> list[Usage]:
+        if (found := self.cursor.workers_pass) is None:
+            return []
+        finished = found.finished is not None
+        usage = Usage(
+            pass_=None,
+            start=found.start,
+            used=found.finished or found.began,
+            batches=2,  # Unknown, and so to be taken for more than a peek.
+            position=found.start.position,
+            open=not finished and any(map(_is_alive, found.processes)),
+            finished=finished,
+            hidden_by="A DataLoader with workers",
+        )
+        return [usage]
+
+
+def _is_alive(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,160 @@
+"""The public face of a stream."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import Any, TypeVar
+
+from fastrec import _compat
+from fastrec._base import validate
+from fastrec._base.text import count
+from fastrec._order.order import Position
+from fastrec._schema.ragged import nest, unnest
+from fastrec._schema.tree import leaves, map_leaves
+from fastrec._stream.cursor import Start
+from fastrec._stream.driver import Driver
+from fastrec._stream.map import Map
+from fastrec._stream.passes import Batches
+from fastrec._stream.protocol import Stats
+from fastrec._stream.records import RecordSource
+
+Self = TypeVar("Self", bound="Stream")
+_MOST_THREADS = 1024
+
+
+class Stream:
+    """Batches in a reproducible order, with exact resume. A Reader is one, and `map` makes more.
+
+    It can be pickled, and iterated again and again; each iteration is a *pass*. A pass that hands
+    out its last batch moves the stream on to the next epoch, and an unfinished one moves nothing.
+    Subclasses outside fastrec are not promised to work.
+    """
+
+    __module__ = "fastrec"
+
+    _driver: Driver
+
+    def __init__(self) -> None:
+        raise TypeError("make a stream with fastrec.Reader(files), or from another with map()")
+
+    def __iter__(self) -> Batches:
+        """Starts a pass. The iterator has a `state_dict` and a `close` of its own."""
+        return Batches(self._driver.start(hidden_by=_caller_that_reads_ahead()))
+
+    def __call__(self) -> Batches:
+        """Starts a pass for `from_generator`, with `(values, row_splits)` for each Ragged."""
+        driver = self._driver
+        as_it_is = not driver.maps and not any(o.ragged_rank for o in leaves(driver.tree))
+        deliver = None if as_it_is else _with_pairs
+        return Batches(driver.start(deliver=deliver, hidden_by=_caller_that_reads_ahead()))
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        maps, batch_size = count(len(self._driver.maps), "map"), self._driver.options.batch_size
+        return f"<fastrec.Stream with {maps}, batch_size={batch_size}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        start = self._driver.cursor.start
+        return {
+            "version": _compat.PICKLE_VERSION,
+            "records": self._driver.source.as_plain(),
+            "maps": [tuple(map_) for map_ in self._driver.maps],
+            "start": (*start.position, start.data),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = _compat.current_pickle(state, _compat.upgrade_reader)
+        epoch, records, data = state["start"]
+        source, maps = RecordSource.from_plain(state["records"]), [Map(*m) for m in state["maps"]]
+        self._driver = Driver(source, maps, Start(Position(epoch, records), data))
+
+    def map(self, function: Callable[[Any], Any], *, threads: int = 1) -> Stream:
+        """A new stream of `function(batch)`, in order, computed on threads that run ahead.
+
+        The function may return any nest of arrays. Its exceptions reach the loop in order. The
+        new stream starts where this one's next pass would, and has its own position from then on.
+        """
+        return self._with_map(function, threads, None)
+
+    def random_map(self, function: Callable[[Any, Any], Any], *, threads: int = 1) -> Stream:
+        """`map` with `function(batch, rng)`.
+
+        The numpy Generator depends on the seed, the epoch, the step and the rank alone, so threads
+        and resuming never change a draw.
+        """
+        earlier = sum(map_.random is not None for map_ in self._driver.maps)
+        return self._with_map(function, threads, earlier)
+
+    def _with_map(self, function: Callable[..., Any], threads: int, random: int | None) -> Stream:
+        if not callable(function):
+            raise TypeError(f"map needs a function of a batch, not {function!r:.60}")
+        map_ = Map(function, min(validate.integer("threads", threads, 1), _MOST_THREADS), random)
+        driver, stream = self._driver, object.__new__(Stream)
+        stream._driver = Driver(driver.source, [*driver.maps, map_], driver.cursor.start)
+        return stream
+
+    def close(self) -> None:
+        """Stops every open pass and closes all files. The stream can still start a new pass."""
+        self._driver.close()
+
+    @property
+    def steps_per_epoch(self) -> int:
+        """The batches in an epoch, which is the same number on every rank."""
+        return self._driver.refreshed().steps_per_epoch
+
+    @property
+    def stats(self) -> Stats:
+        """Of the current or last pass: records, bytes, skipped_records, skipped_bytes and
+        wait_seconds."""
+        return self._driver.stats
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position after the last batch that your loop received, ready for JSON.
+
+        Warns if several passes leave in doubt which is the loop. An iterator's own never does.
+        """
+        return self._driver.state()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from a saved position. A ValueError if it does not fit."""
+        self._driver.load_state(state)
+
+    def seek(self, step: int) -> None:
+        """Makes the next pass start at this batch, counted from the start of epoch 0."""
+        step = validate.integer("step", step)
+        self._driver.seek(self._driver.refreshed().position_of(step) if step else Position())
+
+    def set_epoch(self, n: int) -> None:
+        """Makes the next pass start at the beginning of this epoch."""
+        self._driver.seek(Position(validate.integer("the epoch", n)))
+
+
+def driver_of(stream: object, user: str) -> Driver:
+    """How an adapter, named `user`, gets at a stream."""
+    if not isinstance(stream, Stream):
+        raise TypeError(
+            f"{user} takes a Reader, not {type(stream).__name__}. Make one with "
+            "fastrec.Reader(files, schema). Any other fastrec.Stream will do too."
+        )
+    return stream._driver
+
+
+def _with_pairs(batch: Any) -> Any:
+    return map_leaves(lambda leaf: nest(lambda *pair: pair, *unnest(leaf)), batch, lists=tuple)
+
+
+def _caller_that_reads_ahead() -> str | None:
+    """`from_generator` calls and iterates as any loop does, so only the stack gives it away."""
+    frame: FrameType | None = sys._getframe() if "tensorflow" in sys.modules else None
+    while frame:
+        if frame.f_globals.get("__name__", "").endswith("data.ops.from_generator_op"):
+            return "TensorFlow"
+        frame = frame.f_back
+    return None
