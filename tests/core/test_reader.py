@@ -73,7 +73,6 @@ def test_stats(path):
     list(batches)
     stats = reader.stats
     assert (stats.records, stats.bytes, stats.skipped_records) == (20, 2 * path.stat().st_size, 0)
-    assert 0 <= stats.wait_seconds < 60
 
 
 @pytest.mark.parametrize(

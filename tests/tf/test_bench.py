@@ -1,13 +1,14 @@
 import contextlib
 import json
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from support import IDS, example, feature_lists, floats, ints, numbered, strings, write
 
 from fastrec._bench import datasets
-from fastrec._bench.checks import Disagreement, Reference
-from fastrec._bench.contenders import Contender, Job, Running, numpy_contender
+from fastrec._bench.checks import Disagreement, Reference, row_digests
+from fastrec._bench.contenders import Contender, Job, Running
 from fastrec._bench.workloads import WORKLOADS
 from fastrec._cli import main
 
@@ -46,10 +47,11 @@ def test_tensorflow_reads_each_workload_as_fastrec_does(name, tmp_path):
         workload.batch_size,
         workload.compression or "none",
     )
-    reference = Reference(job)
-    for contender in (numpy_contender(job), datasets.contenders(job)[2]):
-        reference.check(contender)
-    assert len(reference._known) >= workload.batch_size
+    peer = next(contender for contender in datasets.contenders(job) if not contender.ours)
+    with peer.start() as running:
+        theirs = row_digests(running.batch())
+    ours = np.concatenate([row_digests(batch) for batch in job.reader(epochs=1)])
+    assert len(theirs) == workload.batch_size and np.isin(theirs, ours).all()
 
 
 def test_a_contender_with_one_wrong_value_is_caught(path):
