@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cpp src -type f -not -name '*.pyc')
 CPP := $(shell find cpp tests/native -name '*.h' -o -name '*.cc')
 
-.PHONY: demo test lint format bench kernels tsan fuzz fuzz-short test-arm $(FUZZERS:%=fuzz-%)
+.PHONY: demo test test-core lint format bench kernels tsan fuzz fuzz-short test-arm $(FUZZERS:%=fuzz-%)
 
 demo: .venv/fastrec .venv/tensorflow
 	TF_CPP_MIN_LOG_LEVEL=3 $(BIN)/python examples/demo.py
@@ -16,10 +16,15 @@ demo: .venv/fastrec .venv/tensorflow
 test: .venv/fastrec .venv/dev kernels
 	$(BIN)/python -m pytest -n 2 --dist loadfile
 
+# What needs no framework, for the inner loop.
+test-core: .venv/fastrec .venv/core
+	$(BIN)/python -m pytest -n 2 --dist loadfile tests/core
+
 lint: .venv/fastrec .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=src $(BIN)/lint-imports --no-cache
 	@$(BIN)/clang-format --dry-run --Werror $(CPP)
 
 format: .venv/dev
@@ -39,6 +44,10 @@ bench: .venv/fastrec .venv/tensorflow
 
 .venv/tensorflow: | .venv/pyvenv.cfg
 	$(PIP) $(shell grep ^tensorflow requirements-dev.txt)
+	touch $@
+
+.venv/core: | .venv/pyvenv.cfg
+	$(PIP) crc32c hypothesis pytest pytest-timeout pytest-xdist fsspec ml_dtypes
 	touch $@
 
 .venv/dev: requirements-dev.txt | .venv/pyvenv.cfg
