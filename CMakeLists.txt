@@ -15,9 +15,8 @@ add_compile_options(-Wall -Wextra -Wconversion -Wshadow $<$<BOOL:${FASTREC_WERRO
 
 find_package(Threads REQUIRED)
 
-file(GLOB core_sources CONFIGURE_DEPENDS
-     cpp/base/*.cc cpp/simd/*.cc cpp/record/*.cc cpp/example/*.cc cpp/pipeline/*.cc
-     cpp/tensorflow/*.cc)
+file(GLOB core_sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS cpp/*/*.cc)
+list(FILTER core_sources EXCLUDE REGEX "^cpp/bindings/")
 add_library(fastrec_core STATIC ${core_sources})
 target_include_directories(fastrec_core PUBLIC cpp)
 target_link_libraries(fastrec_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})

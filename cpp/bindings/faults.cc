@@ -1,5 +1,7 @@
 // The core's exceptions reach Python as `Fault(facts)`, which fastrec._faults puts into words.
 #include "bindings/python.h"
+#include "io/local_file.h"
+#include "io/pipe.h"
 
 namespace fastrec::bindings {
 namespace {

@@ -1,8 +1,8 @@
 // Single records with no schema: looking into them, and writing them.
 #include "bindings/python.h"
-#include "example/encoder.h"
-#include "example/survey.h"
-#include "example/tensor_proto.h"
+#include "proto/encoder.h"
+#include "proto/survey.h"
+#include "proto/tensor_proto.h"
 #include "record/framing.h"
 #include "simd/kernels.h"
 

@@ -2,9 +2,9 @@
 #include <numeric>
 
 #include "bindings/python.h"
-#include "pipeline/block_shuffle.h"
-#include "pipeline/indexed_source.h"
-#include "record/ceiling.h"
+#include "io/ceiling.h"
+#include "source/block_shuffle.h"
+#include "source/indexed_source.h"
 
 namespace fastrec::bindings {
 namespace {

@@ -1,8 +1,8 @@
 // Single batches, made by the calling thread with no pipeline.
 #pragma once
 
-#include "example/decoder.h"
-#include "record/file_table.h"
+#include "decode/decoder.h"
+#include "source/file_table.h"
 
 namespace fastrec {
 

@@ -11,8 +11,9 @@
 
 #include "base/fork.h"
 #include "base/sync.h"
-#include "example/decoder.h"
-#include "pipeline/layout.h"
+#include "decode/decoder.h"
+#include "source/layout.h"
+#include "source/source.h"
 
 namespace fastrec {
 

@@ -12,7 +12,7 @@
 #include <atomic>
 #include <optional>
 
-#include "record/byte_source.h"
+#include "io/byte_source.h"
 #include "record/record.h"
 
 namespace fastrec {

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "record/byte_source.h"
+#include "io/byte_source.h"
 #include "record/record.h"
 
 namespace fastrec {

@@ -36,17 +36,10 @@ struct Damage {
   uint64_t length;  // What the header says, where it can be believed.
 };
 
-// The exceptions of this layer.
+// The exception for damage.
 struct Damaged {
   Location where;
   Damage damage;
-};
-struct FileError {
-  uint64_t file;
-  int code;  // An errno value, or 0 if the file is not as it was when the pass began.
-};
-struct FeedError {  // Whoever feeds this file's Pipe has failed, and knows why.
-  uint64_t file;
 };
 
 // One numbered place in a file: a sound payload, or a Damage that stands in for it.
@@ -100,19 +93,6 @@ struct Checks {
   bool skip_damage = false;
   bool framing_only = false;  // Find the records, but neither load nor check their payloads.
   uint64_t max_record_bytes = kLargestRecord;
-};
-
-// Where a pass's records come from. Thread-safe: the slow part of Next runs in parallel.
-class Source {
- public:
-  virtual ~Source() = default;
-
-  // Fills a cleared `run`, perhaps with no records. Positions rise from one run to the next.
-  // Returns false when nothing is left. Never throws: trouble goes into the run's `failure`.
-  virtual bool Next(Run& run) = 0;
-
-  // Makes calls that wait for input give up.
-  virtual void Cancel() {}
 };
 
 }  // namespace fastrec

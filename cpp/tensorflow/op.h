@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "example/batch.h"
+#include "batch/batch.h"
 
 namespace fastrec::tensorflow {
 

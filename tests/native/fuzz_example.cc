@@ -1,6 +1,6 @@
 // Any bytes through every kind of column, and the shortcuts against the general parser.
-#include "example/decoder.h"
-#include "example/survey.h"
+#include "decode/decoder.h"
+#include "proto/survey.h"
 #include "support.h"
 
 namespace fastrec {

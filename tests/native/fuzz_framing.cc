@@ -1,6 +1,6 @@
 // However a damaged stream is cut into ranges, and from a file or a pipe, it has the same records.
 #include "record/framing.h"
-#include "record/stream_source.h"
+#include "source/stream_source.h"
 #include "support.h"
 
 namespace fastrec {

@@ -1,9 +1,9 @@
 // An index that passes its checks, however it lies, never makes a fetch go astray in memory.
 #include <numeric>
 
-#include "record/file_table.h"
 #include "record/framing.h"
 #include "simd/kernels.h"
+#include "source/file_table.h"
 #include "support.h"
 
 namespace fastrec {

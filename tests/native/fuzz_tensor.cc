@@ -1,5 +1,5 @@
 // A TensorProto either is refused or fills exactly the room that its shape says.
-#include "example/tensor_proto.h"
+#include "proto/tensor_proto.h"
 #include "support.h"
 
 namespace fastrec {

@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <string>
 
-#include "record/local_file.h"
+#include "io/local_file.h"
 #include "record/record.h"
 
 #define CHECK(condition)                                                   \

@@ -1,10 +1,10 @@
 // The threaded pipeline in random configurations, for ThreadSanitizer.
 #include <numeric>
 
-#include "example/encoder.h"
-#include "pipeline/block_shuffle.h"
-#include "pipeline/indexed_source.h"
 #include "pipeline/pipeline.h"
+#include "proto/encoder.h"
+#include "source/block_shuffle.h"
+#include "source/indexed_source.h"
 #include "support.h"
 
 namespace fastrec {

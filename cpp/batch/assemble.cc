@@ -1,0 +1,213 @@
+#include "batch/assemble.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fastrec {
+namespace {
+
+using Sizes = std::span<const int64_t>;
+
+// All the pieces' entries of one list, end to end.
+std::vector<int64_t> Joined(std::span<const Piece> pieces, size_t column,
+                            std::vector<int64_t> Piece::Cells::* list) {
+  std::vector<int64_t> joined;
+  for (const Piece& piece : pieces) {
+    const auto& part = piece.columns[column].*list;
+    joined.insert(joined.end(), part.begin(), part.end());
+  }
+  return joined;
+}
+
+std::vector<int64_t> EveryNth(Sizes sizes, size_t n) {
+  std::vector<int64_t> chosen;
+  for (size_t i = 0; i < sizes.size(); i += n) chosen.push_back(sizes[i]);
+  return chosen;
+}
+
+Array ArrayOf(Sizes values, Pool& pool) {
+  const Bytes bytes{reinterpret_cast<const uint8_t*>(values.data()), values.size_bytes()};
+  return {Type::kInt64, {std::ssize(values)}, Buffer::CopyOf(pool, bytes)};
+}
+
+Array SplitsOf(Sizes lengths, Pool& pool) {
+  std::vector<int64_t> splits(lengths.size() + 1);
+  std::partial_sum(lengths.begin(), lengths.end(), splits.begin() + 1);
+  return ArrayOf(splits, pool);
+}
+
+Shape Prepend(int64_t size, Shape shape) {
+  shape.insert(shape.begin(), size);
+  return shape;
+}
+
+// The values pass through two stages: cells are made alike or left ragged, and then so are steps.
+class Assembler {
+ public:
+  Assembler(const Schema& schema, size_t column, std::span<Piece> pieces, Pool& pool)
+      : number_(column),
+        column_(schema.columns[column]),
+        facts_(schema.derived[column]),
+        pieces_(pieces),
+        pool_(pool),
+        rank_(column_.shape.size()),
+        shapes_(Joined(pieces, column, &Piece::Cells::shapes)),
+        steps_(Joined(pieces, column, &Piece::Cells::steps)) {
+    for (Piece& piece : pieces) parts_.push_back(std::move(piece.columns[column].values));
+  }
+
+  void Run(std::vector<Array>& arrays) {
+    Shape cell = column_.cells_vary() ? CommonShape() : column_.shape;
+    const int64_t cells = column_.sequence ? std::reduce(steps_.begin(), steps_.end())
+                                           : static_cast<int64_t>(shapes_.size() / rank_);
+    std::vector<int64_t> lengths;
+    Shape shape;
+    if (column_.cells_ragged()) {
+      lengths = EveryNth(shapes_, rank_);
+      shape = cell;
+      shape[0] = std::reduce(lengths.begin(), lengths.end());
+    } else {
+      if (column_.cells_vary() && column_.cell.padded) Pad(shapes_, cell);
+      shape = Prepend(cells, cell);
+    }
+    if (column_.sequence && column_.steps.padded) {
+      shape[0] = Longest(steps_, column_.steps);
+      // Seen as rows of elements, so that each row is one copy.
+      const auto elements = static_cast<int64_t>(ElementsOf(cell));
+      std::vector<int64_t> row_sizes = steps_;
+      for (int64_t& size : row_sizes) size *= elements;
+      Pad(row_sizes, {Narrowed(ElementsOf(shape))});
+      shape = Prepend(std::ssize(steps_), shape);
+    }
+    arrays.push_back({column_.type, std::move(shape), JoinParts()});
+    if (column_.steps_ragged()) arrays.push_back(SplitsOf(steps_, pool_));
+    if (column_.cells_ragged()) arrays.push_back(SplitsOf(lengths, pool_));
+  }
+
+ private:
+  static int64_t Narrowed(uint64_t size) {
+    if (size > INT64_MAX) throw std::bad_alloc();
+    return static_cast<int64_t>(size);
+  }
+
+  static int64_t Longest(Sizes lengths, const Varying& varying) {
+    if (varying.max_length) return Narrowed(*varying.max_length);
+    return lengths.empty() ? 0 : *std::max_element(lengths.begin(), lengths.end());
+  }
+
+  // The smallest shape that holds every cell. Without padding, all but a free length must agree.
+  Shape CommonShape() const {
+    Shape common = column_.shape;
+    for (int64_t& size : common) size = std::max<int64_t>(size, 0);
+    std::optional<Sizes> first;
+    for (size_t cell = 0; cell * rank_ < shapes_.size(); ++cell) {
+      const Sizes shape = Sizes(shapes_).subspan(cell * rank_, rank_);
+      if (column_.free && shape[0] == 0) continue;  // It holds nothing, and so fits any shape.
+      if (!first) first = shape;
+      for (size_t axis = 0; axis < rank_; ++axis) {
+        common[axis] = std::max(common[axis], shape[axis]);
+        const bool may_differ = column_.cell.padded || (axis == 0 && column_.free);
+        if (shape[axis] != (*first)[axis] && !may_differ) ThrowShapesDiffer(cell, shape, *first);
+      }
+    }
+    if (column_.cell.max_length) common[0] = Narrowed(*column_.cell.max_length);
+    return common;
+  }
+
+  [[noreturn]] void ThrowShapesDiffer(size_t cell, Sizes shape, Sizes first) const {
+    Mismatch mismatch(Problem::kShapesDiffer, 0, {shape.begin(), shape.end()});
+    mismatch.shape.insert(mismatch.shape.end(), first.begin(), first.end());
+    mismatch.column = static_cast<int64_t>(number_);
+    size_t row = 0;
+    for (const Piece& piece : pieces_) {
+      for (const Location& location : piece.locations) {
+        const size_t cells = column_.sequence ? static_cast<size_t>(steps_[row++]) : 1;
+        mismatch.where = location;
+        if (cell < cells) throw mismatch;
+        cell -= cells;
+      }
+    }
+    throw mismatch;
+  }
+
+  // Replaces the parts, which hold items of the given shapes, by one that holds them padded.
+  void Pad(Sizes shapes, const Shape& target) {
+    const size_t rank = target.size();
+    const uint64_t item_bytes = Times(ElementsOf(target), facts_.width);
+    GrowingBuffer padded;
+    uint8_t* to = padded.Extend(pool_, Times(shapes.size() / rank, item_bytes));
+    auto part = parts_.begin();
+    Bytes left;
+    for (size_t at = 0; at < shapes.size(); at += rank, to += item_bytes) {
+      const Sizes shape = shapes.subspan(at, rank);
+      const size_t size = ElementsOf(shape) * facts_.width;
+      while (left.size < size) left = (part++)->bytes();
+      PadItem(left.data, shape, target, to);
+      left = {left.data + size, left.size - size};
+    }
+    parts_.clear();
+    parts_.push_back(std::move(padded));
+  }
+
+  void PadItem(const uint8_t* from, Sizes shape, Sizes target, uint8_t* to) const {
+    const Sizes inner = shape.subspan(1), inner_target = target.subspan(1);
+    const size_t size = ElementsOf(inner) * facts_.width;
+    const size_t stride = ElementsOf(inner_target) * facts_.width;
+    const size_t count = size == 0 ? 0 : static_cast<size_t>(shape[0]);
+    if (size == stride) {
+      Copy(to, {from, count * size});
+    } else {
+      for (size_t i = 0; i < count; ++i)
+        PadItem(from + i * size, inner, inner_target, to + i * stride);
+    }
+    Fill(to + count * stride, (static_cast<size_t>(target[0]) - count) * stride);
+  }
+
+  void Fill(uint8_t* to, size_t size) const {
+    const std::string& pad = facts_.pad_element;
+    if (pad.find_first_not_of(pad[0]) == pad.npos || size == 0) {
+      std::memset(to, pad[0], size);
+      return;
+    }
+    Copy(to, Bytes::Of(pad));
+    for (size_t done = pad.size(); done < size; done *= 2) {
+      Copy(to + done, {to, std::min(done, size - done)});
+    }
+  }
+
+  Buffer JoinParts() {
+    if (parts_.size() == 1 && parts_[0].size() != 0) return parts_[0].Take();
+    size_t size = 0;
+    for (const GrowingBuffer& part : parts_) size += part.size();
+    GrowingBuffer joined;
+    uint8_t* to = joined.Extend(pool_, size);
+    for (const GrowingBuffer& part : parts_)
+      Copy(std::exchange(to, to + part.size()), part.bytes());
+    return joined.Take();
+  }
+
+  const size_t number_;
+  const Column& column_;
+  const Schema::Derived& facts_;
+  const std::span<const Piece> pieces_;
+  Pool& pool_;
+  const size_t rank_;
+  const std::vector<int64_t> shapes_, steps_;
+  std::vector<GrowingBuffer> parts_;  // No cell and no row lies in two of them.
+};
+
+}  // namespace
+
+void Assemble(const Schema& schema, size_t column, std::span<Piece> pieces, Pool& pool,
+              std::vector<Array>& arrays) {
+  Assembler(schema, column, pieces, pool).Run(arrays);
+}
+
+Array AssembleLengths(const Schema& schema, size_t column, std::span<const Piece> pieces,
+                      Pool& pool) {
+  const Column& of = schema.columns[column];
+  if (of.sequence) return ArrayOf(Joined(pieces, column, &Piece::Cells::steps), pool);
+  return ArrayOf(EveryNth(Joined(pieces, column, &Piece::Cells::shapes), of.shape.size()), pool);
+}
+
+}  // namespace fastrec

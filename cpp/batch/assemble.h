@@ -1,0 +1,18 @@
+// Joins the pieces of a column whose rows vary in size into ragged or padded arrays.
+#pragma once
+
+#include <span>
+
+#include "batch/batch.h"
+
+namespace fastrec {
+
+// Appends the column's arrays. The pieces must be in order; their values are used up.
+void Assemble(const Schema& schema, size_t column, std::span<Piece> pieces, Pool& pool,
+              std::vector<Array>& arrays);
+
+// The length of each row of the column.
+Array AssembleLengths(const Schema& schema, size_t column, std::span<const Piece> pieces,
+                      Pool& pool);
+
+}  // namespace fastrec

@@ -1,0 +1,109 @@
+#include "batch/batch.h"
+
+#include <algorithm>
+#include <iterator>
+
+#include "batch/assemble.h"
+
+namespace fastrec {
+namespace {
+
+template <class T>
+void MoveTo(std::vector<T>& to, std::vector<T>& from) {
+  to.insert(to.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
+  from.clear();
+}
+
+uint64_t RowBytes(const Schema::Derived& facts) { return Times(facts.elements, facts.width); }
+
+}  // namespace
+
+void Losses::Add(Losses&& more) {
+  MoveTo(damage, more.damage);
+  MoveTo(mismatches, more.mismatches);
+  bytes += std::exchange(more.bytes, 0);
+}
+
+size_t Batch::capacity() const {
+  size_t total = 0;
+  for (const Array& array : arrays) total += array.buffer.capacity();
+  for (const Arena& arena : strings) total += arena.capacity();
+  for (const Mismatch& mismatch : losses.mismatches) total += mismatch.payload.size();
+  return total;
+}
+
+size_t Piece::capacity() const {
+  size_t total = strings.capacity();
+  for (const Cells& cells : columns) total += cells.values.size();
+  return total;
+}
+
+BatchBuilder::BatchBuilder(std::shared_ptr<const Schema> schema, uint64_t most_rows, Pool& pool)
+    : schema_(std::move(schema)), pool_(pool), dense_(schema_->columns.size()) {
+  for (size_t i = 0; i < dense_.size(); ++i) {
+    if (!schema_->columns[i].dense()) continue;
+    dense_[i] = Buffer(pool, Times(most_rows, RowBytes(schema_->derived[i])));
+  }
+}
+
+uint64_t BatchBuilder::DenseBytes(const Schema& schema, uint64_t rows) {
+  uint64_t total = 0;
+  for (size_t i = 0; i < schema.columns.size(); ++i) {
+    if (!schema.columns[i].dense()) continue;
+    total += std::min(Times(rows, RowBytes(schema.derived[i])), kLargestRecord);
+  }
+  return total;
+}
+
+Losses BatchBuilder::TakeLosses() {
+  std::sort(pieces_.begin(), pieces_.end(),
+            [](const Piece& a, const Piece& b) { return a.first_row < b.first_row; });
+  Losses losses;
+  for (Piece& piece : pieces_) losses.Add(std::move(piece.losses));
+  return losses;
+}
+
+Batch BatchBuilder::Finish(uint64_t rows) {
+  Batch batch;
+  batch.losses = TakeLosses();  // Also puts the pieces in order.
+  batch.rows = rows - batch.losses.records();
+  batch.arrays.reserve(dense_.size());
+  for (size_t i = 0; i < dense_.size(); ++i) {
+    const Column& column = schema_->columns[i];
+    if (column.encoding == Encoding::kLength) {
+      batch.arrays.push_back(AssembleLengths(*schema_, column.length_of, pieces_, pool_));
+    } else if (!column.dense()) {
+      Assemble(*schema_, i, pieces_, pool_, batch.arrays);
+    } else {
+      if (batch.rows != rows) CloseGaps(i, rows);
+      Shape shape(1 + column.shape.size(), static_cast<int64_t>(batch.rows));
+      std::copy(column.shape.begin(), column.shape.end(), shape.begin() + 1);
+      batch.arrays.push_back({column.type, std::move(shape), std::move(dense_[i])});
+    }
+  }
+  for (Piece& piece : pieces_) {
+    batch.bytes += piece.bytes;
+    if (piece.strings.capacity() != 0) batch.strings.push_back(std::move(piece.strings));
+  }
+  pieces_.clear();
+  batch.schema = std::move(schema_);
+  return batch;
+}
+
+// Moves the rows that were kept down over those that were skipped.
+void BatchBuilder::CloseGaps(size_t column, uint64_t rows) {
+  const uint64_t size = RowBytes(schema_->derived[column]);
+  uint8_t* const data = dense(column);
+  uint64_t from = 0, to = 0;
+  auto keep_until = [&](uint64_t row) {
+    std::memmove(data + to * size, data + from * size, (row - from) * size);
+    to += row - from;
+    from = row + 1;
+  };
+  for (const Piece& piece : pieces_) {
+    for (const uint64_t row : piece.skipped_rows) keep_until(row);
+  }
+  keep_until(rows);
+}
+
+}  // namespace fastrec

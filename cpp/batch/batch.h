@@ -1,0 +1,89 @@
+// A batch, while threads fill it and when it is done.
+#pragma once
+
+#include <memory>
+
+#include "batch/schema.h"
+
+namespace fastrec {
+
+struct Array {
+  Type type;
+  Shape shape;
+  Buffer buffer;
+};
+
+// What skipping has left out.
+struct Losses {
+  std::vector<Damaged> damage;
+  std::vector<Mismatch> mismatches;
+  uint64_t bytes = 0;
+
+  size_t records() const { return damage.size() + mismatches.size(); }
+  void Add(Losses&& more);
+};
+
+struct Batch {
+  // For each column its values, then the row splits of its steps and of its cells, if ragged.
+  std::vector<Array> arrays;
+
+  // What elements of Type::kBytes point into.
+  std::vector<Arena> strings;
+  std::shared_ptr<const Schema> schema;
+
+  uint64_t rows = 0;
+  uint64_t bytes = 0;  // Of its records in the files, uncompressed.
+  Losses losses;
+
+  size_t capacity() const;
+};
+
+// One thread's share of a batch: some consecutive rows, less what went straight into dense arrays.
+struct Piece {
+  struct Cells {
+    GrowingBuffer values;
+    std::vector<int64_t> shapes;  // Of each cell, end to end, if they vary.
+    std::vector<int64_t> steps;   // Of each row, in a sequence.
+  };
+
+  uint64_t first_row = 0;
+  std::vector<Cells> columns;  // Empty if all columns are dense.
+  Arena strings;
+  std::vector<Location> locations;  // Of each row kept, if the schema has named dimensions.
+  std::vector<uint64_t> skipped_rows;
+  uint64_t bytes = 0;
+  Losses losses;
+
+  size_t capacity() const;
+};
+
+// A batch in the making. Threads may write different rows at once; Add and Finish are not
+// thread-safe.
+class BatchBuilder {
+ public:
+  BatchBuilder(std::shared_ptr<const Schema> schema, uint64_t most_rows, Pool& pool);
+
+  // The bytes that a builder takes from the start.
+  static uint64_t DenseBytes(const Schema& schema, uint64_t rows);
+
+  // The first row of a dense column.
+  uint8_t* dense(size_t column) const { return dense_[column].data(); }
+
+  void Add(Piece piece) { pieces_.push_back(std::move(piece)); }
+
+  // The pieces must cover rows 0 to `rows`. Throws a Mismatch if shapes that must agree do not.
+  Batch Finish(uint64_t rows);
+
+  // For a batch that is dropped unfinished.
+  Losses TakeLosses();
+
+ private:
+  void CloseGaps(size_t column, uint64_t rows);
+
+  std::shared_ptr<const Schema> schema_;
+  Pool& pool_;
+  std::vector<Buffer> dense_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace fastrec

@@ -1,0 +1,83 @@
+// What to read into one output, and in which form.
+//
+// The values of one Feature make a *cell*. A record has one cell for a column, or, in a feature
+// list, one for each *step*.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "proto/example.h"
+#include "proto/mismatch.h"
+#include "proto/types.h"
+
+namespace fastrec {
+
+enum class Encoding {
+  kList,     // The Feature's values are the cell's.
+  kRaw,      // Its one bytes value is the cell's memory.
+  kTensor,   // Its one bytes value is a TensorProto.
+  kLength,   // No Feature: the length of another column.
+  kPayload,  // No Feature: the record itself.
+  kOffset,   // No Feature: where the record starts.
+};
+
+// What becomes of a length that varies.
+struct Varying {
+  bool padded = false;  // Or else ragged.
+  std::optional<uint64_t> max_length;
+  bool truncate = false;
+
+  // How much to keep of this length.
+  uint64_t Admit(uint64_t length) const {
+    if (!max_length || length <= *max_length) return length;
+    if (!truncate) throw Mismatch(Problem::kTooLong, static_cast<int64_t>(length));
+    return *max_length;
+  }
+};
+
+struct NamedDimension {
+  size_t axis;
+  std::string key;  // The feature that holds its size.
+};
+
+struct Column {
+  Encoding encoding = Encoding::kList;
+  Type type = Type::kInt64;
+  bool big_endian = false;
+  std::string key;
+
+  Shape shape;        // Of a cell, with -1 for each dimension that varies.
+  bool free = false;  // The first dimension is however much there is.
+  std::vector<NamedDimension> named;
+  Varying cell;
+
+  bool sequence = false;    // Reads the feature list.
+  bool or_feature = false;  // Failing that, cuts the feature into steps.
+  bool required = false;    // An absent feature list is an error.
+  Varying steps;
+
+  // A missing cell's value and the padding. Numbers as one string of memory, bytes one by one.
+  std::vector<std::string> default_value;
+  std::string pad;
+
+  size_t length_of = 0;  // For kLength, the column.
+
+  bool reads_feature() const { return encoding <= Encoding::kTensor; }
+  bool cells_vary() const { return free || !named.empty(); }
+  bool cells_ragged() const { return free && !cell.padded; }
+  bool steps_ragged() const { return sequence && !steps.padded; }
+
+  // Whether each row has a size that is known ahead, and can be written in its final place.
+  bool dense() const { return encoding != Encoding::kLength && !sequence && !cells_vary(); }
+
+  // The kind of list that the column reads.
+  Kind kind() const {
+    using enum Type;
+    if (encoding != Encoding::kList || type == kBytes) return Kind::kBytes;
+    const bool real = type == kFloat32 || type == kFloat64 || type == kFloat16 || type == kBfloat16;
+    return real ? Kind::kFloat : Kind::kInt64;
+  }
+};
+
+}  // namespace fastrec

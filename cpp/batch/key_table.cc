@@ -1,0 +1,43 @@
+#include "batch/key_table.h"
+
+#include "base/random.h"
+
+namespace fastrec {
+
+KeyTable::KeyTable(const std::vector<std::string>& keys) {
+  for (const std::string& key : keys) {
+    const std::string padded = key + std::string(KeyPrint::kLongestShort, '\0');
+    keys_.push_back({KeyPrint::Of({Bytes::Of(padded).data, key.size()}), key});
+  }
+  // A sparse table, so that nearly every unwanted key meets an empty slot at once.
+  const size_t size = std::bit_ceil(16 * keys_.size() + 512);
+  slots_.resize(size + keys_.size());
+  shift_ = 64 - std::countr_zero(size);
+
+  // A collision costs a probe in every record: look for a multiplier with none.
+  Random random(0);
+  uint64_t best = 0;
+  size_t fewest = SIZE_MAX;
+  for (int attempt = 0; attempt < 32 && fewest != 0; ++attempt) {
+    const uint64_t multiplier = random.Next() | 1;
+    if (const size_t collisions = Fill(multiplier); collisions < fewest) {
+      fewest = collisions;
+      best = multiplier;
+    }
+  }
+  if (best != multiplier_) Fill(best);
+}
+
+size_t KeyTable::Fill(uint64_t multiplier) {
+  multiplier_ = multiplier;
+  slots_.assign(slots_.size(), kAbsent);
+  size_t collisions = 0;
+  for (uint32_t number = 0; number < keys_.size(); ++number) {
+    auto at = static_cast<size_t>(guesser().Home(keys_[number].print) - slots_.data());
+    for (; slots_[at] != kAbsent; ++at) ++collisions;
+    slots_[at] = number;
+  }
+  return collisions;
+}
+
+}  // namespace fastrec

@@ -1,0 +1,45 @@
+// A list of columns, prepared for decoding. Immutable, and shared by all threads.
+#pragma once
+
+#include "batch/column.h"
+#include "batch/key_table.h"
+
+namespace fastrec {
+
+struct Schema {
+  // In a `closed` schema a key that no column reads is a mismatch.
+  // `largest_cell` limits the bytes that a TensorProto may expand to.
+  Schema(std::vector<Column> columns, bool closed, uint64_t largest_cell);
+  Schema(const Schema&) = delete;
+
+  // What follows from a column.
+  struct Derived {
+    uint32_t key = KeyTable::kAbsent;
+    std::vector<uint32_t> named_keys;
+    Kind kind;
+    size_t width;                   // Of an element.
+    uint64_t elements;              // In a cell, leaving out the dimensions that vary.
+    bool in_both_sections = false;  // Another column reads the key from the other section.
+    std::string default_cell;       // As memory, with `Bytes` that point into the column.
+    std::string pad_element;        // Likewise.
+  };
+
+  // A key that is read only as a fixed number of float32 or int64 needs no conversion.
+  struct Shortcut {
+    Kind kind = Kind::kNone;
+    uint32_t column = 0;
+  };
+
+  const std::vector<Column> columns;
+  const bool closed;
+  const uint64_t largest_cell;
+
+  std::vector<Derived> derived;
+  KeyTable keys;
+  std::vector<Shortcut> shortcuts;  // One for each key.
+  std::vector<size_t> growing;      // The columns that read features and are not dense.
+  bool reads_feature_lists = false;
+  bool has_named_dimensions = false;
+};
+
+}  // namespace fastrec

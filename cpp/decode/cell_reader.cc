@@ -1,0 +1,175 @@
+#include "decode/cell_reader.h"
+
+#include <algorithm>
+
+#include "proto/convert.h"
+#include "proto/tensor_proto.h"
+#include "simd/varint.h"
+
+namespace fastrec {
+namespace {
+
+[[noreturn]] void ThrowWrongCount(const List& list) {
+  std::vector<int64_t> integers;
+  if (list.kind == Kind::kInt64) DecodeIntegers(list, integers);  // They may be malformed instead.
+  throw Mismatch(Problem::kWrongCount, static_cast<int64_t>(CountValues(list)));
+}
+
+Bytes OnlyString(const List& list) {
+  Bytes value;
+  int64_t count = 0;
+  ForEachString(list, [&](Bytes string) {
+    value = string;
+    ++count;
+  });
+  if (count != 1) throw Mismatch(Problem::kNotOneValue, count);
+  return value;
+}
+
+// A dimension of -1 in `shape` may have any size.
+TensorProto ParseTensor(Bytes bytes, Type type, const Shape& shape) {
+  TensorProto tensor(bytes);
+  if (tensor.type() != type) {
+    throw Mismatch(Problem::kTensorType, static_cast<int64_t>(tensor.type()));
+  }
+  auto fits = [](int64_t wanted, int64_t found) { return wanted < 0 || wanted == found; };
+  if (!std::ranges::equal(shape, tensor.shape(), fits)) {
+    throw Mismatch(Problem::kTensorShape, 0, tensor.shape());
+  }
+  return tensor;
+}
+
+}  // namespace
+
+void CellReader::ThrowWrongKind(const List& list) {
+  throw Mismatch(Problem::kWrongKind, static_cast<int64_t>(list.kind));
+}
+
+void CellReader::ReadMissing(size_t column, uint8_t* out) const {
+  const Schema::Derived& facts = schema_.derived[column];
+  if (facts.default_cell.empty() && facts.elements != 0) throw Mismatch(Problem::kMissing);
+  Copy(out, Bytes::Of(facts.default_cell));
+}
+
+void CellReader::ReadValues(Type type, const List& list, uint64_t count, uint8_t* out) {
+  if (type == Type::kInt64) return ReadIntegers(list, count, reinterpret_cast<int64_t*>(out));
+  if (list.kind == Kind::kFloat) {
+    if (list.values.size / 4 != count) ThrowWrongCount(list);
+    if (type == Type::kFloat32) return Copy(out, list.values);
+    ConvertFloats(list.values, type, out);
+  } else if (list.kind == Kind::kInt64) {
+    if (list.values.size < count) ThrowWrongCount(list);
+    if (integers_.size() < count) integers_.resize(count);
+    ReadIntegers(list, count, integers_.data());
+    ConvertIntegers({integers_.data(), count}, type, out);
+  } else {
+    uint64_t found = 0;
+    ForEachString(list, [&](Bytes string) {
+      if (found == count) ThrowWrongCount(list);
+      Store(out + sizeof(Bytes) * found++, strings_->Keep(pool_, string));
+    });
+    if (found != count) ThrowWrongCount(list);
+  }
+}
+
+inline void CellReader::ReadIntegers(const List& list, uint64_t count, int64_t* out) const {
+  const Bytes packed = list.values;
+  // Vectors pay off from a handful of values.
+  const size_t found = count <= 4 ? DecodeVarintsSingly(packed.data, packed.end(), out, 0, count)
+                                  : decode_varints_(packed.data, packed.size, out, count);
+  if (found != count) ThrowWrongCount(list);
+}
+
+void CellReader::ReadEncoded(size_t column, const List& list, const Shape& shape, uint8_t* out) {
+  const Column& spec = schema_.columns[column];
+  const Bytes value = OnlyString(list);
+  const uint64_t count = ElementsOf(shape);
+  if (spec.encoding == Encoding::kRaw) {
+    if (value.size != Times(count, SizeOf(spec.type))) {
+      throw Mismatch(Problem::kWrongSize, static_cast<int64_t>(value.size), shape);
+    }
+    Copy(out, value);
+    if (spec.big_endian) SwapBytes(spec.type, out, value.size);
+    return;
+  }
+  ParseTensor(value, spec.type, shape).Decode(out);
+  if (spec.type != Type::kBytes) return;
+  const uint8_t* previous = nullptr;  // The last value may be repeated any number of times.
+  Bytes kept;
+  for (uint8_t* at = out; at != out + count * sizeof(Bytes); at += sizeof(Bytes)) {
+    const auto string = Load<Bytes>(at);
+    if (string.data != previous || string.size != kept.size) kept = strings_->Keep(pool_, string);
+    previous = string.data;
+    Store(at, kept);
+  }
+}
+
+// How long the first dimension of a cell is, where `shape` has -1 for it.
+int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& shape) const {
+  const Column& spec = schema_.columns[column];
+  const uint64_t item = ElementsOf(shape);
+  if (spec.encoding == Encoding::kList) {
+    const uint64_t count = CountValues(list);
+    if (item == 0 || count % item != 0) ThrowWrongCount(list);
+    return static_cast<int64_t>(count / item);
+  }
+  const Bytes value = OnlyString(list);
+  if (spec.encoding == Encoding::kTensor) return ParseTensor(value, spec.type, shape).shape()[0];
+  // With no size to check, a TensorProto's header would pass for values. As uint8 it may be meant.
+  if (spec.type != Type::kUint8 && TensorProto::Recognise(value)) {
+    throw Mismatch(Problem::kTensorAsRaw);
+  }
+  if (value.size == 0) return 0;
+  const uint64_t item_bytes = Times(item, SizeOf(spec.type));
+  if (item_bytes == 0 || value.size % item_bytes != 0) {
+    throw Mismatch(Problem::kWrongSize, static_cast<int64_t>(value.size), shape);
+  }
+  return static_cast<int64_t>(value.size / item_bytes);
+}
+
+void CellReader::ReadVarying(size_t column, const List& list, Shape& shape, Piece::Cells& cells) {
+  const Column& spec = schema_.columns[column];
+  const Schema::Derived& facts = schema_.derived[column];
+  if (list.values.size == 0) {
+    if (!spec.free) throw Mismatch(Problem::kMissing);
+    shape[0] = 0;
+  } else {
+    if (list.kind != facts.kind) ThrowWrongKind(list);
+    if (spec.free) shape[0] = FreeLength(column, list, shape);
+    const uint64_t count = ElementsOf(shape), size = Times(count, facts.width);
+    // A record cannot make us allocate much more than it holds by claiming a shape.
+    if (spec.encoding == Encoding::kRaw && size > list.values.size) {
+      throw Mismatch(Problem::kWrongSize, static_cast<int64_t>(OnlyString(list).size), shape);
+    }
+    if (spec.encoding == Encoding::kTensor &&
+        (size > schema_.largest_cell || static_cast<uint64_t>(shape[0]) > schema_.largest_cell)) {
+      ParseTensor(OnlyString(list), spec.type, shape);
+      throw Mismatch(Problem::kTensorTooLarge, 0, shape);
+    }
+    const auto kept = static_cast<int64_t>(spec.cell.Admit(static_cast<uint64_t>(shape[0])));
+    const size_t before = cells.values.size();
+    uint8_t* out = cells.values.Extend(pool_, size);
+    if (spec.encoding == Encoding::kList) {
+      ReadValues(spec.type, list, count, out);
+    } else {
+      ReadEncoded(column, list, shape, out);
+    }
+    if (std::exchange(shape[0], kept) != kept) {
+      cells.values.Truncate(before + ElementsOf(shape) * facts.width);
+    }
+  }
+  for (const int64_t size : shape) cells.shapes.push_back(size);
+}
+
+uint64_t CellReader::ReadMany(size_t column, const List& list, GrowingBuffer& values) {
+  if (list.values.size == 0) return 0;
+  const Column& spec = schema_.columns[column];
+  const Schema::Derived& facts = schema_.derived[column];
+  if (list.kind != facts.kind) ThrowWrongKind(list);
+  const auto cells = static_cast<uint64_t>(FreeLength(column, list, spec.shape));
+  const uint64_t count = cells * facts.elements;
+  ReadValues(spec.type, list, count, values.Extend(pool_, count * facts.width));
+  return cells;
+}
+
+}  // namespace fastrec

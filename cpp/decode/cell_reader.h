@@ -1,0 +1,48 @@
+// Turns one Feature's values into one cell of a column.
+#pragma once
+
+#include "batch/batch.h"
+#include "simd/kernels.h"
+
+namespace fastrec {
+
+// One thread's. Whatever does not fit throws a Mismatch, and may leave part of a cell behind.
+class CellReader {
+ public:
+  CellReader(const Schema& schema, Pool& pool) : schema_(schema), pool_(pool) {}
+
+  // Where the bytes of strings are kept.
+  void KeepStringsIn(Arena& strings) { strings_ = &strings; }
+
+  // For a column whose cells are all alike.
+  [[gnu::always_inline]] void ReadFixed(size_t column, const List& list, uint8_t* out) {
+    const Column& spec = schema_.columns[column];
+    const Schema::Derived& facts = schema_.derived[column];
+    if (list.values.size == 0) return ReadMissing(column, out);
+    if (list.kind != facts.kind) ThrowWrongKind(list);
+    if (spec.encoding != Encoding::kList) return ReadEncoded(column, list, spec.shape, out);
+    ReadValues(spec.type, list, facts.elements, out);
+  }
+
+  // For one whose cells vary. `shape` is the column's, with its named dimensions filled in.
+  void ReadVarying(size_t column, const List& list, Shape& shape, Piece::Cells& cells);
+
+  // Cuts a list into cells that are all alike, and returns their number.
+  uint64_t ReadMany(size_t column, const List& list, GrowingBuffer& values);
+
+ private:
+  [[noreturn]] static void ThrowWrongKind(const List& list);
+  void ReadMissing(size_t column, uint8_t* out) const;
+  void ReadValues(Type type, const List& list, uint64_t count, uint8_t* out);
+  void ReadIntegers(const List& list, uint64_t count, int64_t* out) const;
+  void ReadEncoded(size_t column, const List& list, const Shape& shape, uint8_t* out);
+  int64_t FreeLength(size_t column, const List& list, const Shape& shape) const;
+
+  const Schema& schema_;
+  Pool& pool_;
+  Arena* strings_ = nullptr;
+  std::vector<int64_t> integers_;
+  const decltype(Kernels::decode_varints) decode_varints_ = ActiveKernels().decode_varints;
+};
+
+}  // namespace fastrec

@@ -1,0 +1,198 @@
+#include "decode/decoder.h"
+
+#include "decode/usual_steps.h"
+#include "simd/varint.h"
+
+namespace fastrec {
+
+Decoder::Decoder(const Schema& schema, Skips skips, Pool& pool)
+    : schema_(schema),
+      skips_(skips),
+      pool_(pool),
+      scratch_{pool},
+      cells_(schema, pool),
+      finder_(schema, scratch_),
+      dense_(schema.columns.size()),
+      committed_(schema.columns.size()) {}
+
+Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch,
+                      uint64_t first_row) {
+  Piece piece;
+  piece.first_row = first_row;
+  cells_.KeepStringsIn(piece.strings);
+  finder_.Aim(batch);
+  rows_done_ = 0;
+  for (size_t column = 0; column < dense_.size(); ++column) dense_[column] = batch.dense(column);
+  const bool grows = !schema_.growing.empty();
+  if (grows) piece.columns.resize(dense_.size());
+  for (const size_t column : schema_.growing) {
+    // Somewhat more than the last piece needed, to spare the copies of growing.
+    const size_t expected = std::exchange(committed_[column], {}).values;
+    piece.columns[column].values.Reserve(pool_, std::min<size_t>(2 * expected, 1 << 20));
+  }
+
+  for (const Record& record : records) {
+    const uint64_t row = first_row + rows_done_;
+    if (record.damaged) [[unlikely]] {
+      const Damaged damaged{record.location(), record.damage()};
+      if (!skips_.damage) throw damaged;
+      piece.losses.damage.push_back(damaged);
+      piece.losses.bytes += damaged.damage.lost_bytes;
+      piece.skipped_rows.push_back(row);
+    } else {
+      try {
+        if (!finder_.Scan(record.payload(), row)) ReadColumns(record, row, piece);
+        if (grows) Commit(record, piece);
+        piece.bytes += kFramingBytes + record.size;
+      } catch (Mismatch& mismatch) {
+        Skip(record, row, mismatch, piece);
+      }
+    }
+    ++rows_done_;
+  }
+  return piece;
+}
+
+bool Decoder::Saw(size_t column) const {
+  const uint32_t number = schema_.derived[column].key;
+  return number == KeyTable::kAbsent || finder_.Saw(number);
+}
+
+void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
+  size_t column = 0;
+  try {
+    for (; column < dense_.size(); ++column) ReadColumn(column, record, row, piece);
+  } catch (Mismatch& mismatch) {
+    mismatch.column = static_cast<int64_t>(column);
+    throw;
+  }
+}
+
+[[gnu::always_inline]] inline void Decoder::ReadColumn(size_t column, const Record& record,
+                                                       uint64_t row, Piece& piece) {
+  const Column& spec = schema_.columns[column];
+  const Schema::Derived& facts = schema_.derived[column];
+  if (facts.key == KeyTable::kAbsent) {
+    if (spec.encoding == Encoding::kPayload) {
+      Store(dense_[column] + sizeof(Bytes) * row, piece.strings.Keep(pool_, record.payload()));
+    } else if (spec.encoding == Encoding::kOffset) {
+      Store(dense_[column] + 8 * row, record.offset);
+    }
+    return;
+  }
+  if (spec.sequence) return ReadSteps(column, piece.columns[column]);
+
+  List list;
+  if (const auto* hit = finder_.Feature(facts.key)) {
+    if (!hit->value.data) return;
+    list = ParseFeature(hit->value, scratch_);
+  } else if (finder_.FeatureList(facts.key) && !facts.in_both_sections) {
+    throw Mismatch(Problem::kWrongSection);
+  }
+  if (dense_[column]) {
+    cells_.ReadFixed(column, list, dense_[column] + facts.elements * facts.width * row);
+  } else {
+    ReadVaryingCell(column, list, piece.columns[column]);
+  }
+}
+
+void Decoder::ReadSteps(size_t column, Piece::Cells& cells) {
+  const Column& spec = schema_.columns[column];
+  const Schema::Derived& facts = schema_.derived[column];
+  const uint64_t cell_bytes = Times(facts.elements, facts.width);
+  uint64_t steps = 0;
+  if (const auto* hit = finder_.FeatureList(facts.key)) {
+    Bytes rest = hit->value;
+    steps = ReadUsualSteps(column, rest, cells.values);
+    const uint64_t most = spec.steps.max_length.value_or(kUnbounded);
+    const bool cells_vary = spec.cells_vary();
+    try {
+      ForEachDelimited(rest, 1, [&](Bytes feature) {
+        if (steps < most) {
+          const List list = ParseFeature(feature, scratch_);
+          if (cells_vary) {
+            ReadVaryingCell(column, list, cells);
+          } else {
+            cells_.ReadFixed(column, list, cells.values.Extend(pool_, cell_bytes));
+          }
+        }
+        ++steps;
+      });
+    } catch (Mismatch& mismatch) {
+      mismatch.step = static_cast<int64_t>(steps);
+      throw;
+    }
+  } else if (const auto* feature = finder_.Feature(facts.key); feature && spec.or_feature) {
+    steps = cells_.ReadMany(column, ParseFeature(feature->value, scratch_), cells.values);
+  } else if (feature && !facts.in_both_sections) {
+    throw Mismatch(Problem::kWrongSection);
+  } else if (spec.required) {
+    throw Mismatch(Problem::kMissing);
+  }
+  cells.steps.push_back(static_cast<int64_t>(spec.steps.Admit(steps)));
+}
+
+// Takes steps of float32 or int64 off the front of a feature list for as long as they are as usual,
+// and returns their number.
+uint64_t Decoder::ReadUsualSteps(size_t column, Bytes& steps, GrowingBuffer& values) {
+  const Column& spec = schema_.columns[column];
+  const uint64_t count = schema_.derived[column].elements;
+  const bool floats = spec.type == Type::kFloat32;
+  if (spec.encoding != Encoding::kList || spec.cells_vary() || count == 0) return 0;
+  if (!floats && (spec.type != Type::kInt64 || count > 8)) return 0;
+
+  // A step takes at least six bytes and its values, which bounds the room to make.
+  const size_t cell_bytes = count * SizeOf(spec.type), before = values.size();
+  const uint64_t most = std::min(steps.size / (6 + (floats ? cell_bytes : count)),
+                                 spec.steps.max_length.value_or(kUnbounded));
+  uint8_t* out = values.Extend(pool_, most * cell_bytes);
+  const size_t taken = (floats ? TakeFloatSteps : TakeIntegerSteps)(steps, count, most, out);
+  values.Truncate(before + taken * cell_bytes);
+  return taken;
+}
+
+void Decoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells) {
+  const Column& spec = schema_.columns[column];
+  shape_ = spec.shape;
+  for (size_t i = 0; i < spec.named.size(); ++i) {
+    const auto* hit = finder_.Feature(schema_.derived[column].named_keys[i]);
+    const List sizes = hit ? ParseFeature(hit->value, scratch_) : List{};
+    const Bytes packed = sizes.values;
+    int64_t& size = shape_[spec.named[i].axis];
+    const bool sound = sizes.kind == Kind::kInt64 &&
+                       DecodeVarintsSingly(packed.data, packed.end(), &size, 0, 1) == 1 &&
+                       size >= 0;
+    if (list.values.size == 0) {
+      size = 0;  // A missing cell needs no dimensions.
+    } else if (!sound) {
+      throw Mismatch(Problem::kBadDimension, static_cast<int64_t>(spec.named[i].axis));
+    }
+  }
+  cells_.ReadVarying(column, list, shape_, cells);
+}
+
+void Decoder::Commit(const Record& record, Piece& piece) {
+  for (const size_t column : schema_.growing) {
+    const Piece::Cells& cells = piece.columns[column];
+    committed_[column] = {cells.values.size(), cells.shapes.size(), cells.steps.size()};
+  }
+  if (schema_.has_named_dimensions) piece.locations.push_back(record.location());
+}
+
+// Takes back what the record has added, or lets the mismatch fly on.
+void Decoder::Skip(const Record& record, uint64_t row, Mismatch& mismatch, Piece& piece) {
+  mismatch.where = record.location();
+  if (piece.losses.mismatches.empty()) mismatch.payload = record.payload().text();
+  if (!skips_.mismatch) throw mismatch;
+  for (const size_t column : schema_.growing) {
+    Piece::Cells& cells = piece.columns[column];
+    cells.values.Truncate(committed_[column].values);
+    cells.shapes.resize(committed_[column].shapes);
+    cells.steps.resize(committed_[column].steps);
+  }
+  piece.losses.mismatches.push_back(std::move(mismatch));
+  piece.losses.bytes += kFramingBytes + record.size;
+  piece.skipped_rows.push_back(row);
+}
+
+}  // namespace fastrec

@@ -1,0 +1,167 @@
+#include "decode/entry_finder.h"
+
+#include <algorithm>
+
+#include "decode/usual.h"
+
+namespace fastrec {
+namespace {
+
+constexpr int64_t kNotAllStored = INT64_MIN / 2;
+
+}  // namespace
+
+[[gnu::always_inline]] inline bool EntryFinder::Store(const Key& key, Bytes feature, uint64_t row) {
+  using enum Shortcut;
+  if (key.shortcut == kOneInteger) return StoreShortIntegers(feature, 1, key.rows + 8 * row);
+  if (key.shortcut == kOneFloat) return StoreShortFloats(feature, 1, key.rows + 4 * row);
+  const uint64_t count = key.count;
+  if (key.shortcut == kIntegers)
+    return StoreShortIntegers(feature, count, key.rows + 8 * count * row);
+  return key.shortcut == kFloats && StoreShortFloats(feature, count, key.rows + 4 * count * row);
+}
+
+EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
+    : schema_(schema),
+      scratch_(scratch),
+      guesser_(schema.keys.guesser()),
+      keys_(schema.shortcuts.size()) {
+  for (size_t number = 0; number < keys_.size(); ++number) {
+    Key& key = keys_[number];
+    key.print = schema.keys.print(number);
+    key.size = static_cast<uint32_t>(std::min<size_t>(schema.keys.size(number), UINT32_MAX));
+    key.count = schema.derived[schema.shortcuts[number].column].elements;
+    const Kind kind = schema.shortcuts[number].kind;
+    if (kind == Kind::kInt64)
+      key.shortcut = key.count == 1 ? Shortcut::kOneInteger : Shortcut::kIntegers;
+    if (kind == Kind::kFloat)
+      key.shortcut = key.count == 1 ? Shortcut::kOneFloat : Shortcut::kFloats;
+    if (key.size > KeyPrint::kLongestShort) continue;
+    key.lead = 0x000a000a | key.size << 24;
+    key.mask = KeyPrint::MaskFor(key.size);
+  }
+}
+
+void EntryFinder::Aim(const BatchBuilder& batch) {
+  aimed_stamp_ = stamp_;
+  for (size_t number = 0; number < keys_.size(); ++number) {
+    keys_[number].rows = batch.dense(schema_.shortcuts[number].column);
+  }
+}
+
+bool EntryFinder::Saw(uint32_t key) const {
+  return std::max(keys_[key].feature.stamp, keys_[key].feature_list.stamp) > aimed_stamp_;
+}
+
+// Both of these take entries of under 128 bytes with short keys, and stop at anything else:
+//   0a <size> 0a <key size> <key> 12 <feature size> <feature>
+// They make no calls, so that their variables stay in registers.
+
+// Writers nearly always repeat their order of keys. Knowing which comes next, the CPU need not wait
+// for a lookup, and can work on several entries at once.
+const uint8_t* EntryFinder::ScanExpectedEntries(const uint8_t* at, const uint8_t* end,
+                                                uint64_t row) {
+  const uint64_t stamp = stamp_;
+  Key* last = last_;
+  int64_t stored = 0;
+  for (Key* key = last->next; key && at != end; key = key->next) {
+    const size_t size = at[1], feature_size = size - key->size - 4;
+    const Bytes feature{at + 6 + key->size, feature_size};
+    const uint64_t differences = ((Load<uint32_t>(at) & 0xffff80ff) ^ key->lead) |
+                                 ((Load<uint64_t>(at + 4) & key->mask.head) ^ key->print.head) |
+                                 ((Load<uint64_t>(at + 12) & key->mask.tail) ^ key->print.tail) |
+                                 (Load<uint16_t>(feature.data - 2) ^ (feature_size << 8 | 0x12));
+    if (differences != 0 || at + 2 + size > end || key->feature.stamp == stamp) break;
+    if (!Store(*key, feature, row)) break;
+    key->feature.stamp = stamp;
+    key->feature.value.data = nullptr;
+    ++stored;
+    last = key;
+    at += 2 + size;
+  }
+  last_ = last;
+  stored_ += stored;
+  return at;
+}
+
+const uint8_t* EntryFinder::ScanShortEntries(const uint8_t* at, const uint8_t* end, uint64_t row) {
+  const KeyTable::Guesser guesser = guesser_;
+  Key* const keys = keys_.data();
+  const uint64_t stamp = stamp_;
+  int64_t stored = stored_;
+  Key* last = last_;
+  for (const uint8_t* next; at != end; at = next) {
+    if ((Load<uint32_t>(at) & 0x00ff80ff) != 0x000a000a) break;
+    const size_t size = at[1], key_size = at[3], feature_size = size - key_size - 4;
+    next = at + 2 + size;
+    if (next > end || key_size > KeyPrint::kLongestShort) break;
+    const Bytes feature{at + 6 + key_size, feature_size};
+    // A negative size, as a wide number, equals no two bytes.
+    if (Load<uint16_t>(feature.data - 2) != (feature_size << 8 | DelimitedTag(2))) break;
+
+    const KeyPrint print = KeyPrint::OfShort({at + 4, key_size});
+    const uint32_t* slot = guesser.Home(print);
+    while (*slot != KeyTable::kAbsent &&
+           (keys[*slot].print != print || keys[*slot].size != key_size)) {
+      ++slot;
+    }
+    if (*slot == KeyTable::kAbsent) {
+      if (schema_.closed) break;
+      continue;
+    }
+    Key& key = keys[*slot];
+    if (Store(key, feature, row)) {
+      stored += key.feature.stamp != stamp;
+      key.feature.value.data = nullptr;
+    } else {
+      stored = kNotAllStored;
+      key.feature.value = feature;
+    }
+    key.feature.stamp = stamp;
+    if (std::exchange(last->next, &key) == &key && stored > 0) {  // Back in the usual order.
+      last_ = &key;
+      stored_ = stored;
+      return next;
+    }
+    last = &key;
+  }
+  last_ = last;
+  stored_ = stored;
+  return at;
+}
+
+const uint8_t* EntryFinder::ScanAnyField(const uint8_t* at, const uint8_t* end) {
+  Bytes bytes;
+  if (!TakeDelimited(at, end, DelimitedTag(1), bytes)) {
+    const Field field = ReadField(at, end);
+    if (!field.IsDelimited(1)) return at;
+    bytes = field.bytes;
+  }
+  const Entry entry = ParseEntry(bytes, scratch_);
+  if (const uint32_t number = schema_.keys.Find(entry.key); number != KeyTable::kAbsent) {
+    keys_[number].feature = {stamp_, entry.value};
+    stored_ = kNotAllStored;
+  } else if (schema_.closed) {
+    throw Mismatch(Problem::kUnknownKey);
+  }
+  return at;
+}
+
+void EntryFinder::ScanFeatureLists(Bytes map) {
+  bool unknown = false;
+  try {
+    ForEachDelimited(map, 1, [&](Bytes bytes) {
+      const Entry entry = ParseEntry(bytes, scratch_);
+      const uint32_t number = schema_.keys.Find(entry.key);
+      unknown |= number == KeyTable::kAbsent;
+      if (number != KeyTable::kAbsent) keys_[number].feature_list = {stamp_, entry.value};
+    });
+  } catch (const Mismatch&) {
+    // To a plain Example this field is unknown, and may hold anything.
+    if (schema_.reads_feature_lists) throw;
+    return;
+  }
+  if (unknown && schema_.closed) throw Mismatch(Problem::kUnknownKey);
+}
+
+}  // namespace fastrec

@@ -1,0 +1,78 @@
+// Scans a record for the keys of a schema. This is where tabular data spends its time.
+#pragma once
+
+#include "batch/batch.h"
+
+namespace fastrec {
+
+// One thread's. A key with a Schema::Shortcut is usually stored in its row the moment it is met;
+// for any other, the value's place is noted.
+class EntryFinder {
+ public:
+  // The last entry met with some key.
+  struct Hit {
+    uint64_t stamp = 0;  // Of the record.
+    Bytes value;         // Null if a shortcut has stored it.
+  };
+
+  EntryFinder(const Schema& schema, Scratch& scratch);
+
+  // Call before the first record of each piece.
+  void Aim(const BatchBuilder& batch);
+
+  // Returns whether shortcuts have stored every column, and nothing is left to do.
+  bool Scan(Bytes record, uint64_t row) {
+    if (keys_.empty() && !schema_.closed) return false;  // The record need not be an Example.
+    ++stamp_;
+    stored_ = 0;
+    last_ = &start_;
+    scratch_.Clear();
+    ForEachSection(record, [&](Section section, Bytes map) {
+      if (section == kFeatureLists) return ScanFeatureLists(map);
+      const uint8_t* const end = map.end();
+      for (const uint8_t* at = map.data; (at = ScanExpectedEntries(at, end, row)) != end;) {
+        const uint8_t* next = ScanShortEntries(at, end, row);
+        at = next != at ? next : ScanAnyField(at, end);
+      }
+    });
+    return stored_ == std::ssize(schema_.columns);
+  }
+
+  // Null unless the last record has it.
+  const Hit* Feature(uint32_t key) const { return Current(keys_[key].feature); }
+  const Hit* FeatureList(uint32_t key) const { return Current(keys_[key].feature_list); }
+
+  // Whether any record since Aim had the key.
+  bool Saw(uint32_t key) const;
+
+ private:
+  enum class Shortcut : uint8_t { kNone, kOneInteger, kOneFloat, kIntegers, kFloats };
+  struct alignas(64) Key {
+    KeyPrint print, mask;
+    uint32_t size = 0;
+    uint32_t lead = 0;    // The first four bytes of its entry, less the entry's size.
+    Key* next = nullptr;  // The short key that last followed it.
+    Shortcut shortcut = Shortcut::kNone;
+    uint64_t count = 0;       // Of the shortcut's values in a row,
+    uint8_t* rows = nullptr;  // and its first row.
+    Hit feature, feature_list;
+  };
+
+  static bool Store(const Key& key, Bytes feature, uint64_t row);
+  const uint8_t* ScanExpectedEntries(const uint8_t* at, const uint8_t* end, uint64_t row);
+  const uint8_t* ScanShortEntries(const uint8_t* at, const uint8_t* end, uint64_t row);
+  const uint8_t* ScanAnyField(const uint8_t* at, const uint8_t* end);
+  void ScanFeatureLists(Bytes map);
+  const Hit* Current(const Hit& hit) const { return hit.stamp == stamp_ ? &hit : nullptr; }
+
+  const Schema& schema_;
+  Scratch& scratch_;
+  const KeyTable::Guesser guesser_;
+  std::vector<Key> keys_;
+  Key start_;  // Stands before a record's first key.
+  Key* last_ = nullptr;
+  uint64_t stamp_ = 0, aimed_stamp_ = 0;
+  int64_t stored_ = 0;  // Columns of this record. Far below zero once any entry has been noted.
+};
+
+}  // namespace fastrec

@@ -1,0 +1,40 @@
+// Numeric Features of under 128 bytes, as every writer encodes them:
+//   <kind's tag> <size + 2> 0a <size> <packed values>
+// One comparison checks all four bytes. Each function stores exactly `count` values, or returns
+// false for the general code to deal with the Feature, perhaps having stored some.
+#pragma once
+
+#include "proto/example.h"
+#include "simd/varint.h"
+
+namespace fastrec {
+
+[[gnu::always_inline]] inline bool IsShortList(Bytes feature, Kind kind) {
+  const uint64_t empty = 0x000a0200 | DelimitedTag(static_cast<unsigned>(kind));
+  return Load<uint32_t>(feature.data) == empty + (feature.size - 4) * 0x01000100;
+}
+
+[[gnu::always_inline]] inline bool StoreShortFloats(Bytes feature, size_t count, uint8_t* out) {
+  if (feature.size != 4 + 4 * count || !IsShortList(feature, Kind::kFloat)) return false;
+  if (count == 1) [[likely]] {
+    std::memcpy(out, feature.data + 4, 4);
+  } else {
+    // Volatile keeps the compiler from calling memcpy for these few bytes.
+    auto* words = reinterpret_cast<volatile uint32_t*>(out);
+    for (size_t i = 0; i < count; ++i) words[i] = Load<uint32_t>(feature.data + 4 + 4 * i);
+  }
+  return true;
+}
+
+[[gnu::always_inline]] inline bool StoreShortIntegers(Bytes feature, size_t count, uint8_t* out) {
+  if (!IsShortList(feature, Kind::kInt64)) return false;
+  auto* values = reinterpret_cast<int64_t*>(out);
+  if (count != 1)
+    return DecodeVarintsSingly(feature.data + 4, feature.end(), values, 0, count) == count;
+  uint64_t value;
+  const size_t size = DecodeVarint(feature.data + 4, value);
+  *values = static_cast<int64_t>(value);
+  return size + 4 == feature.size && size != 0;
+}
+
+}  // namespace fastrec

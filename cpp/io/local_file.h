@@ -1,0 +1,42 @@
+// Uncompressed files on a local or mounted disk.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "io/byte_source.h"
+
+namespace fastrec {
+
+struct FileInfo {
+  uint64_t number = 0;  // Its place in the caller's list of files.
+  std::string path;
+  uint64_t size = 0;  // When the pass began. Bytes added since are not read.
+};
+
+struct FileError {
+  uint64_t file;
+  int code;  // An errno value, or 0 if the file is not as it was when the pass began.
+};
+
+// Opens the file on first use. Thread-safe and lock-free. Failures are FileErrors.
+class LocalFile final : public ByteSource {
+ public:
+  explicit LocalFile(const FileInfo& info) : info_(info) {}
+  LocalFile(const LocalFile&) = delete;
+  ~LocalFile() override;
+
+  uint64_t Reach(uint64_t offset) override { return offset < info_.size ? offset : info_.size; }
+  void Read(uint64_t offset, uint64_t size, uint8_t* to) override;
+
+  // Asks the kernel to start fetching these bytes from the disk.
+  void Prefetch(uint64_t offset, uint64_t size);
+
+  int descriptor();
+
+ private:
+  const FileInfo& info_;
+  std::atomic<int> descriptor_{-1};
+};
+
+}  // namespace fastrec

@@ -1,0 +1,83 @@
+#include "io/mapping.h"
+
+#include <setjmp.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace fastrec {
+namespace {
+
+// Initial-exec, because a signal handler must not make the loader allocate this variable.
+[[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* volatile rescue = nullptr;
+struct sigaction earlier_action;
+
+void OnBusError(int number, siginfo_t* info, void*) {
+  if (rescue) siglongjmp(*rescue, 1);
+  // Not ours. Step aside: a faulting instruction runs again, and a sent signal is sent again. An
+  // earlier handler that hands the signal back to us finds the default action next.
+  sigaction(number, &earlier_action, nullptr);
+  earlier_action = {};
+  earlier_action.sa_handler = SIG_DFL;
+  if (info->si_code <= 0) raise(number);
+}
+
+[[gnu::noinline]] void CopyAll(std::span<const MappedCopy> copies) {
+  constexpr size_t kAhead = 16, kLine = 64, kLines = 8;
+  for (size_t i = 0; i < copies.size(); ++i) {
+    if (i + kAhead < copies.size()) {
+      const Bytes soon = copies[i + kAhead].from;
+      const size_t size = std::min(soon.size, kLine * kLines);
+      for (size_t at = 0; at < size; at += kLine) __builtin_prefetch(soon.data + at);
+      __builtin_prefetch(soon.end() - 1);
+    }
+    Copy(copies[i].to, copies[i].from);
+  }
+}
+
+}  // namespace
+
+const uint8_t* MapFile(int descriptor, uint64_t size) {
+  void* mapping = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor, 0);
+  if (mapping == MAP_FAILED) return nullptr;
+  madvise(mapping, size, MADV_RANDOM);
+  return static_cast<const uint8_t*>(mapping);
+}
+
+void UnmapFile(const uint8_t* mapping, uint64_t size) {
+  munmap(const_cast<uint8_t*>(mapping), size);
+}
+
+void GuardMappings() {
+  struct sigaction ours = {}, found = {};
+  ours.sa_sigaction = OnBusError;
+  ours.sa_flags = SA_SIGINFO | SA_NODEFER;  // The jump out leaves the signal unblocked.
+  if (sigaction(SIGBUS, &ours, &found) == 0 && found.sa_sigaction != OnBusError) {
+    earlier_action = found;
+  }
+}
+
+bool CopyFromMappings(std::span<const MappedCopy> copies) {
+  sigjmp_buf landing;
+  if (sigsetjmp(landing, 0) != 0) {
+    rescue = nullptr;
+    return false;
+  }
+  rescue = &landing;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  CopyAll(copies);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  rescue = nullptr;
+  return true;
+}
+
+void PrefetchMapped(Bytes bytes) {
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data) % page;
+  madvise(const_cast<uint8_t*>(bytes.data - lead), bytes.size + lead, MADV_WILLNEED);
+}
+
+}  // namespace fastrec

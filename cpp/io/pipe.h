@@ -1,0 +1,59 @@
+// Bytes that another thread inflates or downloads, on their way to the framing.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "base/buffer.h"
+#include "io/byte_source.h"
+
+namespace fastrec {
+
+struct FeedError {  // Whoever feeds this file's Pipe has failed, and knows why.
+  uint64_t file;
+};
+
+// One thread feeds it and one at a time reads. It holds what the reader has asked for and not
+// released, and about `read_ahead` bytes more, so memory grows only as bytes arrive.
+class Pipe final : public ByteSource {
+ public:
+  enum class Ending { kNotYet, kClean, kBroken, kFailed };
+
+  Pipe(std::shared_ptr<Pool> pool, uint64_t file, uint64_t first_offset, uint64_t read_ahead);
+
+  // The feeder's side. The first two wait, and return false once nobody will read any more.
+  bool AwaitDemand();
+  bool Push(Bytes bytes);
+  void End(Ending ending);
+
+  // The reader's side.
+  void Demand();
+  void Close();
+  uint64_t Reach(uint64_t offset) override;
+  void Read(uint64_t offset, uint64_t size, uint8_t* to) override;
+  void Release(uint64_t offset) override;
+  bool EndsBroken() override;
+
+ private:
+  struct Block {
+    Buffer buffer;
+    uint64_t begin, end;
+  };
+  void DropReleased();
+
+  const std::shared_ptr<Pool> pool_;
+  const uint64_t file_;
+  const uint64_t read_ahead_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Block> blocks_;
+  uint64_t arrived_, wanted_, released_;
+  Ending ending_ = Ending::kNotYet;
+  bool demanded_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace fastrec

@@ -1,0 +1,126 @@
+#include "proto/encoder.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "record/framing.h"
+
+namespace fastrec {
+namespace {
+
+size_t VarintSize(uint64_t value) {
+  return (static_cast<size_t>(std::bit_width(value | 1)) + 6) / 7;
+}
+
+// A message's size comes before it, so each record is laid out twice: a Measurer notes the size
+// of every message in the order in which they open, and a Printer writes them.
+struct Measurer {
+  std::vector<size_t>& sizes;
+  size_t total = 0;
+
+  void Varint(uint64_t value) { total += VarintSize(value); }
+  void Raw(Bytes bytes) { total += bytes.size; }
+  template <class Body>
+  void Message(unsigned, Body body) {
+    const size_t slot = sizes.size(), before = total;
+    sizes.push_back(0);
+    body();
+    sizes[slot] = total - before;
+    total += 1 + VarintSize(sizes[slot]);
+  }
+};
+
+struct Printer {
+  const size_t* next_size;
+  uint8_t* at;
+
+  void Varint(uint64_t value) {
+    for (; value >= 0x80; value >>= 7) *at++ = static_cast<uint8_t>(value | 0x80);
+    *at++ = static_cast<uint8_t>(value);
+  }
+  void Raw(Bytes bytes) { Copy(std::exchange(at, at + bytes.size), bytes); }
+  template <class Body>
+  void Message(unsigned number, Body body) {
+    *at++ = DelimitedTag(number);
+    Varint(*next_size++);
+    body();
+  }
+};
+
+template <class Out>
+void PutFeature(const EncoderColumn& column, size_t cell, Out& out) {
+  if (column.kind == Kind::kNone) return;
+  const auto first = static_cast<size_t>(column.cell_splits[cell]);
+  const auto count = static_cast<size_t>(column.cell_splits[cell + 1]) - first;
+  out.Message(static_cast<unsigned>(column.kind), [&] {
+    if (count == 0) return;
+    if (column.kind == Kind::kBytes) {
+      for (size_t i = 0; i < count; ++i)
+        out.Message(1, [&] { out.Raw(column.strings[first + i]); });
+      return;
+    }
+    out.Message(1, [&] {
+      if (column.kind == Kind::kFloat) {
+        return out.Raw({reinterpret_cast<const uint8_t*>(&column.floats[first]), 4 * count});
+      }
+      for (const int64_t value : column.integers.subspan(first, count)) {
+        out.Varint(static_cast<uint64_t>(value));
+      }
+    });
+  });
+}
+
+template <class Out>
+void PutRecord(std::span<const EncoderColumn> columns, size_t row, Out& out) {
+  for (const Section section : {kFeatures, kFeatureLists}) {
+    auto belongs = [&](const EncoderColumn& column) {
+      return column.step_splits.empty() == (section == kFeatures);
+    };
+    if (std::ranges::none_of(columns, belongs)) continue;
+    out.Message(section, [&] {
+      for (const EncoderColumn& column : columns) {
+        if (!belongs(column)) continue;
+        out.Message(1, [&] {
+          out.Message(1, [&] { out.Raw(Bytes::Of(column.key)); });
+          out.Message(2, [&] {
+            if (section == kFeatures) return PutFeature(column, row, out);
+            for (auto step = column.step_splits[row]; step < column.step_splits[row + 1]; ++step) {
+              out.Message(1, [&] { PutFeature(column, static_cast<size_t>(step), out); });
+            }
+          });
+        });
+      }
+    });
+  }
+}
+
+void CheckSplits(std::span<const int64_t> splits, size_t rows, size_t items) {
+  if (splits.size() != rows + 1 || splits[0] != 0 || !std::ranges::is_sorted(splits) ||
+      static_cast<size_t>(splits.back()) != items) {
+    throw std::invalid_argument("row splits must rise from 0 to the number of values");
+  }
+}
+
+}  // namespace
+
+void EncodeRecords(std::span<const EncoderColumn> columns, size_t rows, Pool& pool,
+                   GrowingBuffer& out) {
+  for (const EncoderColumn& column : columns) {
+    const size_t values = column.integers.size() + column.floats.size() + column.strings.size();
+    const size_t cells = std::max<size_t>(column.cell_splits.size(), 1) - 1;
+    CheckSplits(column.cell_splits, column.step_splits.empty() ? rows : cells, values);
+    if (!column.step_splits.empty()) CheckSplits(column.step_splits, rows, cells);
+  }
+  std::vector<size_t> sizes;
+  for (size_t row = 0; row < rows; ++row) {
+    sizes.clear();
+    Measurer measurer{sizes};
+    PutRecord(columns, row, measurer);
+    uint8_t* header = out.Extend(pool, kFramingBytes + measurer.total);
+    Printer printer{sizes.data(), header + kHeaderBytes};
+    PutRecord(columns, row, printer);
+    WriteFrame(header, measurer.total);
+  }
+}
+
+}  // namespace fastrec

@@ -1,0 +1,46 @@
+// Why a record does not fit a schema. Only facts: the words are put together in Python.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/types.h"
+#include "record/record.h"
+
+namespace fastrec {
+
+enum class Problem {
+  kMalformed,      // Not protobuf wire format.
+  kUnknownKey,     // The schema is closed, and lacks a key of the record.
+  kMissing,        //
+  kWrongSection,   // A feature that exists only as a feature list, or the reverse.
+  kWrongKind,      // found: the Kind
+  kWrongCount,     // found: values
+  kNotOneValue,    // found: bytes values
+  kWrongSize,      // found: bytes. shape: the expected one, with -1 for a free dimension
+  kOutOfRange,     // found: the value, or a float's bits
+  kTooLong,        // found: the length
+  kBadDimension,   // found: the axis whose feature is not one non-negative integer
+  kShapesDiffer,   // shape: this record's, and then the batch's first
+  kNotATensor,     //
+  kTensorAsRaw,    //
+  kTensorType,     // found: TensorFlow's dtype code
+  kTensorShape,    // shape: the tensor's
+  kTensorTooLarge  // shape: the tensor's
+};
+
+// Thrown inside the decoder. Each level that it passes fills in what it knows.
+struct Mismatch {
+  explicit Mismatch(Problem what, int64_t value = 0, Shape dims = {})
+      : problem(what), found(value), shape(std::move(dims)) {}
+
+  Problem problem;
+  int64_t found;
+  Shape shape;
+  int64_t column = -1;
+  int64_t step = -1;  // In a feature list.
+  Location where;
+  std::string payload;  // The record, for the diagnosis. Empty if it was not kept.
+};
+
+}  // namespace fastrec

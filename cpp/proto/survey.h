@@ -1,0 +1,56 @@
+// Looks at records with no schema, to learn what they hold.
+#pragma once
+
+#include <array>
+#include <limits>
+#include <map>
+#include <string>
+
+#include "proto/example.h"
+
+namespace fastrec {
+
+// All that one record holds: a list for each feature, and one for each step of a feature list.
+// Valid as long as the record and the scratch memory. Throws a Mismatch if it is no Example.
+using Contents = std::map<std::pair<Section, std::string_view>, std::vector<List>>;
+Contents ParseContents(Bytes record, Scratch& scratch);
+
+template <class T>
+struct Extent {
+  T low = std::numeric_limits<T>::max(), high = std::numeric_limits<T>::lowest();
+
+  bool empty() const { return high < low; }
+  void Add(T value) {  // NaN changes neither.
+    if (value < low) low = value;
+    if (value > high) high = value;
+  }
+};
+
+class Survey {
+ public:
+  struct Tally {
+    uint64_t records = 0;                // That have a value for the key.
+    std::array<uint64_t, 4> lists = {};  // That have values, by Kind.
+    Kind declared = Kind::kNone;         // The last kind met, even on an empty list.
+    Extent<int64_t> steps, counts, integers, sizes;
+    Extent<float> floats;
+    std::string sample;  // The start of the first bytes value.
+  };
+  using Tallies = std::map<std::pair<Section, std::string>, Tally>;
+
+  // Past this many distinct keys, further ones are not tallied.
+  static constexpr size_t kMostKeys = 100'000;
+
+  // Returns false, and counts nothing, unless this is an Example whose keys are all text.
+  bool Add(Bytes record, Scratch& scratch);
+
+  const Tallies& tallies() const { return tallies_; }
+
+ private:
+  void Count(const List& list, Tally& tally);
+
+  Tallies tallies_;
+  std::vector<int64_t> integers_;
+};
+
+}  // namespace fastrec

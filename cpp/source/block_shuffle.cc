@@ -1,0 +1,150 @@
+#include "source/block_shuffle.h"
+
+#include <algorithm>
+#include <array>
+
+namespace fastrec {
+namespace {
+
+constexpr size_t kPiles = 256;
+
+// A random entry is a distance: each is 63/64 as likely as the one before.
+constexpr auto kDistances = [] {
+  std::array<uint8_t, 4096> distances{};
+  uint64_t left = uint64_t{distances.size()} << 32;
+  for (size_t distance = 0, at = 0; at < distances.size(); ++distance) {
+    left -= left / 64;
+    while (at < distances.size() - (left >> 32)) {
+      distances[at++] = static_cast<uint8_t>(distance % kPiles);
+    }
+  }
+  return distances;
+}();
+
+// A stored record is its Record without the pointer, and then its payload.
+constexpr size_t kPointerBytes = sizeof(Record::data);
+constexpr size_t kNoteBytes = sizeof(Record) - kPointerBytes;
+static_assert(offsetof(Record, data) == 0 && kNoteBytes == 24);
+
+}  // namespace
+
+BlockShuffle::BlockShuffle(std::unique_ptr<StreamSource> input, uint64_t budget_bytes, uint64_t key,
+                           std::shared_ptr<Pool> pool)
+    : input_(std::move(input)),
+      budget_(budget_bytes),
+      pool_(std::move(pool)),
+      page_bytes_(std::clamp<size_t>(budget_bytes / (16 * kPiles), 1 << 10, 256 << 10)),
+      random_(key) {
+  for (size_t i = 0; i < kPiles; ++i) ring_.emplace_back(page_bytes_);
+}
+
+// Gives out a pile if one is ready. Otherwise deals one run of the input, and gives out nothing.
+bool BlockShuffle::Next(Run& run) {
+  std::unique_lock lock = Acquire(mutex_);
+  if (!ready_.empty()) {
+    Pile pile = std::move(ready_.front());
+    ready_.pop_front();
+    lock.unlock();
+    Unpack(pile, run);
+    return true;
+  }
+  ++dealers_;
+  lock.unlock();
+
+  if (!input_->Next(run)) {
+    lock.lock();
+    --dealers_;
+    published_.notify_all();
+    published_.wait(lock, [&] { return !ready_.empty() || dealers_ == 0; });
+    return !ready_.empty();
+  }
+
+  // Only choosing the places is done in turn. The copying runs in parallel, so a pile is published
+  // once every earlier run has been copied too.
+  std::vector<uint8_t*> places;
+  std::vector<Pile> leaving;
+  {
+    const Turnstile::Turn turn(dealing_, run.ticket);
+    Deal(run, places, leaving);
+  }
+  for (size_t i = 0; i < places.size(); ++i) {
+    const Record& record = run.records[i];
+    std::memcpy(places[i], reinterpret_cast<const uint8_t*>(&record) + kPointerBytes, kNoteBytes);
+    Copy(places[i] + kNoteBytes, record.payload());
+  }
+  const Turnstile::Turn turn(publishing_, run.ticket);
+  run.Clear();
+  Acquire(lock);
+  for (Pile& pile : leaving) ready_.push_back(std::move(pile));
+  --dealers_;
+  published_.notify_all();
+  return true;
+}
+
+void BlockShuffle::Deal(const Run& input, std::vector<uint8_t*>& places,
+                        std::vector<Pile>& leaving) {
+  if (dealt_all_) return;
+  std::exception_ptr failure = input.failure;
+  try {
+    places.reserve(input.records.size());
+    for (const Record& record : input.records) {
+      const size_t size = kNoteBytes + record.size;
+      Pile& pile = ring_[(front_ + kDistances[random_.Next() % kDistances.size()]) % kPiles];
+      uint8_t* place = pile.memory.Allocate(*pool_, size);
+      if (pile.stretches.empty() || pile.stretches.back().end() != place) {
+        pile.stretches.push_back({place, 0});
+      }
+      pile.stretches.back().size += size;
+      pile.bytes += size;
+      ++pile.records;
+      places.push_back(place);
+      for (held_bytes_ += size; held_bytes_ > budget_;) {
+        if (Pile front = TakeFront(); front.records != 0) leaving.push_back(std::move(front));
+      }
+    }
+    while (input.ends && held_bytes_ != 0) leaving.push_back(TakeFront());
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  if (!input.ends && !failure) return;
+  dealt_all_ = true;
+  Pile& last = leaving.emplace_back(page_bytes_);
+  last.position = position_;
+  last.ends = !failure;
+  last.failure = failure;
+}
+
+BlockShuffle::Pile BlockShuffle::TakeFront() {
+  Pile pile = std::exchange(ring_[front_], Pile(page_bytes_));
+  front_ = (front_ + 1) % kPiles;
+  held_bytes_ -= pile.bytes;
+  pile.position = std::exchange(position_, position_ + pile.records);
+  pile.key = random_.Next();
+  return pile;
+}
+
+void BlockShuffle::Unpack(Pile& pile, Run& run) {
+  run.position = pile.position;
+  run.ends = pile.ends;
+  run.failure = pile.failure;
+  try {
+    run.records.reserve(pile.records);
+  } catch (...) {
+    run.failure = std::current_exception();
+    return;
+  }
+  for (const Bytes stretch : pile.stretches) {
+    // The pile has long left the cache. Fetching it in order is far quicker than in shuffled order.
+    for (size_t at = 0; at < stretch.size; at += 64) __builtin_prefetch(stretch.data + at, 0, 2);
+    for (const uint8_t* at = stretch.data; at != stretch.end();) {
+      Record& record = run.records.emplace_back();
+      std::memcpy(reinterpret_cast<uint8_t*>(&record) + kPointerBytes, at, kNoteBytes);
+      record.data = at + kNoteBytes;
+      at = record.data + record.size;
+    }
+  }
+  Random(pile.key).Shuffle(run.records);
+  std::swap(run.extra, pile.memory);
+}
+
+}  // namespace fastrec

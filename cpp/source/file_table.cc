@@ -1,0 +1,192 @@
+#include "source/file_table.h"
+
+#include <sys/resource.h>
+
+#include "io/mapping.h"
+#include "record/framing.h"
+#include "simd/kernels.h"
+
+namespace fastrec {
+namespace {
+
+constexpr size_t kMostOpenFiles = 64;          // Later files are opened for each read.
+constexpr size_t kMostMappedFiles = 16384;     // A quarter of Linux's limit for a process.
+constexpr uint64_t kLargestMapped = 16 << 10;  // Past this, a system call costs little.
+
+// A count that rises when this thread reads from a disk.
+long DiskActivity() {
+  rusage usage{};
+#ifdef RUSAGE_THREAD
+  getrusage(RUSAGE_THREAD, &usage);
+#endif
+  return usage.ru_inblock + usage.ru_majflt;
+}
+
+uint8_t* HeaderOf(const Record& record) { return const_cast<uint8_t*>(record.data) - kHeaderBytes; }
+
+// Calls `use(first, bytes)` for each stretch of sound records that are neighbours in their file.
+template <class Use>
+void ForEachStretch(const Run& run, Use use) {
+  for (auto record = run.records.begin(); record != run.records.end();) {
+    const Record& first = *record++;
+    if (first.damaged) continue;
+    uint64_t bytes = kFramingBytes + first.size;
+    for (; record != run.records.end() && record->offset == first.offset + bytes &&
+           record->file == first.file && !record->damaged;
+         ++record) {
+      bytes += kFramingBytes + record->size;
+    }
+    use(first, bytes);
+  }
+}
+
+void Check(Record& record, const Checks& checks, Pool& pool, Run& run) {
+  const uint8_t* header = HeaderOf(record);
+  const uint64_t size = record.size;
+  auto cause = HeaderFault(header, checks);
+  if (!cause && Load<uint64_t>(header) != size) cause = Cause::kIndexMismatch;
+  if (!cause) cause = PayloadFault(header, size, checks);
+  if (!cause) return;
+  const Damage damage{*cause, kFramingBytes + size, size};
+  // With a wrong index every record may be misplaced, so there is nothing to skip to.
+  if (*cause == Cause::kIndexMismatch) throw Damaged{record.location(), damage};
+  run.MarkDamaged(pool, record, damage);
+}
+
+}  // namespace
+
+struct FileTable::Entry {
+  Entry(FileInfo file, std::shared_ptr<const Index> offsets)
+      : info(std::move(file)), index(std::move(offsets)), kept_open(info) {}
+
+  const FileInfo info;
+  const std::shared_ptr<const Index> index;
+  LocalFile kept_open;
+  std::atomic<const uint8_t*> mapping{nullptr};
+  std::atomic<bool> unmappable{false};
+};
+
+FileTable::FileTable(std::vector<FileInfo> files, std::vector<std::shared_ptr<const Index>> indexes,
+                     bool may_map)
+    : firsts_{0} {
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < files.size(); ++i) {
+    bytes += files[i].size;
+    firsts_.push_back(firsts_.back() + indexes.at(i)->records());
+    entries_.push_back(std::make_unique<Entry>(std::move(files[i]), std::move(indexes[i])));
+  }
+  if (records() != 0) mean_record_bytes_ = std::max<uint64_t>(bytes / records(), kFramingBytes);
+  maps_ = may_map && mean_record_bytes_ <= kLargestMapped && files.size() <= kMostMappedFiles;
+  if (maps_) GuardMappings();
+}
+
+FileTable::~FileTable() {
+  for (const auto& entry : entries_) {
+    if (entry->mapping) UnmapFile(entry->mapping, entry->info.size);
+  }
+}
+
+void FileTable::Fetch(std::span<const uint64_t> numbers, const Checks& checks, Pool& pool,
+                      Run& run) {
+  const uint64_t bytes = Locate(numbers, checks, pool, run);
+  run.window = Buffer(pool, bytes);
+  uint8_t* header = run.window.data();
+  for (Record& record : run.records) {
+    if (record.damaged) continue;
+    record.data = header + kHeaderBytes;
+    header += kFramingBytes + record.size;
+  }
+
+  const long before = DiskActivity();
+  // If a mapping fails, reading the same bytes either works or gives the reason.
+  if (!maps_ || !CopyMapped(run)) ReadEach(run);
+  on_disk_ = DiskActivity() != before;
+
+  const auto check_record = ActiveKernels().check_record;
+  for (Record& record : run.records) {
+    if (record.damaged) continue;
+    const bool sound = checks.crc && Load<uint64_t>(HeaderOf(record)) == record.size &&
+                       check_record(HeaderOf(record), record.size);
+    if (!sound) Check(record, checks, pool, run);
+  }
+}
+
+// Fills in all but the data of each record, and returns the bytes to read.
+uint64_t FileTable::Locate(std::span<const uint64_t> numbers, const Checks& checks, Pool& pool,
+                           Run& run) {
+  // Two loops, so that the cache misses in the index overlap.
+  for (const uint64_t number : numbers) {
+    size_t file = 0;
+    for (size_t left = entries_.size(); left > 1; left -= left / 2) {
+      file += firsts_[file + left / 2] <= number ? left / 2 : 0;
+    }
+    entries_[file]->index->Prefetch(number - firsts_[file]);
+    run.records.emplace_back() = Record::At({file, number - firsts_[file], 0}, nullptr, 0);
+  }
+  uint64_t bytes = 0;
+  for (Record& record : run.records) {
+    const Entry& entry = *entries_[record.file];
+    const Index& index = *entry.index;
+    record.offset = index.Offset(record.number);
+    const uint64_t end = index.Offset(record.number + 1), framed = end - record.offset;
+    const uint64_t size = framed - kFramingBytes;
+    if (const auto* flaw = index.flaws().empty() ? nullptr : index.FlawAt(record.number)) {
+      run.MarkDamaged(pool, record, flaw->damage);
+    } else if (framed < kFramingBytes || end > entry.info.size) {
+      throw Damaged{record.location(), {Cause::kIndexMismatch, 0, 0}};
+    } else if (size > checks.max_record_bytes) {
+      run.MarkDamaged(pool, record, {Cause::kTooLarge, framed, size});
+    } else {
+      record.size = size & kLargestRecord;
+      bytes += framed;
+    }
+  }
+  return bytes;
+}
+
+bool FileTable::CopyMapped(const Run& run) {
+  std::vector<MappedCopy> copies;
+  copies.reserve(run.records.size());
+  bool all_mapped = true;
+  ForEachStretch(run, [&](const Record& first, uint64_t bytes) {
+    const uint8_t* mapping = Mapping(*entries_[first.file]);
+    if (mapping) copies.push_back({{mapping + first.offset, bytes}, HeaderOf(first)});
+    all_mapped &= mapping != nullptr;
+  });
+  if (!all_mapped) return false;
+  if (on_disk_) {  // Queue every read at once, instead of waiting for one fault after another.
+    for (const MappedCopy& copy : copies) PrefetchMapped(copy.from);
+  }
+  return CopyFromMappings(copies);
+}
+
+void FileTable::ReadEach(const Run& run) {
+  if (on_disk_) {
+    ForEachStretch(run, [&](const Record& first, uint64_t bytes) {
+      WithFile(*entries_[first.file], [&](LocalFile& file) { file.Prefetch(first.offset, bytes); });
+    });
+  }
+  ForEachStretch(run, [&](const Record& first, uint64_t bytes) {
+    WithFile(*entries_[first.file],
+             [&](LocalFile& file) { file.Read(first.offset, bytes, HeaderOf(first)); });
+  });
+}
+
+const uint8_t* FileTable::Mapping(Entry& entry) {
+  const uint8_t* known = entry.mapping.load(std::memory_order_acquire);
+  if (known || entry.unmappable) return known;
+  const uint8_t* made = MapFile(LocalFile(entry.info).descriptor(), entry.info.size);
+  entry.unmappable = made == nullptr;
+  if (!made || entry.mapping.compare_exchange_strong(known, made)) return made;
+  UnmapFile(made, entry.info.size);  // Another thread was quicker.
+  return known;
+}
+
+template <class Use>
+void FileTable::WithFile(Entry& entry, Use use) {
+  if (entry.info.number < kMostOpenFiles) return use(entry.kept_open);
+  LocalFile file(entry.info);
+  use(file);
+}
+
+}  // namespace fastrec

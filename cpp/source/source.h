@@ -1,0 +1,21 @@
+// What the pipeline asks of every source of records.
+#pragma once
+
+#include "record/record.h"
+
+namespace fastrec {
+
+// Where a pass's records come from. Thread-safe: the slow part of Next runs in parallel.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // Fills a cleared `run`, perhaps with no records. Positions rise from one run to the next.
+  // Returns false when nothing is left. Never throws: trouble goes into the run's `failure`.
+  virtual bool Next(Run& run) = 0;
+
+  // Makes calls that wait for input give up.
+  virtual void Cancel() {}
+};
+
+}  // namespace fastrec

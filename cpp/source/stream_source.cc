@@ -1,0 +1,150 @@
+#include "source/stream_source.h"
+
+#include <algorithm>
+
+namespace fastrec {
+namespace {
+
+// From this size on, reading each header by itself costs less than searching for the first one
+// in a range and reading the last record twice.
+constexpr uint64_t kLargeRecord = 32 << 10;
+
+constexpr uint64_t kLargestBlock = 16 << 20;
+
+// Runs `step`, and keeps its exception in the run unless an earlier one is there.
+template <class Step>
+bool Attempt(Run& run, Step step) {
+  try {
+    step();
+    return true;
+  } catch (...) {
+    if (!run.failure) run.failure = std::current_exception();
+    return false;
+  }
+}
+
+// A run that cannot be finished fails as a whole, at its first record.
+void FinishOrFail(const Framer& framer, const Framer::Range& range, Run& run) {
+  try {
+    framer.Finish(range, run);
+  } catch (...) {
+    run.records.clear();
+    run.failure = std::current_exception();
+  }
+}
+
+}  // namespace
+
+// An open span.
+struct StreamSource::Lane {
+  Lane(const Span& of, const Checks& checks, Pool& pool)
+      : span(of),
+        local(span.file),
+        framer(span.pipe ? static_cast<ByteSource&>(*span.pipe) : local,
+               {span.file.number, span.first_record, span.begin}, checks, pool),
+        claimed(span.begin),
+        end(span.pipe ? span.end : std::min(span.end, span.file.size)) {}
+
+  const Span& span;
+  LocalFile local;
+  Framer framer;
+  uint64_t claimed;  // Bytes before this have been given to runs.
+  uint64_t end;
+};
+
+StreamSource::StreamSource(std::vector<Span> spans, Interleave interleave, Checks checks,
+                           std::shared_ptr<Pool> pool)
+    : spans_(std::move(spans)), interleave_(interleave), checks_(checks), pool_(std::move(pool)) {}
+
+bool StreamSource::Next(Run& run) {
+  Framer::Range range;
+  std::shared_ptr<Lane> lane;
+  {
+    const auto lock = Acquire(claim_mutex_);
+    if (stopped_) return false;
+    run.ticket = tickets_++;
+    Attempt(run, [&] { lane = Claim(range); });
+    run.ends = !lane && !run.failure;
+    // Only reading a pipe tells where it ends, which the next claim must know.
+    if (lane && lane->span.pipe) ReadPipe(*std::exchange(lane, nullptr), range, run);
+    if (run.ends || run.failure) stopped_ = true;
+  }
+  if (lane && range.begin == lane->span.begin && lane->end - range.begin <= kLargestBlock &&
+      interleave_.lanes > 1) {
+    // The kernel's own read-ahead would not get going within one block.
+    Attempt(run, [&] { lane->local.Prefetch(range.begin, lane->end - range.begin); });
+  }
+  if (lane && !records_are_large_) Attempt(run, [&] { lane->framer.Guess(range, run); });
+  {
+    const Turnstile::Turn turn(turnstile_, run.ticket);
+    if (failed_) {
+      run.Clear();
+      return true;
+    }
+    if (lane && !run.failure) {
+      Attempt(run, [&] { lane->framer.Settle(range, run); });
+    } else if (lane) {
+      run.records.clear();
+    }
+    run.position = position_;
+    position_ += run.records.size();
+    if (run.failure) stopped_ = failed_ = true;
+  }
+  if (lane && !run.records.empty()) {
+    const Record& last = run.records.back();
+    const uint64_t bytes = last.offset + last.size - run.records.front().offset;
+    records_are_large_ = bytes >= kLargeRecord * run.records.size();
+    FinishOrFail(lane->framer, range, run);
+  }
+  return true;
+}
+
+// Gives out the next range of the lane whose turn it is, or null when all spans are used up.
+std::shared_ptr<StreamSource::Lane> StreamSource::Claim(Framer::Range& range) {
+  while (true) {
+    std::shared_ptr<Lane> lane;
+    if (lanes_.size() < interleave_.lanes && opened_ < spans_.size()) {
+      lane = std::make_shared<Lane>(spans_[opened_++], checks_, *pool_);
+      const size_t due = std::max(opened_, interleave_.lanes) + interleave_.pipes_ahead;
+      for (; demanded_ < std::min(due, spans_.size()); ++demanded_) {
+        if (spans_[demanded_].pipe) spans_[demanded_].pipe->Demand();
+      }
+    } else if (!lanes_.empty()) {
+      lane = std::move(lanes_.front());
+      lanes_.pop_front();
+    } else {
+      return nullptr;
+    }
+    range.begin = lane->claimed;
+    range.end = lane->claimed = std::min(lane->end, range.begin + interleave_.turn_bytes);
+    if (lane->claimed < lane->end) lanes_.push_back(lane);
+    if (lane->framer.cursor() < range.end) return lane;  // Else it lies inside a large record.
+  }
+}
+
+void StreamSource::ReadPipe(Lane& lane, Framer::Range& range, Run& run) {
+  const Span& span = lane.span;
+  if (!Attempt(run, [&] { lane.framer.Guess(range, run); })) return run.records.clear();
+  Attempt(run, [&] { lane.framer.Settle(range, run); });
+  FinishOrFail(lane.framer, range, run);
+  span.pipe->Release(lane.framer.cursor());
+
+  const bool has_enough = range.first_number + run.records.size() >= span.keep_until;
+  std::erase_if(run.records, [&](const Record& record) {
+    return record.number < span.keep_from || record.number >= span.keep_until;
+  });
+  if (has_enough) run.failure = nullptr;  // It lies past the span.
+  if (has_enough || lane.framer.ended()) {
+    std::erase_if(lanes_, [&](const auto& open) { return open.get() == &lane; });
+    span.pipe->Close();
+  }
+}
+
+void StreamSource::Cancel() {
+  stopped_ = true;
+  for (const Span& span : spans_) {
+    if (span.pipe) span.pipe->Close();
+  }
+}
+
+}  // namespace fastrec
