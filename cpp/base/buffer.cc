@@ -18,24 +18,24 @@ constexpr size_t kMostIdleBytes = size_t{96} << 20;
 constexpr size_t kLargestCached = size_t{4} << 20;
 constexpr size_t kHugePage = size_t{2} << 20;
 
-// Sizes are rounded up to one of eight steps per power of two, each with a shelf of its own.
+// Sizes are rounded up to one of eight classes per power of two, each with its own free list.
 struct SizeClass {
-  size_t shelf;
+  size_t list;
   size_t capacity;
 };
-constexpr size_t kShelfCount = 8 * 48;
+constexpr size_t kSizeClasses = 8 * 48;
 
 SizeClass ClassOf(size_t size) {
   const size_t last = std::max<size_t>(size, 64) - 1;
   const size_t shift = static_cast<size_t>(std::bit_width(last)) - 4;
-  const size_t steps = last >> shift;  // From 8 to 15.
-  return {8 * shift + steps - 8, (steps + 1) << shift};
+  const size_t top_bits = last >> shift;  // From 8 to 15.
+  return {8 * shift + top_bits - 8, (top_bits + 1) << shift};
 }
 
 void AskForHugePages([[maybe_unused]] uint8_t* data, [[maybe_unused]] size_t size) {
 #ifdef MADV_HUGEPAGE
-  const size_t lead = -reinterpret_cast<uintptr_t>(data) % kHugePage;
-  if (size >= lead + kHugePage) madvise(data + lead, size - lead, MADV_HUGEPAGE);
+  const size_t gap = -reinterpret_cast<uintptr_t>(data) % kHugePage;
+  if (size >= gap + kHugePage) madvise(data + gap, size - gap, MADV_HUGEPAGE);
 #endif
 }
 
@@ -43,7 +43,7 @@ void AskForHugePages([[maybe_unused]] uint8_t* data, [[maybe_unused]] size_t siz
 
 // Stands just before a buffer's data, so that the data pointer alone is enough to free it.
 struct alignas(kAlignment) Buffer::Header {
-  std::shared_ptr<Pool::Shelves> home;  // Null while on a shelf.
+  std::shared_ptr<Pool::FreeLists> owner;  // Null while on a free list.
   size_t capacity;
   Header* next_idle = nullptr;
 
@@ -65,16 +65,16 @@ struct alignas(kAlignment) Buffer::Header {
   }
 };
 
-class Pool::Shelves {
+class Pool::FreeLists {
  public:
   using Header = Buffer::Header;
 
-  Header* Take(size_t shelf) {
+  Header* Take(size_t list) {
     if (fork_.forked()) return nullptr;
     const auto lock = Acquire(mutex_);
-    Header* header = idle_[shelf];
+    Header* header = idle_[list];
     if (header) {
-      idle_[shelf] = header->next_idle;
+      idle_[list] = header->next_idle;
       idle_bytes_ -= header->capacity;
     }
     return header;
@@ -86,7 +86,7 @@ class Pool::Shelves {
     if (closed_) return header->Destroy();
     // Starting afresh keeps sizes that are no longer asked for from crowding out those that are.
     if (idle_bytes_ > kMostIdleBytes) Empty();
-    header->next_idle = std::exchange(idle_[ClassOf(header->capacity).shelf], header);
+    header->next_idle = std::exchange(idle_[ClassOf(header->capacity).list], header);
     idle_bytes_ += header->capacity;
   }
 
@@ -107,20 +107,20 @@ class Pool::Shelves {
 
   ForkWatch fork_;
   std::mutex mutex_;
-  std::array<Header*, kShelfCount> idle_{};
+  std::array<Header*, kSizeClasses> idle_{};
   size_t idle_bytes_ = 0;
   bool closed_ = false;
 };
 
-Pool::Pool() : shelves_(std::make_shared<Shelves>()) {}
-Pool::~Pool() { shelves_->Close(); }
+Pool::Pool() : free_lists_(std::make_shared<FreeLists>()) {}
+Pool::~Pool() { free_lists_->Close(); }
 
 Buffer::Buffer(Pool& pool, size_t capacity) {
   if (capacity > kLargestBuffer) throw std::bad_alloc();
   const SizeClass size = ClassOf(capacity);
-  Header* header = pool.shelves_->Take(size.shelf);
+  Header* header = pool.free_lists_->Take(size.list);
   if (!header) header = Header::Create(size.capacity);
-  header->home = pool.shelves_;
+  header->owner = pool.free_lists_;
   data_ = header->data();
 }
 
@@ -134,8 +134,8 @@ size_t Buffer::capacity() const { return data_ ? Header::Of(data_)->capacity : 0
 
 void Buffer::Free(void* data) {
   Header* header = Header::Of(data);
-  const auto home = std::move(header->home);
-  home->Put(header);
+  const auto owner = std::move(header->owner);
+  owner->Put(header);
 }
 
 void GrowingBuffer::Reserve(Pool& pool, size_t more) {

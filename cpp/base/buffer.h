@@ -9,7 +9,7 @@
 
 namespace fastrec {
 
-// TensorFlow uses an array in place only if it is aligned like this.
+// TensorFlow uses an array without copying it only if it is aligned like this.
 inline constexpr size_t kAlignment = 64;
 
 // Keeps freed buffers for reuse. Thread-safe. Buffers may outlive their pool.
@@ -21,8 +21,8 @@ class Pool {
 
  private:
   friend class Buffer;
-  class Shelves;
-  std::shared_ptr<Shelves> shelves_;
+  class FreeLists;
+  std::shared_ptr<FreeLists> free_lists_;
 };
 
 // Uninitialised memory, aligned to kAlignment and followed by kSlack readable bytes.

@@ -15,7 +15,7 @@ static_assert(std::endian::native == std::endian::little, "fastrec needs a littl
 // and vectors without a bounds check, so whatever they parse must lie in a Buffer.
 inline constexpr size_t kSlack = 64;
 
-// A size, count or position with no bound.
+// A size, count or offset with no bound.
 inline constexpr uint64_t kUnbounded = UINT64_MAX;
 
 // Bytes that something else owns.

@@ -11,11 +11,11 @@ namespace fastrec {
 
 using Clock = std::chrono::steady_clock;
 
-// Returns whether `done()` came true within `patience`.
+// Returns whether `done()` came true within `timeout`.
 template <class Condition>
-bool SpinUntil(Condition done, Clock::duration patience) {
+bool SpinUntil(Condition done, Clock::duration timeout) {
   if (done()) return true;
-  for (const auto deadline = Clock::now() + patience; Clock::now() < deadline;) {
+  for (const auto deadline = Clock::now() + timeout; Clock::now() < deadline;) {
     if (done()) return true;
   }
   return false;

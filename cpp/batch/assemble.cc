@@ -41,7 +41,8 @@ Shape Prepend(int64_t size, Shape shape) {
   return shape;
 }
 
-// The values pass through two stages: cells are made alike or left ragged, and then so are steps.
+// The values pass through two stages: cells are made alike or left ragged, and then so are
+// timesteps.
 class Assembler {
  public:
   Assembler(const Schema& schema, size_t column, std::span<Piece> pieces, Pool& pool)
@@ -52,13 +53,13 @@ class Assembler {
         pool_(pool),
         rank_(column_.shape.size()),
         shapes_(Joined(pieces, column, &Piece::Cells::shapes)),
-        steps_(Joined(pieces, column, &Piece::Cells::steps)) {
+        timesteps_(Joined(pieces, column, &Piece::Cells::timesteps)) {
     for (Piece& piece : pieces) parts_.push_back(std::move(piece.columns[column].values));
   }
 
   void Run(std::vector<Array>& arrays) {
     Shape cell = column_.cells_vary() ? CommonShape() : column_.shape;
-    const int64_t cells = column_.sequence ? std::reduce(steps_.begin(), steps_.end())
+    const int64_t cells = column_.sequence ? std::reduce(timesteps_.begin(), timesteps_.end())
                                            : static_cast<int64_t>(shapes_.size() / rank_);
     std::vector<int64_t> lengths;
     Shape shape;
@@ -70,17 +71,17 @@ class Assembler {
       if (column_.cells_vary() && column_.cell.padded) Pad(shapes_, cell);
       shape = Prepend(cells, cell);
     }
-    if (column_.sequence && column_.steps.padded) {
-      shape[0] = Longest(steps_, column_.steps);
+    if (column_.sequence && column_.timesteps.padded) {
+      shape[0] = Longest(timesteps_, column_.timesteps);
       // Seen as rows of elements, so that each row is one copy.
       const auto elements = static_cast<int64_t>(ElementsOf(cell));
-      std::vector<int64_t> row_sizes = steps_;
+      std::vector<int64_t> row_sizes = timesteps_;
       for (int64_t& size : row_sizes) size *= elements;
       Pad(row_sizes, {Narrowed(ElementsOf(shape))});
-      shape = Prepend(std::ssize(steps_), shape);
+      shape = Prepend(std::ssize(timesteps_), shape);
     }
     arrays.push_back({column_.type, std::move(shape), JoinParts()});
-    if (column_.steps_ragged()) arrays.push_back(SplitsOf(steps_, pool_));
+    if (column_.timesteps_ragged()) arrays.push_back(SplitsOf(timesteps_, pool_));
     if (column_.cells_ragged()) arrays.push_back(SplitsOf(lengths, pool_));
   }
 
@@ -115,13 +116,13 @@ class Assembler {
   }
 
   [[noreturn]] void ThrowShapesDiffer(size_t cell, Sizes shape, Sizes first) const {
-    Mismatch mismatch(Problem::kShapesDiffer, 0, {shape.begin(), shape.end()});
+    Mismatch mismatch(MismatchCause::kShapesDiffer, 0, {shape.begin(), shape.end()});
     mismatch.shape.insert(mismatch.shape.end(), first.begin(), first.end());
     mismatch.column = static_cast<int64_t>(number_);
     size_t row = 0;
     for (const Piece& piece : pieces_) {
       for (const Location& location : piece.locations) {
-        const size_t cells = column_.sequence ? static_cast<size_t>(steps_[row++]) : 1;
+        const size_t cells = column_.sequence ? static_cast<size_t>(timesteps_[row++]) : 1;
         mismatch.where = location;
         if (cell < cells) throw mismatch;
         cell -= cells;
@@ -192,7 +193,7 @@ class Assembler {
   const std::span<const Piece> pieces_;
   Pool& pool_;
   const size_t rank_;
-  const std::vector<int64_t> shapes_, steps_;
+  const std::vector<int64_t> shapes_, timesteps_;
   std::vector<GrowingBuffer> parts_;  // No cell and no row lies in two of them.
 };
 
@@ -206,7 +207,7 @@ void Assemble(const Schema& schema, size_t column, std::span<Piece> pieces, Pool
 Array AssembleLengths(const Schema& schema, size_t column, std::span<const Piece> pieces,
                       Pool& pool) {
   const Column& of = schema.columns[column];
-  if (of.sequence) return ArrayOf(Joined(pieces, column, &Piece::Cells::steps), pool);
+  if (of.sequence) return ArrayOf(Joined(pieces, column, &Piece::Cells::timesteps), pool);
   return ArrayOf(EveryNth(Joined(pieces, column, &Piece::Cells::shapes), of.shape.size()), pool);
 }
 

@@ -18,7 +18,7 @@ uint64_t RowBytes(const Schema::Derived& facts) { return Times(facts.elements, f
 
 }  // namespace
 
-void Losses::Add(Losses&& more) {
+void Skipped::Add(Skipped&& more) {
   MoveTo(damage, more.damage);
   MoveTo(mismatches, more.mismatches);
   bytes += std::exchange(more.bytes, 0);
@@ -28,7 +28,7 @@ size_t Batch::capacity() const {
   size_t total = 0;
   for (const Array& array : arrays) total += array.buffer.capacity();
   for (const Arena& arena : strings) total += arena.capacity();
-  for (const Mismatch& mismatch : losses.mismatches) total += mismatch.payload.size();
+  for (const Mismatch& mismatch : skipped.mismatches) total += mismatch.payload.size();
   return total;
 }
 
@@ -55,18 +55,18 @@ uint64_t BatchBuilder::DenseBytes(const Schema& schema, uint64_t rows) {
   return total;
 }
 
-Losses BatchBuilder::TakeLosses() {
+Skipped BatchBuilder::TakeSkipped() {
   std::sort(pieces_.begin(), pieces_.end(),
             [](const Piece& a, const Piece& b) { return a.first_row < b.first_row; });
-  Losses losses;
-  for (Piece& piece : pieces_) losses.Add(std::move(piece.losses));
-  return losses;
+  Skipped skipped;
+  for (Piece& piece : pieces_) skipped.Add(std::move(piece.skipped));
+  return skipped;
 }
 
 Batch BatchBuilder::Finish(uint64_t rows) {
   Batch batch;
-  batch.losses = TakeLosses();  // Also puts the pieces in order.
-  batch.rows = rows - batch.losses.records();
+  batch.skipped = TakeSkipped();  // Also puts the pieces in order.
+  batch.rows = rows - batch.skipped.records();
   batch.arrays.reserve(dense_.size());
   for (size_t i = 0; i < dense_.size(); ++i) {
     const Column& column = schema_->columns[i];

@@ -14,17 +14,17 @@ struct Array {
 };
 
 // What skipping has left out.
-struct Losses {
+struct Skipped {
   std::vector<Damaged> damage;
   std::vector<Mismatch> mismatches;
   uint64_t bytes = 0;
 
   size_t records() const { return damage.size() + mismatches.size(); }
-  void Add(Losses&& more);
+  void Add(Skipped&& more);
 };
 
 struct Batch {
-  // For each column its values, then the row splits of its steps and of its cells, if ragged.
+  // For each column its values, then the row splits of its timesteps and of its cells, if ragged.
   std::vector<Array> arrays;
 
   // What elements of Type::kBytes point into.
@@ -33,7 +33,7 @@ struct Batch {
 
   uint64_t rows = 0;
   uint64_t bytes = 0;  // Of its records in the files, uncompressed.
-  Losses losses;
+  Skipped skipped;
 
   size_t capacity() const;
 };
@@ -42,8 +42,8 @@ struct Batch {
 struct Piece {
   struct Cells {
     GrowingBuffer values;
-    std::vector<int64_t> shapes;  // Of each cell, end to end, if they vary.
-    std::vector<int64_t> steps;   // Of each row, in a sequence.
+    std::vector<int64_t> shapes;     // Of each cell, end to end, if they vary.
+    std::vector<int64_t> timesteps;  // Of each row, in a sequence.
   };
 
   uint64_t first_row = 0;
@@ -52,7 +52,7 @@ struct Piece {
   std::vector<Location> locations;  // Of each row kept, if the schema has named dimensions.
   std::vector<uint64_t> skipped_rows;
   uint64_t bytes = 0;
-  Losses losses;
+  Skipped skipped;
 
   size_t capacity() const;
 };
@@ -75,7 +75,7 @@ class BatchBuilder {
   Batch Finish(uint64_t rows);
 
   // For a batch that is dropped unfinished.
-  Losses TakeLosses();
+  Skipped TakeSkipped();
 
  private:
   void CloseGaps(size_t column, uint64_t rows);

@@ -1,7 +1,7 @@
 // What to read into one output, and in which form.
 //
 // The values of one Feature make a *cell*. A record has one cell for a column, or, in a feature
-// list, one for each *step*.
+// list, one for each *timestep*.
 #pragma once
 
 #include <optional>
@@ -29,9 +29,9 @@ struct Varying {
   bool truncate = false;
 
   // How much to keep of this length.
-  uint64_t Admit(uint64_t length) const {
+  uint64_t KeptLength(uint64_t length) const {
     if (!max_length || length <= *max_length) return length;
-    if (!truncate) throw Mismatch(Problem::kTooLong, static_cast<int64_t>(length));
+    if (!truncate) throw Mismatch(MismatchCause::kTooLong, static_cast<int64_t>(length));
     return *max_length;
   }
 };
@@ -53,9 +53,9 @@ struct Column {
   Varying cell;
 
   bool sequence = false;    // Reads the feature list.
-  bool or_feature = false;  // Failing that, cuts the feature into steps.
-  bool required = false;    // An absent feature list is an error.
-  Varying steps;
+  bool or_feature = false;  // Failing that, cuts the feature into timesteps.
+  bool required = false;    // An absent feature list is a mismatch.
+  Varying timesteps;
 
   // A missing cell's value and the padding. Numbers as one string of memory, bytes one by one.
   std::vector<std::string> default_value;
@@ -66,9 +66,9 @@ struct Column {
   bool reads_feature() const { return encoding <= Encoding::kTensor; }
   bool cells_vary() const { return free || !named.empty(); }
   bool cells_ragged() const { return free && !cell.padded; }
-  bool steps_ragged() const { return sequence && !steps.padded; }
+  bool timesteps_ragged() const { return sequence && !timesteps.padded; }
 
-  // Whether each row has a size that is known ahead, and can be written in its final place.
+  // Whether each row has a size that is known ahead, and can be written straight into the output.
   bool dense() const { return encoding != Encoding::kLength && !sequence && !cells_vary(); }
 
   // The kind of list that the column reads.

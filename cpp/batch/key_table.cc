@@ -6,8 +6,8 @@ namespace fastrec {
 
 KeyTable::KeyTable(const std::vector<std::string>& keys) {
   for (const std::string& key : keys) {
-    const std::string padded = key + std::string(KeyPrint::kLongestShort, '\0');
-    keys_.push_back({KeyPrint::Of({Bytes::Of(padded).data, key.size()}), key});
+    const std::string padded = key + std::string(Fingerprint::kLongestShort, '\0');
+    keys_.push_back({Fingerprint::Of({Bytes::Of(padded).data, key.size()}), key});
   }
   // A sparse table, so that nearly every unwanted key meets an empty slot at once.
   const size_t size = std::bit_ceil(16 * keys_.size() + 512);
@@ -33,7 +33,7 @@ size_t KeyTable::Fill(uint64_t multiplier) {
   slots_.assign(slots_.size(), kAbsent);
   size_t collisions = 0;
   for (uint32_t number = 0; number < keys_.size(); ++number) {
-    auto at = static_cast<size_t>(guesser().Home(keys_[number].print) - slots_.data());
+    auto at = static_cast<size_t>(hasher().FirstSlot(keys_[number].fingerprint) - slots_.data());
     for (; slots_[at] != kAbsent; ++at) ++collisions;
     slots_[at] = number;
   }

@@ -10,13 +10,13 @@
 namespace fastrec {
 
 // Sixteen bytes of a key: all of a short one, the two ends of a longer one.
-struct KeyPrint {
+struct Fingerprint {
   static constexpr size_t kLongestShort = 16;
 
   uint64_t head = 0, tail = 0;
 
-  // The print of a short key of this size with all bits set.
-  static KeyPrint MaskFor(size_t key_size) {
+  // The fingerprint of a short key of this size with all bits set.
+  static Fingerprint MaskFor(size_t key_size) {
     static constexpr auto kMasks = [] {
       std::array<std::array<uint64_t, 2>, kLongestShort + 1> masks{};
       for (size_t size = 0; size < masks.size(); ++size) {
@@ -28,15 +28,15 @@ struct KeyPrint {
   }
 
   // These read 16 bytes whatever the key's size.
-  static KeyPrint OfShort(Bytes key) {
-    const KeyPrint mask = MaskFor(key.size);
+  static Fingerprint OfShort(Bytes key) {
+    const Fingerprint mask = MaskFor(key.size);
     return {Load<uint64_t>(key.data) & mask.head, Load<uint64_t>(key.data + 8) & mask.tail};
   }
-  static KeyPrint Of(Bytes key) {
+  static Fingerprint Of(Bytes key) {
     if (key.size <= kLongestShort) return OfShort(key);
     return {Load<uint64_t>(key.data), Load<uint64_t>(key.end() - 8)};
   }
-  bool operator==(const KeyPrint&) const = default;
+  bool operator==(const Fingerprint&) const = default;
 };
 
 // A hash table of key numbers, with linear probing.
@@ -45,38 +45,38 @@ class KeyTable {
   static constexpr uint32_t kAbsent = UINT32_MAX;
 
   // Where a search starts, small enough to stay in registers.
-  struct Guesser {
+  struct Hasher {
     const uint32_t* slots;
     uint64_t multiplier;
     int shift;
 
-    const uint32_t* Home(KeyPrint print) const {
-      return slots + (((print.head + std::rotl(print.tail, 29)) * multiplier) >> shift);
+    const uint32_t* FirstSlot(Fingerprint fingerprint) const {
+      return slots + (((fingerprint.head + std::rotl(fingerprint.tail, 29)) * multiplier) >> shift);
     }
   };
 
   KeyTable() = default;
   explicit KeyTable(const std::vector<std::string>& keys);  // They must be distinct.
 
-  // The key's place in the list, or kAbsent. The key must lie in a Buffer.
+  // The key's index in the list, or kAbsent. The key must lie in a Buffer.
   uint32_t Find(Bytes key) const {
-    const KeyPrint print = KeyPrint::Of(key);
-    const uint32_t* slot = guesser().Home(print);
+    const Fingerprint fingerprint = Fingerprint::Of(key);
+    const uint32_t* slot = hasher().FirstSlot(fingerprint);
     for (; *slot != kAbsent; ++slot) {
       const Key& known = keys_[*slot];
-      if (known.print != print || known.text.size() != key.size) continue;
-      if (key.size <= KeyPrint::kLongestShort || known.text == key.text()) break;
+      if (known.fingerprint != fingerprint || known.text.size() != key.size) continue;
+      if (key.size <= Fingerprint::kLongestShort || known.text == key.text()) break;
     }
     return *slot;
   }
 
-  Guesser guesser() const { return {slots_.data(), multiplier_, shift_}; }
-  KeyPrint print(size_t number) const { return keys_[number].print; }
+  Hasher hasher() const { return {slots_.data(), multiplier_, shift_}; }
+  Fingerprint fingerprint(size_t number) const { return keys_[number].fingerprint; }
   size_t size(size_t number) const { return keys_[number].text.size(); }
 
  private:
   struct Key {
-    KeyPrint print;
+    Fingerprint fingerprint;
     std::string text;
   };
   size_t Fill(uint64_t multiplier);

@@ -22,7 +22,7 @@ void Translate(std::exception_ptr exception) {
     Raise(facts);
   } catch (const FileError& facts) {
     Raise(facts);
-  } catch (const FeedError& facts) {
+  } catch (const PipeError& facts) {
     Raise(facts);
   } catch (const CountError& facts) {
     Raise(facts);
@@ -40,34 +40,34 @@ void BindFaults(py::module_& module) {
   module.attr("Fault") = py::handle(fault_type);
   py::register_local_exception_translator(Translate);
 
-  py::enum_<Cause>(module, "Cause")
-      .value("LENGTH_CHECKSUM", Cause::kLengthChecksum)
-      .value("PAYLOAD_CHECKSUM", Cause::kPayloadChecksum)
-      .value("CUT_HEADER", Cause::kCutHeader)
-      .value("CUT_PAYLOAD", Cause::kCutPayload)
-      .value("ZERO_FILLED", Cause::kZeroFilled)
-      .value("TOO_LARGE", Cause::kTooLarge)
-      .value("BROKEN_STREAM", Cause::kBrokenStream)
-      .value("INDEX_MISMATCH", Cause::kIndexMismatch);
+  py::enum_<DamageCause>(module, "Cause")
+      .value("LENGTH_CHECKSUM", DamageCause::kLengthChecksum)
+      .value("PAYLOAD_CHECKSUM", DamageCause::kPayloadChecksum)
+      .value("CUT_HEADER", DamageCause::kCutHeader)
+      .value("CUT_PAYLOAD", DamageCause::kCutPayload)
+      .value("ZERO_FILLED", DamageCause::kZeroFilled)
+      .value("TOO_LARGE", DamageCause::kTooLarge)
+      .value("BROKEN_STREAM", DamageCause::kBrokenStream)
+      .value("INDEX_MISMATCH", DamageCause::kWrongIndex);
 
-  py::enum_<Problem>(module, "Problem")
-      .value("MALFORMED", Problem::kMalformed)
-      .value("UNKNOWN_KEY", Problem::kUnknownKey)
-      .value("MISSING", Problem::kMissing)
-      .value("WRONG_SECTION", Problem::kWrongSection)
-      .value("WRONG_KIND", Problem::kWrongKind)
-      .value("WRONG_COUNT", Problem::kWrongCount)
-      .value("NOT_ONE_VALUE", Problem::kNotOneValue)
-      .value("WRONG_SIZE", Problem::kWrongSize)
-      .value("OUT_OF_RANGE", Problem::kOutOfRange)
-      .value("TOO_LONG", Problem::kTooLong)
-      .value("BAD_DIMENSION", Problem::kBadDimension)
-      .value("SHAPES_DIFFER", Problem::kShapesDiffer)
-      .value("NOT_A_TENSOR", Problem::kNotATensor)
-      .value("TENSOR_AS_RAW", Problem::kTensorAsRaw)
-      .value("TENSOR_TYPE", Problem::kTensorType)
-      .value("TENSOR_SHAPE", Problem::kTensorShape)
-      .value("TENSOR_TOO_LARGE", Problem::kTensorTooLarge);
+  py::enum_<MismatchCause>(module, "Problem")
+      .value("MALFORMED", MismatchCause::kMalformed)
+      .value("UNKNOWN_KEY", MismatchCause::kUnknownKey)
+      .value("MISSING", MismatchCause::kMissing)
+      .value("WRONG_SECTION", MismatchCause::kWrongSection)
+      .value("WRONG_KIND", MismatchCause::kWrongKind)
+      .value("WRONG_COUNT", MismatchCause::kWrongCount)
+      .value("NOT_ONE_VALUE", MismatchCause::kNotOneValue)
+      .value("WRONG_SIZE", MismatchCause::kWrongSize)
+      .value("OUT_OF_RANGE", MismatchCause::kOutOfRange)
+      .value("TOO_LONG", MismatchCause::kTooLong)
+      .value("BAD_DIMENSION", MismatchCause::kBadDimension)
+      .value("SHAPES_DIFFER", MismatchCause::kShapesDiffer)
+      .value("NOT_A_TENSOR", MismatchCause::kNotATensor)
+      .value("TENSOR_AS_RAW", MismatchCause::kTensorAsRaw)
+      .value("TENSOR_TYPE", MismatchCause::kTensorType)
+      .value("TENSOR_SHAPE", MismatchCause::kTensorShape)
+      .value("TENSOR_TOO_LARGE", MismatchCause::kTensorTooLarge);
 
   py::class_<Location>(module, "Location")
       .def(py::init<uint64_t, uint64_t, uint64_t>(), "file"_a, "record"_a, "offset"_a)
@@ -78,27 +78,27 @@ void BindFaults(py::module_& module) {
   py::class_<Damaged>(module, "Damaged")
       .def_readwrite("where", &Damaged::where)
       .def_property_readonly("cause", [](const Damaged& d) { return d.damage.cause; })
-      .def_property_readonly("lost_bytes", [](const Damaged& d) { return d.damage.lost_bytes; })
+      .def_property_readonly("lost_bytes", [](const Damaged& d) { return d.damage.skipped_bytes; })
       .def_property_readonly("length", [](const Damaged& d) { return d.damage.length; });
 
   py::class_<Mismatch>(module, "Mismatch")
       .def_readwrite("where", &Mismatch::where)
-      .def_readonly("problem", &Mismatch::problem)
+      .def_readonly("problem", &Mismatch::cause)
       .def_readonly("found", &Mismatch::found)
       .def_readonly("shape", &Mismatch::shape)
       .def_readonly("column", &Mismatch::column)
-      .def_readonly("step", &Mismatch::step)
+      .def_readonly("step", &Mismatch::timestep)
       .def_property_readonly("payload", [](const Mismatch& m) { return py::bytes(m.payload); });
 
   py::class_<FileError>(module, "FileError")
       .def_readonly("file", &FileError::file)
       .def_readonly("code", &FileError::code);
-  py::class_<FeedError>(module, "FeedError").def_readonly("file", &FeedError::file);
+  py::class_<PipeError>(module, "FeedError").def_readonly("file", &PipeError::file);
   py::class_<CountError>(module, "CountError");
 
   py::class_<Events>(module, "Events")
-      .def_property_readonly("damage", [](const Events& e) { return e.losses.damage; })
-      .def_property_readonly("mismatches", [](const Events& e) { return e.losses.mismatches; })
+      .def_property_readonly("damage", [](const Events& e) { return e.skipped.damage; })
+      .def_property_readonly("mismatches", [](const Events& e) { return e.skipped.mismatches; })
       .def_readonly("last", &Events::last)
       .def_readonly("unseen_columns", &Events::unseen_columns);
 }

@@ -10,9 +10,10 @@ py::tuple Wrap(const Outputs& outputs, Delivery& delivery) {
 }
 
 PythonPipeline Start(std::shared_ptr<Source> source, std::shared_ptr<Outputs> outputs,
-                     std::shared_ptr<Pool> pool, Layout layout, Skips skips, unsigned workers,
-                     bool caller_helps, uint64_t prefetch_bytes, uint64_t watched_records) {
-  const PipelineOptions options{layout,       skips,          workers,
+                     std::shared_ptr<Pool> pool, BatchSchedule schedule, SkipPolicy skip_policy,
+                     unsigned workers, bool caller_helps, uint64_t prefetch_bytes,
+                     uint64_t watched_records) {
+  const PipelineOptions options{schedule,     skip_policy,    workers,
                                 caller_helps, prefetch_bytes, watched_records};
   return {{new Pipeline(std::move(source), outputs->schema, options, std::move(pool)),
            [](Pipeline* pipeline) {
@@ -38,7 +39,7 @@ py::object Next(const PythonPipeline& self) {
       pipeline.Next(delivery, {});  // If a batch is ready, the GIL need not change hands.
   while (outcome == Pipeline::Outcome::kTimeout) {
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-    WithoutGil([&] { outcome = pipeline.Next(delivery, kPatience); });
+    WithoutGil([&] { outcome = pipeline.Next(delivery, kPollInterval); });
   }
   if (outcome == Pipeline::Outcome::kStopped) throw py::value_error("this pass has been closed");
   if (outcome == Pipeline::Outcome::kEnd) return py::none();
@@ -46,26 +47,26 @@ py::object Next(const PythonPipeline& self) {
 }
 
 py::tuple GatherBatch(FileTable& files, const Vector<uint64_t>& numbers, Checks checks,
-                      const Outputs& outputs, Skips skips) {
+                      const Outputs& outputs, SkipPolicy skip_policy) {
   const std::vector<uint64_t> fixed(numbers.data(), numbers.data() + numbers.size());
   Delivery delivery;
-  WithoutGil([&] { delivery.batch = Gather(files, fixed, checks, outputs.schema, skips); });
+  WithoutGil([&] { delivery.batch = Gather(files, fixed, checks, outputs.schema, skip_policy); });
   return Wrap(outputs, delivery);
 }
 
 // A tuple of bytes, which no other thread can change while the GIL is released.
-py::tuple DecodeBatch(const py::tuple& records, const Outputs& outputs, Skips skips) {
+py::tuple DecodeBatch(const py::tuple& records, const Outputs& outputs, SkipPolicy skip_policy) {
   std::vector<Bytes> payloads;
   for (py::handle record : records) payloads.push_back(BytesOf(record));
   Delivery delivery;
-  WithoutGil([&] { delivery.batch = DecodePayloads(payloads, outputs.schema, skips); });
+  WithoutGil([&] { delivery.batch = DecodePayloads(payloads, outputs.schema, skip_policy); });
   return Wrap(outputs, delivery);
 }
 
 }  // namespace
 
 void BindPipeline(py::module_& module) {
-  py::class_<Skips>(module, "Skips").def(py::init<bool, bool>(), "damage"_a, "mismatch"_a);
+  py::class_<SkipPolicy>(module, "Skips").def(py::init<bool, bool>(), "damage"_a, "mismatch"_a);
   py::class_<Progress>(module, "Progress")
       .def(py::init<>())
       .def_readonly("steps", &Progress::steps)
@@ -82,7 +83,7 @@ void BindPipeline(py::module_& module) {
       .def("progress", [](const PythonPipeline& self) { return self.pipeline->progress(); })
       .def("dropped_losses",
            [](const PythonPipeline& self) {
-             return Events{Usable(self).TakeDroppedLosses(), false, {}};
+             return Events{Usable(self).TakeSkippedInRemainder(), false, {}};
            })
       .def("stop", [](const PythonPipeline& self) {
         if (!self.pipeline->forked()) WithoutGil([&] { self.pipeline->Stop(); });

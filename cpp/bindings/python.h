@@ -38,18 +38,18 @@ void TakeGilOrPark(TakeGil take_gil) {
 // Runs `work`, which must not touch Python, while other Python threads go on.
 template <class Work>
 void WithoutGil(Work work) {
-  std::exception_ptr failure;
+  std::exception_ptr error;
   PyThreadState* thread = PyEval_SaveThread();
   try {
     work();
   } catch (...) {
-    failure = std::current_exception();
+    error = std::current_exception();
   }
   TakeGilOrPark([&] { PyEval_RestoreThread(thread); });
-  if (failure) std::rethrow_exception(failure);
+  if (error) std::rethrow_exception(error);
 }
 
-// The memory of a contiguous bytes-like object, held in place for as long as this lives.
+// The memory of a contiguous bytes-like object, pinned for as long as this lives.
 class View {
  public:
   explicit View(py::handle object) {
@@ -93,13 +93,13 @@ struct Outputs {
 
 // What Python must hear about besides the arrays.
 struct Events {
-  Losses losses;
+  Skipped skipped;
   bool last = false;
   std::vector<size_t> unseen_columns;
 
   static py::object Of(Delivery& delivery) {
-    if (!delivery.eventful()) return py::none();
-    return py::cast(Events{std::move(delivery.batch.losses), delivery.last,
+    if (!delivery.has_events()) return py::none();
+    return py::cast(Events{std::move(delivery.batch.skipped), delivery.last,
                            std::move(delivery.unseen_columns)});
   }
 };
@@ -110,6 +110,6 @@ struct PythonPipeline {
 };
 
 // How long to wait before looking for Ctrl-C.
-inline constexpr std::chrono::milliseconds kPatience{50};
+inline constexpr std::chrono::milliseconds kPollInterval{50};
 
 }  // namespace fastrec::bindings

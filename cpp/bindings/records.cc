@@ -38,9 +38,9 @@ py::object ContentsOf(py::handle record) {
   }
   py::list entries;
   for (const auto& [name, lists] : contents) {
-    py::list steps;
-    for (const List& list : lists) steps.append(KindAndValues(list));
-    entries.append(py::make_tuple(py::bytes(name.second), name.first == kFeatureLists, steps));
+    py::list timesteps;
+    for (const List& list : lists) timesteps.append(KindAndValues(list));
+    entries.append(py::make_tuple(py::bytes(name.second), name.first == kFeatureLists, timesteps));
   }
   return entries;
 }
@@ -68,7 +68,7 @@ py::list TalliesOf(const Survey& survey) {
     all.append(py::dict("key"_a = py::bytes(name.second), "is_list"_a = name.first == kFeatureLists,
                         "records"_a = tally.records, "lists"_a = tally.lists,
                         "declared"_a = static_cast<int>(tally.declared),
-                        "steps"_a = Bounds(tally.steps), "counts"_a = Bounds(tally.counts),
+                        "steps"_a = Bounds(tally.timesteps), "counts"_a = Bounds(tally.counts),
                         "integers"_a = Bounds(tally.integers), "floats"_a = Bounds(tally.floats),
                         "sizes"_a = Bounds(tally.sizes), "sample"_a = py::bytes(tally.sample)));
   }
@@ -87,8 +87,8 @@ size_t AddToSurvey(Survey& survey, const py::iterable& records) {
   return examples;
 }
 
-// Each column is (key, kind, values, cell splits, step splits or None). The values are an int64 or
-// float32 array, or a list of bytes.
+// Each column is (key, kind, values, cell splits, timestep splits or None). The values are an int64
+// or float32 array, or a list of bytes.
 py::bytes Encode(const py::list& sources, size_t rows) {
   std::vector<EncoderColumn> columns;
   std::vector<py::object> alive;
@@ -113,7 +113,7 @@ py::bytes Encode(const py::list& sources, size_t rows) {
       for (py::handle string : strings) column.strings.push_back(BytesOf(string));
     }
     column.cell_splits = numbers(fields[3], int64_t{});
-    if (!fields[4].is_none()) column.step_splits = numbers(fields[4], int64_t{});
+    if (!fields[4].is_none()) column.timestep_splits = numbers(fields[4], int64_t{});
   }
   Pool pool;
   GrowingBuffer out;
@@ -154,7 +154,7 @@ void BindRecords(py::module_& module) {
   module.def("find_header", [](py::handle data) { return FindHeader(View(data).bytes()); });
   module.def("mend_length", [](py::handle data) {
     const Bytes header = BytesOf(data);
-    return header.size < kHeaderBytes ? std::nullopt : MendLength(header.data);
+    return header.size < kHeaderBytes ? std::nullopt : RepairLength(header.data);
   });
   BindKernels(module);
 }

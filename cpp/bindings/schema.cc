@@ -31,7 +31,7 @@ Column ColumnFrom(py::handle source) {
   column.sequence = Get<bool>(source, "sequence");
   column.or_feature = Get<bool>(source, "or_feature");
   column.required = Get<bool>(source, "required");
-  column.steps = VaryingFrom(source.attr("steps"));
+  column.timesteps = VaryingFrom(source.attr("steps"));
   column.default_value = Get<std::vector<std::string>>(source, "default");
   column.pad = Get<std::string>(source, "pad");
   column.length_of = Get<size_t>(source, "length_of");
@@ -81,7 +81,7 @@ py::dict Outputs::Wrap(Batch& batch) const {
   for (size_t i = 0; i < names.size(); ++i) {
     const Column& column = schema->columns[i];
     py::object output = ToNumpy(*array++, dtypes[i]);
-    if (const size_t depth = size_t{column.steps_ragged()} + size_t{column.cells_ragged()}) {
+    if (const size_t depth = size_t{column.timesteps_ragged()} + size_t{column.cells_ragged()}) {
       py::tuple parts(1 + depth);
       parts[0] = output;
       for (size_t j = 1; j <= depth; ++j) parts[j] = ToNumpy(*array++, py::dtype::of<int64_t>());

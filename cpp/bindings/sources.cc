@@ -24,7 +24,7 @@ void BindPipe(py::module_& module) {
   py::enum_<Pipe::Ending>(module, "Ending")
       .value("CLEAN", Pipe::Ending::kClean)
       .value("BROKEN", Pipe::Ending::kBroken)
-      .value("FAILED", Pipe::Ending::kFailed);
+      .value("FAILED", Pipe::Ending::kError);
 
   py::class_<Pipe, std::shared_ptr<Pipe>>(module, "Pipe")
       .def(py::init([](SharedPool pool, uint64_t file, uint64_t first_offset, uint64_t ahead) {
@@ -49,9 +49,9 @@ void BindPipe(py::module_& module) {
 
 std::shared_ptr<Index> BuildIndex(const Vector<uint64_t>& offsets,
                                   const std::vector<Damaged>& damage, py::handle stamp) {
-  std::vector<Index::Flaw> flaws;
-  for (const Damaged& damaged : damage) flaws.push_back({damaged.where.record, damaged.damage});
-  return std::make_shared<Index>(Index::Build(SpanOf(offsets), flaws, BytesOf(stamp)));
+  std::vector<Index::DamagedRecord> records;
+  for (const Damaged& damaged : damage) records.push_back({damaged.where.record, damaged.damage});
+  return std::make_shared<Index>(Index::Build(SpanOf(offsets), records, BytesOf(stamp)));
 }
 
 // `read_into` fills the memoryview that it is given, and returns whether it could.
@@ -82,7 +82,7 @@ void BindIndex(py::module_& module) {
       .def("first_from", &Index::FirstFrom, "offset"_a)
       .def("damage", [](const Index& index, uint64_t file) {
         std::vector<Damaged> all;
-        for (const auto& [record, damage] : index.flaws()) {
+        for (const auto& [record, damage] : index.damaged()) {
           all.push_back({{file, record, index.Offset(record)}, damage});
         }
         return all;
@@ -109,7 +109,7 @@ void BindSources(py::module_& module) {
   py::class_<Share>(module, "Share")
       .def(py::init<uint64_t, uint64_t, std::vector<uint64_t>>(), "first"_a, "step_stride"_a,
            "tail"_a);
-  py::class_<Layout>(module, "Layout")
+  py::class_<BatchSchedule>(module, "Layout")
       .def(
           py::init<uint64_t, uint64_t, std::vector<uint64_t>, bool, uint64_t, uint64_t, uint64_t>(),
           "batch_size"_a, "full_steps"_a, "tail"_a, "drop_remainder"_a, "lead"_a, "stride"_a,
@@ -131,18 +131,18 @@ void BindSources(py::module_& module) {
       [](std::vector<Span> spans, Interleave interleave, Checks checks, SharedPool pool,
          uint64_t shuffle_bytes, uint64_t shuffle_key) -> std::shared_ptr<Source> {
         if (shuffle_bytes == 0) {
-          return MakeForkSafe<StreamSource>(std::move(spans), interleave, checks, pool);
+          return MakeForkSafe<SequentialSource>(std::move(spans), interleave, checks, pool);
         }
         return MakeForkSafe<BlockShuffle>(
-            std::make_unique<StreamSource>(std::move(spans), interleave, checks, pool),
+            std::make_unique<SequentialSource>(std::move(spans), interleave, checks, pool),
             shuffle_bytes, shuffle_key, pool);
       },
       "spans"_a, "interleave"_a, "checks"_a, "pool"_a, "shuffle_bytes"_a, "shuffle_key"_a);
   module.def(
       "indexed_source",
-      [](std::shared_ptr<FileTable> files, Layout layout, Share share, std::optional<uint64_t> key,
-         Checks checks, SharedPool pool) -> std::shared_ptr<Source> {
-        return std::make_shared<IndexedSource>(files, layout, share, key, checks, pool);
+      [](std::shared_ptr<FileTable> files, BatchSchedule schedule, Share share,
+         std::optional<uint64_t> key, Checks checks, SharedPool pool) -> std::shared_ptr<Source> {
+        return std::make_shared<IndexedSource>(files, schedule, share, key, checks, pool);
       },
       "files"_a, "layout"_a, "share"_a, "shuffle_key"_a, "checks"_a, "pool"_a);
   module.def(

@@ -26,13 +26,13 @@ void WithGil(Work work) {
 }
 
 // Ordinary batches go straight from the pipeline to the op. For anything else (the end of an epoch,
-// a skipped record, a failure) it calls `attend(events or None)`, which returns the pipeline to go
-// on with or None, a status code, and a message.
+// a skipped record, an error) it calls `handle_events(events or None)`, which returns the pipeline
+// to go on with or None, a status code, and a message.
 class PassFeed final : public tensorflow::Feed {
  public:
-  explicit PassFeed(py::function attend) : attend_(attend.release()) {}
+  explicit PassFeed(py::function handle_events) : handle_events_(handle_events.release()) {}
   ~PassFeed() override {
-    WithGil([&] { attend_.dec_ref(); });
+    WithGil([&] { handle_events_.dec_ref(); });
   }
 
   Batch Next() override {
@@ -41,22 +41,22 @@ class PassFeed final : public tensorflow::Feed {
       Delivery delivery;
       auto outcome = Pipeline::Outcome::kEnd;
       try {
-        if (pipeline_) outcome = pipeline_->Next(delivery, kPatience);
+        if (pipeline_) outcome = pipeline_->Next(delivery, kPollInterval);
       } catch (...) {
-        // A failure is thrown again on every call, so Python will meet it too.
+        // An error is thrown again on every call, so Python will meet it too.
       }
       if (outcome == Pipeline::Outcome::kTimeout) continue;
-      if (outcome != Pipeline::Outcome::kBatch || delivery.eventful()) Attend(delivery);
+      if (outcome != Pipeline::Outcome::kBatch || delivery.has_events()) HandleEvents(delivery);
       if (outcome == Pipeline::Outcome::kBatch) return std::move(delivery.batch);
     }
   }
 
  private:
-  void Attend(Delivery& delivery) {
+  void HandleEvents(Delivery& delivery) {
     tensorflow::OpError error{tensorflow::kCancelled, "Python is exiting"};
     WithGil([&] {
       try {
-        const py::tuple answer = attend_(Events::Of(delivery));
+        const py::tuple answer = handle_events_(Events::Of(delivery));
         pipeline_ = answer[0].is_none() ? nullptr : answer[0].cast<PythonPipeline&>().pipeline;
         error = {answer[1].cast<int>(), answer[2].cast<std::string>()};
       } catch (const std::exception& unexpected) {
@@ -66,7 +66,7 @@ class PassFeed final : public tensorflow::Feed {
     if (error.code != tensorflow::kOk) throw error;
   }
 
-  const py::handle attend_;
+  const py::handle handle_events_;
   std::mutex mutex_;
   std::shared_ptr<Pipeline> pipeline_;
 };
@@ -78,8 +78,9 @@ void BindTensorFlow(py::module_& module) {
   module.def("register_op", tensorflow::RegisterOp, "libraries"_a);
   module.def(
       "set_feed",
-      [](int64_t number, std::optional<py::function> attend) {
-        tensorflow::SetFeed(number, attend ? std::make_shared<PassFeed>(*attend) : nullptr);
+      [](int64_t number, std::optional<py::function> handle_events) {
+        tensorflow::SetFeed(number,
+                            handle_events ? std::make_shared<PassFeed>(*handle_events) : nullptr);
       },
       "number"_a, "attend"_a);
   module.def("keep_op_out_of_python", [] {

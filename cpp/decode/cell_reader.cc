@@ -12,7 +12,7 @@ namespace {
 [[noreturn]] void ThrowWrongCount(const List& list) {
   std::vector<int64_t> integers;
   if (list.kind == Kind::kInt64) DecodeIntegers(list, integers);  // They may be malformed instead.
-  throw Mismatch(Problem::kWrongCount, static_cast<int64_t>(CountValues(list)));
+  throw Mismatch(MismatchCause::kWrongCount, static_cast<int64_t>(CountValues(list)));
 }
 
 Bytes OnlyString(const List& list) {
@@ -22,7 +22,7 @@ Bytes OnlyString(const List& list) {
     value = string;
     ++count;
   });
-  if (count != 1) throw Mismatch(Problem::kNotOneValue, count);
+  if (count != 1) throw Mismatch(MismatchCause::kNotOneValue, count);
   return value;
 }
 
@@ -30,11 +30,11 @@ Bytes OnlyString(const List& list) {
 TensorProto ParseTensor(Bytes bytes, Type type, const Shape& shape) {
   TensorProto tensor(bytes);
   if (tensor.type() != type) {
-    throw Mismatch(Problem::kTensorType, static_cast<int64_t>(tensor.type()));
+    throw Mismatch(MismatchCause::kTensorType, static_cast<int64_t>(tensor.type()));
   }
   auto fits = [](int64_t wanted, int64_t found) { return wanted < 0 || wanted == found; };
   if (!std::ranges::equal(shape, tensor.shape(), fits)) {
-    throw Mismatch(Problem::kTensorShape, 0, tensor.shape());
+    throw Mismatch(MismatchCause::kTensorShape, 0, tensor.shape());
   }
   return tensor;
 }
@@ -42,12 +42,12 @@ TensorProto ParseTensor(Bytes bytes, Type type, const Shape& shape) {
 }  // namespace
 
 void CellReader::ThrowWrongKind(const List& list) {
-  throw Mismatch(Problem::kWrongKind, static_cast<int64_t>(list.kind));
+  throw Mismatch(MismatchCause::kWrongKind, static_cast<int64_t>(list.kind));
 }
 
 void CellReader::ReadMissing(size_t column, uint8_t* out) const {
   const Schema::Derived& facts = schema_.derived[column];
-  if (facts.default_cell.empty() && facts.elements != 0) throw Mismatch(Problem::kMissing);
+  if (facts.default_cell.empty() && facts.elements != 0) throw Mismatch(MismatchCause::kMissing);
   Copy(out, Bytes::Of(facts.default_cell));
 }
 
@@ -86,7 +86,7 @@ void CellReader::ReadEncoded(size_t column, const List& list, const Shape& shape
   const uint64_t count = ElementsOf(shape);
   if (spec.encoding == Encoding::kRaw) {
     if (value.size != Times(count, SizeOf(spec.type))) {
-      throw Mismatch(Problem::kWrongSize, static_cast<int64_t>(value.size), shape);
+      throw Mismatch(MismatchCause::kWrongSize, static_cast<int64_t>(value.size), shape);
     }
     Copy(out, value);
     if (spec.big_endian) SwapBytes(spec.type, out, value.size);
@@ -117,12 +117,12 @@ int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& sha
   if (spec.encoding == Encoding::kTensor) return ParseTensor(value, spec.type, shape).shape()[0];
   // With no size to check, a TensorProto's header would pass for values. As uint8 it may be meant.
   if (spec.type != Type::kUint8 && TensorProto::Recognise(value)) {
-    throw Mismatch(Problem::kTensorAsRaw);
+    throw Mismatch(MismatchCause::kTensorAsRaw);
   }
   if (value.size == 0) return 0;
   const uint64_t item_bytes = Times(item, SizeOf(spec.type));
   if (item_bytes == 0 || value.size % item_bytes != 0) {
-    throw Mismatch(Problem::kWrongSize, static_cast<int64_t>(value.size), shape);
+    throw Mismatch(MismatchCause::kWrongSize, static_cast<int64_t>(value.size), shape);
   }
   return static_cast<int64_t>(value.size / item_bytes);
 }
@@ -131,7 +131,7 @@ void CellReader::ReadVarying(size_t column, const List& list, Shape& shape, Piec
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
   if (list.values.size == 0) {
-    if (!spec.free) throw Mismatch(Problem::kMissing);
+    if (!spec.free) throw Mismatch(MismatchCause::kMissing);
     shape[0] = 0;
   } else {
     if (list.kind != facts.kind) ThrowWrongKind(list);
@@ -139,14 +139,14 @@ void CellReader::ReadVarying(size_t column, const List& list, Shape& shape, Piec
     const uint64_t count = ElementsOf(shape), size = Times(count, facts.width);
     // A record cannot make us allocate much more than it holds by claiming a shape.
     if (spec.encoding == Encoding::kRaw && size > list.values.size) {
-      throw Mismatch(Problem::kWrongSize, static_cast<int64_t>(OnlyString(list).size), shape);
+      throw Mismatch(MismatchCause::kWrongSize, static_cast<int64_t>(OnlyString(list).size), shape);
     }
     if (spec.encoding == Encoding::kTensor &&
         (size > schema_.largest_cell || static_cast<uint64_t>(shape[0]) > schema_.largest_cell)) {
       ParseTensor(OnlyString(list), spec.type, shape);
-      throw Mismatch(Problem::kTensorTooLarge, 0, shape);
+      throw Mismatch(MismatchCause::kTensorTooLarge, 0, shape);
     }
-    const auto kept = static_cast<int64_t>(spec.cell.Admit(static_cast<uint64_t>(shape[0])));
+    const auto kept = static_cast<int64_t>(spec.cell.KeptLength(static_cast<uint64_t>(shape[0])));
     const size_t before = cells.values.size();
     uint8_t* out = cells.values.Extend(pool_, size);
     if (spec.encoding == Encoding::kList) {

@@ -1,13 +1,13 @@
 #include "decode/decoder.h"
 
-#include "decode/usual_steps.h"
+#include "decode/canonical_timesteps.h"
 #include "simd/varint.h"
 
 namespace fastrec {
 
-Decoder::Decoder(const Schema& schema, Skips skips, Pool& pool)
+Decoder::Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool)
     : schema_(schema),
-      skips_(skips),
+      skip_policy_(skip_policy),
       pool_(pool),
       scratch_{pool},
       cells_(schema, pool),
@@ -20,7 +20,7 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
   Piece piece;
   piece.first_row = first_row;
   cells_.KeepStringsIn(piece.strings);
-  finder_.Aim(batch);
+  finder_.BeginPiece(batch);
   rows_done_ = 0;
   for (size_t column = 0; column < dense_.size(); ++column) dense_[column] = batch.dense(column);
   const bool grows = !schema_.growing.empty();
@@ -35,9 +35,9 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
     const uint64_t row = first_row + rows_done_;
     if (record.damaged) [[unlikely]] {
       const Damaged damaged{record.location(), record.damage()};
-      if (!skips_.damage) throw damaged;
-      piece.losses.damage.push_back(damaged);
-      piece.losses.bytes += damaged.damage.lost_bytes;
+      if (!skip_policy_.damage) throw damaged;
+      piece.skipped.damage.push_back(damaged);
+      piece.skipped.bytes += damaged.damage.skipped_bytes;
       piece.skipped_rows.push_back(row);
     } else {
       try {
@@ -80,14 +80,14 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
     }
     return;
   }
-  if (spec.sequence) return ReadSteps(column, piece.columns[column]);
+  if (spec.sequence) return ReadTimesteps(column, piece.columns[column]);
 
   List list;
   if (const auto* hit = finder_.Feature(facts.key)) {
     if (!hit->value.data) return;
     list = ParseFeature(hit->value, scratch_);
   } else if (finder_.FeatureList(facts.key) && !facts.in_both_sections) {
-    throw Mismatch(Problem::kWrongSection);
+    throw Mismatch(MismatchCause::kWrongSection);
   }
   if (dense_[column]) {
     cells_.ReadFixed(column, list, dense_[column] + facts.elements * facts.width * row);
@@ -96,19 +96,19 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   }
 }
 
-void Decoder::ReadSteps(size_t column, Piece::Cells& cells) {
+void Decoder::ReadTimesteps(size_t column, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
   const uint64_t cell_bytes = Times(facts.elements, facts.width);
-  uint64_t steps = 0;
+  uint64_t timesteps = 0;
   if (const auto* hit = finder_.FeatureList(facts.key)) {
     Bytes rest = hit->value;
-    steps = ReadUsualSteps(column, rest, cells.values);
-    const uint64_t most = spec.steps.max_length.value_or(kUnbounded);
+    timesteps = ReadCanonicalTimesteps(column, rest, cells.values);
+    const uint64_t most = spec.timesteps.max_length.value_or(kUnbounded);
     const bool cells_vary = spec.cells_vary();
     try {
       ForEachDelimited(rest, 1, [&](Bytes feature) {
-        if (steps < most) {
+        if (timesteps < most) {
           const List list = ParseFeature(feature, scratch_);
           if (cells_vary) {
             ReadVaryingCell(column, list, cells);
@@ -116,37 +116,38 @@ void Decoder::ReadSteps(size_t column, Piece::Cells& cells) {
             cells_.ReadFixed(column, list, cells.values.Extend(pool_, cell_bytes));
           }
         }
-        ++steps;
+        ++timesteps;
       });
     } catch (Mismatch& mismatch) {
-      mismatch.step = static_cast<int64_t>(steps);
+      mismatch.timestep = static_cast<int64_t>(timesteps);
       throw;
     }
   } else if (const auto* feature = finder_.Feature(facts.key); feature && spec.or_feature) {
-    steps = cells_.ReadMany(column, ParseFeature(feature->value, scratch_), cells.values);
+    timesteps = cells_.ReadMany(column, ParseFeature(feature->value, scratch_), cells.values);
   } else if (feature && !facts.in_both_sections) {
-    throw Mismatch(Problem::kWrongSection);
+    throw Mismatch(MismatchCause::kWrongSection);
   } else if (spec.required) {
-    throw Mismatch(Problem::kMissing);
+    throw Mismatch(MismatchCause::kMissing);
   }
-  cells.steps.push_back(static_cast<int64_t>(spec.steps.Admit(steps)));
+  cells.timesteps.push_back(static_cast<int64_t>(spec.timesteps.KeptLength(timesteps)));
 }
 
-// Takes steps of float32 or int64 off the front of a feature list for as long as they are as usual,
-// and returns their number.
-uint64_t Decoder::ReadUsualSteps(size_t column, Bytes& steps, GrowingBuffer& values) {
+// Takes timesteps of float32 or int64 off the front of a feature list for as long as they are
+// canonical, and returns their number.
+uint64_t Decoder::ReadCanonicalTimesteps(size_t column, Bytes& timesteps, GrowingBuffer& values) {
   const Column& spec = schema_.columns[column];
   const uint64_t count = schema_.derived[column].elements;
   const bool floats = spec.type == Type::kFloat32;
   if (spec.encoding != Encoding::kList || spec.cells_vary() || count == 0) return 0;
   if (!floats && (spec.type != Type::kInt64 || count > 8)) return 0;
 
-  // A step takes at least six bytes and its values, which bounds the room to make.
+  // A timestep takes at least six bytes and its values, which bounds the room to make.
   const size_t cell_bytes = count * SizeOf(spec.type), before = values.size();
-  const uint64_t most = std::min(steps.size / (6 + (floats ? cell_bytes : count)),
-                                 spec.steps.max_length.value_or(kUnbounded));
+  const uint64_t most = std::min(timesteps.size / (6 + (floats ? cell_bytes : count)),
+                                 spec.timesteps.max_length.value_or(kUnbounded));
   uint8_t* out = values.Extend(pool_, most * cell_bytes);
-  const size_t taken = (floats ? TakeFloatSteps : TakeIntegerSteps)(steps, count, most, out);
+  const size_t taken =
+      (floats ? TakeFloatTimesteps : TakeIntegerTimesteps)(timesteps, count, most, out);
   values.Truncate(before + taken * cell_bytes);
   return taken;
 }
@@ -165,7 +166,7 @@ void Decoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cel
     if (list.values.size == 0) {
       size = 0;  // A missing cell needs no dimensions.
     } else if (!sound) {
-      throw Mismatch(Problem::kBadDimension, static_cast<int64_t>(spec.named[i].axis));
+      throw Mismatch(MismatchCause::kBadDimension, static_cast<int64_t>(spec.named[i].axis));
     }
   }
   cells_.ReadVarying(column, list, shape_, cells);
@@ -174,7 +175,7 @@ void Decoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cel
 void Decoder::Commit(const Record& record, Piece& piece) {
   for (const size_t column : schema_.growing) {
     const Piece::Cells& cells = piece.columns[column];
-    committed_[column] = {cells.values.size(), cells.shapes.size(), cells.steps.size()};
+    committed_[column] = {cells.values.size(), cells.shapes.size(), cells.timesteps.size()};
   }
   if (schema_.has_named_dimensions) piece.locations.push_back(record.location());
 }
@@ -182,16 +183,16 @@ void Decoder::Commit(const Record& record, Piece& piece) {
 // Takes back what the record has added, or lets the mismatch fly on.
 void Decoder::Skip(const Record& record, uint64_t row, Mismatch& mismatch, Piece& piece) {
   mismatch.where = record.location();
-  if (piece.losses.mismatches.empty()) mismatch.payload = record.payload().text();
-  if (!skips_.mismatch) throw mismatch;
+  if (piece.skipped.mismatches.empty()) mismatch.payload = record.payload().text();
+  if (!skip_policy_.mismatch) throw mismatch;
   for (const size_t column : schema_.growing) {
     Piece::Cells& cells = piece.columns[column];
     cells.values.Truncate(committed_[column].values);
     cells.shapes.resize(committed_[column].shapes);
-    cells.steps.resize(committed_[column].steps);
+    cells.timesteps.resize(committed_[column].timesteps);
   }
-  piece.losses.mismatches.push_back(std::move(mismatch));
-  piece.losses.bytes += kFramingBytes + record.size;
+  piece.skipped.mismatches.push_back(std::move(mismatch));
+  piece.skipped.bytes += kFramingBytes + record.size;
   piece.skipped_rows.push_back(row);
 }
 

@@ -8,7 +8,7 @@
 
 namespace fastrec {
 
-struct Skips {
+struct SkipPolicy {
   bool damage = false;
   bool mismatch = false;
 };
@@ -16,7 +16,7 @@ struct Skips {
 // One thread's. It scans a record once to find the keys, and then reads each column.
 class Decoder {
  public:
-  Decoder(const Schema& schema, Skips skips, Pool& pool);
+  Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool);
 
   // Writes the records to the rows from `first_row` on. Throws a Damaged or a Mismatch for a
   // record that is not to be skipped; rows_done() then tells which it was.
@@ -28,19 +28,19 @@ class Decoder {
 
  private:
   struct Sizes {
-    size_t values = 0, shapes = 0, steps = 0;
+    size_t values = 0, shapes = 0, timesteps = 0;
   };
 
   void ReadColumns(const Record& record, uint64_t row, Piece& piece);
   void ReadColumn(size_t column, const Record& record, uint64_t row, Piece& piece);
-  void ReadSteps(size_t column, Piece::Cells& cells);
-  uint64_t ReadUsualSteps(size_t column, Bytes& steps, GrowingBuffer& values);
+  void ReadTimesteps(size_t column, Piece::Cells& cells);
+  uint64_t ReadCanonicalTimesteps(size_t column, Bytes& timesteps, GrowingBuffer& values);
   void ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells);
   void Commit(const Record& record, Piece& piece);
   void Skip(const Record& record, uint64_t row, Mismatch& mismatch, Piece& piece);
 
   const Schema& schema_;
-  const Skips skips_;
+  const SkipPolicy skip_policy_;
   Pool& pool_;
   Scratch scratch_;
   CellReader cells_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "decode/usual.h"
+#include "decode/canonical.h"
 
 namespace fastrec {
 namespace {
@@ -24,11 +24,11 @@ constexpr int64_t kNotAllStored = INT64_MIN / 2;
 EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
     : schema_(schema),
       scratch_(scratch),
-      guesser_(schema.keys.guesser()),
+      hasher_(schema.keys.hasher()),
       keys_(schema.shortcuts.size()) {
   for (size_t number = 0; number < keys_.size(); ++number) {
     Key& key = keys_[number];
-    key.print = schema.keys.print(number);
+    key.fingerprint = schema.keys.fingerprint(number);
     key.size = static_cast<uint32_t>(std::min<size_t>(schema.keys.size(number), UINT32_MAX));
     key.count = schema.derived[schema.shortcuts[number].column].elements;
     const Kind kind = schema.shortcuts[number].kind;
@@ -36,21 +36,21 @@ EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
       key.shortcut = key.count == 1 ? Shortcut::kOneInteger : Shortcut::kIntegers;
     if (kind == Kind::kFloat)
       key.shortcut = key.count == 1 ? Shortcut::kOneFloat : Shortcut::kFloats;
-    if (key.size > KeyPrint::kLongestShort) continue;
-    key.lead = 0x000a000a | key.size << 24;
-    key.mask = KeyPrint::MaskFor(key.size);
+    if (key.size > Fingerprint::kLongestShort) continue;
+    key.prefix = 0x000a000a | key.size << 24;
+    key.mask = Fingerprint::MaskFor(key.size);
   }
 }
 
-void EntryFinder::Aim(const BatchBuilder& batch) {
-  aimed_stamp_ = stamp_;
+void EntryFinder::BeginPiece(const BatchBuilder& batch) {
+  piece_stamp_ = stamp_;
   for (size_t number = 0; number < keys_.size(); ++number) {
     keys_[number].rows = batch.dense(schema_.shortcuts[number].column);
   }
 }
 
 bool EntryFinder::Saw(uint32_t key) const {
-  return std::max(keys_[key].feature.stamp, keys_[key].feature_list.stamp) > aimed_stamp_;
+  return std::max(keys_[key].feature.stamp, keys_[key].feature_list.stamp) > piece_stamp_;
 }
 
 // Both of these take entries of under 128 bytes with short keys, and stop at anything else:
@@ -67,10 +67,11 @@ const uint8_t* EntryFinder::ScanExpectedEntries(const uint8_t* at, const uint8_t
   for (Key* key = last->next; key && at != end; key = key->next) {
     const size_t size = at[1], feature_size = size - key->size - 4;
     const Bytes feature{at + 6 + key->size, feature_size};
-    const uint64_t differences = ((Load<uint32_t>(at) & 0xffff80ff) ^ key->lead) |
-                                 ((Load<uint64_t>(at + 4) & key->mask.head) ^ key->print.head) |
-                                 ((Load<uint64_t>(at + 12) & key->mask.tail) ^ key->print.tail) |
-                                 (Load<uint16_t>(feature.data - 2) ^ (feature_size << 8 | 0x12));
+    const uint64_t differences =
+        ((Load<uint32_t>(at) & 0xffff80ff) ^ key->prefix) |
+        ((Load<uint64_t>(at + 4) & key->mask.head) ^ key->fingerprint.head) |
+        ((Load<uint64_t>(at + 12) & key->mask.tail) ^ key->fingerprint.tail) |
+        (Load<uint16_t>(feature.data - 2) ^ (feature_size << 8 | 0x12));
     if (differences != 0 || at + 2 + size > end || key->feature.stamp == stamp) break;
     if (!Store(*key, feature, row)) break;
     key->feature.stamp = stamp;
@@ -85,7 +86,7 @@ const uint8_t* EntryFinder::ScanExpectedEntries(const uint8_t* at, const uint8_t
 }
 
 const uint8_t* EntryFinder::ScanShortEntries(const uint8_t* at, const uint8_t* end, uint64_t row) {
-  const KeyTable::Guesser guesser = guesser_;
+  const KeyTable::Hasher hasher = hasher_;
   Key* const keys = keys_.data();
   const uint64_t stamp = stamp_;
   int64_t stored = stored_;
@@ -94,15 +95,15 @@ const uint8_t* EntryFinder::ScanShortEntries(const uint8_t* at, const uint8_t* e
     if ((Load<uint32_t>(at) & 0x00ff80ff) != 0x000a000a) break;
     const size_t size = at[1], key_size = at[3], feature_size = size - key_size - 4;
     next = at + 2 + size;
-    if (next > end || key_size > KeyPrint::kLongestShort) break;
+    if (next > end || key_size > Fingerprint::kLongestShort) break;
     const Bytes feature{at + 6 + key_size, feature_size};
     // A negative size, as a wide number, equals no two bytes.
     if (Load<uint16_t>(feature.data - 2) != (feature_size << 8 | DelimitedTag(2))) break;
 
-    const KeyPrint print = KeyPrint::OfShort({at + 4, key_size});
-    const uint32_t* slot = guesser.Home(print);
+    const Fingerprint fingerprint = Fingerprint::OfShort({at + 4, key_size});
+    const uint32_t* slot = hasher.FirstSlot(fingerprint);
     while (*slot != KeyTable::kAbsent &&
-           (keys[*slot].print != print || keys[*slot].size != key_size)) {
+           (keys[*slot].fingerprint != fingerprint || keys[*slot].size != key_size)) {
       ++slot;
     }
     if (*slot == KeyTable::kAbsent) {
@@ -118,7 +119,7 @@ const uint8_t* EntryFinder::ScanShortEntries(const uint8_t* at, const uint8_t* e
       key.feature.value = feature;
     }
     key.feature.stamp = stamp;
-    if (std::exchange(last->next, &key) == &key && stored > 0) {  // Back in the usual order.
+    if (std::exchange(last->next, &key) == &key && stored > 0) {  // Back in the predicted order.
       last_ = &key;
       stored_ = stored;
       return next;
@@ -142,7 +143,7 @@ const uint8_t* EntryFinder::ScanAnyField(const uint8_t* at, const uint8_t* end) 
     keys_[number].feature = {stamp_, entry.value};
     stored_ = kNotAllStored;
   } else if (schema_.closed) {
-    throw Mismatch(Problem::kUnknownKey);
+    throw Mismatch(MismatchCause::kUnknownKey);
   }
   return at;
 }
@@ -161,7 +162,7 @@ void EntryFinder::ScanFeatureLists(Bytes map) {
     if (schema_.reads_feature_lists) throw;
     return;
   }
-  if (unknown && schema_.closed) throw Mismatch(Problem::kUnknownKey);
+  if (unknown && schema_.closed) throw Mismatch(MismatchCause::kUnknownKey);
 }
 
 }  // namespace fastrec

@@ -6,7 +6,7 @@
 namespace fastrec {
 
 // One thread's. A key with a Schema::Shortcut is usually stored in its row the moment it is met;
-// for any other, the value's place is noted.
+// for any other, it notes where the value lies.
 class EntryFinder {
  public:
   // The last entry met with some key.
@@ -18,7 +18,7 @@ class EntryFinder {
   EntryFinder(const Schema& schema, Scratch& scratch);
 
   // Call before the first record of each piece.
-  void Aim(const BatchBuilder& batch);
+  void BeginPiece(const BatchBuilder& batch);
 
   // Returns whether shortcuts have stored every column, and nothing is left to do.
   bool Scan(Bytes record, uint64_t row) {
@@ -42,15 +42,15 @@ class EntryFinder {
   const Hit* Feature(uint32_t key) const { return Current(keys_[key].feature); }
   const Hit* FeatureList(uint32_t key) const { return Current(keys_[key].feature_list); }
 
-  // Whether any record since Aim had the key.
+  // Whether any record since BeginPiece had the key.
   bool Saw(uint32_t key) const;
 
  private:
   enum class Shortcut : uint8_t { kNone, kOneInteger, kOneFloat, kIntegers, kFloats };
   struct alignas(64) Key {
-    KeyPrint print, mask;
+    Fingerprint fingerprint, mask;
     uint32_t size = 0;
-    uint32_t lead = 0;    // The first four bytes of its entry, less the entry's size.
+    uint32_t prefix = 0;  // The first four bytes of its entry, less the entry's size.
     Key* next = nullptr;  // The short key that last followed it.
     Shortcut shortcut = Shortcut::kNone;
     uint64_t count = 0;       // Of the shortcut's values in a row,
@@ -67,11 +67,11 @@ class EntryFinder {
 
   const Schema& schema_;
   Scratch& scratch_;
-  const KeyTable::Guesser guesser_;
+  const KeyTable::Hasher hasher_;
   std::vector<Key> keys_;
   Key start_;  // Stands before a record's first key.
   Key* last_ = nullptr;
-  uint64_t stamp_ = 0, aimed_stamp_ = 0;
+  uint64_t stamp_ = 0, piece_stamp_ = 0;
   int64_t stored_ = 0;  // Columns of this record. Far below zero once any entry has been noted.
 };
 

@@ -1,4 +1,4 @@
-// The bytes of one uncompressed stream of records.
+// The bytes of one file of records, uncompressed.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@ class ByteSource {
  public:
   virtual ~ByteSource() = default;
 
-  // Waits for the bytes before `offset`. Returns it, or the stream's end if that comes first.
+  // Waits for the bytes before `offset`. Returns it, or the file's end if that comes first.
   virtual uint64_t Reach(uint64_t offset) = 0;
 
   // Copies bytes that have been reached and not released.
@@ -18,8 +18,8 @@ class ByteSource {
   // Promises that nothing before `offset` will be read again.
   virtual void Release(uint64_t /*offset*/) {}
 
-  // Whether the stream ends in damaged compression. Throws if it ends because it could not be
-  // read, so that a failed read is never taken for the end of a file.
+  // Whether the bytes end because a compressed stream is broken. Throws if they end because the
+  // file could not be read, so that a failed read is never taken for the end of a file.
   virtual bool EndsBroken() { return false; }
 };
 

@@ -9,7 +9,7 @@
 namespace fastrec {
 
 struct FileInfo {
-  uint64_t number = 0;  // Its place in the caller's list of files.
+  uint64_t number = 0;  // Its index in the caller's list of files.
   std::string path;
   uint64_t size = 0;  // When the pass began. Bytes added since are not read.
 };
@@ -19,7 +19,7 @@ struct FileError {
   int code;  // An errno value, or 0 if the file is not as it was when the pass began.
 };
 
-// Opens the file on first use. Thread-safe and lock-free. Failures are FileErrors.
+// Opens the file on first use. Thread-safe and lock-free. Throws FileError.
 class LocalFile final : public ByteSource {
  public:
   explicit LocalFile(const FileInfo& info) : info_(info) {}

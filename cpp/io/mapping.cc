@@ -12,11 +12,11 @@ namespace fastrec {
 namespace {
 
 // Initial-exec, because a signal handler must not make the loader allocate this variable.
-[[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* volatile rescue = nullptr;
+[[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* volatile jump_target = nullptr;
 struct sigaction earlier_action;
 
 void OnBusError(int number, siginfo_t* info, void*) {
-  if (rescue) siglongjmp(*rescue, 1);
+  if (jump_target) siglongjmp(*jump_target, 1);
   // Not ours. Step aside: a faulting instruction runs again, and a sent signal is sent again. An
   // earlier handler that hands the signal back to us finds the default action next.
   sigaction(number, &earlier_action, nullptr);
@@ -61,23 +61,24 @@ void GuardMappings() {
 }
 
 bool CopyFromMappings(std::span<const MappedCopy> copies) {
-  sigjmp_buf landing;
-  if (sigsetjmp(landing, 0) != 0) {
-    rescue = nullptr;
+  sigjmp_buf target;
+  if (sigsetjmp(target, 0) != 0) {
+    jump_target = nullptr;
     return false;
   }
-  rescue = &landing;
+  jump_target = &target;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   CopyAll(copies);
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  rescue = nullptr;
+  jump_target = nullptr;
   return true;
 }
 
 void PrefetchMapped(Bytes bytes) {
   static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data) % page;
-  madvise(const_cast<uint8_t*>(bytes.data - lead), bytes.size + lead, MADV_WILLNEED);
+  const size_t misalignment = reinterpret_cast<uintptr_t>(bytes.data) % page;
+  madvise(const_cast<uint8_t*>(bytes.data - misalignment), bytes.size + misalignment,
+          MADV_WILLNEED);
 }
 
 }  // namespace fastrec

@@ -22,7 +22,7 @@ bool Pipe::Push(Bytes bytes) {
   Buffer copy = Buffer::CopyOf(*pool_, bytes);
   std::unique_lock lock(mutex_);
   if (closed_) return false;
-  blocks_.push_back({std::move(copy), arrived_, arrived_ + bytes.size});
+  chunks_.push_back({std::move(copy), arrived_, arrived_ + bytes.size});
   arrived_ += bytes.size;
   DropReleased();
   changed_.notify_all();
@@ -45,8 +45,8 @@ void Pipe::Demand() {
 void Pipe::Close() {
   std::lock_guard lock(mutex_);
   closed_ = true;
-  ending_ = Ending::kFailed;
-  blocks_.clear();
+  ending_ = Ending::kError;
+  chunks_.clear();
   changed_.notify_all();
 }
 
@@ -62,12 +62,12 @@ uint64_t Pipe::Reach(uint64_t offset) {
 
 void Pipe::Read(uint64_t offset, uint64_t size, uint8_t* to) {
   std::lock_guard lock(mutex_);
-  if (closed_) throw FeedError{file_};
-  auto block = std::partition_point(blocks_.begin(), blocks_.end(),
-                                    [&](const Block& b) { return b.end <= offset; });
-  for (; size != 0; ++block) {
-    const uint64_t count = std::min(size, block->end - offset);
-    Copy(to, {block->buffer.data() + (offset - block->begin), count});
+  if (closed_) throw PipeError{file_};
+  auto chunk = std::partition_point(chunks_.begin(), chunks_.end(),
+                                    [&](const Chunk& c) { return c.end <= offset; });
+  for (; size != 0; ++chunk) {
+    const uint64_t count = std::min(size, chunk->end - offset);
+    Copy(to, {chunk->buffer.data() + (offset - chunk->begin), count});
     to += count;
     offset += count;
     size -= count;
@@ -82,12 +82,12 @@ void Pipe::Release(uint64_t offset) {
 
 bool Pipe::EndsBroken() {
   std::lock_guard lock(mutex_);
-  if (ending_ == Ending::kFailed) throw FeedError{file_};
+  if (ending_ == Ending::kError) throw PipeError{file_};
   return ending_ == Ending::kBroken;
 }
 
 void Pipe::DropReleased() {
-  while (!blocks_.empty() && blocks_.front().end <= released_) blocks_.pop_front();
+  while (!chunks_.empty() && chunks_.front().end <= released_) chunks_.pop_front();
 }
 
 }  // namespace fastrec

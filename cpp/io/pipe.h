@@ -11,19 +11,19 @@
 
 namespace fastrec {
 
-struct FeedError {  // Whoever feeds this file's Pipe has failed, and knows why.
+struct PipeError {  // Whoever fills this file's Pipe has failed, and knows why.
   uint64_t file;
 };
 
-// One thread feeds it and one at a time reads. It holds what the reader has asked for and not
+// One thread fills it and one at a time reads. It holds what the reader has asked for and not
 // released, and about `read_ahead` bytes more, so memory grows only as bytes arrive.
 class Pipe final : public ByteSource {
  public:
-  enum class Ending { kNotYet, kClean, kBroken, kFailed };
+  enum class Ending { kNotYet, kClean, kBroken, kError };
 
   Pipe(std::shared_ptr<Pool> pool, uint64_t file, uint64_t first_offset, uint64_t read_ahead);
 
-  // The feeder's side. The first two wait, and return false once nobody will read any more.
+  // The filler's side. The first two wait, and return false once nobody will read any more.
   bool AwaitDemand();
   bool Push(Bytes bytes);
   void End(Ending ending);
@@ -37,7 +37,7 @@ class Pipe final : public ByteSource {
   bool EndsBroken() override;
 
  private:
-  struct Block {
+  struct Chunk {
     Buffer buffer;
     uint64_t begin, end;
   };
@@ -49,7 +49,7 @@ class Pipe final : public ByteSource {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<Block> blocks_;
+  std::deque<Chunk> chunks_;
   uint64_t arrived_, wanted_, released_;
   Ending ending_ = Ending::kNotYet;
   bool demanded_ = false;

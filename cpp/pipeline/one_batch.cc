@@ -9,9 +9,10 @@ constexpr size_t kRunBytes = 256 << 10;
 
 // `fill(first_row, pool, run)` puts at least one record into the run.
 template <class Fill>
-Batch MakeBatch(size_t rows, std::shared_ptr<const Schema> schema, Skips skips, Fill fill) {
+Batch MakeBatch(size_t rows, std::shared_ptr<const Schema> schema, SkipPolicy skip_policy,
+                Fill fill) {
   Pool pool;
-  Decoder decoder(*schema, skips, pool);
+  Decoder decoder(*schema, skip_policy, pool);
   BatchBuilder builder(schema, rows, pool);
   Run run;
   for (size_t row = 0; row < rows; row += run.records.size()) {
@@ -25,20 +26,21 @@ Batch MakeBatch(size_t rows, std::shared_ptr<const Schema> schema, Skips skips, 
 }  // namespace
 
 Batch Gather(FileTable& files, std::span<const uint64_t> numbers, const Checks& checks,
-             std::shared_ptr<const Schema> schema, Skips skips) {
+             std::shared_ptr<const Schema> schema, SkipPolicy skip_policy) {
   for (const uint64_t number : numbers) {
     if (number >= files.records()) throw std::out_of_range("no record has this number");
   }
   const size_t most = kRunBytes / files.mean_record_bytes() + 1;
-  return MakeBatch(numbers.size(), std::move(schema), skips, [&](size_t row, Pool& pool, Run& run) {
-    files.Fetch(numbers.subspan(row, std::min(most, numbers.size() - row)), checks, pool, run);
-  });
+  return MakeBatch(
+      numbers.size(), std::move(schema), skip_policy, [&](size_t row, Pool& pool, Run& run) {
+        files.Fetch(numbers.subspan(row, std::min(most, numbers.size() - row)), checks, pool, run);
+      });
 }
 
 Batch DecodePayloads(std::span<const Bytes> payloads, std::shared_ptr<const Schema> schema,
-                     Skips skips) {
+                     SkipPolicy skip_policy) {
   return MakeBatch(
-      payloads.size(), std::move(schema), skips, [&](size_t row, Pool& pool, Run& run) {
+      payloads.size(), std::move(schema), skip_policy, [&](size_t row, Pool& pool, Run& run) {
         for (; row < payloads.size() && run.capacity() < kRunBytes; ++row) {
           const Bytes copy =
               run.extra.Keep(pool, payloads[row]);  // The decoder needs slack after it.

@@ -8,10 +8,10 @@ namespace fastrec {
 
 // The records with these numbers, in this order.
 Batch Gather(FileTable& files, std::span<const uint64_t> numbers, const Checks& checks,
-             std::shared_ptr<const Schema> schema, Skips skips);
+             std::shared_ptr<const Schema> schema, SkipPolicy skip_policy);
 
-// Payloads anywhere in memory. Each is located by its place in the list, as a record number.
+// Payloads anywhere in memory. Each is located by its index in the list, as a record number.
 Batch DecodePayloads(std::span<const Bytes> payloads, std::shared_ptr<const Schema> schema,
-                     Skips skips);
+                     SkipPolicy skip_policy);
 
 }  // namespace fastrec

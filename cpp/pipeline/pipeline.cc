@@ -26,11 +26,12 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
       pool_(std::move(pool)),
       slot_cost_(kSlotOverhead + kColumnOverhead * schema_->columns.size()),
       source_(std::move(source)),
-      head_(layout_.phase),
+      head_(schedule_.phase),
       run_cost_(options_.prefetch_bytes),
       seen_(options_.watched_records != 0 ? schema_->columns.size() : 0) {
-  if (layout_.counted()) total_ = layout_.Begin(layout_.steps());
-  if (options_.caller_helps) helper_.reset(new Worker{{*schema_, options_.skips, *pool_}, {}});
+  if (schedule_.counted()) total_ = schedule_.Begin(schedule_.steps());
+  if (options_.caller_helps)
+    helper_.reset(new Worker{{*schema_, options_.skip_policy, *pool_}, {}});
   try {
     while (threads_.size() < options_.workers)
       threads_.emplace_back([this] { WorkUntilStopped(); });
@@ -44,14 +45,14 @@ void Pipeline::Stop() {
   Lock lock(mutex_);
   if (std::exchange(stopped_, true)) return;
   source_->Cancel();
-  work_waiting_.notify_all();
-  news_.notify_all();
+  worker_wakeup_.notify_all();
+  caller_wakeup_.notify_all();
   {
     const Unlocked unlocked(lock);
     for (std::thread& thread : threads_) thread.join();
   }
   ++waiting_callers_;
-  news_.wait(lock, [&] { return active_ == 0; });  // A caller may be helping.
+  caller_wakeup_.wait(lock, [&] { return active_ == 0; });  // A caller may be helping.
   slots_.clear();
   parked_.clear();
   helper_.reset();
@@ -64,56 +65,56 @@ Progress Pipeline::progress() {
   return progress_;
 }
 
-Losses Pipeline::TakeDroppedLosses() {
+Skipped Pipeline::TakeSkippedInRemainder() {
   const Lock lock = Acquire(mutex_);
   Slot* slot = Idle() && total_ != kUnbounded && head_ == Steps() ? SlotAt(head_) : nullptr;
-  Losses losses = slot && slot->builder ? slot->builder->TakeLosses() : Losses{};
-  progress_.skipped_records += losses.records();
-  progress_.skipped_bytes += losses.bytes;
-  return losses;
+  Skipped skipped = slot && slot->builder ? slot->builder->TakeSkipped() : Skipped{};
+  progress_.skipped_records += skipped.records();
+  progress_.skipped_bytes += skipped.bytes;
+  return skipped;
 }
 
 // The caller's side
 
-Pipeline::Outcome Pipeline::Next(Delivery& delivery, Clock::duration patience) {
+Pipeline::Outcome Pipeline::Next(Delivery& delivery, Clock::duration timeout) {
   Lock lock = Acquire(mutex_);
-  std::optional<Outcome> verdict = Verdict();
-  if (!verdict && patience != Clock::duration::zero()) {
+  std::optional<Outcome> outcome = ReadyOutcome();
+  if (!outcome && timeout != Clock::duration::zero()) {
     const auto start = Clock::now();
     auto now = start;
-    for (; !verdict && now < start + patience; now = Clock::now(), verdict = Verdict()) {
+    for (; !outcome && now < start + timeout; now = Clock::now(), outcome = ReadyOutcome()) {
       auto helper = std::move(helper_);
       const bool helped = helper && WorkOnce(*helper, lock);
       if (helper) helper_ = std::move(helper);
       if (helped) continue;
       ++waiting_callers_;
-      Announce();
-      news_.wait_until(lock, start + patience);
+      NotifyWaiters();
+      caller_wakeup_.wait_until(lock, start + timeout);
       --waiting_callers_;
     }
     progress_.wait_seconds += std::chrono::duration<double>(now - start).count();
   }
-  if (verdict == Outcome::kBatch) Deliver(delivery);
-  if (verdict == Outcome::kEnd) {
-    if (failure_) std::rethrow_exception(failure_);
+  if (outcome == Outcome::kBatch) Deliver(delivery);
+  if (outcome == Outcome::kEnd) {
+    if (error_) std::rethrow_exception(error_);
     progress_.steps = Steps();
   }
-  return verdict.value_or(Outcome::kTimeout);
+  return outcome.value_or(Outcome::kTimeout);
 }
 
-// What a caller gets now, if anything. A failure counts as the end.
-std::optional<Pipeline::Outcome> Pipeline::Verdict() const {
+// What a caller gets now, if anything. An error counts as the end.
+std::optional<Pipeline::Outcome> Pipeline::ReadyOutcome() const {
   if (stopped_) return Outcome::kStopped;
   const bool remains = head_ < Steps();
   const Slot* slot = remains ? SlotAt(head_) : nullptr;
   if (slot && slot->batch) {
     // A batch must know whether it is the last, so it waits until more is sure to follow, or
     // until everything else is done.
-    if (failure_ || frontier_ >= NeededFrontier() || Idle()) return Outcome::kBatch;
+    if (error_ || frontier_ >= NeededFrontier() || Idle()) return Outcome::kBatch;
     return std::nullopt;
   }
-  // Once nobody is at work, no earlier failure can turn up.
-  if (Idle() && (failure_ || !remains)) return Outcome::kEnd;
+  // Once nobody is at work, no earlier error can turn up.
+  if (Idle() && (error_ || !remains)) return Outcome::kEnd;
   return std::nullopt;
 }
 
@@ -123,10 +124,10 @@ void Pipeline::Deliver(Delivery& delivery) {
   held_ -= slot->cost;
   delivery.batch = std::move(*slot->batch);
   delivery.step = head_;
-  delivery.last = !failure_ && head_ + 1 == Steps();
+  delivery.last = !error_ && head_ + 1 == Steps();
   delivery.unseen_columns.clear();
-  const bool watch_is_over = layout_.End(head_) >= options_.watched_records;
-  if (!seen_.empty() && (watch_is_over || (delivery.last && layout_.stride == 1))) {
+  const bool watch_is_over = schedule_.End(head_) >= options_.watched_records;
+  if (!seen_.empty() && (watch_is_over || (delivery.last && schedule_.stride == 1))) {
     for (size_t column = 0; column < seen_.size(); ++column) {
       if (!seen_[column]) delivery.unseen_columns.push_back(column);
     }
@@ -137,12 +138,13 @@ void Pipeline::Deliver(Delivery& delivery) {
   progress_.steps = head_ + 1;
   progress_.records += batch.rows;
   progress_.bytes += batch.bytes;
-  progress_.skipped_records += batch.losses.records();
-  progress_.skipped_bytes += batch.losses.bytes;
-  head_ += layout_.stride;
+  progress_.skipped_records += batch.skipped.records();
+  progress_.skipped_bytes += batch.skipped.bytes;
+  head_ += schedule_.stride;
   // Waking a worker costs a system call, so let some room gather first.
   const bool roomy = held_ <= options_.prefetch_bytes - options_.prefetch_bytes / 8;
-  if (roomy || frontier_ < NeededFrontier() || !SlotAt(head_) || !SlotAt(head_)->batch) Announce();
+  if (roomy || frontier_ < NeededFrontier() || !SlotAt(head_) || !SlotAt(head_)->batch)
+    NotifyWaiters();
 }
 
 // The workers' side
@@ -151,25 +153,25 @@ void Pipeline::WorkUntilStopped() {
   std::unique_ptr<Worker> worker;
   Lock lock = Acquire(mutex_);
   try {
-    worker.reset(new Worker{{*schema_, options_.skips, *pool_}, {}});
+    worker.reset(new Worker{{*schema_, options_.skip_policy, *pool_}, {}});
   } catch (...) {
-    return Fail(frontier_, std::current_exception());
+    return SetError(frontier_, std::current_exception());
   }
   while (!stopped_) {
     if (WorkOnce(*worker, lock)) continue;
     worker->spare.reset();
     ++sleeping_workers_;
-    work_waiting_.wait(lock);
+    worker_wakeup_.wait(lock);
     --sleeping_workers_;
   }
 }
 
 bool Pipeline::MayResume() const {
-  return !parked_.empty() && MayOpen(layout_.StepOf(parked_.begin()->first));
+  return !parked_.empty() && MayOpen(schedule_.StepOf(parked_.begin()->first));
 }
 
 bool Pipeline::MayRead() const {
-  if (exhausted_ || failure_) return false;
+  if (exhausted_ || error_) return false;
   const uint64_t reading = active_ * run_cost_;
   if (frontier_ < NeededFrontier()) return reading < options_.prefetch_bytes;
   return parked_.empty() && held_ + reading < options_.prefetch_bytes;
@@ -180,7 +182,7 @@ bool Pipeline::WorkOnce(Worker& worker, Lock& lock) {
   const bool resumes = MayResume();
   if (stopped_ || (!resumes && !MayRead())) return false;
   ++active_;
-  uint64_t position = frontier_;
+  uint64_t ordinal = frontier_;
   try {
     std::unique_ptr<Job> job = std::move(worker.spare);
     if (resumes) {
@@ -190,24 +192,24 @@ bool Pipeline::WorkOnce(Worker& worker, Lock& lock) {
       if (!job) job = std::make_unique<Job>();
       Read(*job, lock);
     }
-    Announce();
+    NotifyWaiters();
     bool has_room = true;
     while (has_room && job->next < job->run.records.size() && !stopped_ &&
-           job->position < std::min(failure_position_, total_)) {
-      position = job->position;
+           job->ordinal < std::min(error_ordinal_, total_)) {
+      ordinal = job->ordinal;
       has_room = DecodePiece(*job, worker.decoder, lock);
     }
-    if (has_room || job->position >= failure_position_) {
+    if (has_room || job->ordinal >= error_ordinal_) {
       worker.spare = std::move(job);
     } else {
       held_ += job->run.capacity();
-      parked_.emplace(position, std::move(job));
+      parked_.emplace(ordinal, std::move(job));
     }
   } catch (...) {
-    Fail(position, std::current_exception());
+    SetError(ordinal, std::current_exception());
   }
   --active_;
-  Announce();
+  NotifyWaiters();
   return true;
 }
 
@@ -219,39 +221,40 @@ void Pipeline::Read(Job& job, Lock& lock) {
     run.Clear();
     given = source_->Next(run);
   }
-  const uint64_t lead = layout_.lead,
-                 end = std::max(run.position + run.records.size(), lead) - lead;
-  job.next = std::min<uint64_t>(lead - std::min(lead, run.position), run.records.size());
-  job.position = std::max(run.position, lead) - lead;
+  const uint64_t lead = schedule_.lead,
+                 end = std::max(run.ordinal + run.records.size(), lead) - lead;
+  job.next = std::min<uint64_t>(lead - std::min(lead, run.ordinal), run.records.size());
+  job.ordinal = std::max(run.ordinal, lead) - lead;
   frontier_ = std::max(frontier_, end);
   run_cost_ = std::max<uint64_t>(run.capacity(), run_cost_ - run_cost_ / 4);
   exhausted_ |= !given || run.ends;
-  if (run.failure) {
-    Fail(end, run.failure);
-  } else if (run.ends && layout_.counted()) {
-    if (end != total_) Fail(std::min(end, total_), std::make_exception_ptr(CountError{}));
+  if (run.error) {
+    SetError(end, run.error);
+  } else if (run.ends && schedule_.counted()) {
+    if (end != total_) SetError(std::min(end, total_), std::make_exception_ptr(CountError{}));
   } else if (run.ends) {
     total_ = end;
-    if (Steps() != 0 && !layout_.drop_remainder) FinishIfFull(Steps() - 1, lock);
+    if (Steps() != 0 && !schedule_.drop_remainder) FinishIfFull(Steps() - 1, lock);
   }
 }
 
 // Decodes the job's next records that share a step. Returns false if there is no room for it.
 bool Pipeline::DecodePiece(Job& job, Decoder& decoder, Lock& lock) {
-  const uint64_t position = job.position, step = layout_.StepOf(position);
-  const bool watched = !seen_.empty() && position < options_.watched_records;
-  const uint64_t end = std::min(layout_.End(step), watched ? options_.watched_records : kUnbounded);
+  const uint64_t ordinal = job.ordinal, step = schedule_.StepOf(ordinal);
+  const bool watched = !seen_.empty() && ordinal < options_.watched_records;
+  const uint64_t end =
+      std::min(schedule_.End(step), watched ? options_.watched_records : kUnbounded);
   const auto records =
       std::span(job.run.records)
           .subspan(job.next)
-          .first(std::min<uint64_t>(end - position, job.run.records.size() - job.next));
-  if (layout_.Owns(step) && !MayOpen(step)) return false;
+          .first(std::min<uint64_t>(end - ordinal, job.run.records.size() - job.next));
+  if (schedule_.Owns(step) && !MayOpen(step)) return false;
   job.next += records.size();
-  job.position += records.size();
-  if (!layout_.Owns(step)) return true;
+  job.ordinal += records.size();
+  if (!schedule_.Owns(step)) return true;
 
   Slot& slot = Open(step);
-  const uint64_t begin = layout_.Begin(step), most_rows = RowsOf(step);
+  const uint64_t begin = schedule_.Begin(step), most_rows = RowsOf(step);
   Piece piece;
   bool began = false;
   try {
@@ -261,9 +264,9 @@ bool Pipeline::DecodePiece(Job& job, Decoder& decoder, Lock& lock) {
       if (!slot.builder) slot.builder.emplace(schema_, most_rows, *pool_);
     }
     began = true;
-    piece = decoder.Decode(records, *slot.builder, position - begin);
+    piece = decoder.Decode(records, *slot.builder, ordinal - begin);
   } catch (...) {
-    Fail(position + (began ? decoder.rows_done() : 0), std::current_exception());
+    SetError(ordinal + (began ? decoder.rows_done() : 0), std::current_exception());
     return true;
   }
   for (size_t column = 0; watched && column < seen_.size(); ++column) {
@@ -278,7 +281,7 @@ bool Pipeline::DecodePiece(Job& job, Decoder& decoder, Lock& lock) {
 }
 
 void Pipeline::FinishIfFull(uint64_t step, Lock& lock) {
-  Slot* slot = layout_.Owns(step) ? SlotAt(step) : nullptr;
+  Slot* slot = schedule_.Owns(step) ? SlotAt(step) : nullptr;
   if (!slot || slot->finishing || slot->rows_done != RowsOf(step) || step >= Steps()) return;
   slot->finishing = true;
   std::optional<Batch> batch;
@@ -287,45 +290,46 @@ void Pipeline::FinishIfFull(uint64_t step, Lock& lock) {
     batch = slot->builder->Finish(slot->rows_done);
     slot->builder.reset();
   } catch (...) {
-    return Fail(layout_.Begin(step), std::current_exception());
+    return SetError(schedule_.Begin(step), std::current_exception());
   }
   held_ -= slot->cost;
   held_ += slot->cost = slot_cost_ + batch->capacity();
   slot->batch = std::move(batch);
-  if (step == head_) Announce();
+  if (step == head_) NotifyWaiters();
 }
 
-// Of all failures, the one at the lowest position counts, whichever thread was quicker.
-void Pipeline::Fail(uint64_t position, std::exception_ptr failure) {
-  if (position >= failure_position_) return;
-  failure_position_ = position;
-  failure_ = std::move(failure);
-  parked_.erase(parked_.lower_bound(position), parked_.end());
+// Of all errors, the one at the lowest ordinal counts, whichever thread was quicker.
+void Pipeline::SetError(uint64_t ordinal, std::exception_ptr error) {
+  if (ordinal >= error_ordinal_) return;
+  error_ordinal_ = ordinal;
+  error_ = std::move(error);
+  parked_.erase(parked_.lower_bound(ordinal), parked_.end());
   source_->Cancel();
 }
 
 // Wakes whoever can now do something.
-void Pipeline::Announce() {
+void Pipeline::NotifyWaiters() {
   const bool has_work = MayResume() || MayRead();
-  if (sleeping_workers_ != 0 && has_work) work_waiting_.notify_one();
-  if (waiting_callers_ != 0 && (Verdict() || (has_work && helper_))) news_.notify_all();
+  if (sleeping_workers_ != 0 && has_work) worker_wakeup_.notify_one();
+  if (waiting_callers_ != 0 && (ReadyOutcome() || (has_work && helper_)))
+    caller_wakeup_.notify_all();
 }
 
-// The books
+// Step arithmetic
 
 Pipeline::Slot* Pipeline::SlotAt(uint64_t step) const {
-  const uint64_t at = (step - head_) / layout_.stride;
+  const uint64_t at = (step - head_) / schedule_.stride;
   return step >= head_ && at < slots_.size() ? slots_[at].get() : nullptr;
 }
 
 // The next batch and a remainder to be dropped always have room, or the pass could not go on.
 bool Pipeline::MayOpen(uint64_t step) const {
   return held_ < options_.prefetch_bytes || step == head_ || step >= Steps() || SlotAt(step) ||
-         !layout_.Owns(step);
+         !schedule_.Owns(step);
 }
 
 Pipeline::Slot& Pipeline::Open(uint64_t step) {
-  const uint64_t at = (step - head_) / layout_.stride;
+  const uint64_t at = (step - head_) / schedule_.stride;
   if (at >= slots_.size()) slots_.resize(at + 1);
   if (!slots_[at]) {
     slots_[at] = std::make_unique<Slot>();
@@ -335,22 +339,23 @@ Pipeline::Slot& Pipeline::Open(uint64_t step) {
 }
 
 uint64_t Pipeline::RowsOf(uint64_t step) const {
-  return std::min(layout_.End(step), total_) - layout_.Begin(step);
+  return std::min(schedule_.End(step), total_) - schedule_.Begin(step);
 }
 
 // The number of steps in the epoch, or kUnbounded while that is not known.
 uint64_t Pipeline::Steps() const {
-  if (layout_.counted()) return layout_.steps();
+  if (schedule_.counted()) return schedule_.steps();
   if (total_ == kUnbounded) return kUnbounded;
-  return (total_ + (layout_.drop_remainder ? 0 : layout_.batch_size - 1)) / layout_.batch_size;
+  return (total_ + (schedule_.drop_remainder ? 0 : schedule_.batch_size - 1)) /
+         schedule_.batch_size;
 }
 
 // How far the source must get before the next batch can leave.
 uint64_t Pipeline::NeededFrontier() const {
-  if (total_ != kUnbounded) return head_ + 1 < Steps() ? layout_.End(head_) : kUnbounded;
-  return layout_.End(head_) + (layout_.drop_remainder ? layout_.batch_size : 1);
+  if (total_ != kUnbounded) return head_ + 1 < Steps() ? schedule_.End(head_) : kUnbounded;
+  return schedule_.End(head_) + (schedule_.drop_remainder ? schedule_.batch_size : 1);
 }
 
-bool Pipeline::Idle() const { return active_ == 0 && parked_.empty() && (exhausted_ || failure_); }
+bool Pipeline::Idle() const { return active_ == 0 && parked_.empty() && (exhausted_ || error_); }
 
 }  // namespace fastrec

@@ -12,21 +12,21 @@
 #include "base/fork.h"
 #include "base/sync.h"
 #include "decode/decoder.h"
-#include "source/layout.h"
+#include "source/batch_schedule.h"
 #include "source/source.h"
 
 namespace fastrec {
 
 struct PipelineOptions {
-  Layout layout;
-  Skips skips;
+  BatchSchedule schedule;
+  SkipPolicy skip_policy;
   unsigned workers = 1;
   bool caller_helps = false;  // Only for sources that never wait for long.
   uint64_t prefetch_bytes = 64 << 20;
   uint64_t watched_records = 0;  // Report the keys that none of this many first records has.
 };
 
-// The source did not give as many records as the layout has: an index is out of date.
+// The source did not give as many records as the schedule has: an index is out of date.
 struct CountError {};
 
 struct Delivery {
@@ -36,7 +36,9 @@ struct Delivery {
   std::vector<size_t> unseen_columns;
 
   // Whether there is more to do than to hand the batch over.
-  bool eventful() const { return last || batch.losses.records() != 0 || !unseen_columns.empty(); }
+  bool has_events() const {
+    return last || batch.skipped.records() != 0 || !unseen_columns.empty();
+  }
 };
 
 struct Progress {
@@ -54,9 +56,9 @@ class Pipeline {
            PipelineOptions options, std::shared_ptr<Pool> pool);
   ~Pipeline() { Stop(); }
 
-  // Waits for the next batch. Once the batches before a failure are out, throws that failure.
-  // With no patience it neither waits nor works.
-  Outcome Next(Delivery& delivery, Clock::duration patience);
+  // Waits for the next batch. Once the batches before an error are out, throws that error.
+  // With a timeout of zero it neither waits nor works.
+  Outcome Next(Delivery& delivery, Clock::duration timeout);
 
   // Joins the threads and frees the batches.
   void Stop();
@@ -64,7 +66,7 @@ class Pipeline {
   Progress progress();
 
   // After the end: what was skipped in a remainder that was dropped.
-  Losses TakeDroppedLosses();
+  Skipped TakeSkippedInRemainder();
 
   bool forked() const { return fork_.forked(); }
 
@@ -84,7 +86,7 @@ class Pipeline {
   struct Job {
     Run run;
     size_t next = 0;
-    uint64_t position = 0;  // Of the record `next`.
+    uint64_t ordinal = 0;  // Of the record `next`.
   };
 
   struct Worker {
@@ -100,8 +102,8 @@ class Pipeline {
   void Read(Job& job, Lock& lock);
   bool DecodePiece(Job& job, Decoder& decoder, Lock& lock);
   void FinishIfFull(uint64_t step, Lock& lock);
-  void Fail(uint64_t position, std::exception_ptr failure);
-  void Announce();
+  void SetError(uint64_t ordinal, std::exception_ptr error);
+  void NotifyWaiters();
 
   Slot* SlotAt(uint64_t step) const;
   bool MayOpen(uint64_t step) const;
@@ -110,12 +112,12 @@ class Pipeline {
   uint64_t Steps() const;
   uint64_t NeededFrontier() const;
   bool Idle() const;
-  std::optional<Outcome> Verdict() const;
+  std::optional<Outcome> ReadyOutcome() const;
   void Deliver(Delivery& delivery);
 
   const std::shared_ptr<const Schema> schema_;
   const PipelineOptions options_;
-  const Layout& layout_ = options_.layout;
+  const BatchSchedule& schedule_ = options_.schedule;
   const std::shared_ptr<Pool> pool_;
   const uint64_t slot_cost_;
   ForkWatch fork_;
@@ -124,18 +126,18 @@ class Pipeline {
   std::vector<std::thread> threads_;
 
   std::mutex mutex_;  // Guards all below.
-  std::condition_variable work_waiting_, news_;
+  std::condition_variable worker_wakeup_, caller_wakeup_;
   std::shared_ptr<Source> source_;
   std::unique_ptr<Worker> helper_;                   // For whichever caller of Next helps.
   std::deque<std::unique_ptr<Slot>> slots_;          // The steps that we own, from `head_` on.
-  std::map<uint64_t, std::unique_ptr<Job>> parked_;  // By position: runs that wait for room.
+  std::map<uint64_t, std::unique_ptr<Job>> parked_;  // By ordinal: runs that wait for room.
   uint64_t head_;                                    // The next step to deliver.
-  uint64_t frontier_ = 0;        // The source has given all records before this position.
+  uint64_t frontier_ = 0;        // The source has given all records before this ordinal.
   uint64_t total_ = kUnbounded;  // The number of records, once it is known.
   uint64_t held_ = 0;            // The bytes in slots and parked runs.
   uint64_t run_cost_;            // The bytes that a recent run took.
-  uint64_t failure_position_ = kUnbounded;
-  std::exception_ptr failure_;
+  uint64_t error_ordinal_ = kUnbounded;
+  std::exception_ptr error_;
   unsigned active_ = 0, sleeping_workers_ = 0, waiting_callers_ = 0;
   bool exhausted_ = false, stopped_ = false;
   std::vector<bool> seen_;  // For each column. Emptied once it has been reported.

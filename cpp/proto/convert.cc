@@ -18,7 +18,7 @@ void Narrow(std::span<const int64_t> values, uint8_t* out) {
     Store(out + i * sizeof(T), static_cast<T>(values[i]));
   }
   if (any_excess) {
-    throw Mismatch(Problem::kOutOfRange, *std::find_if(values.begin(), values.end(), excess));
+    throw Mismatch(MismatchCause::kOutOfRange, *std::find_if(values.begin(), values.end(), excess));
   }
 }
 
@@ -41,12 +41,12 @@ uint32_t ToBfloat16(uint32_t bits) {
 }
 
 template <auto kConvert>
-void Halve(Bytes packed, uint8_t* out) {
+void NarrowFloats(Bytes packed, uint8_t* out) {
   for (size_t i = 0; i < packed.size / 4; ++i) {
     const auto bits = Load<uint32_t>(packed.data + 4 * i);
     const uint32_t magnitude = bits & 0x7fffffff, half = kConvert(magnitude);
     if (magnitude < kInfinity && half >= kConvert(kInfinity)) {
-      throw Mismatch(Problem::kOutOfRange, bits);
+      throw Mismatch(MismatchCause::kOutOfRange, bits);
     }
     Store(out + 2 * i, static_cast<uint16_t>(half | (bits >> 31) << 15));
   }
@@ -85,9 +85,9 @@ void ConvertIntegers(std::span<const int64_t> values, Type type, uint8_t* out) {
 void ConvertFloats(Bytes packed, Type type, uint8_t* out) {
   switch (type) {
     case Type::kFloat16:
-      return Halve<ToFloat16>(packed, out);
+      return NarrowFloats<ToFloat16>(packed, out);
     case Type::kBfloat16:
-      return Halve<ToBfloat16>(packed, out);
+      return NarrowFloats<ToBfloat16>(packed, out);
     case Type::kFloat64:
       for (size_t i = 0; i < packed.size / 4; ++i) {
         Store(out + 8 * i, static_cast<double>(Load<float>(packed.data + 4 * i)));

@@ -74,7 +74,7 @@ template <class Out>
 void PutRecord(std::span<const EncoderColumn> columns, size_t row, Out& out) {
   for (const Section section : {kFeatures, kFeatureLists}) {
     auto belongs = [&](const EncoderColumn& column) {
-      return column.step_splits.empty() == (section == kFeatures);
+      return column.timestep_splits.empty() == (section == kFeatures);
     };
     if (std::ranges::none_of(columns, belongs)) continue;
     out.Message(section, [&] {
@@ -84,8 +84,9 @@ void PutRecord(std::span<const EncoderColumn> columns, size_t row, Out& out) {
           out.Message(1, [&] { out.Raw(Bytes::Of(column.key)); });
           out.Message(2, [&] {
             if (section == kFeatures) return PutFeature(column, row, out);
-            for (auto step = column.step_splits[row]; step < column.step_splits[row + 1]; ++step) {
-              out.Message(1, [&] { PutFeature(column, static_cast<size_t>(step), out); });
+            for (auto timestep = column.timestep_splits[row];
+                 timestep < column.timestep_splits[row + 1]; ++timestep) {
+              out.Message(1, [&] { PutFeature(column, static_cast<size_t>(timestep), out); });
             }
           });
         });
@@ -108,8 +109,8 @@ void EncodeRecords(std::span<const EncoderColumn> columns, size_t rows, Pool& po
   for (const EncoderColumn& column : columns) {
     const size_t values = column.integers.size() + column.floats.size() + column.strings.size();
     const size_t cells = std::max<size_t>(column.cell_splits.size(), 1) - 1;
-    CheckSplits(column.cell_splits, column.step_splits.empty() ? rows : cells, values);
-    if (!column.step_splits.empty()) CheckSplits(column.step_splits, rows, cells);
+    CheckSplits(column.cell_splits, column.timestep_splits.empty() ? rows : cells, values);
+    if (!column.timestep_splits.empty()) CheckSplits(column.timestep_splits, rows, cells);
   }
   std::vector<size_t> sizes;
   for (size_t row = 0; row < rows; ++row) {

@@ -18,9 +18,9 @@ struct EncoderColumn {
   std::vector<Bytes> strings;
 
   // Feature i holds the values from cell_splits[i] to cell_splits[i + 1]. In a feature list, row i
-  // holds the Features from step_splits[i] to step_splits[i + 1]; otherwise there are none.
+  // holds the Features from timestep_splits[i] to timestep_splits[i + 1]; otherwise there are none.
   std::span<const int64_t> cell_splits;
-  std::span<const int64_t> step_splits;
+  std::span<const int64_t> timestep_splits;
 };
 
 // Throws std::invalid_argument if the splits do not fit the values or `rows`.

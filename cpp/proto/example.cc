@@ -5,14 +5,14 @@
 namespace fastrec {
 namespace {
 
-// Appends pieces of some input to scratch memory as large as that input.
+// Appends parts of some input to scratch memory as large as that input.
 class Joiner {
  public:
   Joiner(Bytes input, Scratch& scratch) : data_(scratch.arena.Allocate(scratch.pool, input.size)) {}
 
-  void Add(Bytes piece) {
-    Copy(data_ + size_, piece);
-    size_ += piece.size;
+  void Add(Bytes part) {
+    Copy(data_ + size_, part);
+    size_ += part.size;
   }
   void Clear() { size_ = 0; }
   Bytes bytes() const { return {data_, size_}; }
@@ -44,7 +44,7 @@ void AddValues(Kind kind, Bytes list, Joiner& values) {
 
 }  // namespace
 
-Entry ParseUnusualEntry(Bytes entry, Scratch& scratch) {
+Entry ParseNonCanonicalEntry(Bytes entry, Scratch& scratch) {
   Bytes key{entry.data, 0};
   Joiner value(entry, scratch);  // Repeats of a message merge, which is the same as joining them.
   ForEachField(entry, [&](const Field& field) {
@@ -57,7 +57,7 @@ Entry ParseUnusualEntry(Bytes entry, Scratch& scratch) {
   return {key, value.bytes()};
 }
 
-List ParseUnusualFeature(Bytes feature, Scratch& scratch) {
+List ParseNonCanonicalFeature(Bytes feature, Scratch& scratch) {
   Kind kind = Kind::kNone;
   Joiner values(feature, scratch);
   ForEachField(feature, [&](const Field& field) {

@@ -38,17 +38,17 @@ struct Scratch {
 struct Entry {
   Bytes key, value;
 };
-Entry ParseUnusualEntry(Bytes entry, Scratch& scratch);
-List ParseUnusualFeature(Bytes feature, Scratch& scratch);
+Entry ParseNonCanonicalEntry(Bytes entry, Scratch& scratch);
+List ParseNonCanonicalFeature(Bytes feature, Scratch& scratch);
 
 // One entry of a map. Of those with equal keys, the last counts.
 inline Entry ParseEntry(Bytes bytes, Scratch& scratch) {
   const uint8_t* at = bytes.data;
   Entry entry;
-  const bool usual = TakeDelimited(at, bytes.end(), DelimitedTag(1), entry.key) &&
-                     TakeDelimited(at, bytes.end(), DelimitedTag(2), entry.value) &&
-                     at == bytes.end();
-  return usual ? entry : ParseUnusualEntry(bytes, scratch);
+  const bool canonical = TakeDelimited(at, bytes.end(), DelimitedTag(1), entry.key) &&
+                         TakeDelimited(at, bytes.end(), DelimitedTag(2), entry.value) &&
+                         at == bytes.end();
+  return canonical ? entry : ParseNonCanonicalEntry(bytes, scratch);
 }
 
 // Visits (section, map) for each map in a record. Joined Examples have several.
@@ -79,17 +79,17 @@ template <class Visit>
     const auto kind = static_cast<Kind>(number);
     if (list.size == 0) return {kind, list};
     at = list.data;
-    bool usual = TakeDelimited(at, list.end(), DelimitedTag(1), values);
+    bool canonical = TakeDelimited(at, list.end(), DelimitedTag(1), values);
     if (kind == Kind::kBytes) {
-      while (usual && at != list.end()) {
-        usual = TakeDelimited(at, list.end(), DelimitedTag(1), values);
+      while (canonical && at != list.end()) {
+        canonical = TakeDelimited(at, list.end(), DelimitedTag(1), values);
       }
-      if (usual) return {kind, list};
-    } else if (usual && at == list.end() && (kind == Kind::kInt64 || values.size % 4 == 0)) {
+      if (canonical) return {kind, list};
+    } else if (canonical && at == list.end() && (kind == Kind::kInt64 || values.size % 4 == 0)) {
       return {kind, values};
     }
   }
-  return ParseUnusualFeature(feature, scratch);
+  return ParseNonCanonicalFeature(feature, scratch);
 }
 
 template <class Visit>

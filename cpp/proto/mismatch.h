@@ -9,7 +9,7 @@
 
 namespace fastrec {
 
-enum class Problem {
+enum class MismatchCause {
   kMalformed,      // Not protobuf wire format.
   kUnknownKey,     // The schema is closed, and lacks a key of the record.
   kMissing,        //
@@ -31,14 +31,14 @@ enum class Problem {
 
 // Thrown inside the decoder. Each level that it passes fills in what it knows.
 struct Mismatch {
-  explicit Mismatch(Problem what, int64_t value = 0, Shape dims = {})
-      : problem(what), found(value), shape(std::move(dims)) {}
+  explicit Mismatch(MismatchCause what, int64_t value = 0, Shape dims = {})
+      : cause(what), found(value), shape(std::move(dims)) {}
 
-  Problem problem;
+  MismatchCause cause;
   int64_t found;
   Shape shape;
   int64_t column = -1;
-  int64_t step = -1;  // In a feature list.
+  int64_t timestep = -1;  // In a feature list.
   Location where;
   std::string payload;  // The record, for the diagnosis. Empty if it was not kept.
 };

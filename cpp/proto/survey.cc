@@ -51,7 +51,7 @@ bool Survey::Add(Bytes record, Scratch& scratch) {
     if (tallies_.size() >= kMostKeys && !tallies_.contains(key)) continue;
     Tally& tally = tallies_[std::move(key)];
     tally.records += name.first == kFeatures ? lists[0].values.size != 0 : !lists.empty();
-    tally.steps.Add(std::ssize(lists));
+    tally.timesteps.Add(std::ssize(lists));
     for (const List& list : lists) Count(list, tally);
   }
   return true;

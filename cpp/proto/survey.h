@@ -10,7 +10,7 @@
 
 namespace fastrec {
 
-// All that one record holds: a list for each feature, and one for each step of a feature list.
+// All that one record holds: a list for each feature, and one for each timestep of a feature list.
 // Valid as long as the record and the scratch memory. Throws a Mismatch if it is no Example.
 using Contents = std::map<std::pair<Section, std::string_view>, std::vector<List>>;
 Contents ParseContents(Bytes record, Scratch& scratch);
@@ -32,7 +32,7 @@ class Survey {
     uint64_t records = 0;                // That have a value for the key.
     std::array<uint64_t, 4> lists = {};  // That have values, by Kind.
     Kind declared = Kind::kNone;         // The last kind met, even on an empty list.
-    Extent<int64_t> steps, counts, integers, sizes;
+    Extent<int64_t> timesteps, counts, integers, sizes;
     Extent<float> floats;
     std::string sample;  // The start of the first bytes value.
   };

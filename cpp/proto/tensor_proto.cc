@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMostDimensions = 64;
 
-[[noreturn]] void Refuse() { throw Mismatch(Problem::kNotATensor); }
+[[noreturn]] void ThrowNotATensor() { throw Mismatch(MismatchCause::kNotATensor); }
 
 // Where a type's values stand when tensor_content is not used, and how they are written.
 struct TypedField {
@@ -58,13 +58,13 @@ void AddDimensions(Bytes message, Shape& shape) {
   ForEachField(message, [&](const Field& field) {
     const bool unknown_rank =
         field.number == 3 && field.type == WireType::kVarint && field.Varint();
-    if (unknown_rank) Refuse();
+    if (unknown_rank) ThrowNotATensor();
     if (!field.IsDelimited(2)) return;
     int64_t size = 0;
     ForEachField(field.bytes, [&](const Field& part) {
       if (part.number == 1 && part.type == WireType::kVarint) size = part.Varint();
     });
-    if (size < 0 || shape.size() == kMostDimensions) Refuse();
+    if (size < 0 || shape.size() == kMostDimensions) ThrowNotATensor();
     shape.push_back(size);
   });
 }
@@ -80,15 +80,15 @@ TensorProto::TensorProto(Bytes message) : message_(message) {
       if (field.IsDelimited(4)) content_ = field.bytes;
     });
   } catch (const Mismatch&) {
-    Refuse();
+    ThrowNotATensor();
   }
-  if (code <= 0 || code > UINT8_MAX) Refuse();
+  if (code <= 0 || code > UINT8_MAX) ThrowNotATensor();
   type_ = static_cast<Type>(code);
-  if (SizeOf(type_) == 0) throw Mismatch(Problem::kTensorType, code);
+  if (SizeOf(type_) == 0) throw Mismatch(MismatchCause::kTensorType, code);
   const uint64_t count = ElementsOf(shape_);
   const bool fits =
       type_ == Type::kBytes ? count <= content_.size : Times(count, SizeOf(type_)) == content_.size;
-  if (content_.size != 0 && !fits) Refuse();
+  if (content_.size != 0 && !fits) ThrowNotATensor();
 }
 
 bool TensorProto::Recognise(Bytes bytes) {
@@ -106,12 +106,13 @@ void TensorProto::Decode(uint8_t* out) const {
   if (content_.size != 0) {
     if (type_ == Type::kBytes) return DecodeStringContent(out, count);
     auto not_bool = [](uint8_t byte) { return byte > 1; };
-    if (type_ == Type::kBool && std::any_of(content_.data, content_.end(), not_bool)) Refuse();
+    if (type_ == Type::kBool && std::any_of(content_.data, content_.end(), not_bool))
+      ThrowNotATensor();
     return Copy(out, content_);
   }
   // The format lets a writer leave out repeats of the last value, and all values if they are zero.
   size_t size = DecodeTypedFields(out, count * width);
-  if (size % width != 0) Refuse();
+  if (size % width != 0) ThrowNotATensor();
   if (size == 0) std::fill_n(out, count * width, 0);
   for (; size != 0 && size < count * width; size += width) {
     std::memcpy(out + size, out + size - width, width);
@@ -122,7 +123,7 @@ size_t TensorProto::DecodeTypedFields(uint8_t* out, size_t capacity) const {
   const TypedField typed = FieldFor(type_);
   size_t size = 0;
   auto room = [&](size_t bytes) {
-    if (bytes > capacity - size) Refuse();
+    if (bytes > capacity - size) ThrowNotATensor();
     return out + std::exchange(size, size + bytes);
   };
   std::vector<int64_t> integers;
@@ -135,7 +136,7 @@ size_t TensorProto::DecodeTypedFields(uint8_t* out, size_t capacity) const {
       DecodeIntegers({Kind::kInt64, field.bytes}, integers);
       ConvertIntegers(integers, BitsOf(type_), room(integers.size() * SizeOf(type_)));
     } else {
-      if (field.bytes.size % (typed.unpacked == WireType::kFixed32 ? 4 : 8) != 0) Refuse();
+      if (field.bytes.size % (typed.unpacked == WireType::kFixed32 ? 4 : 8) != 0) ThrowNotATensor();
       Copy(room(field.bytes.size), field.bytes);
     }
   });
@@ -146,7 +147,7 @@ size_t TensorProto::DecodeTypedFields(uint8_t* out, size_t capacity) const {
 void TensorProto::DecodeStringContent(uint8_t* out, size_t count) const {
   const uint8_t* at = content_.data;
   auto take = [&](uint64_t size) {
-    if (size > static_cast<size_t>(content_.end() - at)) Refuse();
+    if (size > static_cast<size_t>(content_.end() - at)) ThrowNotATensor();
     return std::exchange(at, at + size);
   };
   for (size_t i = 0; i < count; ++i) {
@@ -159,7 +160,7 @@ void TensorProto::DecodeStringContent(uint8_t* out, size_t count) const {
     const size_t length = Load<Bytes>(out + i * sizeof(Bytes)).size;
     Store(out + i * sizeof(Bytes), Bytes{take(length), length});
   }
-  if (at != content_.end()) Refuse();
+  if (at != content_.end()) ThrowNotATensor();
 }
 
 }  // namespace fastrec

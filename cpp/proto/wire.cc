@@ -49,7 +49,7 @@ void SkipGroup(uint64_t number, const uint8_t*& at, const uint8_t* end) {
 
 }  // namespace
 
-void ThrowMalformed() { throw Mismatch(Problem::kMalformed); }
+void ThrowMalformed() { throw Mismatch(MismatchCause::kMalformed); }
 
 int64_t Field::Varint() const {
   uint64_t value;

@@ -36,7 +36,7 @@ void Framer::Settle(Range& range, Run& run) {
     run.records.clear();
   }
   while (!ended_ && (offset = Walk(range, offset, run)) < range.end) {
-    offset = Step(range, offset, run);
+    offset = TakeOne(range, offset, run);
   }
   cursor_ = offset;
   next_number_ += run.records.size();
@@ -52,7 +52,7 @@ void Framer::Finish(const Range& range, Run& run) const {
     uint8_t* header = run.extra.Allocate(pool_, kFramingBytes + size);
     source_.Read(record.offset, kFramingBytes + size, header);
     record.data = header + kHeaderBytes;
-    if (const auto cause = PayloadFault(header, size, checks_)) {
+    if (const auto cause = PayloadDamage(header, size, checks_)) {
       run.MarkDamaged(pool_, record, {*cause, kFramingBytes + size, size});
     }
   }
@@ -72,7 +72,7 @@ uint64_t Framer::Walk(const Range& range, uint64_t offset, Run& run) const {
     const uint64_t size = Load<uint64_t>(header);
     if (size > std::min(largest, last_start - offset)) break;
     if (crc ? !check_record(header, size)
-            : HeaderFault(header, checks_) || PayloadFault(header, size, checks_)) {
+            : HeaderDamage(header, checks_) || PayloadDamage(header, size, checks_)) {
       break;
     }
     run.records.emplace_back() = Record::At({file, 0, offset}, header + kHeaderBytes, size);
@@ -83,9 +83,10 @@ uint64_t Framer::Walk(const Range& range, uint64_t offset, Run& run) const {
 
 // Takes whatever stands at `offset`, and returns the offset after it. A record with a sound header
 // is left without data, for Finish to load and check.
-uint64_t Framer::Step(const Range& range, uint64_t offset, Run& run) {
+uint64_t Framer::TakeOne(const Range& range, uint64_t offset, Run& run) {
   if (const uint64_t left = source_.Reach(offset + kHeaderBytes) - offset; left < kHeaderBytes) {
-    EndAt(offset, left ? std::optional(Damage{Cause::kCutHeader, left, 0}) : std::nullopt, run);
+    EndAt(offset, left ? std::optional(Damage{DamageCause::kCutHeader, left, 0}) : std::nullopt,
+          run);
     return offset;
   }
   uint8_t header[kHeaderBytes];
@@ -98,7 +99,7 @@ uint64_t Framer::Step(const Range& range, uint64_t offset, Run& run) {
   // Finish may still need the bytes that Resynchronise and the jump below release.
   auto finish_earlier_records = [&] { Finish(range, run); };
 
-  if (const auto cause = HeaderFault(header, checks_)) {
+  if (const auto cause = HeaderDamage(header, checks_)) {
     if (!checks_.skip_damage) Report(offset, {*cause, 0, 0}, run);
     finish_earlier_records();
     const uint64_t next = Resynchronise(source_, offset, pool_);
@@ -109,18 +110,18 @@ uint64_t Framer::Step(const Range& range, uint64_t offset, Run& run) {
 
   const uint64_t length = Load<uint64_t>(header);
   const bool too_large = length > checks_.max_record_bytes;
-  if (too_large && !checks_.skip_damage) Report(offset, {Cause::kTooLarge, 0, length}, run);
+  if (too_large && !checks_.skip_damage) Report(offset, {DamageCause::kTooLarge, 0, length}, run);
   const uint64_t end = offset + kFramingBytes + std::min(length, kUnbounded / 2);
   if (too_large || checks_.framing_only) {
     if (too_large) finish_earlier_records();
     source_.Release(end);
   }
   if (const uint64_t reached = source_.Reach(end); reached < end) {
-    EndAt(offset, Damage{Cause::kCutPayload, reached - offset, length}, run);
+    EndAt(offset, Damage{DamageCause::kCutPayload, reached - offset, length}, run);
     return reached;
   }
   if (too_large) {
-    Report(offset, {Cause::kTooLarge, end - offset, length}, run);
+    Report(offset, {DamageCause::kTooLarge, end - offset, length}, run);
   } else {
     run.records.push_back(Record::At({file_, 0, offset}, nullptr, length));
   }
@@ -129,7 +130,8 @@ uint64_t Framer::Step(const Range& range, uint64_t offset, Run& run) {
 
 void Framer::EndAt(uint64_t offset, std::optional<Damage> damage, Run& run) {
   ended_ = true;
-  if (source_.EndsBroken()) damage = {Cause::kBrokenStream, damage ? damage->lost_bytes : 0, 0};
+  if (source_.EndsBroken())
+    damage = {DamageCause::kBrokenStream, damage ? damage->skipped_bytes : 0, 0};
   if (damage) Report(offset, *damage, run);
 }
 

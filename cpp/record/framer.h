@@ -1,11 +1,11 @@
-// Cuts one stream into runs of records. Each run takes the records whose headers start in a given
-// range of bytes, in three steps:
+// Cuts one file into runs of records. Each run takes the records whose headers start in a given
+// range of bytes, in three stages:
 //
 //   Guess    in parallel: read the range, and follow the records from the first header in it
 //   Settle   in order: keep that guess if it began where the previous run ended, else start over
 //   Finish   in parallel: load the records that did not lie wholly in the range
 //
-// A guess is nearly always right, so the step that cannot run in parallel has next to nothing to
+// A guess is nearly always right, so the stage that cannot run in parallel has next to nothing to
 // do.
 #pragma once
 
@@ -19,7 +19,7 @@ namespace fastrec {
 
 class Framer {
  public:
-  // One run's way through the three steps.
+  // One run's way through the three stages.
   struct Range {
     uint64_t begin = 0, end = 0;
     uint64_t loaded_end = 0;  // The run's window holds the bytes from `begin` to here.
@@ -51,7 +51,7 @@ class Framer {
 
  private:
   uint64_t Walk(const Range& range, uint64_t offset, Run& run) const;
-  uint64_t Step(const Range& range, uint64_t offset, Run& run);
+  uint64_t TakeOne(const Range& range, uint64_t offset, Run& run);
   void EndAt(uint64_t offset, std::optional<Damage> damage, Run& run);
   void Report(uint64_t offset, const Damage& damage, Run& run) const;
 

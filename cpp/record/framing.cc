@@ -9,16 +9,16 @@ namespace {
 
 constexpr uint64_t kScanBytes = 64 << 10;
 
-// How far past a bad header to look for the place where its payload's checksum fits.
+// How far past a bad header to look for the offset where its payload's checksum fits.
 constexpr uint64_t kFitDistance = 16 << 20;
 
-// Looks through a stream in pieces of kScanBytes.
+// Looks through a file, kScanBytes at a time.
 class Scanner {
  public:
   Scanner(ByteSource& source, Pool& pool)
       : source_(source), headers_(pool, kScanBytes + kHeaderBytes), payload_(pool, kScanBytes) {}
 
-  // The first sound header from `offset` on, or the stream's end, or nothing before `limit`.
+  // The first sound header from `offset` on, or the file's end, or nothing before `limit`.
   // Offsets must rise from one call to the next.
   std::optional<uint64_t> NextHeader(uint64_t offset, uint64_t limit) {
     while (offset < limit) {
@@ -101,48 +101,50 @@ void WriteFrame(uint8_t* header, uint64_t size) {
   Store(header + kHeaderBytes + size, MaskedCrc(header + kHeaderBytes, size));
 }
 
-bool HeaderHolds(const uint8_t* header) {
+bool HeaderCrcMatches(const uint8_t* header) {
   return MaskedCrc(header, 8) == Load<uint32_t>(header + 8);
 }
 
-std::optional<Cause> HeaderFault(const uint8_t* header, const Checks& checks) {
-  if (Load<uint64_t>(header) == 0 && Load<uint32_t>(header + 8) == 0) return Cause::kZeroFilled;
-  if (checks.crc && !HeaderHolds(header)) return Cause::kLengthChecksum;
+std::optional<DamageCause> HeaderDamage(const uint8_t* header, const Checks& checks) {
+  if (Load<uint64_t>(header) == 0 && Load<uint32_t>(header + 8) == 0)
+    return DamageCause::kZeroFilled;
+  if (checks.crc && !HeaderCrcMatches(header)) return DamageCause::kLengthChecksum;
   return std::nullopt;
 }
 
-std::optional<Cause> PayloadFault(const uint8_t* header, uint64_t size, const Checks& checks) {
+std::optional<DamageCause> PayloadDamage(const uint8_t* header, uint64_t size,
+                                         const Checks& checks) {
   const uint32_t stored = Load<uint32_t>(header + kHeaderBytes + size);
   // Some writers leave out both checksums. Zeros in the second alone are a hole in the file.
   const bool looks_zeroed = stored == 0 && Load<uint32_t>(header + 8) != 0;
   if (!checks.crc && !looks_zeroed) return std::nullopt;
   if (MaskedCrc(header + kHeaderBytes, size) == stored) return std::nullopt;
-  return looks_zeroed ? Cause::kZeroFilled : Cause::kPayloadChecksum;
+  return looks_zeroed ? DamageCause::kZeroFilled : DamageCause::kPayloadChecksum;
 }
 
-std::optional<uint64_t> MendLength(const uint8_t* header) {
-  uint8_t mended[kHeaderBytes];
+std::optional<uint64_t> RepairLength(const uint8_t* header) {
+  uint8_t repaired[kHeaderBytes];
   for (size_t bit = 0; bit <= 8 * kHeaderBytes; ++bit) {
-    std::memcpy(mended, header, kHeaderBytes);
-    if (bit < 8 * kHeaderBytes) mended[bit / 8] ^= static_cast<uint8_t>(1 << (bit % 8));
-    if (HeaderHolds(mended)) return Load<uint64_t>(mended);
+    std::memcpy(repaired, header, kHeaderBytes);
+    if (bit < 8 * kHeaderBytes) repaired[bit / 8] ^= static_cast<uint8_t>(1 << (bit % 8));
+    if (HeaderCrcMatches(repaired)) return Load<uint64_t>(repaired);
   }
   return std::nullopt;
 }
 
 size_t FindHeader(Bytes bytes) {
   if (bytes.size < kHeaderBytes) return bytes.size;
-  const size_t places = bytes.size - kHeaderBytes + 1;
-  for (size_t at = 0; at < places;) {
+  const size_t starts = bytes.size - kHeaderBytes + 1;
+  for (size_t at = 0; at < starts;) {
     // The top byte of any length that we accept is zero, and memchr is quick to find one.
     const auto* zero =
-        static_cast<const uint8_t*>(std::memchr(bytes.data + at + 7, 0, places - at));
+        static_cast<const uint8_t*>(std::memchr(bytes.data + at + 7, 0, starts - at));
     if (!zero) break;
     at = static_cast<size_t>(zero - 7 - bytes.data);
-    for (const size_t stop = std::min(places, at + 16); at < stop; ++at) {
+    for (const size_t stop = std::min(starts, at + 16); at < stop; ++at) {
       const uint8_t* header = bytes.data + at;
       const bool plausible = Load<uint64_t>(header) <= kLargestRecord && Load<uint32_t>(header + 8);
-      if (plausible && HeaderHolds(header)) return at;
+      if (plausible && HeaderCrcMatches(header)) return at;
     }
   }
   return bytes.size;
@@ -151,7 +153,7 @@ size_t FindHeader(Bytes bytes) {
 uint64_t Resynchronise(ByteSource& source, uint64_t offset, Pool& pool) {
   uint8_t header[kHeaderBytes];
   source.Read(offset, kHeaderBytes, header);
-  if (const auto length = MendLength(header); length && *length <= kLargestRecord) {
+  if (const auto length = RepairLength(header); length && *length <= kLargestRecord) {
     const uint64_t end = offset + kFramingBytes + *length;
     source.Release(end);
     return source.Reach(end);

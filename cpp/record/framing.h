@@ -11,21 +11,22 @@ namespace fastrec {
 // Fills in the frame around the `size` bytes that stand at `header + kHeaderBytes`.
 void WriteFrame(uint8_t* header, uint64_t size);
 
-bool HeaderHolds(const uint8_t* header);
+bool HeaderCrcMatches(const uint8_t* header);
 
 // Why this header cannot be believed, if so.
-std::optional<Cause> HeaderFault(const uint8_t* header, const Checks& checks);
+std::optional<DamageCause> HeaderDamage(const uint8_t* header, const Checks& checks);
 
 // What is wrong with the payload of this whole record, if anything.
-std::optional<Cause> PayloadFault(const uint8_t* header, uint64_t size, const Checks& checks);
+std::optional<DamageCause> PayloadDamage(const uint8_t* header, uint64_t size,
+                                         const Checks& checks);
 
 // The length in a header that is sound but for at most one flipped bit.
-std::optional<uint64_t> MendLength(const uint8_t* header);
+std::optional<uint64_t> RepairLength(const uint8_t* header);
 
 // The offset of the first sound header that lies wholly in `bytes`, or their size.
 size_t FindHeader(Bytes bytes);
 
-// Where reading goes on after the unsound header at `offset`: a later header, or the stream's end.
+// Where reading goes on after the unsound header at `offset`: a later header, or the file's end.
 // The answer depends on the bytes alone, so every way of reading a file numbers its records alike.
 uint64_t Resynchronise(ByteSource& source, uint64_t offset, Pool& pool);
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view kMagic = "FRECIDX\n";
 constexpr uint32_t kVersion = 1;
-constexpr size_t kChecksumAt = 12, kCountsAt = 16, kHeadBytes = 48, kFlawBytes = 32;
+constexpr size_t kChecksumAt = 12, kCountsAt = 16, kHeadBytes = 48, kDamagedRecordBytes = 32;
 
 uint32_t Checksum(Bytes stored) {
   return ActiveKernels().extend_crc(0, stored.data + kCountsAt, stored.size - kCountsAt);
@@ -17,14 +17,15 @@ uint32_t Checksum(Bytes stored) {
 
 }  // namespace
 
-Index Index::Build(std::span<const uint64_t> offsets, std::span<const Flaw> flaws, Bytes stamp) {
+Index Index::Build(std::span<const uint64_t> offsets, std::span<const DamagedRecord> damaged,
+                   Bytes stamp) {
   if (offsets.empty()) throw std::invalid_argument("an index needs the end of its last record");
   std::vector<uint64_t> wraps;
   for (size_t i = 0; i < offsets.size(); ++i) {
     while (wraps.size() < offsets[i] >> 32) wraps.push_back(i);
   }
-  const size_t size =
-      kHeadBytes + 8 * wraps.size() + kFlawBytes * flaws.size() + 4 * offsets.size() + stamp.size;
+  const size_t size = kHeadBytes + 8 * wraps.size() + kDamagedRecordBytes * damaged.size() +
+                      4 * offsets.size() + stamp.size;
   Pool pool;
   Buffer stored(pool, size);
   Copy(stored.data(), Bytes::Of(kMagic));
@@ -33,10 +34,10 @@ Index Index::Build(std::span<const uint64_t> offsets, std::span<const Flaw> flaw
   auto put = [&](std::initializer_list<uint64_t> words) {
     for (const uint64_t word : words) Store(std::exchange(at, at + 8), word);
   };
-  put({offsets.size() - 1, wraps.size(), flaws.size(), stamp.size});
+  put({offsets.size() - 1, wraps.size(), damaged.size(), stamp.size});
   for (const uint64_t wrap : wraps) put({wrap});
-  for (const auto& [record, damage] : flaws) {
-    put({record, static_cast<uint64_t>(damage.cause), damage.lost_bytes, damage.length});
+  for (const auto& [record, damage] : damaged) {
+    put({record, static_cast<uint64_t>(damage.cause), damage.skipped_bytes, damage.length});
   }
   for (const uint64_t offset : offsets) {
     Store(std::exchange(at, at + 4), static_cast<uint32_t>(offset));
@@ -44,7 +45,7 @@ Index Index::Build(std::span<const uint64_t> offsets, std::span<const Flaw> flaw
   Copy(at, stamp);
   Store(stored.data() + kChecksumAt, Checksum({stored.data(), size}));
   auto index = Parse(std::move(stored), size);
-  if (!index) throw std::invalid_argument("an index needs offsets and flaws in rising order");
+  if (!index) throw std::invalid_argument("an index needs offsets and damage in rising order");
   return std::move(*index);
 }
 
@@ -57,9 +58,9 @@ std::optional<Index> Index::Parse(Buffer stored, size_t size) {
   }
   const uint8_t* at = bytes.data + kCountsAt;
   auto take = [&] { return Load<uint64_t>(std::exchange(at, at + 8)); };
-  const uint64_t records = take(), wraps = take(), flaws = take(), stamp = take();
-  if (std::max({records, wraps, flaws, stamp}) > size ||
-      kHeadBytes + 8 * wraps + kFlawBytes * flaws + 4 * (records + 1) + stamp != size) {
+  const uint64_t records = take(), wraps = take(), damaged = take(), stamp = take();
+  if (std::max({records, wraps, damaged, stamp}) > size ||
+      kHeadBytes + 8 * wraps + kDamagedRecordBytes * damaged + 4 * (records + 1) + stamp != size) {
     return std::nullopt;
   }
 
@@ -69,13 +70,13 @@ std::optional<Index> Index::Parse(Buffer stored, size_t size) {
       (wraps != 0 && index.wraps_.back() > records)) {
     return std::nullopt;
   }
-  for (uint64_t i = 0; i < flaws; ++i) {
-    const uint64_t record = take(), cause = take(), lost_bytes = take(), length = take();
-    if (record >= records || (i != 0 && record <= index.flaws_.back().record) ||
-        cause > static_cast<uint64_t>(Cause::kBrokenStream)) {
+  for (uint64_t i = 0; i < damaged; ++i) {
+    const uint64_t record = take(), cause = take(), skipped_bytes = take(), length = take();
+    if (record >= records || (i != 0 && record <= index.damaged_.back().record) ||
+        cause > static_cast<uint64_t>(DamageCause::kBrokenStream)) {
       return std::nullopt;
     }
-    index.flaws_.push_back({record, {static_cast<Cause>(cause), lost_bytes, length}});
+    index.damaged_.push_back({record, {static_cast<DamageCause>(cause), skipped_bytes, length}});
   }
   index.records_ = records;
   index.low_ = at;
@@ -100,10 +101,10 @@ bool Index::OffsetsRise() const {
   return falls == 0;
 }
 
-const Index::Flaw* Index::FlawAt(uint64_t record) const {
-  const auto flaw = std::partition_point(flaws_.begin(), flaws_.end(),
-                                         [&](const Flaw& f) { return f.record < record; });
-  return flaw != flaws_.end() && flaw->record == record ? &*flaw : nullptr;
+const Index::DamagedRecord* Index::DamagedAt(uint64_t record) const {
+  const auto found = std::partition_point(
+      damaged_.begin(), damaged_.end(), [&](const DamagedRecord& d) { return d.record < record; });
+  return found != damaged_.end() && found->record == record ? &*found : nullptr;
 }
 
 uint64_t Index::FirstFrom(uint64_t offset) const {

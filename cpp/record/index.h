@@ -13,14 +13,15 @@ namespace fastrec {
 // Immutable. Held in memory exactly as it is stored, so loading is one read and one check.
 class Index {
  public:
-  struct Flaw {
+  struct DamagedRecord {
     uint64_t record;
     Damage damage;
   };
 
   // `offsets` has one entry for each record, and then the end of the last. `stamp` is whatever
   // the caller needs to recognise the file again.
-  static Index Build(std::span<const uint64_t> offsets, std::span<const Flaw> flaws, Bytes stamp);
+  static Index Build(std::span<const uint64_t> offsets, std::span<const DamagedRecord> damaged,
+                     Bytes stamp);
 
   // Nothing, unless these `size` bytes are a whole and sound index of a version that we know.
   static std::optional<Index> Parse(Buffer stored, size_t size);
@@ -30,8 +31,8 @@ class Index {
   uint64_t records() const { return records_; }
 
   // Damage to the framing, by rising record number.
-  const std::vector<Flaw>& flaws() const { return flaws_; }
-  const Flaw* FlawAt(uint64_t record) const;
+  const std::vector<DamagedRecord>& damaged() const { return damaged_; }
+  const DamagedRecord* DamagedAt(uint64_t record) const;
 
   // Where `record` starts. Offset(records()) is where the last one ends.
   uint64_t Offset(uint64_t record) const {
@@ -52,7 +53,7 @@ class Index {
   uint64_t records_ = 0;
   const uint8_t* low_ = nullptr;  // The low 32 bits of each offset.
   std::vector<uint64_t> wraps_;   // For each multiple of 2^32, the first entry at or past it.
-  std::vector<Flaw> flaws_;
+  std::vector<DamagedRecord> damaged_;
 };
 
 }  // namespace fastrec

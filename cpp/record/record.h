@@ -16,10 +16,10 @@ inline constexpr uint64_t kLargestRecord = (uint64_t{1} << 40) - 1;
 struct Location {
   uint64_t file = 0;
   uint64_t record = 0;  // Its number in that file.
-  uint64_t offset = 0;  // Of its header, in the uncompressed stream.
+  uint64_t offset = 0;  // Of its header, in the uncompressed bytes.
 };
 
-enum class Cause {
+enum class DamageCause {
   kLengthChecksum,
   kPayloadChecksum,
   kCutHeader,
@@ -27,12 +27,12 @@ enum class Cause {
   kZeroFilled,
   kTooLarge,
   kBrokenStream,
-  kIndexMismatch,
+  kWrongIndex,
 };
 
 struct Damage {
-  Cause cause;
-  uint64_t lost_bytes;
+  DamageCause cause;
+  uint64_t skipped_bytes;
   uint64_t length;  // What the header says, where it can be believed.
 };
 
@@ -42,7 +42,7 @@ struct Damaged {
   Damage damage;
 };
 
-// One numbered place in a file: a sound payload, or a Damage that stands in for it.
+// What one record number of a file stands for: a sound payload, or a Damage instead.
 struct Record {
   const uint8_t* data;
   uint64_t size : 40;
@@ -65,18 +65,18 @@ struct Run {
   Buffer window;  // A stretch of a file, as read.
   Arena extra;    // Whatever else the records point to.
 
-  uint64_t position = 0;       // Of the first record, in the source's order.
-  uint64_t ticket = 0;         // Counts a StreamSource's runs, empty ones too.
-  bool ends = false;           // No record follows these.
-  std::exception_ptr failure;  // What happened instead of the next record.
+  uint64_t ordinal = 0;      // Of the first record, in the source's order.
+  uint64_t ticket = 0;       // Counts a SequentialSource's runs, empty ones too.
+  bool ends = false;         // No record follows these.
+  std::exception_ptr error;  // What happened instead of the next record.
 
   void Clear() {
     records.clear();
     window = {};
     extra.Clear();
-    position = 0;
+    ordinal = 0;
     ends = false;
-    failure = nullptr;
+    error = nullptr;
   }
   size_t capacity() const { return window.capacity() + extra.capacity(); }
 

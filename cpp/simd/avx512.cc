@@ -29,7 +29,7 @@ FASTREC_TARGET inline __m512i Fold(__m512i sum, __m512i there) {
 }
 
 FASTREC_TARGET uint32_t ExtendCrcByFolding(uint32_t crc, const uint8_t* data, size_t size) {
-  if (size < 256) return ~CrcOneStream<X86Crc>(~crc, data, size);
+  if (size < 256) return ~CrcSerial<X86Crc>(~crc, data, size);
   __m512i sums[4];
   for (size_t i = 0; i < 4; ++i) sums[i] = _mm512_loadu_si512(data + 64 * i);
   sums[0] = _mm512_xor_si512(sums[0], _mm512_maskz_set1_epi32(1, static_cast<int>(~crc)));
@@ -41,7 +41,7 @@ FASTREC_TARGET uint32_t ExtendCrcByFolding(uint32_t crc, const uint8_t* data, si
 
   alignas(64) uint8_t folded[64];
   _mm512_store_si512(folded, sum);
-  return ~CrcOneStream<X86Crc>(CrcOneStream<X86Crc>(0, folded, 64), data, size);
+  return ~CrcSerial<X86Crc>(CrcSerial<X86Crc>(0, folded, 64), data, size);
 }
 
 // The byte offsets 0 to 63.

@@ -45,7 +45,7 @@ FASTREC_TARGET size_t DecodeVarintsByFours(const uint8_t* data, size_t size, int
   const uint8_t* const end = data + size;
   size_t count = 0;
   while (end - data >= 12 && capacity - count >= 4) {
-    // Positions from which 12 bytes lie inside both the input and this word of top bits.
+    // The last byte from which 12 bytes lie inside both the input and this word of top bits.
     const uint8_t* const last = end - data < 64 ? end - 12 : data + 52;
     uint64_t top_bits = Cpu::Continuations(data);
     while (data <= last && capacity - count >= 4) {

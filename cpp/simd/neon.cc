@@ -22,11 +22,11 @@ struct Neon {
   static uint32_t Crc(uint32_t state, uint32_t word) { return __crc32cw(state, word); }
   static uint32_t Crc(uint32_t state, uint64_t word) { return __crc32cd(state, word); }
 
-  // Gives each byte's top bit its own place in a byte, then adds neighbours until 8 bytes remain.
+  // Gives each byte's top bit a weight of its own, then adds neighbours until 8 bytes remain.
   static uint64_t Continuations(const uint8_t* data) {
-    const uint8x16_t places = vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201));
+    const uint8x16_t weights = vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201));
     auto bits = [&](size_t at) {
-      return vandq_u8(vcgeq_u8(vld1q_u8(data + at), vdupq_n_u8(0x80)), places);
+      return vandq_u8(vcgeq_u8(vld1q_u8(data + at), vdupq_n_u8(0x80)), weights);
     };
     const uint8x16_t sums = vpaddq_u8(vpaddq_u8(bits(0), bits(16)), vpaddq_u8(bits(32), bits(48)));
     return vgetq_lane_u64(vreinterpretq_u64_u8(vpaddq_u8(sums, sums)), 0);

@@ -7,7 +7,7 @@ namespace fastrec {
 namespace {
 
 struct Portable {
-  // Feeding the register n bytes is the same as adding them to it and feeding it n zeros.
+  // Extending a CRC by n bytes is the same as XORing them into it and extending it by n zeros.
   template <class Word>
   static uint32_t Crc(uint32_t state, Word word) {
     return kCrcShift<sizeof word>(state ^ word);

@@ -23,13 +23,13 @@ constexpr auto kDistances = [] {
 
 // A stored record is its Record without the pointer, and then its payload.
 constexpr size_t kPointerBytes = sizeof(Record::data);
-constexpr size_t kNoteBytes = sizeof(Record) - kPointerBytes;
-static_assert(offsetof(Record, data) == 0 && kNoteBytes == 24);
+constexpr size_t kFieldBytes = sizeof(Record) - kPointerBytes;
+static_assert(offsetof(Record, data) == 0 && kFieldBytes == 24);
 
 }  // namespace
 
-BlockShuffle::BlockShuffle(std::unique_ptr<StreamSource> input, uint64_t budget_bytes, uint64_t key,
-                           std::shared_ptr<Pool> pool)
+BlockShuffle::BlockShuffle(std::unique_ptr<SequentialSource> input, uint64_t budget_bytes,
+                           uint64_t key, std::shared_ptr<Pool> pool)
     : input_(std::move(input)),
       budget_(budget_bytes),
       pool_(std::move(pool)),
@@ -59,18 +59,18 @@ bool BlockShuffle::Next(Run& run) {
     return !ready_.empty();
   }
 
-  // Only choosing the places is done in turn. The copying runs in parallel, so a pile is published
+  // Only choosing the targets is done in turn. The copying runs in parallel, so a pile is published
   // once every earlier run has been copied too.
-  std::vector<uint8_t*> places;
+  std::vector<uint8_t*> targets;
   std::vector<Pile> leaving;
   {
     const Turnstile::Turn turn(dealing_, run.ticket);
-    Deal(run, places, leaving);
+    Deal(run, targets, leaving);
   }
-  for (size_t i = 0; i < places.size(); ++i) {
+  for (size_t i = 0; i < targets.size(); ++i) {
     const Record& record = run.records[i];
-    std::memcpy(places[i], reinterpret_cast<const uint8_t*>(&record) + kPointerBytes, kNoteBytes);
-    Copy(places[i] + kNoteBytes, record.payload());
+    std::memcpy(targets[i], reinterpret_cast<const uint8_t*>(&record) + kPointerBytes, kFieldBytes);
+    Copy(targets[i] + kFieldBytes, record.payload());
   }
   const Turnstile::Turn turn(publishing_, run.ticket);
   run.Clear();
@@ -81,56 +81,56 @@ bool BlockShuffle::Next(Run& run) {
   return true;
 }
 
-void BlockShuffle::Deal(const Run& input, std::vector<uint8_t*>& places,
+void BlockShuffle::Deal(const Run& input, std::vector<uint8_t*>& targets,
                         std::vector<Pile>& leaving) {
   if (dealt_all_) return;
-  std::exception_ptr failure = input.failure;
+  std::exception_ptr error = input.error;
   try {
-    places.reserve(input.records.size());
+    targets.reserve(input.records.size());
     for (const Record& record : input.records) {
-      const size_t size = kNoteBytes + record.size;
+      const size_t size = kFieldBytes + record.size;
       Pile& pile = ring_[(front_ + kDistances[random_.Next() % kDistances.size()]) % kPiles];
-      uint8_t* place = pile.memory.Allocate(*pool_, size);
-      if (pile.stretches.empty() || pile.stretches.back().end() != place) {
-        pile.stretches.push_back({place, 0});
+      uint8_t* target = pile.memory.Allocate(*pool_, size);
+      if (pile.stretches.empty() || pile.stretches.back().end() != target) {
+        pile.stretches.push_back({target, 0});
       }
       pile.stretches.back().size += size;
       pile.bytes += size;
       ++pile.records;
-      places.push_back(place);
+      targets.push_back(target);
       for (held_bytes_ += size; held_bytes_ > budget_;) {
         if (Pile front = TakeFront(); front.records != 0) leaving.push_back(std::move(front));
       }
     }
     while (input.ends && held_bytes_ != 0) leaving.push_back(TakeFront());
   } catch (...) {
-    failure = std::current_exception();
+    error = std::current_exception();
   }
-  if (!input.ends && !failure) return;
+  if (!input.ends && !error) return;
   dealt_all_ = true;
   Pile& last = leaving.emplace_back(page_bytes_);
-  last.position = position_;
-  last.ends = !failure;
-  last.failure = failure;
+  last.ordinal = ordinal_;
+  last.ends = !error;
+  last.error = error;
 }
 
 BlockShuffle::Pile BlockShuffle::TakeFront() {
   Pile pile = std::exchange(ring_[front_], Pile(page_bytes_));
   front_ = (front_ + 1) % kPiles;
   held_bytes_ -= pile.bytes;
-  pile.position = std::exchange(position_, position_ + pile.records);
+  pile.ordinal = std::exchange(ordinal_, ordinal_ + pile.records);
   pile.key = random_.Next();
   return pile;
 }
 
 void BlockShuffle::Unpack(Pile& pile, Run& run) {
-  run.position = pile.position;
+  run.ordinal = pile.ordinal;
   run.ends = pile.ends;
-  run.failure = pile.failure;
+  run.error = pile.error;
   try {
     run.records.reserve(pile.records);
   } catch (...) {
-    run.failure = std::current_exception();
+    run.error = std::current_exception();
     return;
   }
   for (const Bytes stretch : pile.stretches) {
@@ -138,8 +138,8 @@ void BlockShuffle::Unpack(Pile& pile, Run& run) {
     for (size_t at = 0; at < stretch.size; at += 64) __builtin_prefetch(stretch.data + at, 0, 2);
     for (const uint8_t* at = stretch.data; at != stretch.end();) {
       Record& record = run.records.emplace_back();
-      std::memcpy(reinterpret_cast<uint8_t*>(&record) + kPointerBytes, at, kNoteBytes);
-      record.data = at + kNoteBytes;
+      std::memcpy(reinterpret_cast<uint8_t*>(&record) + kPointerBytes, at, kFieldBytes);
+      record.data = at + kFieldBytes;
       at = record.data + record.size;
     }
   }

@@ -1,4 +1,4 @@
-// Mixes a stream of records in bounded memory. Saved states depend on the order: it must never
+// Mixes a sequence of records in bounded memory. Saved states depend on the order: it must never
 // change.
 //
 // Each record is copied to one of a ring of piles, a random distance ahead of the front one. When
@@ -10,13 +10,13 @@
 #include <deque>
 
 #include "base/random.h"
-#include "source/stream_source.h"
+#include "source/sequential_source.h"
 
 namespace fastrec {
 
 class BlockShuffle final : public Source {
  public:
-  BlockShuffle(std::unique_ptr<StreamSource> input, uint64_t budget_bytes, uint64_t key,
+  BlockShuffle(std::unique_ptr<SequentialSource> input, uint64_t budget_bytes, uint64_t key,
                std::shared_ptr<Pool> pool);
 
   bool Next(Run& run) override;
@@ -31,16 +31,16 @@ class BlockShuffle final : public Source {
     uint64_t records = 0, bytes = 0;
 
     // Set when it leaves the ring.
-    uint64_t position = 0, key = 0;
+    uint64_t ordinal = 0, key = 0;
     bool ends = false;
-    std::exception_ptr failure;
+    std::exception_ptr error;
   };
 
-  void Deal(const Run& input, std::vector<uint8_t*>& places, std::vector<Pile>& leaving);
+  void Deal(const Run& input, std::vector<uint8_t*>& targets, std::vector<Pile>& leaving);
   Pile TakeFront();
   static void Unpack(Pile& pile, Run& run);
 
-  const std::unique_ptr<StreamSource> input_;
+  const std::unique_ptr<SequentialSource> input_;
   const uint64_t budget_;
   const std::shared_ptr<Pool> pool_;
   const size_t page_bytes_;
@@ -49,7 +49,7 @@ class BlockShuffle final : public Source {
   std::vector<Pile> ring_;
   size_t front_ = 0;
   Random random_;
-  uint64_t held_bytes_ = 0, position_ = 0;
+  uint64_t held_bytes_ = 0, ordinal_ = 0;
   bool dealt_all_ = false;
 
   Turnstile publishing_;

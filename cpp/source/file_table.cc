@@ -43,13 +43,14 @@ void ForEachStretch(const Run& run, Use use) {
 void Check(Record& record, const Checks& checks, Pool& pool, Run& run) {
   const uint8_t* header = HeaderOf(record);
   const uint64_t size = record.size;
-  auto cause = HeaderFault(header, checks);
-  if (!cause && Load<uint64_t>(header) != size) cause = Cause::kIndexMismatch;
-  if (!cause) cause = PayloadFault(header, size, checks);
+  auto cause = HeaderDamage(header, checks);
+  if (!cause && Load<uint64_t>(header) != size) cause = DamageCause::kWrongIndex;
+  if (!cause) cause = PayloadDamage(header, size, checks);
   if (!cause) return;
   const Damage damage{*cause, kFramingBytes + size, size};
-  // With a wrong index every record may be misplaced, so there is nothing to skip to.
-  if (*cause == Cause::kIndexMismatch) throw Damaged{record.location(), damage};
+  // With a wrong index every record may be sought at the wrong offset, so there is nothing to skip
+  // to.
+  if (*cause == DamageCause::kWrongIndex) throw Damaged{record.location(), damage};
   run.MarkDamaged(pool, record, damage);
 }
 
@@ -130,12 +131,12 @@ uint64_t FileTable::Locate(std::span<const uint64_t> numbers, const Checks& chec
     record.offset = index.Offset(record.number);
     const uint64_t end = index.Offset(record.number + 1), framed = end - record.offset;
     const uint64_t size = framed - kFramingBytes;
-    if (const auto* flaw = index.flaws().empty() ? nullptr : index.FlawAt(record.number)) {
-      run.MarkDamaged(pool, record, flaw->damage);
+    if (const auto* found = index.damaged().empty() ? nullptr : index.DamagedAt(record.number)) {
+      run.MarkDamaged(pool, record, found->damage);
     } else if (framed < kFramingBytes || end > entry.info.size) {
-      throw Damaged{record.location(), {Cause::kIndexMismatch, 0, 0}};
+      throw Damaged{record.location(), {DamageCause::kWrongIndex, 0, 0}};
     } else if (size > checks.max_record_bytes) {
-      run.MarkDamaged(pool, record, {Cause::kTooLarge, framed, size});
+      run.MarkDamaged(pool, record, {DamageCause::kTooLarge, framed, size});
     } else {
       record.size = size & kLargestRecord;
       bytes += framed;

@@ -3,8 +3,8 @@
 
 #include <optional>
 
+#include "source/batch_schedule.h"
 #include "source/file_table.h"
-#include "source/layout.h"
 #include "source/permutation.h"
 #include "source/source.h"
 
@@ -12,15 +12,15 @@ namespace fastrec {
 
 // Where a rank's steps lie in the order of the whole epoch, which all ranks share.
 struct Share {
-  uint64_t first = 0;          // The place of the first full step's first record,
+  uint64_t first = 0;          // The position of the first full step's first record,
   uint64_t step_stride = 0;    // and the distance from one full step to the next.
-  std::vector<uint64_t> tail;  // The place of each shorter step's first record.
+  std::vector<uint64_t> tail;  // The position of each shorter step's first record.
 };
 
 class IndexedSource final : public Source {
  public:
   // With no `shuffle_key`, the epoch's order is that of the record numbers.
-  IndexedSource(std::shared_ptr<FileTable> files, Layout layout, Share share,
+  IndexedSource(std::shared_ptr<FileTable> files, BatchSchedule schedule, Share share,
                 std::optional<uint64_t> shuffle_key, Checks checks, std::shared_ptr<Pool> pool);
 
   bool Next(Run& run) override;
@@ -29,7 +29,7 @@ class IndexedSource final : public Source {
   uint64_t Claim(uint64_t& count);
 
   const std::shared_ptr<FileTable> files_;
-  const Layout layout_;
+  const BatchSchedule schedule_;
   const Share share_;
   std::optional<Permutation> permutation_;
   const Checks checks_;

@@ -10,8 +10,8 @@ class Source {
  public:
   virtual ~Source() = default;
 
-  // Fills a cleared `run`, perhaps with no records. Positions rise from one run to the next.
-  // Returns false when nothing is left. Never throws: trouble goes into the run's `failure`.
+  // Fills a cleared `run`, perhaps with no records. Ordinals rise from one run to the next.
+  // Returns false when nothing is left. Never throws: an exception goes into the run's `error`.
   virtual bool Next(Run& run) = 0;
 
   // Makes calls that wait for input give up.

@@ -26,8 +26,8 @@ std::vector<std::shared_ptr<const Schema>> AllSchemas() {
         column.shape = std::vector<Shape>{{}, {2}, {-1}, {column.free ? -1 : 2, -1}}[form % 4];
         if (named) column.named = {{1, "b"}};
         column.sequence = form & 4;
-        column.steps = {(form & 12) == 12, form & 16 ? std::optional(2) : std::nullopt, true};
-        column.cell = {(form & 8) != 0, form % 4 == 2 ? column.steps.max_length : std::nullopt,
+        column.timesteps = {(form & 12) == 12, form & 16 ? std::optional(2) : std::nullopt, true};
+        column.cell = {(form & 8) != 0, form % 4 == 2 ? column.timesteps.max_length : std::nullopt,
                        true};
         column.or_feature = form == 13 && encoding == Encoding::kList;
         schemas.push_back(std::make_shared<Schema>(std::vector{column}, form == 17, 1 << 12));
@@ -39,7 +39,7 @@ std::vector<std::shared_ptr<const Schema>> AllSchemas() {
 
 // What the general parser says that a dense or ragged column of int64 or float32 must hold.
 std::optional<std::string> Expected(const Column& column, Bytes record, Pool& pool) {
-  if (column.encoding != Encoding::kList || column.or_feature || column.steps.max_length ||
+  if (column.encoding != Encoding::kList || column.or_feature || column.timesteps.max_length ||
       column.cell.padded || (column.type != Type::kInt64 && column.type != Type::kFloat32)) {
     return std::nullopt;
   }
@@ -85,7 +85,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const auto expected = Expected(schema->columns[0], input.bytes(), pool);
     if (expected && batch.rows >= 2) CHECK(values.text().starts_with(*expected + *expected));
   } catch (const Mismatch& mismatch) {
-    CHECK(mismatch.problem == Problem::kShapesDiffer);
+    CHECK(mismatch.cause == MismatchCause::kShapesDiffer);
   } catch (const std::bad_alloc&) {
     // Padding to shapes that hold nothing, but are huge in another direction.
   }

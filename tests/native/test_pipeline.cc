@@ -47,7 +47,7 @@ struct Data {
   std::shared_ptr<const Schema> schema;
 };
 
-void Feed(Pipe& pipe, Bytes bytes) {
+void Fill(Pipe& pipe, Bytes bytes) {
   if (!pipe.AwaitDemand()) return;
   for (size_t at = 0; at < bytes.size; at += 999) {
     if (!pipe.Push({bytes.data + at, std::min<size_t>(999, bytes.size - at)})) return;
@@ -84,32 +84,33 @@ void RunOnce(Data& data, Random& random) {
   const bool indexed = coin(3), piped = !indexed && coin(2), shuffled = coin(2);
   const bool damaged = coin(2), interrupted = coin(5);
   PipelineOptions options;
-  Layout& layout = options.layout;
-  layout.batch_size = 1 + random.Below(coin(2) ? 8 : 2000);
-  layout.drop_remainder = !indexed && coin(3);
-  options.skips.damage = coin(2);
+  BatchSchedule& schedule = options.schedule;
+  schedule.batch_size = 1 + random.Below(coin(2) ? 8 : 2000);
+  schedule.drop_remainder = !indexed && coin(3);
+  options.skip_policy.damage = coin(2);
   options.caller_helps = !piped && coin(2);
   options.workers = static_cast<unsigned>(random.Below(6)) + !options.caller_helps;
   options.prefetch_bytes = uint64_t{1} << random.Below(24);
   options.watched_records = 1000;
-  const Checks checks{.skip_damage = options.skips.damage};
+  const Checks checks{.skip_damage = options.skip_policy.damage};
 
   std::shared_ptr<Source> source;
   Span span;
   span.file = data.infos[damaged];
   if (indexed) {
-    layout.full_steps = kRecords / layout.batch_size;
-    if (kRecords % layout.batch_size) layout.tail = {kRecords % layout.batch_size};
-    const Share share{0, layout.batch_size, {layout.Begin(layout.full_steps)}};
+    schedule.full_steps = kRecords / schedule.batch_size;
+    if (kRecords % schedule.batch_size) schedule.tail = {kRecords % schedule.batch_size};
+    const Share share{0, schedule.batch_size, {schedule.Begin(schedule.full_steps)}};
     const auto table =
         std::make_shared<FileTable>(std::vector{span.file}, std::vector{data.index}, coin(2));
-    source = std::make_shared<IndexedSource>(table, layout, share,
+    source = std::make_shared<IndexedSource>(table, schedule, share,
                                              shuffled ? std::optional(random.Next()) : std::nullopt,
                                              checks, data.pool);
   } else {
     if (piped) span.pipe = std::make_shared<Pipe>(data.pool, 0, 0, 1 + random.Below(9000));
     const Interleave interleave{1, 100 + random.Below(9000), 0};
-    auto stream = std::make_unique<StreamSource>(std::vector{span}, interleave, checks, data.pool);
+    auto stream =
+        std::make_unique<SequentialSource>(std::vector{span}, interleave, checks, data.pool);
     if (shuffled) {
       source = std::make_shared<BlockShuffle>(std::move(stream), 1 + random.Below(200'000), 1,
                                               data.pool);
@@ -119,8 +120,8 @@ void RunOnce(Data& data, Random& random) {
   }
 
   Pipeline pipeline(source, data.schema, options, data.pool);
-  std::thread feeder([&] {
-    if (piped) Feed(*span.pipe, data.bytes[damaged].bytes());
+  std::thread filler([&] {
+    if (piped) Fill(*span.pipe, data.bytes[damaged].bytes());
   });
   std::thread stopper([&, delay = random.Below(3000)] {
     std::this_thread::sleep_for(std::chrono::microseconds(delay));
@@ -131,16 +132,16 @@ void RunOnce(Data& data, Random& random) {
   const bool failed = Drain(pipeline, ids);
   stopper.join();
   pipeline.Stop();
-  feeder.join();
+  filler.join();
 
-  const bool skipped = damaged && options.skips.damage;
+  const bool skipped = damaged && options.skip_policy.damage;
   if (shuffled) std::sort(ids.begin(), ids.end());
   CHECK(std::adjacent_find(ids.begin(), ids.end(), std::greater_equal()) == ids.end());
   if (interrupted) return;
   CHECK(failed == (damaged && !skipped));
   const uint64_t planned = failed ? kDamaged : kRecords;
-  const bool whole_batches = failed || layout.drop_remainder;
-  const uint64_t expected = planned - (whole_batches ? planned % layout.batch_size : 0);
+  const bool whole_batches = failed || schedule.drop_remainder;
+  const uint64_t expected = planned - (whole_batches ? planned % schedule.batch_size : 0);
   if (!(failed && shuffled)) CHECK(ids.size() + pipeline.progress().skipped_records == expected);
 }
 

@@ -8,8 +8,8 @@
 
 namespace fastrec {
 
-// Positions count this rank's records, and steps its batches, from where the pass starts.
-struct Layout {
+// Ordinals count this rank's records, and steps its batches, from where the pass starts.
+struct BatchSchedule {
   uint64_t batch_size = 1;
 
   // Some full steps, then up to two shorter ones. Where the number of records is not known ahead,
@@ -18,7 +18,7 @@ struct Layout {
   std::vector<uint64_t> tail;
   bool drop_remainder = false;
 
-  // Records that the source gives before position 0: a replay, to resume where it cannot seek.
+  // Records that the source gives before ordinal 0: a replay, to resume where it cannot seek.
   uint64_t lead = 0;
 
   // Only the steps `phase`, `phase + stride`, ... are made; other processes make the rest.
@@ -30,15 +30,15 @@ struct Layout {
   bool Owns(uint64_t step) const { return stride == 1 || step % stride == phase; }
 
   uint64_t Begin(uint64_t step) const {
-    uint64_t position = std::min(step, full_steps) * batch_size;
-    for (size_t i = 0; i < tail.size() && full_steps + i < step; ++i) position += tail[i];
-    return position;
+    uint64_t ordinal = std::min(step, full_steps) * batch_size;
+    for (size_t i = 0; i < tail.size() && full_steps + i < step; ++i) ordinal += tail[i];
+    return ordinal;
   }
   uint64_t End(uint64_t step) const { return Begin(step + 1); }
 
-  uint64_t StepOf(uint64_t position) const {
-    uint64_t step = std::min(position / batch_size, full_steps);
-    while (step >= full_steps && step < steps() && End(step) <= position) ++step;
+  uint64_t StepOf(uint64_t ordinal) const {
+    uint64_t step = std::min(ordinal / batch_size, full_steps);
+    while (step >= full_steps && step < steps() && End(step) <= ordinal) ++step;
     return step;
   }
 };

@@ -29,14 +29,14 @@ struct Span {
 struct Interleave {
   size_t lanes = 1;                 // Spans open at once. They take turns,
   uint64_t turn_bytes = 256 << 10;  // each giving the records that start in this many bytes.
-  size_t pipes_ahead = 0;           // Pipes that are fed before their span is open.
+  size_t pipes_ahead = 0;           // Pipes that are filled before their span is open.
 };
 
 // The order of the records depends on the spans and the interleave, never on timing.
-class StreamSource final : public Source {
+class SequentialSource final : public Source {
  public:
-  StreamSource(std::vector<Span> spans, Interleave interleave, Checks checks,
-               std::shared_ptr<Pool> pool);
+  SequentialSource(std::vector<Span> spans, Interleave interleave, Checks checks,
+                   std::shared_ptr<Pool> pool);
 
   bool Next(Run& run) override;
   void Cancel() override;
@@ -59,8 +59,8 @@ class StreamSource final : public Source {
   uint64_t tickets_ = 0;
 
   Turnstile turnstile_;  // Guards the next two.
-  uint64_t position_ = 0;
-  bool failed_ = false;
+  uint64_t ordinal_ = 0;
+  bool has_error_ = false;
 };
 
 }  // namespace fastrec

@@ -1,32 +1,32 @@
-#include "decode/usual_steps.h"
+#include "decode/canonical_timesteps.h"
 
 #include <algorithm>
 
-#include "decode/usual.h"
+#include "decode/canonical.h"
 
 namespace fastrec {
 
-size_t TakeFloatSteps(Bytes& steps, size_t count, size_t most, uint8_t* out) {
+size_t TakeFloatTimesteps(Bytes& timesteps, size_t count, size_t most, uint8_t* out) {
   constexpr size_t kAhead = 1024;
 
-  // The first step must be a Feature around a FloatList around the values, and nothing else.
-  const uint8_t* at = steps.data;
+  // The first timestep must be a Feature around a FloatList around the values, and nothing else.
+  const uint8_t* at = timesteps.data;
   Bytes feature, list, values;
-  if (!TakeDelimited(at, steps.end(), DelimitedTag(1), feature)) return 0;
+  if (!TakeDelimited(at, timesteps.end(), DelimitedTag(1), feature)) return 0;
   if (!TakeDelimited(at = feature.data, feature.end(), DelimitedTag(2), list)) return 0;
   if (!TakeDelimited(at = list.data, list.end(), DelimitedTag(1), values)) return 0;
   if (values.end() != feature.end() || values.size != 4 * count) return 0;
 
-  // Any step that starts with the same 6 to 16 bytes is such a step too.
-  const auto head = static_cast<size_t>(values.data - steps.data);
+  // Any timestep that starts with the same 6 to 16 bytes is such a timestep too.
+  const auto head = static_cast<size_t>(values.data - timesteps.data);
   if (head > 16) return 0;
   const size_t size = head + values.size, second = head < 8 ? 0 : head - 8;
   const uint64_t mask = head < 8 ? ~uint64_t{0} >> (64 - 8 * head) : ~uint64_t{0};
-  const auto first_word = Load<uint64_t>(steps.data),
-             second_word = Load<uint64_t>(steps.data + second);
+  const auto first_word = Load<uint64_t>(timesteps.data),
+             second_word = Load<uint64_t>(timesteps.data + second);
   size_t taken = 0;
-  most = std::min(most, steps.size / size);
-  for (at = steps.data; taken < most; ++taken, at += size) {
+  most = std::min(most, timesteps.size / size);
+  for (at = timesteps.data; taken < most; ++taken, at += size) {
     if (((Load<uint64_t>(at) ^ first_word) | (Load<uint64_t>(at + second) ^ second_word)) & mask)
       break;
     uint8_t* const to = out + taken * values.size;
@@ -34,13 +34,13 @@ size_t TakeFloatSteps(Bytes& steps, size_t count, size_t most, uint8_t* out) {
     for (size_t i = 0; i < values.size; i += 64) __builtin_prefetch(to + kAhead + i, 1);
     std::memcpy(to, at + head, values.size);
   }
-  steps = {at, steps.size - taken * size};
+  timesteps = {at, timesteps.size - taken * size};
   return taken;
 }
 
-size_t TakeIntegerSteps(Bytes& steps, size_t count, size_t most, uint8_t* out) {
-  const uint8_t* at = steps.data;
-  const uint8_t* const end = steps.end();
+size_t TakeIntegerTimesteps(Bytes& timesteps, size_t count, size_t most, uint8_t* out) {
+  const uint8_t* at = timesteps.data;
+  const uint8_t* const end = timesteps.end();
   size_t taken = 0;
   for (; taken < most; ++taken) {
     // One value below 128, as most labels are, is 0a 05 1a 03 0a 01 and that value.
@@ -55,7 +55,7 @@ size_t TakeIntegerSteps(Bytes& steps, size_t count, size_t most, uint8_t* out) {
     if (!StoreShortIntegers(feature, count, out + 8 * count * taken)) break;
     at = next;
   }
-  steps = {at, static_cast<size_t>(end - at)};
+  timesteps = {at, static_cast<size_t>(end - at)};
   return taken;
 }
 

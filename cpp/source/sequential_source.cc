@@ -1,4 +1,4 @@
-#include "source/stream_source.h"
+#include "source/sequential_source.h"
 
 #include <algorithm>
 
@@ -11,32 +11,32 @@ constexpr uint64_t kLargeRecord = 32 << 10;
 
 constexpr uint64_t kLargestBlock = 16 << 20;
 
-// Runs `step`, and keeps its exception in the run unless an earlier one is there.
-template <class Step>
-bool Attempt(Run& run, Step step) {
+// Runs `action`, and keeps its exception in the run unless an earlier one is there.
+template <class Action>
+bool Attempt(Run& run, Action action) {
   try {
-    step();
+    action();
     return true;
   } catch (...) {
-    if (!run.failure) run.failure = std::current_exception();
+    if (!run.error) run.error = std::current_exception();
     return false;
   }
 }
 
 // A run that cannot be finished fails as a whole, at its first record.
-void FinishOrFail(const Framer& framer, const Framer::Range& range, Run& run) {
+void FinishOrSetError(const Framer& framer, const Framer::Range& range, Run& run) {
   try {
     framer.Finish(range, run);
   } catch (...) {
     run.records.clear();
-    run.failure = std::current_exception();
+    run.error = std::current_exception();
   }
 }
 
 }  // namespace
 
 // An open span.
-struct StreamSource::Lane {
+struct SequentialSource::Lane {
   Lane(const Span& of, const Checks& checks, Pool& pool)
       : span(of),
         local(span.file),
@@ -52,11 +52,11 @@ struct StreamSource::Lane {
   uint64_t end;
 };
 
-StreamSource::StreamSource(std::vector<Span> spans, Interleave interleave, Checks checks,
-                           std::shared_ptr<Pool> pool)
+SequentialSource::SequentialSource(std::vector<Span> spans, Interleave interleave, Checks checks,
+                                   std::shared_ptr<Pool> pool)
     : spans_(std::move(spans)), interleave_(interleave), checks_(checks), pool_(std::move(pool)) {}
 
-bool StreamSource::Next(Run& run) {
+bool SequentialSource::Next(Run& run) {
   Framer::Range range;
   std::shared_ptr<Lane> lane;
   {
@@ -64,10 +64,10 @@ bool StreamSource::Next(Run& run) {
     if (stopped_) return false;
     run.ticket = tickets_++;
     Attempt(run, [&] { lane = Claim(range); });
-    run.ends = !lane && !run.failure;
+    run.ends = !lane && !run.error;
     // Only reading a pipe tells where it ends, which the next claim must know.
     if (lane && lane->span.pipe) ReadPipe(*std::exchange(lane, nullptr), range, run);
-    if (run.ends || run.failure) stopped_ = true;
+    if (run.ends || run.error) stopped_ = true;
   }
   if (lane && range.begin == lane->span.begin && lane->end - range.begin <= kLargestBlock &&
       interleave_.lanes > 1) {
@@ -77,30 +77,30 @@ bool StreamSource::Next(Run& run) {
   if (lane && !records_are_large_) Attempt(run, [&] { lane->framer.Guess(range, run); });
   {
     const Turnstile::Turn turn(turnstile_, run.ticket);
-    if (failed_) {
+    if (has_error_) {
       run.Clear();
       return true;
     }
-    if (lane && !run.failure) {
+    if (lane && !run.error) {
       Attempt(run, [&] { lane->framer.Settle(range, run); });
     } else if (lane) {
       run.records.clear();
     }
-    run.position = position_;
-    position_ += run.records.size();
-    if (run.failure) stopped_ = failed_ = true;
+    run.ordinal = ordinal_;
+    ordinal_ += run.records.size();
+    if (run.error) stopped_ = has_error_ = true;
   }
   if (lane && !run.records.empty()) {
     const Record& last = run.records.back();
     const uint64_t bytes = last.offset + last.size - run.records.front().offset;
     records_are_large_ = bytes >= kLargeRecord * run.records.size();
-    FinishOrFail(lane->framer, range, run);
+    FinishOrSetError(lane->framer, range, run);
   }
   return true;
 }
 
 // Gives out the next range of the lane whose turn it is, or null when all spans are used up.
-std::shared_ptr<StreamSource::Lane> StreamSource::Claim(Framer::Range& range) {
+std::shared_ptr<SequentialSource::Lane> SequentialSource::Claim(Framer::Range& range) {
   while (true) {
     std::shared_ptr<Lane> lane;
     if (lanes_.size() < interleave_.lanes && opened_ < spans_.size()) {
@@ -122,25 +122,25 @@ std::shared_ptr<StreamSource::Lane> StreamSource::Claim(Framer::Range& range) {
   }
 }
 
-void StreamSource::ReadPipe(Lane& lane, Framer::Range& range, Run& run) {
+void SequentialSource::ReadPipe(Lane& lane, Framer::Range& range, Run& run) {
   const Span& span = lane.span;
   if (!Attempt(run, [&] { lane.framer.Guess(range, run); })) return run.records.clear();
   Attempt(run, [&] { lane.framer.Settle(range, run); });
-  FinishOrFail(lane.framer, range, run);
+  FinishOrSetError(lane.framer, range, run);
   span.pipe->Release(lane.framer.cursor());
 
   const bool has_enough = range.first_number + run.records.size() >= span.keep_until;
   std::erase_if(run.records, [&](const Record& record) {
     return record.number < span.keep_from || record.number >= span.keep_until;
   });
-  if (has_enough) run.failure = nullptr;  // It lies past the span.
+  if (has_enough) run.error = nullptr;  // It lies past the span.
   if (has_enough || lane.framer.ended()) {
     std::erase_if(lanes_, [&](const auto& open) { return open.get() == &lane; });
     span.pipe->Close();
   }
 }
 
-void StreamSource::Cancel() {
+void SequentialSource::Cancel() {
   stopped_ = true;
   for (const Span& span : spans_) {
     if (span.pipe) span.pipe->Close();
