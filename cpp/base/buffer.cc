@@ -25,6 +25,7 @@ struct SizeClass {
 };
 constexpr size_t kSizeClasses = 8 * 48;
 
+// For 1000: 999 is 0b1111100111, whose top four bits are 15 at shift 6, so the capacity is 16 << 6.
 SizeClass ClassOf(size_t size) {
   const size_t last = std::max<size_t>(size, 64) - 1;
   const size_t shift = static_cast<size_t>(std::bit_width(last)) - 4;
@@ -84,7 +85,8 @@ class Pool::FreeLists {
     if (fork_.forked()) return header->Destroy();
     const auto lock = Acquire(mutex_);
     if (closed_) return header->Destroy();
-    // Starting afresh keeps sizes that are no longer asked for from crowding out those that are.
+    // At the limit all lists are emptied. Refusing just this buffer would let sizes that nobody
+    // asks for any more hold the whole allowance.
     if (idle_bytes_ > kMostIdleBytes) Empty();
     header->next_idle = std::exchange(idle_[ClassOf(header->capacity).list], header);
     idle_bytes_ += header->capacity;
@@ -154,6 +156,7 @@ Buffer GrowingBuffer::Take() {
   return std::move(buffer_);
 }
 
+// Pages double in size up to the largest. A large allocation gets a page to itself.
 uint8_t* Arena::AllocateInNewPage(Pool& pool, size_t count) {
   const size_t page = std::min(std::max<size_t>(capacity_, 256), largest_page_);
   const bool shares_page = count <= page / 4;

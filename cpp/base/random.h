@@ -20,7 +20,8 @@ class Random {
     return z ^ (z >> 31);
   }
 
-  // From 0 to bound - 1, with a bias of at most bound / 2^64.
+  // From 0 to bound - 1, with a bias of at most bound / 2^64. Next() / 2^64 is a fraction below 1,
+  // and the high half of the product is that fraction of the bound.
   uint64_t Below(uint64_t bound) {
     __extension__ using Wide = unsigned __int128;
     return static_cast<uint64_t>(Wide{Next()} * bound >> 64);

@@ -1,4 +1,5 @@
-// Waits that are usually over within microseconds, which is less than it costs to fall asleep.
+// Waits that spin briefly before they sleep. Most are over within microseconds, which is less than
+// a sleep and a wake-up cost.
 #pragma once
 
 #include <atomic>
@@ -36,6 +37,7 @@ inline std::unique_lock<std::mutex> Acquire(std::mutex& mutex) {
 // Every ticket must take its turn, or all later ones wait for ever.
 class Turnstile {
  public:
+  // Waits until all lower tickets have had their turns, and holds the section while it lives.
   class Turn {
    public:
     Turn(Turnstile& turnstile, uint64_t ticket) : turnstile_(turnstile) {

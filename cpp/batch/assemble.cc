@@ -41,8 +41,8 @@ Shape Prepend(int64_t size, Shape shape) {
   return shape;
 }
 
-// The values pass through two stages: cells are made alike or left ragged, and then so are
-// timesteps.
+// Builds one column's arrays. First the cells are padded to one shape or left ragged. Then, in a
+// sequence, the rows are padded to one number of timesteps or left ragged.
 class Assembler {
  public:
   Assembler(const Schema& schema, size_t column, std::span<Piece> pieces, Pool& pool)

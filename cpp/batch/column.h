@@ -28,7 +28,7 @@ struct Varying {
   std::optional<uint64_t> max_length;
   bool truncate = false;
 
-  // How much to keep of this length.
+  // Throws a Mismatch if the length is over the limit and may not be truncated.
   uint64_t KeptLength(uint64_t length) const {
     if (!max_length || length <= *max_length) return length;
     if (!truncate) throw Mismatch(MismatchCause::kTooLong, static_cast<int64_t>(length));
@@ -48,16 +48,17 @@ struct Column {
   std::string key;
 
   Shape shape;        // Of a cell, with -1 for each dimension that varies.
-  bool free = false;  // The first dimension is however much there is.
+  bool free = false;  // The first dimension follows from the number of values.
   std::vector<NamedDimension> named;
   Varying cell;
 
   bool sequence = false;    // Reads the feature list.
-  bool or_feature = false;  // Failing that, cuts the feature into timesteps.
+  bool or_feature = false;  // With no such list, cuts the feature of that key into timesteps.
   bool required = false;    // An absent feature list is a mismatch.
   Varying timesteps;
 
-  // A missing cell's value and the padding. Numbers as one string of memory, bytes one by one.
+  // A missing cell's value, and the padding. For numbers the default is one string with the cell's
+  // memory; for Type::kBytes it has a string for each element.
   std::vector<std::string> default_value;
   std::string pad;
 

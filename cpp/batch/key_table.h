@@ -9,13 +9,14 @@
 
 namespace fastrec {
 
-// Sixteen bytes of a key: all of a short one, the two ends of a longer one.
+// Sixteen bytes of a key: all of a short one, padded with zeros, or the two ends of a longer one.
+// "id" is {0x6469, 0}.
 struct Fingerprint {
   static constexpr size_t kLongestShort = 16;
 
   uint64_t head = 0, tail = 0;
 
-  // The fingerprint of a short key of this size with all bits set.
+  // The bits that a short key of this size covers: {0xffff, 0} for size 2.
   static Fingerprint MaskFor(size_t key_size) {
     static constexpr auto kMasks = [] {
       std::array<std::array<uint64_t, 2>, kLongestShort + 1> masks{};
@@ -44,7 +45,7 @@ class KeyTable {
  public:
   static constexpr uint32_t kAbsent = UINT32_MAX;
 
-  // Where a search starts, small enough to stay in registers.
+  // Finds the slot at which a search starts. A hot loop copies it, to keep it in registers.
   struct Hasher {
     const uint32_t* slots;
     uint64_t multiplier;

@@ -12,7 +12,7 @@ struct Schema {
   Schema(std::vector<Column> columns, bool closed, uint64_t largest_cell);
   Schema(const Schema&) = delete;
 
-  // What follows from a column.
+  // What decoding needs to know about a column, worked out once.
   struct Derived {
     uint32_t key = KeyTable::kAbsent;
     std::vector<uint32_t> named_keys;
@@ -24,7 +24,8 @@ struct Schema {
     std::string pad_element;        // Likewise.
   };
 
-  // A key that is read only as a fixed number of float32 or int64 needs no conversion.
+  // A key that just one column reads, as a few float32 or int64, is stored in its row during the
+  // scan. Any other key has Kind::kNone here.
   struct Shortcut {
     Kind kind = Kind::kNone;
     uint32_t column = 0;

@@ -31,12 +31,12 @@ Pipeline& Usable(const PythonPipeline& self) {
   return *self.pipeline;
 }
 
-// None at the end.
+// The next (outputs, events), or None at the end of the epoch.
 py::object Next(const PythonPipeline& self) {
   Pipeline& pipeline = Usable(self);
   Delivery delivery;
-  auto outcome =
-      pipeline.Next(delivery, {});  // If a batch is ready, the GIL need not change hands.
+  // First without waiting: if a batch is ready, the GIL need not be released.
+  auto outcome = pipeline.Next(delivery, {});
   while (outcome == Pipeline::Outcome::kTimeout) {
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     WithoutGil([&] { outcome = pipeline.Next(delivery, kPollInterval); });

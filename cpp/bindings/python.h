@@ -91,7 +91,7 @@ struct Outputs {
   py::dict Wrap(Batch& batch) const;
 };
 
-// What Python must hear about besides the arrays.
+// What comes with a batch besides its arrays: grounds for warnings, and the end of the epoch.
 struct Events {
   Skipped skipped;
   bool last = false;

@@ -14,7 +14,7 @@ Varying VaryingFrom(py::handle varying) {
           Get<bool>(varying, "truncate")};
 }
 
-// `source` is a fastrec._columns.Column.
+// `source` is a Column of the Python layer.
 Column ColumnFrom(py::handle source) {
   Column column;
   column.encoding = Get<Encoding>(source, "encoding");

@@ -1,4 +1,4 @@
-// Numeric Features of under 128 bytes, as every writer encodes them:
+// Numeric Features of under 128 bytes, in the canonical encoding:
 //   <kind's tag> <size + 2> 0a <size> <packed values>
 // One comparison checks all four bytes. Each function stores exactly `count` values, or returns
 // false for the general code to deal with the Feature, perhaps having stored some.
@@ -9,6 +9,8 @@
 
 namespace fastrec {
 
+// An empty Int64List starts 1a 02 0a 00, and each byte of values adds one to both sizes. So 300, in
+// 1a 04 0a 02 ac 02, must start with the word 0x000a021a + 2 * 0x01000100 = 0x020a041a.
 [[gnu::always_inline]] inline bool IsShortList(Bytes feature, Kind kind) {
   const uint64_t empty = 0x000a0200 | DelimitedTag(static_cast<unsigned>(kind));
   return Load<uint32_t>(feature.data) == empty + (feature.size - 4) * 0x01000100;

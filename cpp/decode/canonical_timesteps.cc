@@ -17,7 +17,9 @@ size_t TakeFloatTimesteps(Bytes& timesteps, size_t count, size_t most, uint8_t* 
   if (!TakeDelimited(at = list.data, list.end(), DelimitedTag(1), values)) return 0;
   if (values.end() != feature.end() || values.size != 4 * count) return 0;
 
-  // Any timestep that starts with the same 6 to 16 bytes is such a timestep too.
+  // Any timestep with the same head, the 6 to 16 bytes before the values, has the same form. Two
+  // words that may overlap cover the head. For one float it is 0a 08 12 06 0a 04, so both words
+  // are at 0 and the mask is 0x0000ffffffffffff.
   const auto head = static_cast<size_t>(values.data - timesteps.data);
   if (head > 16) return 0;
   const size_t size = head + values.size, second = head < 8 ? 0 : head - 8;

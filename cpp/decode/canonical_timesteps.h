@@ -1,4 +1,4 @@
-// Feature lists of float32 or int64, as every writer encodes them.
+// Feature lists of float32 or int64, in the canonical encoding.
 #pragma once
 
 #include "base/bytes.h"

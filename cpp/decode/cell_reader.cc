@@ -115,7 +115,8 @@ int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& sha
   }
   const Bytes value = OnlyString(list);
   if (spec.encoding == Encoding::kTensor) return ParseTensor(value, spec.type, shape).shape()[0];
-  // With no size to check, a TensorProto's header would pass for values. As uint8 it may be meant.
+  // With no size to check, a TensorProto's header would pass for values. Only a uint8 column may
+  // really want the serialised bytes.
   if (spec.type != Type::kUint8 && TensorProto::Recognise(value)) {
     throw Mismatch(MismatchCause::kTensorAsRaw);
   }

@@ -6,7 +6,7 @@
 
 namespace fastrec {
 
-// One thread's. Whatever does not fit throws a Mismatch, and may leave part of a cell behind.
+// Not thread-safe. Whatever does not fit throws a Mismatch, and may leave part of a cell behind.
 class CellReader {
  public:
   CellReader(const Schema& schema, Pool& pool) : schema_(schema), pool_(pool) {}

@@ -26,7 +26,7 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
   const bool grows = !schema_.growing.empty();
   if (grows) piece.columns.resize(dense_.size());
   for (const size_t column : schema_.growing) {
-    // Somewhat more than the last piece needed, to spare the copies of growing.
+    // Twice what the last piece needed, so that the buffer seldom has to move.
     const size_t expected = std::exchange(committed_[column], {}).values;
     piece.columns[column].values.Reserve(pool_, std::min<size_t>(2 * expected, 1 << 20));
   }
@@ -84,7 +84,7 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
 
   List list;
   if (const auto* hit = finder_.Feature(facts.key)) {
-    if (!hit->value.data) return;
+    if (!hit->value.data) return;  // A shortcut has stored it.
     list = ParseFeature(hit->value, scratch_);
   } else if (finder_.FeatureList(facts.key) && !facts.in_both_sections) {
     throw Mismatch(MismatchCause::kWrongSection);
@@ -172,6 +172,7 @@ void Decoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cel
   cells_.ReadVarying(column, list, shape_, cells);
 }
 
+// Notes the sizes to which Skip returns if the next record does not match.
 void Decoder::Commit(const Record& record, Piece& piece) {
   for (const size_t column : schema_.growing) {
     const Piece::Cells& cells = piece.columns[column];
@@ -180,7 +181,7 @@ void Decoder::Commit(const Record& record, Piece& piece) {
   if (schema_.has_named_dimensions) piece.locations.push_back(record.location());
 }
 
-// Takes back what the record has added, or lets the mismatch fly on.
+// Throws the mismatch unless it is to be skipped. If it is, removes what the record has added.
 void Decoder::Skip(const Record& record, uint64_t row, Mismatch& mismatch, Piece& piece) {
   mismatch.where = record.location();
   if (piece.skipped.mismatches.empty()) mismatch.payload = record.payload().text();

@@ -13,7 +13,8 @@ struct SkipPolicy {
   bool mismatch = false;
 };
 
-// One thread's. It scans a record once to find the keys, and then reads each column.
+// Not thread-safe: each thread has its own. It scans a record once to find the keys, and then reads
+// each column.
 class Decoder {
  public:
   Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool);
@@ -46,7 +47,7 @@ class Decoder {
   CellReader cells_;
   EntryFinder finder_;
   std::vector<uint8_t*> dense_;   // The first row of each dense column.
-  std::vector<Sizes> committed_;  // Of each column, after the last record that fitted.
+  std::vector<Sizes> committed_;  // Of each column, after the last record that matched.
   Shape shape_;
   size_t rows_done_ = 0;
 };

@@ -67,6 +67,9 @@ const uint8_t* EntryFinder::ScanExpectedEntries(const uint8_t* at, const uint8_t
   for (Key* key = last->next; key && at != end; key = key->next) {
     const size_t size = at[1], feature_size = size - key->size - 4;
     const Bytes feature{at + 6 + key->size, feature_size};
+    // For the key "id" the prefix is 0x020a000a, or 0a 00 0a 02. The mask hides the entry's size
+    // but for its top bit, which must be clear. A size too small for the key makes `feature_size`
+    // wrap round, and then it equals no two bytes. All loads stay within kSlack of `at`.
     const uint64_t differences =
         ((Load<uint32_t>(at) & 0xffff80ff) ^ key->prefix) |
         ((Load<uint64_t>(at + 4) & key->mask.head) ^ key->fingerprint.head) |
@@ -92,12 +95,12 @@ const uint8_t* EntryFinder::ScanShortEntries(const uint8_t* at, const uint8_t* e
   int64_t stored = stored_;
   Key* last = last_;
   for (const uint8_t* next; at != end; at = next) {
-    if ((Load<uint32_t>(at) & 0x00ff80ff) != 0x000a000a) break;
+    if ((Load<uint32_t>(at) & 0x00ff80ff) != 0x000a000a) break;  // Not 0a <under 128> 0a.
     const size_t size = at[1], key_size = at[3], feature_size = size - key_size - 4;
     next = at + 2 + size;
     if (next > end || key_size > Fingerprint::kLongestShort) break;
     const Bytes feature{at + 6 + key_size, feature_size};
-    // A negative size, as a wide number, equals no two bytes.
+    // As above, a `feature_size` that has wrapped round fails this test.
     if (Load<uint16_t>(feature.data - 2) != (feature_size << 8 | DelimitedTag(2))) break;
 
     const Fingerprint fingerprint = Fingerprint::OfShort({at + 4, key_size});
@@ -119,7 +122,8 @@ const uint8_t* EntryFinder::ScanShortEntries(const uint8_t* at, const uint8_t* e
       key.feature.value = feature;
     }
     key.feature.stamp = stamp;
-    if (std::exchange(last->next, &key) == &key && stored > 0) {  // Back in the predicted order.
+    // Learn the order. If it was already known, the faster loop can take over again.
+    if (std::exchange(last->next, &key) == &key && stored > 0) {
       last_ = &key;
       stored_ = stored;
       return next;

@@ -1,17 +1,26 @@
 // Scans a record for the keys of a schema. This is where tabular data spends its time.
+//
+// Each entry of the map of features goes to the first of three loops that can take it:
+//
+//   ScanExpectedEntries  the key that followed the previous key last time, if it has a shortcut
+//   ScanShortEntries     any canonical entry of under 128 bytes with a short key, found by hash
+//   ScanAnyField         whatever else protobuf allows
+//
+// The second teaches the first the order of the keys. A prediction is checked against every byte of
+// the key, so it bears on speed only.
 #pragma once
 
 #include "batch/batch.h"
 
 namespace fastrec {
 
-// One thread's. A key with a Schema::Shortcut is usually stored in its row the moment it is met;
+// Not thread-safe. A key with a Schema::Shortcut is usually stored in its row the moment it is met;
 // for any other, it notes where the value lies.
 class EntryFinder {
  public:
   // The last entry met with some key.
   struct Hit {
-    uint64_t stamp = 0;  // Of the record.
+    uint64_t stamp = 0;  // Which record. Stamps spare clearing every Hit for each one.
     Bytes value;         // Null if a shortcut has stored it.
   };
 
@@ -50,11 +59,11 @@ class EntryFinder {
   struct alignas(64) Key {
     Fingerprint fingerprint, mask;
     uint32_t size = 0;
-    uint32_t prefix = 0;  // The first four bytes of its entry, less the entry's size.
+    uint32_t prefix = 0;  // Its entry's first four bytes, with 0 for the entry's size.
     Key* next = nullptr;  // The short key that last followed it.
     Shortcut shortcut = Shortcut::kNone;
-    uint64_t count = 0;       // Of the shortcut's values in a row,
-    uint8_t* rows = nullptr;  // and its first row.
+    uint64_t count = 0;       // The shortcut's values in a row.
+    uint8_t* rows = nullptr;  // The first row of the shortcut's column.
     Hit feature, feature_list;
   };
 
@@ -69,10 +78,13 @@ class EntryFinder {
   Scratch& scratch_;
   const KeyTable::Hasher hasher_;
   std::vector<Key> keys_;
-  Key start_;  // Stands before a record's first key.
-  Key* last_ = nullptr;
+  Key start_;            // Stands before a record's first key.
+  Key* last_ = nullptr;  // The last short key met, whose `next` is the prediction.
   uint64_t stamp_ = 0, piece_stamp_ = 0;
-  int64_t stored_ = 0;  // Columns of this record. Far below zero once any entry has been noted.
+
+  // The columns of this record that shortcuts have stored. Far below zero once an entry has been
+  // left for the general code, so that it cannot add up to the number of columns again.
+  int64_t stored_ = 0;
 };
 
 }  // namespace fastrec

@@ -17,8 +17,9 @@ struct sigaction earlier_action;
 
 void OnBusError(int number, siginfo_t* info, void*) {
   if (jump_target) siglongjmp(*jump_target, 1);
-  // Not ours. Step aside: a faulting instruction runs again, and a sent signal is sent again. An
-  // earlier handler that hands the signal back to us finds the default action next.
+  // The signal is not from our copy, so put the earlier handler back and let it have the signal.
+  // One from an instruction recurs when we return; one from kill() must be raised again. If that
+  // handler passes it back to us, the default action comes next, so that the two cannot loop.
   sigaction(number, &earlier_action, nullptr);
   earlier_action = {};
   earlier_action.sa_handler = SIG_DFL;

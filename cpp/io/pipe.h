@@ -19,16 +19,18 @@ struct PipeError {  // Whoever fills this file's Pipe has failed, and knows why.
 // released, and about `read_ahead` bytes more, so memory grows only as bytes arrive.
 class Pipe final : public ByteSource {
  public:
+  // kBroken: the compressed stream is damaged here. kError: the filler met an error.
   enum class Ending { kNotYet, kClean, kBroken, kError };
 
   Pipe(std::shared_ptr<Pool> pool, uint64_t file, uint64_t first_offset, uint64_t read_ahead);
 
-  // The filler's side. The first two wait, and return false once nobody will read any more.
+  // The filler's side. AwaitDemand waits for Demand, and Push, having added a chunk, waits until
+  // the reader is less than `read_ahead` behind. Both return false once the pipe is closed.
   bool AwaitDemand();
   bool Push(Bytes bytes);
   void End(Ending ending);
 
-  // The reader's side.
+  // The reader's side. Any thread may Close, which ends all waits and frees the chunks.
   void Demand();
   void Close();
   uint64_t Reach(uint64_t offset) override;
@@ -50,7 +52,9 @@ class Pipe final : public ByteSource {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Chunk> chunks_;
-  uint64_t arrived_, wanted_, released_;
+  uint64_t arrived_;   // The end of the bytes pushed.
+  uint64_t wanted_;    // The highest offset given to Reach.
+  uint64_t released_;  // The highest offset given to Release.
   Ending ending_ = Ending::kNotYet;
   bool demanded_ = false;
   bool closed_ = false;

@@ -39,14 +39,14 @@ Batch Gather(FileTable& files, std::span<const uint64_t> numbers, const Checks& 
 
 Batch DecodePayloads(std::span<const Bytes> payloads, std::shared_ptr<const Schema> schema,
                      SkipPolicy skip_policy) {
-  return MakeBatch(
-      payloads.size(), std::move(schema), skip_policy, [&](size_t row, Pool& pool, Run& run) {
-        for (; row < payloads.size() && run.capacity() < kRunBytes; ++row) {
-          const Bytes copy =
-              run.extra.Keep(pool, payloads[row]);  // The decoder needs slack after it.
-          run.records.push_back(Record::At({0, row, 0}, copy.data, copy.size));
-        }
-      });
+  auto fill = [&](size_t row, Pool& pool, Run& run) {
+    for (; row < payloads.size() && run.capacity() < kRunBytes; ++row) {
+      // Copied, because the decoder needs kSlack readable bytes after a payload.
+      const Bytes copy = run.extra.Keep(pool, payloads[row]);
+      run.records.push_back(Record::At({0, row, 0}, copy.data, copy.size));
+    }
+  };
+  return MakeBatch(payloads.size(), std::move(schema), skip_policy, fill);
 }
 
 }  // namespace fastrec

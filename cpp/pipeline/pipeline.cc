@@ -3,7 +3,7 @@
 namespace fastrec {
 namespace {
 
-// What a batch counts for at the least, which keeps the number of tiny ones in bounds.
+// Each slot counts for this much besides its arrays, which limits how many tiny batches are held.
 constexpr uint64_t kSlotOverhead = 8 << 10;
 constexpr uint64_t kColumnOverhead = 256;
 
@@ -33,10 +33,12 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
   if (options_.caller_helps)
     helper_.reset(new Worker{{*schema_, options_.skip_policy, *pool_}, {}});
   try {
-    while (threads_.size() < options_.workers)
+    while (threads_.size() < options_.workers) {
       threads_.emplace_back([this] { WorkUntilStopped(); });
+    }
   } catch (const std::system_error&) {
-    if (threads_.empty() && !options_.caller_helps) throw;  // Else fewer give the same batches.
+    // The system allows no more threads. Those that have started make the same batches.
+    if (threads_.empty() && !options_.caller_helps) throw;
   }
 }
 
@@ -60,7 +62,8 @@ void Pipeline::Stop() {
 }
 
 Progress Pipeline::progress() {
-  if (forked()) return progress_;  // Nobody else is left to change it, or to unlock it.
+  // After a fork no other thread exists, and the mutex may be locked for ever.
+  if (forked()) return progress_;
   const Lock lock = Acquire(mutex_);
   return progress_;
 }
@@ -141,10 +144,12 @@ void Pipeline::Deliver(Delivery& delivery) {
   progress_.skipped_records += batch.skipped.records();
   progress_.skipped_bytes += batch.skipped.bytes;
   head_ += schedule_.stride;
-  // Waking a worker costs a system call, so let some room gather first.
+  // Waking a worker costs a system call, so wait until an eighth of the budget is free, unless the
+  // next batch is not ready to leave.
   const bool roomy = held_ <= options_.prefetch_bytes - options_.prefetch_bytes / 8;
-  if (roomy || frontier_ < NeededFrontier() || !SlotAt(head_) || !SlotAt(head_)->batch)
+  if (roomy || frontier_ < NeededFrontier() || !SlotAt(head_) || !SlotAt(head_)->batch) {
     NotifyWaiters();
+  }
 }
 
 // The workers' side
@@ -170,6 +175,7 @@ bool Pipeline::MayResume() const {
   return !parked_.empty() && MayOpen(schedule_.StepOf(parked_.begin()->first));
 }
 
+// Each active thread counts as holding one run. What the head needs is read whatever is held.
 bool Pipeline::MayRead() const {
   if (exhausted_ || error_) return false;
   const uint64_t reading = active_ * run_cost_;
@@ -213,6 +219,7 @@ bool Pipeline::WorkOnce(Worker& worker, Lock& lock) {
   return true;
 }
 
+// Takes the next run from the source, and learns from it where the epoch ends or fails.
 void Pipeline::Read(Job& job, Lock& lock) {
   Run& run = job.run;
   bool given;
@@ -221,8 +228,9 @@ void Pipeline::Read(Job& job, Lock& lock) {
     run.Clear();
     given = source_->Next(run);
   }
-  const uint64_t lead = schedule_.lead,
-                 end = std::max(run.ordinal + run.records.size(), lead) - lead;
+  // The source's ordinals include the lead, and ours start after it.
+  const uint64_t lead = schedule_.lead;
+  const uint64_t end = std::max(run.ordinal + run.records.size(), lead) - lead;
   job.next = std::min<uint64_t>(lead - std::min(lead, run.ordinal), run.records.size());
   job.ordinal = std::max(run.ordinal, lead) - lead;
   frontier_ = std::max(frontier_, end);
@@ -280,6 +288,7 @@ bool Pipeline::DecodePiece(Job& job, Decoder& decoder, Lock& lock) {
   return true;
 }
 
+// Once all rows of a step are decoded, joins its pieces into the batch.
 void Pipeline::FinishIfFull(uint64_t step, Lock& lock) {
   Slot* slot = schedule_.Owns(step) ? SlotAt(step) : nullptr;
   if (!slot || slot->finishing || slot->rows_done != RowsOf(step) || step >= Steps()) return;
@@ -350,12 +359,14 @@ uint64_t Pipeline::Steps() const {
          schedule_.batch_size;
 }
 
-// How far the source must get before the next batch can leave.
+// How far the source must get before the head can leave: far enough to tell whether another step
+// follows it. For the last step that is the end of the source, which may still bring an error.
 uint64_t Pipeline::NeededFrontier() const {
   if (total_ != kUnbounded) return head_ + 1 < Steps() ? schedule_.End(head_) : kUnbounded;
   return schedule_.End(head_) + (schedule_.drop_remainder ? schedule_.batch_size : 1);
 }
 
+// Whether all work is over: nothing is being done, and nothing more will be started.
 bool Pipeline::Idle() const { return active_ == 0 && parked_.empty() && (exhausted_ || error_); }
 
 }  // namespace fastrec

@@ -2,7 +2,40 @@
 // in order.
 //
 // A run is decoded by the thread that read it, while its bytes are in that core's cache. So a run
-// may fill many small batches, and many threads may fill one large batch.
+// may fill many small batches, and many threads may fill one large batch. Each batch under way has
+// a *slot*. If the slot that a run needs does not fit `prefetch_bytes`, the run is *parked*, and
+// any thread resumes it later. The *head* is the next step to deliver.
+//
+// Invariants
+//   1. A record's ordinal alone decides its step and its row, so timing never changes a batch.
+//   2. Each record that the source has given is in the run of one active thread, in one parked run,
+//      in a slot, or done with: delivered, in the lead, in a step that is not ours, or at or past
+//      an error.
+//   3. `held_` is the memory of the slots and the parked runs. From `prefetch_bytes` on, no slot is
+//      opened but the head's and a dropped remainder's, and only runs that the head needs are read.
+//   4. Of all errors the one at the lowest ordinal is kept. It is thrown only when no thread is
+//      active and no run is parked, so all batches before it are out and no earlier one can follow.
+//
+// Locks. A thread takes them only from left to right along these lines, perhaps leaving some out:
+//   stop_mutex_  ->  mutex_                          ->  Pipe::mutex_  ->  the pool's
+//                    SequentialSource::claim_mutex_  ->  Pipe::mutex_  ->  the pool's
+//   Slot::building                                                     ->  the pool's
+//   a turn at one of the source's turnstiles  ->  BlockShuffle::mutex_  ->  the pool's
+// A turnstile's own mutex is held only to sleep or to wake others.
+// `mutex_` is released to read, decode, finish a batch and join threads. The only call into the
+// source that is made with it is Cancel, which waits for nothing but a pipe's mutex.
+//
+// Why it cannot deadlock
+//   - A thread that holds a run never waits for memory: it parks the run and is free again.
+//   - The head never waits for memory. Parked runs resume lowest ordinal first, so one with records
+//     of the head comes first, and the head's slot always opens. While the source has not reached
+//     NeededFrontier(), a run may be read whatever is held, at the latest when no thread is active.
+//   - Source::Next waits only for calls of it that are already under way, and for a pipe's filler.
+//     Neither needs anything from the pipeline. An error or Stop cancels the wait for the filler.
+//   - A thread that is done with a run looks for more before it sleeps, and a caller wakes a
+//     worker, if there is work, before it sleeps itself.
+// This needs `prefetch_bytes` above 0, a worker or a caller that helps, and a filler for each pipe
+// as Interleave describes.
 #pragma once
 
 #include <deque>
@@ -21,9 +54,11 @@ struct PipelineOptions {
   BatchSchedule schedule;
   SkipPolicy skip_policy;
   unsigned workers = 1;
-  bool caller_helps = false;  // Only for sources that never wait for long.
-  uint64_t prefetch_bytes = 64 << 20;
-  uint64_t watched_records = 0;  // Report the keys that none of this many first records has.
+  // Whether Next does work instead of sleeping. It may then overrun its timeout by one run, so this
+  // is only for sources that never wait for long.
+  bool caller_helps = false;
+  uint64_t prefetch_bytes = 64 << 20;  // The memory for work ahead of the caller.
+  uint64_t watched_records = 0;  // Report columns absent from all of the first so many records.
 };
 
 // The source did not give as many records as the schedule has: an index is out of date.
@@ -32,8 +67,8 @@ struct CountError {};
 struct Delivery {
   Batch batch;
   uint64_t step = 0;
-  bool last = false;  // The epoch ends with it, and nothing has gone wrong.
-  std::vector<size_t> unseen_columns;
+  bool last = false;                   // The epoch ends with it, and nothing has gone wrong.
+  std::vector<size_t> unseen_columns;  // See `watched_records`. Given with one batch only.
 
   // Whether there is more to do than to hand the batch over.
   bool has_events() const {
@@ -73,13 +108,15 @@ class Pipeline {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  // A batch from its first record to its delivery.
+  // A batch from its first record to its delivery. Threads write their own rows of the builder
+  // without a lock; its Add, and the other fields, need `mutex_`.
   struct Slot {
     std::mutex building;  // Guards the creation of the builder.
     std::optional<BatchBuilder> builder;
     std::optional<Batch> batch;
-    uint64_t rows_done = 0, cost = 0;
-    bool finishing = false;
+    uint64_t rows_done = 0;
+    uint64_t cost = 0;       // Its part of `held_`.
+    bool finishing = false;  // A thread has taken on the call of Finish.
   };
 
   // A run, and how much of it has been decoded.
@@ -91,11 +128,12 @@ class Pipeline {
 
   struct Worker {
     Decoder decoder;
-    std::unique_ptr<Job> spare;
+    std::unique_ptr<Job> spare;  // The last job, kept for its memory.
   };
 
-  // All of these are called with the lock held. Those that are given it release it for a while.
   void WorkUntilStopped();
+
+  // All of these are called with `mutex_` held. Those that are given it release it for a while.
   bool MayResume() const;
   bool MayRead() const;
   bool WorkOnce(Worker& worker, Lock& lock);
@@ -119,7 +157,7 @@ class Pipeline {
   const PipelineOptions options_;
   const BatchSchedule& schedule_ = options_.schedule;
   const std::shared_ptr<Pool> pool_;
-  const uint64_t slot_cost_;
+  const uint64_t slot_cost_;  // What a slot counts for besides its arrays.
   ForkWatch fork_;
 
   std::mutex stop_mutex_;  // Guards the threads.
@@ -132,15 +170,17 @@ class Pipeline {
   std::deque<std::unique_ptr<Slot>> slots_;          // The steps that we own, from `head_` on.
   std::map<uint64_t, std::unique_ptr<Job>> parked_;  // By ordinal: runs that wait for room.
   uint64_t head_;                                    // The next step to deliver.
-  uint64_t frontier_ = 0;        // The source has given all records before this ordinal.
-  uint64_t total_ = kUnbounded;  // The number of records, once it is known.
-  uint64_t held_ = 0;            // The bytes in slots and parked runs.
-  uint64_t run_cost_;            // The bytes that a recent run took.
+  uint64_t frontier_ = 0;                            // The highest end of a run that has been read.
+  uint64_t total_ = kUnbounded;                      // The number of records, once it is known.
+  uint64_t held_ = 0;                                // The bytes in slots and parked runs.
+  uint64_t run_cost_;                                // The bytes that a recent run took.
   uint64_t error_ordinal_ = kUnbounded;
   std::exception_ptr error_;
-  unsigned active_ = 0, sleeping_workers_ = 0, waiting_callers_ = 0;
-  bool exhausted_ = false, stopped_ = false;
-  std::vector<bool> seen_;  // For each column. Emptied once it has been reported.
+  unsigned active_ = 0;  // Threads inside WorkOnce.
+  unsigned sleeping_workers_ = 0, waiting_callers_ = 0;
+  bool exhausted_ = false;  // The source has no more runs to give.
+  bool stopped_ = false;
+  std::vector<bool> seen_;  // Whether a watched record had each column. Emptied once reported.
   Progress progress_;
 };
 

@@ -8,7 +8,9 @@ namespace {
 
 template <class T>
 void Narrow(std::span<const int64_t> values, uint8_t* out) {
-  // Every range here is 2^n values from its lowest, so one shift tests a value, and one OR all.
+  // T holds 2^n values, so a value fits if its distance from the lowest has no bit from n up. For
+  // int8, (127 + 128) >> 8 is 0 and (128 + 128) >> 8 is 1. ORing these keeps the loop free of
+  // branches.
   constexpr auto kLowest = static_cast<uint64_t>(int64_t{std::numeric_limits<T>::min()});
   constexpr int kBits = std::min(std::numeric_limits<T>::digits + std::is_signed_v<T>, 63);
   auto excess = [](int64_t value) { return (static_cast<uint64_t>(value) - kLowest) >> kBits; };
@@ -24,6 +26,8 @@ void Narrow(std::span<const int64_t> values, uint8_t* out) {
 
 constexpr uint32_t kInfinity = 0x7f800000;
 
+// Adds just under a half, or a half if the result would be odd. By 2 bits, 6 (1.5) and 10 (2.5)
+// both give 2.
 uint32_t ShiftRoundingToEven(uint32_t bits, uint32_t shift) {
   return (bits + (1u << (shift - 1)) - 1 + ((bits >> shift) & 1)) >> shift;
 }
@@ -31,6 +35,9 @@ uint32_t ShiftRoundingToEven(uint32_t bits, uint32_t shift) {
 // Each of these takes the bits of a float32 without its sign.
 uint32_t ToFloat16(uint32_t bits) {
   if (bits >= kInfinity) return bits == kInfinity ? 0x7c00 : 0x7e00;
+  // The exponents' biases differ by 127 - 15 = 112 and the fractions by 13 bits, so 1.0,
+  // 0x3f800000, becomes 0x3c00. Below exponent 113 the result is subnormal, and below 102 it rounds
+  // to 0.
   const uint32_t exponent = bits >> 23;
   if (exponent >= 113) return ShiftRoundingToEven(bits - (112u << 23), 13);
   return exponent < 102 ? 0 : ShiftRoundingToEven((bits & 0x7fffff) | 0x800000, 126 - exponent);

@@ -8,6 +8,7 @@
 namespace fastrec {
 namespace {
 
+// Seven bits to a byte, rounded up: 1 for 0 and 127, 2 for 128.
 size_t VarintSize(uint64_t value) {
   return (static_cast<size_t>(std::bit_width(value | 1)) + 6) / 7;
 }

@@ -50,7 +50,8 @@ Entry ParseNonCanonicalEntry(Bytes entry, Scratch& scratch) {
   ForEachField(entry, [&](const Field& field) {
     if (field.IsDelimited(1)) key = field.bytes;
     if (field.IsDelimited(2)) {
-      ForEachField(field.bytes, [](const Field&) {});  // A cut one must not run into the next.
+      // Checked alone first: joined, a cut field could borrow bytes from the next repeat.
+      ForEachField(field.bytes, [](const Field&) {});
       value.Add(field.bytes);
     }
   });

@@ -4,9 +4,9 @@
 //   map          {1: repeated entry {1: key, 2: value}}
 //   FeatureList  {1: repeated Feature}
 //   Feature      {1: BytesList | 2: FloatList | 3: Int64List},  each list {1: values}
-//
-// Each function tries the one encoding that writers use, then falls back to protobuf's full rules,
-// which rewrite the input in that encoding. So their callers know of no other.
+// Protobuf allows many encodings of one message, but all known writers use the same, *canonical*
+// one. Each function tries that first. Anything else is parsed by protobuf's full rules and
+// rewritten in scratch memory, so callers see only the canonical encoding.
 #pragma once
 
 #include "base/buffer.h"
@@ -74,6 +74,7 @@ template <class Visit>
   const uint8_t* at = feature.data;
   const unsigned number = at[0] >> 3;
   Bytes list, values;
+  // Unsigned, so this is true for the fields 1 to 3.
   if (number - 1 < 3 && TakeDelimited(at, feature.end(), DelimitedTag(number), list) &&
       at == feature.end()) {
     const auto kind = static_cast<Kind>(number);

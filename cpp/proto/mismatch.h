@@ -12,7 +12,7 @@ namespace fastrec {
 enum class MismatchCause {
   kMalformed,      // Not protobuf wire format.
   kUnknownKey,     // The schema is closed, and lacks a key of the record.
-  kMissing,        //
+  kMissing,        // No value, and no default.
   kWrongSection,   // A feature that exists only as a feature list, or the reverse.
   kWrongKind,      // found: the Kind
   kWrongCount,     // found: values
@@ -22,14 +22,15 @@ enum class MismatchCause {
   kTooLong,        // found: the length
   kBadDimension,   // found: the axis whose feature is not one non-negative integer
   kShapesDiffer,   // shape: this record's, and then the batch's first
-  kNotATensor,     //
-  kTensorAsRaw,    //
+  kNotATensor,     // Not a sound TensorProto.
+  kTensorAsRaw,    // A TensorProto, where an array's memory was expected.
   kTensorType,     // found: TensorFlow's dtype code
   kTensorShape,    // shape: the tensor's
   kTensorTooLarge  // shape: the tensor's
 };
 
-// Thrown inside the decoder. Each level that it passes fills in what it knows.
+// Thrown inside the decoder. Callers catch it on the way up to add the timestep, column and
+// location.
 struct Mismatch {
   explicit Mismatch(MismatchCause what, int64_t value = 0, Shape dims = {})
       : cause(what), found(value), shape(std::move(dims)) {}

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kSampleBytes = 256;
 
-// Other messages can parse as an Example, with their own fields for keys.
+// Another kind of message may happen to parse as an Example, but its "keys" are then binary.
 bool IsText(std::string_view key) {
   return std::ranges::none_of(key, [](unsigned char c) { return c < 0x20 || c == 0x7f; });
 }

@@ -29,8 +29,8 @@ struct Extent {
 class Survey {
  public:
   struct Tally {
-    uint64_t records = 0;                // That have a value for the key.
-    std::array<uint64_t, 4> lists = {};  // That have values, by Kind.
+    uint64_t records = 0;                // Records with a value for the key.
+    std::array<uint64_t, 4> lists = {};  // Lists with values, by Kind.
     Kind declared = Kind::kNone;         // The last kind met, even on an empty list.
     Extent<int64_t> timesteps, counts, integers, sizes;
     Extent<float> floats;

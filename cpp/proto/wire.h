@@ -7,6 +7,7 @@ namespace fastrec {
 
 enum class WireType { kVarint, kFixed64, kDelimited, kGroupStart, kGroupEnd, kFixed32 };
 
+// The byte that starts a length-delimited field: 0a for field 1, 12 for 2, 1a for 3.
 constexpr uint8_t DelimitedTag(unsigned number) { return static_cast<uint8_t>(number << 3 | 2); }
 
 struct Field {
@@ -30,8 +31,9 @@ void ForEachField(Bytes message, Visit visit) {
   for (const uint8_t* at = message.data; at != message.end();) visit(ReadField(at, message.end()));
 }
 
-// The quick way for fields written as every known writer writes them: if one with this tag starts
-// at `at` and fits, gives its content and moves past it. Otherwise ReadField must decide.
+// The fast path for canonical fields, which are those that every known writer writes: if one with
+// this tag starts at `at` and fits, gives its content and moves past it. Otherwise ReadField must
+// decide.
 [[gnu::always_inline]] inline bool TakeDelimited(const uint8_t*& at, const uint8_t* end,
                                                  uint8_t tag, Bytes& content) {
   if (at[0] != tag) return false;

@@ -96,7 +96,8 @@ uint64_t Framer::TakeOne(const Range& range, uint64_t offset, Run& run) {
     source_.Read(offset, kHeaderBytes, header);
   }
 
-  // Finish may still need the bytes that Resynchronise and the jump below release.
+  // Resynchronising, or passing over a record that is too large, releases the bytes before it. The
+  // run's earlier records must be loaded first.
   auto finish_earlier_records = [&] { Finish(range, run); };
 
   if (const auto cause = HeaderDamage(header, checks_)) {

@@ -4,9 +4,7 @@
 //   Guess    in parallel: read the range, and follow the records from the first header in it
 //   Settle   in order: keep that guess if it began where the previous run ended, else start over
 //   Finish   in parallel: load the records that did not lie wholly in the range
-//
-// A guess is nearly always right, so the stage that cannot run in parallel has next to nothing to
-// do.
+// A guess is nearly always right, so the one serial stage has next to nothing to do.
 #pragma once
 
 #include <atomic>

@@ -57,8 +57,9 @@ class Scanner {
   uint64_t begin_ = 0, end_ = 0;  // What `headers_` holds.
 };
 
-// The end of the record at `offset`, told by its payload's checksum instead of its length. This
-// comes before any other header, because a payload may itself hold records.
+// The end of the record at `offset`, whose length is lost: the first later header that follows the
+// checksum of all bytes between. This is tried before NextSoundRecord, because a payload may itself
+// hold framed records, which are not the file's.
 std::optional<uint64_t> EndByChecksum(ByteSource& source, uint64_t offset, Pool& pool) {
   Scanner scanner(source, pool);
   uint32_t crc = 0;
@@ -73,6 +74,7 @@ std::optional<uint64_t> EndByChecksum(ByteSource& source, uint64_t offset, Pool&
   }
 }
 
+// The first record from `from` on whose two checksums both match, or the file's end.
 uint64_t NextSoundRecord(ByteSource& source, uint64_t from, Pool& pool) {
   Scanner scanner(source, pool);
   while (true) {

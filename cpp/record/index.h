@@ -34,7 +34,8 @@ class Index {
   const std::vector<DamagedRecord>& damaged() const { return damaged_; }
   const DamagedRecord* DamagedAt(uint64_t record) const;
 
-  // Where `record` starts. Offset(records()) is where the last one ends.
+  // Where `record` starts. Offset(records()) is where the last one ends. The high 32 bits are the
+  // number of wraps up to the record: with wraps {7, 20}, they are 1 for records 7 to 19.
   uint64_t Offset(uint64_t record) const {
     const auto high = std::upper_bound(wraps_.begin(), wraps_.end(), record) - wraps_.begin();
     return static_cast<uint64_t>(high) << 32 | Load<uint32_t>(low_ + 4 * record);

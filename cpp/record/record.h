@@ -1,4 +1,4 @@
-// Records, the runs in which they travel, and what can go wrong with them.
+// Records, their damage, and the runs in which threads handle them.
 #pragma once
 
 #include <exception>
@@ -19,6 +19,7 @@ struct Location {
   uint64_t offset = 0;  // Of its header, in the uncompressed bytes.
 };
 
+// Indexes store these values: add new ones at the end.
 enum class DamageCause {
   kLengthChecksum,
   kPayloadChecksum,
@@ -32,8 +33,8 @@ enum class DamageCause {
 
 struct Damage {
   DamageCause cause;
-  uint64_t skipped_bytes;
-  uint64_t length;  // What the header says, where it can be believed.
+  uint64_t skipped_bytes;  // The bytes of the file that skipping it leaves out.
+  uint64_t length;         // What the header says, where it can be believed.
 };
 
 // The exception for damage.
@@ -68,7 +69,7 @@ struct Run {
   uint64_t ordinal = 0;      // Of the first record, in the source's order.
   uint64_t ticket = 0;       // Counts a SequentialSource's runs, empty ones too.
   bool ends = false;         // No record follows these.
-  std::exception_ptr error;  // What happened instead of the next record.
+  std::exception_ptr error;  // Met where the record after these should have been.
 
   void Clear() {
     records.clear();

@@ -16,9 +16,13 @@
 namespace fastrec {
 namespace {
 
-// Moves each 16-byte lane of `sum` forward by kDistance bytes without changing the CRC of the
-// whole, and adds the bytes that stand there. A lane's first half is 64 bits further from the
-// target than its second; a carry-less product of these reflected operands brings in x^33.
+// A CRC is a remainder of polynomials, so 16 bytes may be replaced by zeros if their product with
+// x^(8 * kDistance) is XORed into the bytes kDistance further on. This does so for each 16-byte
+// lane of `sum`, where `there` holds those later bytes.
+//
+// Each half of a lane is multiplied by its own power, reduced to 32 bits. The first half lies 64
+// bits further back, and a carry-less product of these reflected operands is x^33 too high. So for
+// 64 bytes the powers are x^543 and x^479. 0x96 is the truth table of a ^ b ^ c.
 template <size_t kDistance>
 FASTREC_TARGET inline __m512i Fold(__m512i sum, __m512i there) {
   constexpr long long kFirst = PowerOfX(8 * kDistance + 64 - 33);
@@ -51,18 +55,21 @@ FASTREC_TARGET inline __m512i Offsets() {
                           0x0f0e0d0c0b0a0908, 0x0706050403020100);
 }
 
-// In each 64-bit lane, the value of the bytes of `digits` at `offsets`, up to the offset `lasts`.
+// Makes each 64-bit lane the number whose 7-bit digits, lowest first, are the bytes of `digits` at
+// that lane's `offsets`, leaving out offsets past `lasts`. Digits 2c 02 give 44 + 128 * 2 = 300.
 FASTREC_TARGET inline __m512i Gather(__m512i digits, __m512i offsets, __m512i lasts) {
   __m512i lanes =
       _mm512_maskz_permutexvar_epi8(_mm512_cmple_epu8_mask(offsets, lasts), offsets, digits);
   lanes = _mm512_maddubs_epi16(_mm512_set1_epi16(static_cast<short>(0x8001)), lanes);  // a + 128 b
   lanes = _mm512_madd_epi16(lanes, _mm512_set1_epi32(0x40000001));  // a + 16384 b
-  // The low 28 bits from one operand, and the rest from the other.
+  // Closes the 4-bit gap between the two 28-bit halves. 0xca is the truth table of a ? b : c.
   return _mm512_ternarylogic_epi64(_mm512_set1_epi64(0xfffffff), lanes, _mm512_srli_epi64(lanes, 4),
                                    0xca);
 }
 
-// Takes 64 bytes at a time, lists where each varint in them starts and ends, and decodes eight.
+// Takes 64 bytes at a time, lists where each varint in them starts and ends, and decodes eight
+// at once. For 05 | ac 02 | 07, `more` is 0b0010 and `ends` 0b1101, so `firsts` begins 0, 1, 3 and
+// `lasts` 0, 2, 3.
 FASTREC_TARGET size_t DecodeVarints(const uint8_t* data, size_t size, int64_t* out,
                                     size_t capacity) {
   const __m512i eight = _mm512_set1_epi8(8);
@@ -74,6 +81,7 @@ FASTREC_TARGET size_t DecodeVarints(const uint8_t* data, size_t size, int64_t* o
     const uint64_t inside = size < 64 ? (uint64_t{1} << size) - 1 : ~uint64_t{0};
     const uint64_t more = _mm512_movepi8_mask(bytes) & inside;
     const uint64_t ends = ~more & inside;
+    // Bit i of these is set if 2, 4 or 8 bytes in a row continue from byte i. Ten are too many.
     const uint64_t two_more = more & more >> 1;
     const uint64_t four_more = two_more & two_more >> 2;
     const uint64_t eight_more = four_more & four_more >> 4;

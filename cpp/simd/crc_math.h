@@ -8,6 +8,7 @@
 
 namespace fastrec {
 
+// x^31 (0x00000001) times x is x^32, which the polynomial reduces to 0x82f63b78.
 constexpr uint32_t TimesX(uint32_t a) { return (a >> 1) ^ (a & 1 ? 0x82f63b78u : 0); }
 
 constexpr uint32_t MultiplyPolynomials(uint32_t a, uint32_t b) {

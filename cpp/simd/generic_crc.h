@@ -17,7 +17,8 @@ FASTREC_TARGET inline uint32_t CrcSerial(uint32_t state, const uint8_t* data, si
 }
 
 // The CRC instruction takes three cycles but can start every cycle, so three independent CRCs
-// keep it busy. Consumes as many groups of three parts as there are.
+// keep it busy. Consumes as many groups of three parts as there are. A CRC is linear, so that of A
+// then B is that of A shifted past B's length, XOR that of B from a zero register.
 template <class Cpu, size_t kPart>
 FASTREC_TARGET inline uint32_t CrcThreeWay(uint32_t state, const uint8_t*& data, size_t& size) {
   for (; size >= 3 * kPart; size -= 3 * kPart, data += 3 * kPart) {

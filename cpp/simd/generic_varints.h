@@ -10,10 +10,12 @@
 
 namespace fastrec {
 
-// What the top bits of 12 bytes say about the four varints that start there.
+// What the top bits of 12 bytes say about the four varints that start there, if each has at most
+// four bytes. For 05 | ac 02 | 07 | 81 01 the top bits, last byte first, end in 010010. Their Quad
+// has 6 bytes and the shuffle 0b01'00'01'00, which moves bytes 0, 1-2, 3 and 4-5 to a lane each.
 struct VarintQuads {
   struct Quad {
-    uint8_t bytes;    // Their total size, or 0 unless all four are short and end in time.
+    uint8_t bytes;    // Their total size, or 0 if one is longer or they pass the 12 bytes.
     uint8_t shuffle;  // Two bits for each one's size less one.
   };
   std::array<Quad, 4096> quads{};

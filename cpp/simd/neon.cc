@@ -23,6 +23,7 @@ struct Neon {
   static uint32_t Crc(uint32_t state, uint64_t word) { return __crc32cd(state, word); }
 
   // Gives each byte's top bit a weight of its own, then adds neighbours until 8 bytes remain.
+  // Top bits in bytes 0, 1 and 7 of a group of eight give 1 + 2 + 128 = 0x83.
   static uint64_t Continuations(const uint8_t* data) {
     const uint8x16_t weights = vreinterpretq_u8_u64(vdupq_n_u64(0x8040201008040201));
     auto bits = [&](size_t at) {

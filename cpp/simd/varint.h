@@ -9,7 +9,8 @@ namespace fastrec {
 inline constexpr uint64_t kTopBits = 0x8080808080808080;
 inline constexpr size_t kLongestVarint = 10;
 
-// Packs the low seven bits of each byte of `word` into 56 bits.
+// Packs the low seven bits of each byte of `word` into 56 bits. For 300, stored as ac 02: the word
+// 0x02ac loses its top bits to become 0x022c, and less 0x0100 that is 0x012c.
 inline uint64_t SqueezeVarint(uint64_t word) {
   word &= ~kTopBits;
   word -= (word >> 1) & 0x3f803f803f803f80;        // In each pair, a + 256 b becomes a + 128 b.
@@ -23,6 +24,7 @@ inline size_t DecodeVarint(const uint8_t* data, uint64_t& value) {
   const uint64_t word = Load<uint64_t>(data);
   const uint64_t ends = ~word & kTopBits;
   if (ends != 0) [[likely]] {
+    // ends ^ (ends - 1) has all bits set up to the first end: 0xffff for ac 02, where it is bit 15.
     value = SqueezeVarint(word & (ends ^ (ends - 1)));
     return static_cast<size_t>(std::countr_zero(ends)) / 8 + 1;
   }
@@ -47,7 +49,7 @@ inline size_t DecodeVarintsSingly(const uint8_t* data, const uint8_t* end, int64
 // The number of varints that end in `packed`.
 inline size_t CountVarints(Bytes packed) {
   size_t count = 0;
-  // Counts that fit a byte let the compiler add a whole vector of them at a time.
+  // The count for 240 bytes fits one byte, so the compiler can add a whole vector of them at once.
   for (size_t at = 0; at < packed.size; at += 240) {
     const size_t stop = packed.size - at < 240 ? packed.size - at : 240;
     uint8_t ends = 0;

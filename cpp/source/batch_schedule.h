@@ -1,4 +1,8 @@
 // How one rank's records in an epoch fall into steps.
+//
+// A *step* is one batch on every rank. An *ordinal* counts this rank's records, where a *position*
+// counts those of all ranks. Steps and ordinals are 0 where the pass starts. With batches of 4, two
+// full steps and the tail {3, 2}, the steps begin at the ordinals 0, 4, 8 and 11, and end at 13.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +12,6 @@
 
 namespace fastrec {
 
-// Ordinals count this rank's records, and steps its batches, from where the pass starts.
 struct BatchSchedule {
   uint64_t batch_size = 1;
 
@@ -16,7 +19,7 @@ struct BatchSchedule {
   // steps are full until the records run out.
   uint64_t full_steps = kUnbounded;
   std::vector<uint64_t> tail;
-  bool drop_remainder = false;
+  bool drop_remainder = false;  // Of records that are not counted ahead.
 
   // Records that the source gives before ordinal 0: a replay, to resume where it cannot seek.
   uint64_t lead = 0;
@@ -26,7 +29,7 @@ struct BatchSchedule {
   uint64_t phase = 0;
 
   bool counted() const { return full_steps != kUnbounded; }
-  uint64_t steps() const { return full_steps + tail.size(); }
+  uint64_t steps() const { return full_steps + tail.size(); }  // Only if counted.
   bool Owns(uint64_t step) const { return stride == 1 || step % stride == phase; }
 
   uint64_t Begin(uint64_t step) const {

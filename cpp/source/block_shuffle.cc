@@ -8,7 +8,8 @@ namespace {
 
 constexpr size_t kPiles = 256;
 
-// A random entry is a distance: each is 63/64 as likely as the one before.
+// A table for drawing distances, each 63/64 as likely as the one before: of its 4096 entries, 64
+// are 0, 63 are 1, and so on. `left` is the number still to fill, with 32 bits of fraction.
 constexpr auto kDistances = [] {
   std::array<uint8_t, 4096> distances{};
   uint64_t left = uint64_t{distances.size()} << 32;
@@ -59,8 +60,8 @@ bool BlockShuffle::Next(Run& run) {
     return !ready_.empty();
   }
 
-  // Only choosing the targets is done in turn. The copying runs in parallel, so a pile is published
-  // once every earlier run has been copied too.
+  // Only choosing where each record goes is done in turn. The copying runs in parallel, so a pile
+  // is published once every earlier run has been copied too.
   std::vector<uint8_t*> targets;
   std::vector<Pile> leaving;
   {
@@ -81,6 +82,8 @@ bool BlockShuffle::Next(Run& run) {
   return true;
 }
 
+// Reserves room in a pile for each record, at `targets`, and moves the piles that the budget or the
+// input's end pushes out to `leaving`. After the end or an error, an empty last pile reports it.
 void BlockShuffle::Deal(const Run& input, std::vector<uint8_t*>& targets,
                         std::vector<Pile>& leaving) {
   if (dealt_all_) return;
@@ -123,6 +126,7 @@ BlockShuffle::Pile BlockShuffle::TakeFront() {
   return pile;
 }
 
+// Makes a run of the pile's records, shuffled. The run takes over the pile's memory.
 void BlockShuffle::Unpack(Pile& pile, Run& run) {
   run.ordinal = pile.ordinal;
   run.ends = pile.ends;

@@ -117,6 +117,7 @@ uint64_t FileTable::Locate(std::span<const uint64_t> numbers, const Checks& chec
                            Run& run) {
   // Two loops, so that the cache misses in the index overlap.
   for (const uint64_t number : numbers) {
+    // A binary search with no branch on the comparison, which shuffled numbers would mispredict.
     size_t file = 0;
     for (size_t left = entries_.size(); left > 1; left -= left / 2) {
       file += firsts_[file + left / 2] <= number ? left / 2 : 0;
@@ -155,7 +156,7 @@ bool FileTable::CopyMapped(const Run& run) {
     all_mapped &= mapping != nullptr;
   });
   if (!all_mapped) return false;
-  if (on_disk_) {  // Queue every read at once, instead of waiting for one fault after another.
+  if (on_disk_) {  // Queue every read at once, instead of waiting for each page in turn.
     for (const MappedCopy& copy : copies) PrefetchMapped(copy.from);
   }
   return CopyFromMappings(copies);

@@ -24,7 +24,8 @@ IndexedSource::IndexedSource(std::shared_ptr<FileTable> files, BatchSchedule sch
   if (shuffle_key) permutation_.emplace(files_->records(), *shuffle_key);
 }
 
-// Returns the ordinal of the next `count` records that are ours to make.
+// Reserves the next records for one run, passing over steps that the schedule does not own. Returns
+// the first ordinal and sets `count`, to 0 at the end.
 uint64_t IndexedSource::Claim(uint64_t& count) {
   uint64_t seen = next_, ordinal;
   do {

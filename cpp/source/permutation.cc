@@ -32,7 +32,9 @@ Permutation::Permutation(uint64_t count, uint64_t key) : count_(count) {
   for (uint64_t& round_key : keys_) round_key = random.Next();
 }
 
-// A Feistel network: one-to-one on the numbers below the next power of two.
+// A Feistel network: one-to-one on the numbers below the next power of two. Each round XORs one
+// half with a hash of the other, which can be undone. A count of 100,000 has halves of 9 and 8
+// bits.
 inline uint64_t Permutation::Scramble(uint64_t value) const {
   uint64_t high = value >> low_bits_, low = value ^ (high << low_bits_);
   for (size_t i = 0; i < keys_.size(); i += 2) {

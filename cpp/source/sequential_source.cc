@@ -9,6 +9,7 @@ namespace {
 // in a range and reading the last record twice.
 constexpr uint64_t kLargeRecord = 32 << 10;
 
+// An interleaved span up to this size is taken for a block of the block shuffle, and prefetched.
 constexpr uint64_t kLargestBlock = 16 << 20;
 
 // Runs `action`, and keeps its exception in the run unless an earlier one is there.
@@ -118,10 +119,12 @@ std::shared_ptr<SequentialSource::Lane> SequentialSource::Claim(Framer::Range& r
     range.begin = lane->claimed;
     range.end = lane->claimed = std::min(lane->end, range.begin + interleave_.turn_bytes);
     if (lane->claimed < lane->end) lanes_.push_back(lane);
-    if (lane->framer.cursor() < range.end) return lane;  // Else it lies inside a large record.
+    // A range that lies wholly inside a large record has no header, and needs no run.
+    if (lane->framer.cursor() < range.end) return lane;
   }
 }
 
+// Does all three stages of framing, and closes the lane if the pipe has no more to give.
 void SequentialSource::ReadPipe(Lane& lane, Framer::Range& range, Run& run) {
   const Span& span = lane.span;
   if (!Attempt(run, [&] { lane.framer.Guess(range, run); })) return run.records.clear();
@@ -133,7 +136,7 @@ void SequentialSource::ReadPipe(Lane& lane, Framer::Range& range, Run& run) {
   std::erase_if(run.records, [&](const Record& record) {
     return record.number < span.keep_from || record.number >= span.keep_until;
   });
-  if (has_enough) run.error = nullptr;  // It lies past the span.
+  if (has_enough) run.error = nullptr;  // It concerns a record that is not kept.
   if (has_enough || lane.framer.ended()) {
     std::erase_if(lanes_, [&](const auto& open) { return open.get() == &lane; });
     span.pipe->Close();

@@ -1,4 +1,9 @@
 // Reads stretches of files from front to back, with no index.
+//
+// Each call of Next claims a range of bytes and a ticket, frames the range in parallel with other
+// calls, and settles it in the order of the tickets (see framer.h). A pipe's range is framed whole
+// while it is claimed. Every ticket takes its turn, even after an error, and a call that has one
+// waits only for lower ones.
 #pragma once
 
 #include <deque>
@@ -19,17 +24,23 @@ struct Span {
   uint64_t begin = 0;
   uint64_t end = kUnbounded;  // Records whose headers start before this byte.
 
-  // Where a compressed or remote file's bytes come from. Only such a span may narrow itself by
-  // record numbers, which is all that a file that must be read from its start can do.
-  std::shared_ptr<Pipe> pipe;
+  std::shared_ptr<Pipe> pipe;  // Where a compressed or remote file's bytes come from.
+
+  // Only with a pipe: the record numbers to keep. A compressed file cannot be entered at an offset,
+  // so it is read from its start and the other records are dropped.
   uint64_t keep_from = 0;
   uint64_t keep_until = kUnbounded;
 };
 
+// How spans are mixed. A *lane* is an open span. The lanes take turns, and when one is used up the
+// next span opens and has the next turn.
+//
+// Pipes are demanded in the order of the spans. Fillers that take them in that order must number
+// at least `lanes`, or a lane could wait for a filler that is waiting for another lane's turn.
 struct Interleave {
-  size_t lanes = 1;                 // Spans open at once. They take turns,
-  uint64_t turn_bytes = 256 << 10;  // each giving the records that start in this many bytes.
-  size_t pipes_ahead = 0;           // Pipes that are filled before their span is open.
+  size_t lanes = 1;
+  uint64_t turn_bytes = 256 << 10;  // A turn gives the records that start in this many bytes.
+  size_t pipes_ahead = 0;           // How many spans that are not yet open have their pipes filled.
 };
 
 // The order of the records depends on the spans and the interleave, never on timing.
@@ -53,9 +64,9 @@ class SequentialSource final : public Source {
   std::atomic<bool> stopped_{false};
   std::atomic<bool> records_are_large_{false};
 
-  std::mutex claim_mutex_;  // Guards the next four.
-  std::deque<std::shared_ptr<Lane>> lanes_;
-  size_t opened_ = 0, demanded_ = 0;
+  std::mutex claim_mutex_;                   // Guards the next four.
+  std::deque<std::shared_ptr<Lane>> lanes_;  // The front one has the next turn.
+  size_t opened_ = 0, demanded_ = 0;         // Counts of spans.
   uint64_t tickets_ = 0;
 
   Turnstile turnstile_;  // Guards the next two.

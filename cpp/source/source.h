@@ -10,7 +10,9 @@ class Source {
  public:
   virtual ~Source() = default;
 
-  // Fills a cleared `run`, perhaps with no records. Ordinals rise from one run to the next.
+  // Fills a cleared `run`, perhaps with no records. Runs are handed out in the order of their
+  // ordinals, though calls on different threads may return in any order.
+  //
   // Returns false when nothing is left. Never throws: an exception goes into the run's `error`.
   virtual bool Next(Run& run) = 0;
 

@@ -16,9 +16,10 @@ struct KernelBuilder;
 struct KernelContext;
 struct ShapeContext;
 
-inline constexpr int kOk = 0, kCancelled = 1, kResourceExhausted = 8,
-                     kInternal = 13;  // Status codes.
-inline constexpr size_t kStringSlotBytes = 24;
+// Status codes.
+inline constexpr int kOk = 0, kCancelled = 1, kResourceExhausted = 8, kInternal = 13;
+
+inline constexpr size_t kStringSlotBytes = 24;  // sizeof(TF_TString)
 
 // Each function is TF_ and its name here.
 #define FASTREC_TF_FUNCTIONS(X)                                                                   \

@@ -99,7 +99,8 @@ void RegisterOp(const std::vector<std::string>& libraries) {
 
 void SetFeed(int64_t number, std::shared_ptr<Feed> feed) {
   const std::lock_guard lock(feeds_mutex);
-  feeds[number].swap(feed);  // The old one goes with the argument, after the lock.
+  // Destroying a feed may take the GIL. The swap leaves that until the lock is released.
+  feeds[number].swap(feed);
   if (!feeds[number]) feeds.erase(number);
 }
 
