@@ -6,7 +6,7 @@
 namespace fastrec {
 namespace {
 
-constexpr size_t kPiles = 256;
+constexpr size_t kPiles = 256;  // Frozen, like the table below: the order depends on both.
 
 // A table for drawing distances, each 63/64 as likely as the one before: of its 4096 entries, 64
 // are 0, 63 are 1, and so on. `left` is the number still to fill, with 32 bits of fraction.
@@ -25,7 +25,18 @@ constexpr auto kDistances = [] {
 // A stored record is its Record without the pointer, and then its payload.
 constexpr size_t kPointerBytes = sizeof(Record::data);
 constexpr size_t kFieldBytes = sizeof(Record) - kPointerBytes;
-static_assert(offsetof(Record, data) == 0 && kFieldBytes == 24);
+static_assert(offsetof(Record, data) == 0);
+
+// Frozen: what a record counts for against the budget decides when piles leave, and so the order.
+// These need not be what a record takes in memory, and must not follow it if that changes.
+constexpr uint64_t kBudgetBytesPerRecord = 24;  // Besides its payload.
+constexpr uint64_t kBudgetBytesPerDamage = 24;  // Instead of a damaged record's payload.
+
+uint64_t BudgetBytes(const Record& record) {
+  // A damaged record's size is sizeof(Damage). As a difference, this costs nothing while it is 0.
+  constexpr uint64_t kCorrection = kBudgetBytesPerDamage - sizeof(Damage);
+  return kBudgetBytesPerRecord + record.size + (record.damaged ? kCorrection : 0);
+}
 
 }  // namespace
 
@@ -92,16 +103,17 @@ void BlockShuffle::Deal(const Run& input, std::vector<uint8_t*>& targets,
     targets.reserve(input.records.size());
     for (const Record& record : input.records) {
       const size_t size = kFieldBytes + record.size;
+      const uint64_t cost = BudgetBytes(record);
       Pile& pile = ring_[(front_ + kDistances[random_.Next() % kDistances.size()]) % kPiles];
       uint8_t* target = pile.memory.Allocate(*pool_, size);
       if (pile.stretches.empty() || pile.stretches.back().end() != target) {
         pile.stretches.push_back({target, 0});
       }
       pile.stretches.back().size += size;
-      pile.bytes += size;
+      pile.bytes += cost;
       ++pile.records;
       targets.push_back(target);
-      for (held_bytes_ += size; held_bytes_ > budget_;) {
+      for (held_bytes_ += cost; held_bytes_ > budget_;) {
         if (Pile front = TakeFront(); front.records != 0) leaving.push_back(std::move(front));
       }
     }

@@ -28,7 +28,8 @@ class BlockShuffle final : public Source {
 
     Arena memory;
     std::vector<Bytes> stretches;  // Of `memory`, each a series of stored records.
-    uint64_t records = 0, bytes = 0;
+    uint64_t records = 0;
+    uint64_t bytes = 0;  // As counted against the budget.
 
     // Set when it leaves the ring.
     uint64_t ordinal = 0, key = 0;
