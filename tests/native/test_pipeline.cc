@@ -1,157 +1,361 @@
-// The threaded pipeline in random configurations, for ThreadSanitizer.
-#include <numeric>
+// The threaded pipeline in random configurations of the kinds that the Python planner makes, for
+// ThreadSanitizer. Every batch must hold exactly the records that pipeline_model.h says.
+//
+//   test_pipeline [rounds [first round]]
+#include <signal.h>
 
 #include "pipeline/pipeline.h"
-#include "proto/encoder.h"
+#include "pipeline_model.h"
 #include "source/block_shuffle.h"
 #include "source/indexed_source.h"
-#include "support.h"
 
 namespace fastrec {
 namespace {
 
-constexpr uint64_t kRecords = 3000;
-constexpr uint64_t kDamaged = 2000;  // In the damaged copy.
+constexpr unsigned kSecondsForDeadlock = 60;
 
-// Record n holds its id, and n % 5 more copies of it.
-struct Data {
-  Data() {
-    std::vector<uint64_t> offsets{0};
-    for (int64_t id = 0; id < int64_t{kRecords}; ++id) {
-      const std::vector<int64_t> copies(static_cast<size_t>(id % 5), id);
-      const int64_t one[] = {0, 1}, many[] = {0, id % 5};
-      const EncoderColumn columns[] = {{"id", Kind::kInt64, {&id, 1}, {}, {}, one, {}},
-                                       {"copies", Kind::kInt64, copies, {}, {}, many, {}}};
-      EncodeRecords(columns, 1, *pool, bytes[0]);
-      offsets.push_back(bytes[0].size());
-    }
-    uint8_t* copy = bytes[1].Extend(*pool, bytes[0].size());
-    Copy(copy, bytes[0].bytes());
-    copy[offsets[kDamaged] + kHeaderBytes] ^= 1;
-    for (size_t i = 0; i < 2; ++i) infos[i] = files[i].Fill(bytes[i].bytes());
-    index = std::make_shared<Index>(Index::Build(offsets, {}, {}));
-
-    std::vector<Column> columns(2);
-    columns[0].key = "id";
-    columns[1].key = "copies";
-    columns[1].shape = {-1};
-    columns[1].free = true;
-    schema = std::make_shared<Schema>(columns, false, kLargestRecord);
+// Threads that fill pipes in the order of their spans, as Python's do.
+class Fillers {
+ public:
+  ~Fillers() {
+    for (std::thread& thread : threads_) thread.join();
   }
 
-  std::shared_ptr<Pool> pool = std::make_shared<Pool>();
-  GrowingBuffer bytes[2];  // Sound, and damaged.
-  TemporaryFile files[2];
-  FileInfo infos[2];
-  std::shared_ptr<const Index> index;
-  std::shared_ptr<const Schema> schema;
-};
+  void Add(std::shared_ptr<Pipe> pipe, Bytes bytes) { jobs_.emplace_back(std::move(pipe), bytes); }
 
-void Fill(Pipe& pipe, Bytes bytes) {
-  if (!pipe.AwaitDemand()) return;
-  for (size_t at = 0; at < bytes.size; at += 999) {
-    if (!pipe.Push({bytes.data + at, std::min<size_t>(999, bytes.size - at)})) return;
-  }
-  pipe.End(Pipe::Ending::kClean);
-}
-
-// Returns whether the pipeline ended in damage.
-bool Drain(Pipeline& pipeline, std::vector<int64_t>& ids) {
-  try {
-    Delivery delivery;
-    for (Pipeline::Outcome outcome{}; outcome != Pipeline::Outcome::kEnd;) {
-      outcome = pipeline.Next(delivery, std::chrono::milliseconds(1));
-      if (outcome == Pipeline::Outcome::kStopped) break;
-      if (outcome != Pipeline::Outcome::kBatch) continue;
-      auto at = [&](size_t array, size_t i) {
-        return Load<int64_t>(delivery.batch.arrays[array].buffer.data() + 8 * i);
-      };
-      for (size_t row = 0; row < delivery.batch.rows; ++row) {
-        const int64_t id = ids.emplace_back(at(0, row));
-        CHECK(at(2, row + 1) - at(2, row) == id % 5);
-        CHECK(id % 5 == 0 || at(1, static_cast<size_t>(at(2, row))) == id);
-      }
+  void Start(size_t threads, size_t chunk_bytes) {
+    while (threads_.size() < std::min(threads, jobs_.size())) {
+      threads_.emplace_back([this, chunk_bytes] {
+        for (size_t job; (job = next_++) < jobs_.size();) {
+          Pipe& pipe = *jobs_[job].first;
+          const bool whole = pipe.AwaitDemand() && Push(pipe, jobs_[job].second, chunk_bytes);
+          pipe.End(whole ? Pipe::Ending::kClean : Pipe::Ending::kError);
+        }
+      });
     }
-  } catch (const Damaged& damaged) {
-    CHECK(damaged.where.record == kDamaged);
+  }
+
+  // With no threads, for pipes that may read ahead to their end.
+  void FillNow() {
+    for (const auto& [pipe, bytes] : jobs_) {
+      CHECK(Push(*pipe, bytes, bytes.size));
+      pipe->End(Pipe::Ending::kClean);
+    }
+  }
+
+ private:
+  static bool Push(Pipe& pipe, Bytes bytes, size_t chunk_bytes) {
+    for (size_t at = 0; at < bytes.size; at += chunk_bytes) {
+      if (!pipe.Push({bytes.data + at, std::min(chunk_bytes, bytes.size - at)})) return false;
+    }
     return true;
   }
-  return false;
+
+  std::vector<std::pair<std::shared_ptr<Pipe>, Bytes>> jobs_;
+  std::atomic<size_t> next_{0};
+  std::vector<std::thread> threads_;
+};
+
+// Planning
+
+// Ranks share each step of one order, and fetch their records by number.
+void PlanIndexed(const Dataset& data, const Steps& whole, const Steps& rest, Plan& plan) {
+  plan.indexed = true;
+  plan.schedule.full_steps = rest.full;
+  plan.schedule.tail = rest.TailOf(plan.rank);
+  plan.share = {rest.start + plan.rank * rest.batch_size, rest.batch_size * rest.ranks, {}};
+  for (size_t i = 0; i < rest.tail.size(); ++i) {
+    plan.share.tail.push_back(rest.PositionAfter(rest.full + i) +
+                              rest.Below(rest.tail[i], plan.rank));
+  }
+  plan.order = DealtOrder(data, plan, whole, whole.total() - rest.total());
 }
 
-void RunOnce(Data& data, Random& random) {
-  auto coin = [&](uint64_t one_in) { return random.Below(one_in) == 0; };
-  const bool indexed = coin(3), piped = !indexed && coin(2), shuffled = coin(2);
-  const bool damaged = coin(2), interrupted = coin(5);
-  PipelineOptions options;
-  BatchSchedule& schedule = options.schedule;
-  schedule.batch_size = 1 + random.Below(coin(2) ? 8 : 2000);
-  schedule.drop_remainder = !indexed && coin(3);
-  options.skip_policy.damage = coin(2);
-  options.caller_helps = !piped && coin(2);
-  options.workers = static_cast<unsigned>(random.Below(6)) + !options.caller_helps;
-  options.prefetch_bytes = uint64_t{1} << random.Below(24);
-  options.watched_records = 1000;
-  const Checks checks{.skip_damage = options.skip_policy.damage};
-
-  std::shared_ptr<Source> source;
-  Span span;
-  span.file = data.infos[damaged];
-  if (indexed) {
-    schedule.full_steps = kRecords / schedule.batch_size;
-    if (kRecords % schedule.batch_size) schedule.tail = {kRecords % schedule.batch_size};
-    const Share share{0, schedule.batch_size, {schedule.Begin(schedule.full_steps)}};
-    const auto table =
-        std::make_shared<FileTable>(std::vector{span.file}, std::vector{data.index}, coin(2));
-    source = std::make_shared<IndexedSource>(table, schedule, share,
-                                             shuffled ? std::optional(random.Next()) : std::nullopt,
-                                             checks, data.pool);
-  } else {
-    if (piped) span.pipe = std::make_shared<Pipe>(data.pool, 0, 0, 1 + random.Below(9000));
-    const Interleave interleave{1, 100 + random.Below(9000), 0};
-    auto stream =
-        std::make_unique<SequentialSource>(std::vector{span}, interleave, checks, data.pool);
-    if (shuffled) {
-      source = std::make_shared<BlockShuffle>(std::move(stream), 1 + random.Below(200'000), 1,
-                                              data.pool);
-    } else {
-      source = std::move(stream);
+// The epoch's order of whole files and, in a shuffle, of blocks.
+std::vector<Stretch> PlanStretches(const Dataset& data, const Plan& plan, Random& random) {
+  std::vector<Stretch> stretches;
+  const uint64_t block_records = 5 + random.Below(60);
+  for (size_t file = 0; file < plan.files.size(); ++file) {
+    const uint64_t records = data.files[file].records();
+    const Storage storage = plan.files[file].storage;
+    if (!plan.shuffle_key || storage == Storage::kCompressed ||
+        (storage == Storage::kRemote && plan.files.size() >= 16)) {
+      stretches.push_back({file, 0, records, true});
+      continue;
+    }
+    for (uint64_t first = 0; first < records; first += block_records) {
+      stretches.push_back({file, first, std::min(records, first + block_records), false});
     }
   }
+  if (plan.shuffle_key) random.Shuffle(stretches);
+  return stretches;
+}
 
-  Pipeline pipeline(source, data.schema, options, data.pool);
-  std::thread filler([&] {
-    if (piped) Fill(*span.pipe, data.bytes[damaged].bytes());
-  });
-  std::thread stopper([&, delay = random.Below(3000)] {
+Span SpanOf(const Dataset& data, const Plan& plan, Stretch stretch) {
+  const File& file = data.files[stretch.file];
+  Span span;
+  span.file = file.infos[plan.files[stretch.file].version];
+  if (stretch.whole) return span;
+  if (plan.files[stretch.file].storage == Storage::kCompressed) {
+    span.keep_from = stretch.first;
+    span.keep_until = stretch.end;
+  } else {
+    span.first_record = stretch.first;
+    span.begin = file.offsets[stretch.first];
+    span.end = file.offsets[stretch.end];
+  }
+  return span;
+}
+
+// A rank has a range of the epoch's order to itself, and knows how many records that holds.
+void PlanRange(const Dataset& data, const Steps& whole, const Steps& rest, Random& random,
+               Plan& plan) {
+  const uint64_t taken = whole.total() - rest.total();
+  const uint64_t done =
+      whole.RecordsBelow(plan.rank + 1, taken) - whole.RecordsBelow(plan.rank, taken);
+  plan.schedule.full_steps = rest.full;
+  plan.schedule.tail = rest.TailOf(plan.rank);
+  plan.schedule.lead = plan.shuffle_key ? done : 0;  // Only a shuffle has to be replayed.
+  const uint64_t begin = whole.RecordsBelow(plan.rank, whole.total()) + done - plan.schedule.lead;
+  const uint64_t end = whole.RecordsBelow(plan.rank + 1, whole.total());
+  uint64_t before = 0;
+  for (const Stretch& stretch : PlanStretches(data, plan, random)) {
+    const uint64_t after = before + stretch.end - stretch.first;
+    const uint64_t low = std::max(before, begin), high = std::min(after, end);
+    if (low < high) {
+      const uint64_t first = stretch.first + low - before;
+      plan.spans.push_back(SpanOf(data, plan, {stretch.file, first, first + high - low, false}));
+    }
+    before = after;
+  }
+}
+
+Plan MakePlan(const Dataset& data, Random& random) {
+  auto one_in = [&](uint64_t n) { return random.Below(n) == 0; };
+  Plan plan;
+  const bool all_local = one_in(2), any_damage = one_in(2);
+  plan.files.resize(1 + random.Below(data.files.size()));
+  uint64_t records = 0;
+  for (size_t file = 0; file < plan.files.size(); ++file) {
+    if (!all_local) plan.files[file].storage = static_cast<Storage>(random.Below(3));
+    if (any_damage && one_in(4)) plan.files[file].version = one_in(3) ? kBadHeader : kBadPayload;
+    records += data.files[file].records();
+  }
+  plan.skip_damage = one_in(2);
+  if (one_in(2)) plan.shuffle_key = random.Next();
+  BatchSchedule& schedule = plan.schedule;
+  schedule.batch_size = 1 + random.Below(one_in(2) ? 8 : one_in(2) ? 60 : 600);
+  schedule.stride = one_in(2) ? 1 : 2 + random.Below(3);
+  schedule.phase = random.Below(schedule.stride);
+
+  const uint64_t ranks = one_in(2) ? 1 : 2 + random.Below(7);
+  plan.rank = random.Below(ranks);
+  const bool drop_remainder = one_in(3);
+  const Steps whole = Steps::Of(records, schedule.batch_size, ranks, drop_remainder);
+  const Steps rest = whole.After(one_in(2) ? 0 : random.Below(whole.total() + 1));
+  if (all_local && one_in(2)) {
+    PlanIndexed(data, whole, rest, plan);
+    return plan;
+  }
+
+  if (ranks == 1 && !one_in(3)) {  // The records are not counted: a resume replays them.
+    for (const Stretch& stretch : PlanStretches(data, plan, random)) {
+      plan.spans.push_back(SpanOf(data, plan, stretch));
+    }
+    schedule.drop_remainder = drop_remainder;
+    schedule.lead = rest.start;
+  } else {
+    PlanRange(data, whole, rest, random, plan);
+  }
+  // The planner uses 1 lane in plain order and 16 in a shuffle. The source promises an order for
+  // any.
+  const size_t lanes = one_in(3) ? 1 + random.Below(16) : plan.shuffle_key ? 16 : 1;
+  plan.interleave = {lanes, 64 + random.Below(one_in(2) ? 500 : 20'000), random.Below(8)};
+  plan.shuffle_bytes = 1 + random.Below(uint64_t{1} << (8 + random.Below(12)));
+  plan.order = InterleavedOrder(data, plan);
+  return plan;
+}
+
+// Running
+
+std::shared_ptr<Source> MakeSource(const Dataset& data, const Plan& plan, uint64_t read_ahead,
+                                   bool may_map, Fillers& fillers) {
+  const Checks checks{.skip_damage = plan.skip_damage};
+  if (plan.indexed) {
+    std::vector<FileInfo> infos;
+    std::vector<std::shared_ptr<const Index>> indexes;
+    for (size_t file = 0; file < plan.files.size(); ++file) {
+      infos.push_back(data.files[file].infos[plan.files[file].version]);
+      indexes.push_back(data.files[file].index);
+    }
+    return std::make_shared<IndexedSource>(std::make_shared<FileTable>(infos, indexes, may_map),
+                                           plan.schedule, plan.share, plan.shuffle_key, checks,
+                                           data.pool);
+  }
+  std::vector<Span> spans = plan.spans;
+  for (Span& span : spans) {
+    const uint64_t file = span.file.number;
+    if (plan.files[file].storage == Storage::kLocal) continue;
+    const Bytes bytes = data.files[file].contents[plan.files[file].version].bytes();
+    span.pipe = std::make_shared<Pipe>(data.pool, file, span.begin, read_ahead);
+    fillers.Add(span.pipe,
+                {bytes.data + span.begin, std::min<size_t>(span.end, bytes.size) - span.begin});
+  }
+  auto sequential = std::make_unique<SequentialSource>(spans, plan.interleave, checks, data.pool);
+  if (!plan.shuffle_key) return sequential;
+  return std::make_shared<BlockShuffle>(std::move(sequential), plan.shuffle_bytes,
+                                        *plan.shuffle_key, data.pool);
+}
+
+// What the source gives to one thread, with no pipeline.
+Order ReadOnOneThread(const Dataset& data, const Plan& plan) {
+  Fillers fillers;
+  const auto source = MakeSource(data, plan, kUnbounded / 2, false, fillers);
+  fillers.FillNow();
+  Order order;
+  for (Run run; source->Next(run); run.Clear()) {
+    for (const Record& record : run.records) order.ids.push_back(IdOf(record.location()));
+    try {
+      if (run.error) std::rethrow_exception(run.error);
+    } catch (const Damaged& damaged) {
+      order.error = IdOf(damaged.where);
+    }
+  }
+  return order;
+}
+
+// The model has no block shuffle, so its order comes from one thread. It must hold the model's
+// records, less those that an error has left in the piles.
+Order ShuffledOrder(const Dataset& data, const Plan& plan) {
+  const Order order = ReadOnOneThread(data, plan);
+  std::vector<int64_t> given = order.ids, all = plan.order.ids;
+  std::sort(given.begin(), given.end());
+  std::sort(all.begin(), all.end());
+  CHECK(order.error == plan.order.error);
+  CHECK(order.error ? std::includes(all.begin(), all.end(), given.begin(), given.end())
+                    : given == all);
+  return order;
+}
+
+std::vector<int64_t> IdsOf(const Skipped& skipped) {
+  std::vector<int64_t> ids;
+  for (const Damaged& damaged : skipped.damage) ids.push_back(IdOf(damaged.where));
+  return ids;
+}
+
+ModelBatch Describe(const Delivery& delivery) {
+  const Batch& batch = delivery.batch;
+  auto at = [&](size_t array, int64_t i) {
+    return Load<int64_t>(batch.arrays[array].buffer.data() + 8 * i);
+  };
+  ModelBatch found{delivery.step, {}, IdsOf(batch.skipped), delivery.last};
+  for (int64_t row = 0; row < static_cast<int64_t>(batch.rows); ++row) {
+    const int64_t id = found.ids.emplace_back(at(0, row));
+    CHECK(at(2, row + 1) - at(2, row) == CopiesOf(id));
+    for (int64_t i = at(2, row); i < at(2, row + 1); ++i) CHECK(at(1, i) == id);
+  }
+  return found;
+}
+
+// Returns false if the pipeline was stopped first.
+bool Drain(Pipeline& pipeline, Clock::duration timeout, ModelEpoch& found) {
+  try {
+    for (Delivery delivery;;) {
+      const auto outcome = pipeline.Next(delivery, timeout);
+      if (outcome == Pipeline::Outcome::kStopped) return false;
+      if (outcome == Pipeline::Outcome::kEnd) break;
+      if (outcome == Pipeline::Outcome::kBatch) found.batches.push_back(Describe(delivery));
+    }
+    found.skipped_in_remainder = IdsOf(pipeline.TakeSkippedInRemainder());
+  } catch (const Damaged& damaged) {
+    found.error = IdOf(damaged.where);
+  }
+  return true;
+}
+
+void RunOnce(const Dataset& data, Random random) {
+  auto one_in = [&](uint64_t n) { return random.Below(n) == 0; };
+  Plan plan = MakePlan(data, random);
+  if (!plan.indexed && plan.shuffle_key) plan.order = ShuffledOrder(data, plan);
+  const ModelEpoch expected = ExpectedEpoch(data, plan);
+
+  const bool piped = std::any_of(plan.files.begin(), plan.files.end(),
+                                 [](const auto& file) { return file.storage != Storage::kLocal; });
+  PipelineOptions options;
+  options.schedule = plan.schedule;
+  options.skip_policy.damage = plan.skip_damage;
+  options.caller_helps = !piped && one_in(2);
+  options.workers = static_cast<unsigned>(random.Below(6)) + !options.caller_helps;
+  options.prefetch_bytes = uint64_t{1} << random.Below(24);
+  options.watched_records = random.Below(1000);
+
+  Fillers fillers;  // Joined after the pipeline has closed their pipes.
+  const uint64_t read_ahead = 1 + random.Below(9000);
+  Pipeline pipeline(MakeSource(data, plan, read_ahead, one_in(2), fillers), data.schema, options,
+                    data.pool);
+  // Just `lanes` of them is the least that the source allows.
+  const size_t extra_fillers = one_in(2) ? plan.interleave.pipes_ahead : 0;
+  fillers.Start(plan.interleave.lanes + extra_fillers, 100 + random.Below(3000));
+  const bool interrupted = one_in(6);
+  std::thread stopper([&, delay = random.Below(5000)] {
     std::this_thread::sleep_for(std::chrono::microseconds(delay));
-    CHECK(pipeline.progress().records <= kRecords);
+    CHECK(pipeline.progress().records <= plan.order.ids.size());
     if (interrupted) pipeline.Stop();
   });
-  std::vector<int64_t> ids;
-  const bool failed = Drain(pipeline, ids);
+  // With the long timeout, a wake-up that is lost counts as a deadlock.
+  const auto timeout = std::chrono::milliseconds(one_in(2) ? 1 : 2000 * kSecondsForDeadlock);
+  ModelEpoch found;
+  const bool ended = Drain(pipeline, timeout, found);
   stopper.join();
-  pipeline.Stop();
-  filler.join();
 
-  const bool skipped = damaged && options.skip_policy.damage;
-  if (shuffled) std::sort(ids.begin(), ids.end());
-  CHECK(std::adjacent_find(ids.begin(), ids.end(), std::greater_equal()) == ids.end());
-  if (interrupted) return;
-  CHECK(failed == (damaged && !skipped));
-  const uint64_t planned = failed ? kDamaged : kRecords;
-  const bool whole_batches = failed || schedule.drop_remainder;
-  const uint64_t expected = planned - (whole_batches ? planned % schedule.batch_size : 0);
-  if (!(failed && shuffled)) CHECK(ids.size() + pipeline.progress().skipped_records == expected);
+  CHECK(found.batches.size() <= expected.batches.size());
+  CHECK(std::equal(found.batches.begin(), found.batches.end(), expected.batches.begin()));
+  CHECK(ended || interrupted);
+  if (ended)
+    CHECK(found.batches.size() == expected.batches.size() && found.error == expected.error);
+  if (!interrupted) CHECK(found.skipped_in_remainder == expected.skipped_in_remainder);
+}
+
+// Saved states depend on this order, with damaged records in it too.
+void TestBlockShuffleIsFrozen(const Dataset& data) {
+  Plan plan;
+  plan.files.resize(data.files.size(), {Storage::kLocal, kBadPayload});
+  for (const File& file : data.files) plan.spans.emplace_back().file = file.infos[kBadPayload];
+  plan.skip_damage = true;
+  plan.interleave = {16, 300, 0};
+  plan.shuffle_key = 1;
+  plan.shuffle_bytes = 20'000;
+  uint64_t digest = 0;
+  for (const int64_t id : ReadOnOneThread(data, plan).ids) {
+    digest = Random(digest + static_cast<uint64_t>(id)).Next();
+  }
+  CHECK(digest == 0x7eb8e998a00c615b);
+}
+
+char round_note[64];
+
+// Says which round to run again.
+void OnAbortOrAlarm(int number) {
+  [[maybe_unused]] const auto written = write(2, round_note, std::strlen(round_note));
+  signal(number, SIG_DFL);
+  raise(number);
 }
 
 }  // namespace
 }  // namespace fastrec
 
 int main(int count, char** arguments) {
-  fastrec::Data data;
-  fastrec::Random random(0);
-  const int rounds = count > 1 ? std::atoi(arguments[1]) : 400;
-  for (int round = 0; round < rounds; ++round) fastrec::RunOnce(data, random);
+  using namespace fastrec;
+  const int rounds = count > 1 ? std::atoi(arguments[1]) : 2500;
+  const int first = count > 2 ? std::atoi(arguments[2]) : 0;
+  const Dataset data;
+  TestBlockShuffleIsFrozen(data);
+  signal(SIGABRT, OnAbortOrAlarm);
+  signal(SIGALRM, OnAbortOrAlarm);
+  for (int round = first; round < first + rounds; ++round) {
+    std::snprintf(round_note, sizeof round_note, "round %d failed or hung\n", round);
+    alarm(kSecondsForDeadlock);
+    RunOnce(data, Random(static_cast<uint64_t>(round)));
+  }
   std::printf("pipeline: %d configurations ok\n", rounds);
 }
