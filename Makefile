@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv and build/. README.md lists the main ones.
 PYTHON ?= python3
 FUZZ_SECONDS ?= 900
-FUZZERS := framing example tensor index
+FUZZERS := framing example columns tensor index
 BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cpp src -type f -not -name '*.pyc')

@@ -7,7 +7,7 @@ foreach(test kernels pipeline)
 endforeach()
 
 if(FASTREC_FUZZERS)
-  foreach(parser framing example tensor index)
+  foreach(parser framing example columns tensor index)
     add_executable(fuzz_${parser} fuzz_${parser}.cc)
     target_link_libraries(fuzz_${parser} PRIVATE fastrec_core)
     target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)

@@ -20,6 +20,26 @@ tensors = [
     tensor(7, [2, 1], field(4, b"\x01\x00a")),
     tensor(19, [2, 2], b"\x68\x01"),
 ]
+
+
+def columns_program(closed, columns, edit):
+    """For fuzz_columns.cc: records that fit, then some after one edit, then some that fit again."""
+    write, reset = bytes(3), bytes([12, 0, 0])
+    schema = bytes([closed, len(columns) - 1, *(byte for column in columns for byte in column)])
+    return schema + write * 2 + bytes(edit) + write * 2 + reset + write * 2
+
+
+# Each column is (key, form), as fuzz_columns.cc numbers them. 128 more gives the form a default.
+schemas = [
+    [(0, 0), (1, 0), (2, 0), (3, 1)],  # Shortcuts, with the shortest keys.
+    [(5, 128), (6, 128), (7, 129), (8, 129)],  # With keys around 8 bytes, and defaults.
+    [(9, 130), (10, 130), (11, 130), (12, 130)],  # With keys around 16 bytes.
+    [(10, 0), (13, 0), (14, 128), (15, 128), (16, 1), (17, 1)],  # With long keys.
+    [(0, 4), (4, 8), (5, 5), (6, 10), (10, 3), (11, 7), (12, 11), (1, 6)],  # Mixed with others.
+    [(0, 0), (1, 1), (0, 136), (1, 11)],  # With keys that two columns read.
+]
+edits = [(edit, target, 1 + 2 * edit + target) for edit in range(1, 12) for target in (0, 1, 2)]
+edits += [(3, target, target + 1) for target in range(3)]  # Swaps of neighbours.
 features = [
     ints(1),
     ints(300, -1),
@@ -38,6 +58,12 @@ corpora = {
         b"\x01\x00\x04\x01a\x03\x02",
     ],
     "example": [struct.pack("<H", schema) + records[schema % 10] for schema in range(410)],
+    "columns": [
+        columns_program(closed, schema, edit)
+        for closed in (0, 1)
+        for schema in schemas
+        for edit in edits
+    ],
     "tensor": tensors,
     "index": [index + b"s"],
 }
