@@ -71,17 +71,22 @@ tsan: .venv/dev
 	TSAN_OPTIONS=halt_on_error=1 build/tsan/tests/native/test_pipeline
 
 build/fuzz/corpus: .venv/fastrec .venv/dev $(CPP) tests/native/seeds.py
-	$(call native,fuzz,$(CLANG) -DFASTREC_FUZZERS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)",$(FUZZERS:%=fuzz_%))
+	$(call native,fuzz,$(CLANG) -DFASTREC_FUZZERS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)",test_kernels $(FUZZERS:%=fuzz_%))
 	$(BIN)/python tests/native/seeds.py $@
 	touch $@
 
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
-fuzz: $(FUZZERS:%=fuzz-%)
+fuzz: fuzz-kernels $(FUZZERS:%=fuzz-%)
 fuzz-short: FUZZ_LIMIT = -seed=1 -runs=10000
 fuzz-short: fuzz
 $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/corpus
 	build/fuzz/tests/native/fuzz_$* $(FUZZ_LIMIT) -max_len=1024 -timeout=20 -verbosity=0 -print_funcs=0 \
 		-print_final_stats=1 -artifact_prefix=build/fuzz/ $</$*
+
+# The comparison of the kernels again, under the fuzzers' sanitizers.
+.PHONY: fuzz-kernels
+fuzz-kernels: build/fuzz/corpus
+	build/fuzz/tests/native/test_kernels
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, or the like.
 ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \

@@ -1,4 +1,6 @@
-// Every kernel against its portable twin, and that against the definitions.
+// Every kernel against its portable twin, and that against the definitions. Each input ends with
+// just the slack that the kernel is promised, so that AddressSanitizer sees any read past it:
+// kSlack for varints, and none for checksums.
 #include <algorithm>
 
 #include "base/random.h"
@@ -27,12 +29,14 @@ void TestCrc(const Kernels& kernels) {
     const auto seed = static_cast<uint32_t>(random.Next());
     uint32_t expected = seed;
     for (size_t size = 0; size < (start < 3 ? 7000 : 800); ++size) {
-      CHECK(kernels.extend_crc(seed, &data[start], size) == expected);
+      const std::vector<uint8_t> input(&data[0], &data[start + size]);
+      CHECK(kernels.extend_crc(seed, input.data() + start, size) == expected);
       expected = CrcBitByBit(expected, {&data[start + size], 1});
     }
   }
   for (size_t size = 0; size < 1200; ++size) {
-    uint8_t* header = &data[size % 64];
+    std::vector<uint8_t> input(&data[0], &data[size % 64 + kFramingBytes + size]);
+    uint8_t* header = &input[size % 64];
     WriteFrame(header, size);
     CHECK(kernels.check_record(header, size));
     header[random.Below(size + kFramingBytes)] ^= static_cast<uint8_t>(1 << size % 8);
