@@ -7,6 +7,15 @@ namespace {
 constexpr uint64_t kSlotOverhead = 8 << 10;
 constexpr uint64_t kColumnOverhead = 256;
 
+// With a stride, all of the first `watched_records` may lie in the steps of other processes. Then
+// the watch takes in our share of that number from our first step, so that it never ends with
+// nothing seen.
+uint64_t WatchEnd(const PipelineOptions& options) {
+  const BatchSchedule& schedule = options.schedule;
+  const uint64_t share = (options.watched_records + schedule.stride - 1) / schedule.stride;
+  return std::max(options.watched_records, schedule.Begin(schedule.phase) + share);
+}
+
 // Releases a lock for a scope.
 class Unlocked {
  public:
@@ -24,6 +33,7 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
     : schema_(std::move(schema)),
       options_(std::move(options)),
       pool_(std::move(pool)),
+      watch_end_(WatchEnd(options_)),
       slot_cost_(kSlotOverhead + kColumnOverhead * schema_->columns.size()),
       source_(std::move(source)),
       head_(schedule_.phase),
@@ -129,7 +139,7 @@ void Pipeline::Deliver(Delivery& delivery) {
   delivery.step = head_;
   delivery.last = !error_ && head_ + 1 == Steps();
   delivery.unseen_columns.clear();
-  const bool watch_is_over = schedule_.End(head_) >= options_.watched_records;
+  const bool watch_is_over = schedule_.End(head_) >= watch_end_;
   if (!seen_.empty() && (watch_is_over || (delivery.last && schedule_.stride == 1))) {
     for (size_t column = 0; column < seen_.size(); ++column) {
       if (!seen_[column]) delivery.unseen_columns.push_back(column);
@@ -249,9 +259,8 @@ void Pipeline::Read(Job& job, Lock& lock) {
 // Decodes the job's next records that share a step. Returns false if there is no room for it.
 bool Pipeline::DecodePiece(Job& job, Decoder& decoder, Lock& lock) {
   const uint64_t ordinal = job.ordinal, step = schedule_.StepOf(ordinal);
-  const bool watched = !seen_.empty() && ordinal < options_.watched_records;
-  const uint64_t end =
-      std::min(schedule_.End(step), watched ? options_.watched_records : kUnbounded);
+  const bool watched = !seen_.empty() && ordinal < watch_end_;
+  const uint64_t end = std::min(schedule_.End(step), watched ? watch_end_ : kUnbounded);
   const auto records =
       std::span(job.run.records)
           .subspan(job.next)

@@ -157,6 +157,7 @@ class Pipeline {
   const PipelineOptions options_;
   const BatchSchedule& schedule_ = options_.schedule;
   const std::shared_ptr<Pool> pool_;
+  const uint64_t watch_end_;  // Records before this ordinal are watched for their keys.
   const uint64_t slot_cost_;  // What a slot counts for besides its arrays.
   ForkWatch fork_;
 
