@@ -13,7 +13,7 @@ ratios = {
 }
 
 plt.rcParams.update({"svg.fonttype": "none", "text.color": GREY, "ytick.color": GREY})
-figure, axes = plt.subplots(figsize=(6.4, 2.4), layout="constrained")
+figure, axes = plt.subplots(figsize=(6.4, 2.4), schedule="constrained")
 names = sorted(ratios, key=ratios.get)
 bars = axes.barh(names, [ratios[name] for name in names], color="#2f7ed8")
 axes.bar_label(bars, [f"{ratios[name]:.1f}x" for name in names], padding=3)

@@ -1,4 +1,5 @@
-// The core's exceptions reach Python as `Fault(facts)`, which fastrec._faults puts into words.
+// The core's exceptions reach Python as `Fault(facts)`, which fastrec._messages.faults puts into
+// words.
 #include "bindings/python.h"
 #include "io/local_file.h"
 #include "io/pipe.h"
@@ -40,7 +41,7 @@ void BindFaults(py::module_& module) {
   module.attr("Fault") = py::handle(fault_type);
   py::register_local_exception_translator(Translate);
 
-  py::enum_<DamageCause>(module, "Cause")
+  py::enum_<DamageCause>(module, "DamageCause")
       .value("LENGTH_CHECKSUM", DamageCause::kLengthChecksum)
       .value("PAYLOAD_CHECKSUM", DamageCause::kPayloadChecksum)
       .value("CUT_HEADER", DamageCause::kCutHeader)
@@ -48,9 +49,9 @@ void BindFaults(py::module_& module) {
       .value("ZERO_FILLED", DamageCause::kZeroFilled)
       .value("TOO_LARGE", DamageCause::kTooLarge)
       .value("BROKEN_STREAM", DamageCause::kBrokenStream)
-      .value("INDEX_MISMATCH", DamageCause::kWrongIndex);
+      .value("WRONG_INDEX", DamageCause::kWrongIndex);
 
-  py::enum_<MismatchCause>(module, "Problem")
+  py::enum_<MismatchCause>(module, "MismatchCause")
       .value("MALFORMED", MismatchCause::kMalformed)
       .value("UNKNOWN_KEY", MismatchCause::kUnknownKey)
       .value("MISSING", MismatchCause::kMissing)
@@ -78,22 +79,23 @@ void BindFaults(py::module_& module) {
   py::class_<Damaged>(module, "Damaged")
       .def_readwrite("where", &Damaged::where)
       .def_property_readonly("cause", [](const Damaged& d) { return d.damage.cause; })
-      .def_property_readonly("lost_bytes", [](const Damaged& d) { return d.damage.skipped_bytes; })
+      .def_property_readonly("skipped_bytes",
+                             [](const Damaged& d) { return d.damage.skipped_bytes; })
       .def_property_readonly("length", [](const Damaged& d) { return d.damage.length; });
 
   py::class_<Mismatch>(module, "Mismatch")
       .def_readwrite("where", &Mismatch::where)
-      .def_readonly("problem", &Mismatch::cause)
+      .def_readonly("cause", &Mismatch::cause)
       .def_readonly("found", &Mismatch::found)
       .def_readonly("shape", &Mismatch::shape)
       .def_readonly("column", &Mismatch::column)
-      .def_readonly("step", &Mismatch::timestep)
+      .def_readonly("timestep", &Mismatch::timestep)
       .def_property_readonly("payload", [](const Mismatch& m) { return py::bytes(m.payload); });
 
   py::class_<FileError>(module, "FileError")
       .def_readonly("file", &FileError::file)
       .def_readonly("code", &FileError::code);
-  py::class_<PipeError>(module, "FeedError").def_readonly("file", &PipeError::file);
+  py::class_<PipeError>(module, "PipeError").def_readonly("file", &PipeError::file);
   py::class_<CountError>(module, "CountError");
 
   py::class_<Events>(module, "Events")

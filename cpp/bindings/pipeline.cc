@@ -66,7 +66,8 @@ py::tuple DecodeBatch(const py::tuple& records, const Outputs& outputs, SkipPoli
 }  // namespace
 
 void BindPipeline(py::module_& module) {
-  py::class_<SkipPolicy>(module, "Skips").def(py::init<bool, bool>(), "damage"_a, "mismatch"_a);
+  py::class_<SkipPolicy>(module, "SkipPolicy")
+      .def(py::init<bool, bool>(), "damage"_a, "mismatch"_a);
   py::class_<Progress>(module, "Progress")
       .def(py::init<>())
       .def_readonly("steps", &Progress::steps)
@@ -77,11 +78,11 @@ void BindPipeline(py::module_& module) {
       .def_readonly("wait_seconds", &Progress::wait_seconds);
 
   py::class_<PythonPipeline>(module, "Pipeline")
-      .def(py::init(&Start), "source"_a, "outputs"_a, "pool"_a, "layout"_a, "skips"_a, "workers"_a,
-           "caller_helps"_a, "prefetch_bytes"_a, "watched_records"_a)
+      .def(py::init(&Start), "source"_a, "outputs"_a, "pool"_a, "schedule"_a, "skips"_a,
+           "workers"_a, "caller_helps"_a, "prefetch_bytes"_a, "watched_records"_a)
       .def("next", Next)
       .def("progress", [](const PythonPipeline& self) { return self.pipeline->progress(); })
-      .def("dropped_losses",
+      .def("skipped_in_remainder",
            [](const PythonPipeline& self) {
              return Events{Usable(self).TakeSkippedInRemainder(), false, {}};
            })

@@ -68,7 +68,7 @@ py::list TalliesOf(const Survey& survey) {
     all.append(py::dict("key"_a = py::bytes(name.second), "is_list"_a = name.first == kFeatureLists,
                         "records"_a = tally.records, "lists"_a = tally.lists,
                         "declared"_a = static_cast<int>(tally.declared),
-                        "steps"_a = Bounds(tally.timesteps), "counts"_a = Bounds(tally.counts),
+                        "timesteps"_a = Bounds(tally.timesteps), "counts"_a = Bounds(tally.counts),
                         "integers"_a = Bounds(tally.integers), "floats"_a = Bounds(tally.floats),
                         "sizes"_a = Bounds(tally.sizes), "sample"_a = py::bytes(tally.sample)));
   }
@@ -152,7 +152,7 @@ void BindRecords(py::module_& module) {
   module.def("encode", Encode, "columns"_a, "rows"_a);
   module.def("frame", Frame, "payload"_a);
   module.def("find_header", [](py::handle data) { return FindHeader(View(data).bytes()); });
-  module.def("mend_length", [](py::handle data) {
+  module.def("repair_length", [](py::handle data) {
     const Bytes header = BytesOf(data);
     return header.size < kHeaderBytes ? std::nullopt : RepairLength(header.data);
   });

@@ -31,7 +31,7 @@ Column ColumnFrom(py::handle source) {
   column.sequence = Get<bool>(source, "sequence");
   column.or_feature = Get<bool>(source, "or_feature");
   column.required = Get<bool>(source, "required");
-  column.timesteps = VaryingFrom(source.attr("steps"));
+  column.timesteps = VaryingFrom(source.attr("timesteps"));
   column.default_value = Get<std::vector<std::string>>(source, "default");
   column.pad = Get<std::string>(source, "pad");
   column.length_of = Get<size_t>(source, "length_of");

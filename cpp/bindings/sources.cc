@@ -24,7 +24,7 @@ void BindPipe(py::module_& module) {
   py::enum_<Pipe::Ending>(module, "Ending")
       .value("CLEAN", Pipe::Ending::kClean)
       .value("BROKEN", Pipe::Ending::kBroken)
-      .value("FAILED", Pipe::Ending::kError);
+      .value("ERROR", Pipe::Ending::kError);
 
   py::class_<Pipe, std::shared_ptr<Pipe>>(module, "Pipe")
       .def(py::init([](SharedPool pool, uint64_t file, uint64_t first_offset, uint64_t ahead) {
@@ -109,7 +109,7 @@ void BindSources(py::module_& module) {
   py::class_<Share>(module, "Share")
       .def(py::init<uint64_t, uint64_t, std::vector<uint64_t>>(), "first"_a, "step_stride"_a,
            "tail"_a);
-  py::class_<BatchSchedule>(module, "Layout")
+  py::class_<BatchSchedule>(module, "BatchSchedule")
       .def(
           py::init<uint64_t, uint64_t, std::vector<uint64_t>, bool, uint64_t, uint64_t, uint64_t>(),
           "batch_size"_a, "full_steps"_a, "tail"_a, "drop_remainder"_a, "lead"_a, "stride"_a,
@@ -127,7 +127,7 @@ void BindSources(py::module_& module) {
 
   py::class_<Source, std::shared_ptr<Source>>(module, "Source");
   module.def(
-      "stream_source",
+      "sequential_source",
       [](std::vector<Span> spans, Interleave interleave, Checks checks, SharedPool pool,
          uint64_t shuffle_bytes, uint64_t shuffle_key) -> std::shared_ptr<Source> {
         if (shuffle_bytes == 0) {
@@ -144,7 +144,7 @@ void BindSources(py::module_& module) {
          std::optional<uint64_t> key, Checks checks, SharedPool pool) -> std::shared_ptr<Source> {
         return std::make_shared<IndexedSource>(files, schedule, share, key, checks, pool);
       },
-      "files"_a, "layout"_a, "share"_a, "shuffle_key"_a, "checks"_a, "pool"_a);
+      "files"_a, "schedule"_a, "share"_a, "shuffle_key"_a, "checks"_a, "pool"_a);
   module.def(
       "permutation",
       [](uint64_t count, uint64_t key) {

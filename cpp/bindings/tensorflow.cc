@@ -82,7 +82,7 @@ void BindTensorFlow(py::module_& module) {
         tensorflow::SetFeed(number,
                             handle_events ? std::make_shared<PassFeed>(*handle_events) : nullptr);
       },
-      "number"_a, "attend"_a);
+      "number"_a, "handle_events"_a);
   module.def("keep_op_out_of_python", [] {
     exiting = true;
     return in_python <= 0;

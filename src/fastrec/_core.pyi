@@ -14,9 +14,9 @@ LARGEST_RECORD: int
 # Faults
 
 class Fault(Exception):
-    """Its argument is a Damaged, Mismatch, FileError, FeedError or CountError."""
+    """Its argument is a Damaged, Mismatch, FileError, PipeError or CountError."""
 
-class Cause(enum.Enum):
+class DamageCause(enum.Enum):
     LENGTH_CHECKSUM = ...
     PAYLOAD_CHECKSUM = ...
     CUT_HEADER = ...
@@ -24,9 +24,9 @@ class Cause(enum.Enum):
     ZERO_FILLED = ...
     TOO_LARGE = ...
     BROKEN_STREAM = ...
-    INDEX_MISMATCH = ...
+    WRONG_INDEX = ...
 
-class Problem(enum.Enum):
+class MismatchCause(enum.Enum):
     MALFORMED = ...
     UNKNOWN_KEY = ...
     MISSING = ...
@@ -53,24 +53,24 @@ class Location:
 
 class Damaged:
     where: Location
-    cause: Cause
-    lost_bytes: int
+    cause: DamageCause
+    skipped_bytes: int
     length: int
 
 class Mismatch:
     where: Location
-    problem: Problem
+    cause: MismatchCause
     found: int
     shape: list[int]
     column: int
-    step: int
+    timestep: int
     payload: bytes
 
 class FileError:
     file: int
     code: int
 
-class FeedError:
+class PipeError:
     file: int
 
 class CountError: ...
@@ -109,7 +109,7 @@ class FileInfo:
 class Ending(enum.Enum):
     CLEAN = ...
     BROKEN = ...
-    FAILED = ...
+    ERROR = ...
 
 class Pipe:
     def __init__(self, pool: Pool, file: int, first_offset: int, read_ahead: int) -> None: ...
@@ -148,7 +148,7 @@ class Interleave:
 class Share:
     def __init__(self, first: int, step_stride: int, tail: Sequence[int]) -> None: ...
 
-class Layout:
+class BatchSchedule:
     def __init__(
         self,
         batch_size: int,
@@ -167,7 +167,7 @@ class FileTable:
 
 class Source: ...
 
-def stream_source(
+def sequential_source(
     spans: Sequence[Span],
     interleave: Interleave,
     checks: Checks,
@@ -177,7 +177,7 @@ def stream_source(
 ) -> Source: ...
 def indexed_source(
     files: FileTable,
-    layout: Layout,
+    schedule: BatchSchedule,
     share: Share,
     shuffle_key: int | None,
     checks: Checks,
@@ -190,7 +190,7 @@ def read_check_and_copy(files: Sequence[FileInfo], threads: int) -> int: ...
 
 _Delivery: TypeAlias = tuple[dict[str, Any], Events | None]
 
-class Skips:
+class SkipPolicy:
     def __init__(self, damage: bool, mismatch: bool) -> None: ...
 
 class Progress:
@@ -207,8 +207,8 @@ class Pipeline:
         source: Source,
         outputs: Outputs,
         pool: Pool,
-        layout: Layout,
-        skips: Skips,
+        schedule: BatchSchedule,
+        skips: SkipPolicy,
         workers: int,
         caller_helps: bool,
         prefetch_bytes: int,
@@ -216,13 +216,13 @@ class Pipeline:
     ) -> None: ...
     def next(self) -> _Delivery | None: ...
     def progress(self) -> Progress: ...
-    def dropped_losses(self) -> Events: ...
+    def skipped_in_remainder(self) -> Events: ...
     def stop(self) -> None: ...
 
 def gather(
-    files: FileTable, numbers: Array, checks: Checks, outputs: Outputs, skips: Skips
+    files: FileTable, numbers: Array, checks: Checks, outputs: Outputs, skips: SkipPolicy
 ) -> _Delivery: ...
-def decode(records: tuple[bytes, ...], outputs: Outputs, skips: Skips) -> _Delivery: ...
+def decode(records: tuple[bytes, ...], outputs: Outputs, skips: SkipPolicy) -> _Delivery: ...
 
 # Single records
 
@@ -239,7 +239,7 @@ def tensor_header(value: bytes) -> tuple[int, list[int]] | None: ...
 def encode(columns: list[Any], rows: int) -> bytes: ...
 def frame(payload: bytes | bytearray | memoryview) -> bytes: ...
 def find_header(data: bytes, /) -> int: ...
-def mend_length(header: bytes, /) -> int | None: ...
+def repair_length(header: bytes, /) -> int | None: ...
 def supported_kernels() -> list[Kernels]: ...
 
 # TensorFlow
@@ -249,5 +249,5 @@ def keep_op_out_of_python() -> bool:
     """For good. Returns whether all of its threads have left."""
 
 def set_feed(
-    number: int, attend: Callable[[Events | None], tuple[Pipeline | None, int, str]] | None
+    number: int, handle_events: Callable[[Events | None], tuple[Pipeline | None, int, str]] | None
 ) -> None: ...

@@ -76,8 +76,8 @@ class Options:
             self.check_crc, self.on_damage == "skip", framing_only, min(limit, _core.LARGEST_RECORD)
         )
 
-    def skips(self) -> _core.Skips:
-        return _core.Skips(self.on_damage == "skip", self.on_mismatch == "skip")
+    def skips(self) -> _core.SkipPolicy:
+        return _core.SkipPolicy(self.on_damage == "skip", self.on_mismatch == "skip")
 
     def thread_count(self) -> int:
         """What was asked for, or else this rank's share of the cores that it may use."""

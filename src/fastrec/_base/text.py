@@ -40,7 +40,7 @@ def listing(items: Iterable[str], last: str = "and", limit: int = 8) -> str:
     return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
-def place(path: str | None, record: int | None, offset: int | None) -> str:
+def location(path: str | None, record: int | None, offset: int | None) -> str:
     """As in "train.tfrecord, record 17 (byte 209,304)"."""
     if path is None:
         return f"record {record:,}"

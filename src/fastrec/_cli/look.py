@@ -83,12 +83,12 @@ def head(files: Catalog, records: int, as_json: bool) -> None:
             click.echo(f"  Not an Example. {contents.what_else(payload)}{_show_bytes(payload)}")
         for feature in features or []:
             if not feature.is_list:
-                click.echo(f"  {printable(feature.key)}: {_show_list(*feature.steps[0])}")
+                click.echo(f"  {printable(feature.key)}: {_show_list(*feature.timesteps[0])}")
                 continue
-            click.echo(f"  {printable(feature.key)}: {_text.count(len(feature.steps), 'step')}")
-            for step in feature.steps[:_SHOWN_STEPS]:
+            click.echo(f"  {printable(feature.key)}: {_text.count(len(feature.timesteps), 'step')}")
+            for step in feature.timesteps[:_SHOWN_STEPS]:
                 click.echo(f"    {_show_list(*step)}")
-            if len(feature.steps) > _SHOWN_STEPS:
+            if len(feature.timesteps) > _SHOWN_STEPS:
                 click.echo("    ...")
     return None
 
@@ -134,9 +134,9 @@ def _as_json(payload: bytes) -> dict[str, Any]:
     if features is None:
         return {"bytes": string(payload)}
     return {
-        "features": {f.key: values(*f.steps[0]) for f in features if not f.is_list},
+        "features": {f.key: values(*f.timesteps[0]) for f in features if not f.is_list},
         "feature_lists": {
-            f.key: [values(*step) for step in f.steps] for f in features if f.is_list
+            f.key: [values(*step) for step in f.timesteps] for f in features if f.is_list
         },
     }
 

@@ -51,9 +51,11 @@ class Lookup(NamedTuple):
     shuffle_key: int | None
 
 
-def open_schedule(options: Options, lead: int = 0, stride: Stride = EVERY_STEP) -> _core.Layout:
+def open_schedule(
+    options: Options, lead: int = 0, stride: Stride = EVERY_STEP
+) -> _core.BatchSchedule:
     """Full batches until the records run out, after `lead` records that are left out."""
-    return _core.Layout(
+    return _core.BatchSchedule(
         batch_size=options.batch_size,
         full_steps=_core.UNBOUNDED,
         tail=[],
@@ -73,7 +75,7 @@ class Execution:
         schema: Schema,
         options: Options,
         reading: Sequential | Lookup,
-        schedule: _core.Layout,
+        schedule: _core.BatchSchedule,
         *,
         pool: _core.Pool | None = None,
         watched_records: int = 0,
@@ -126,7 +128,7 @@ class Execution:
             spans.append(_core.Span(file.info(span.file), *span[1:4], pipe, *span[4:]))
         interleave = _core.Interleave(reading.lanes, reading.turn_bytes, ahead)
         checks = options.checks(framing_only=reading.framing_only)
-        return _core.stream_source(
+        return _core.sequential_source(
             spans, interleave, checks, pool, reading.shuffle_bytes, reading.shuffle_key
         )
 

@@ -165,7 +165,7 @@ class _Sample:
             is_feature_list=tally["is_list"],
             present=tally["records"],
             lengths=tally["counts"],
-            steps=tally["steps"] if tally["is_list"] else None,
+            steps=tally["timesteps"] if tally["is_list"] else None,
             values={Kind.INT64: tally["integers"], Kind.FLOAT: tally["floats"]}.get(kind),
             sizes=tally["sizes"],
             note=note,

@@ -17,7 +17,7 @@ Block = tuple[int, int, int]  # A file's number, a first record, and the record 
 
 class Plan(NamedTuple):
     reading: Sequential | Lookup
-    schedule: _core.Layout
+    schedule: _core.BatchSchedule
     steps: Steps  # If the records are not counted, full steps without end.
 
 
@@ -93,8 +93,8 @@ class Planner:
         # In plain order whole stretches are read at once, and a mapping would only swell the RSS.
         return self._files.table(may_map=self._order.shuffled)
 
-    def _schedule(self, steps: Steps, lead: int, stride: Stride) -> _core.Layout:
-        return _core.Layout(
+    def _schedule(self, steps: Steps, lead: int, stride: Stride) -> _core.BatchSchedule:
+        return _core.BatchSchedule(
             batch_size=steps.batch_size,
             full_steps=steps.full,
             tail=steps.tail_sizes(self._options.rank),

@@ -98,7 +98,7 @@ def _tail_start(size: int) -> int:
 
 
 def map_in_threads(function: Callable[[T], R], items: Iterable[T], threads: int) -> list[R]:
-    """Like `map`. Of several failures, the first item's is raised."""
+    """Like `map`. Of several errors, the first item's is raised."""
     items = list(items)
     if threads == 1 or len(items) <= 1:
         return [function(item) for item in items]

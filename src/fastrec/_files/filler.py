@@ -72,7 +72,7 @@ class Filler:
                 pipe, number, file, download = self._jobs.popleft()
             except IndexError:
                 return
-            ending = _core.Ending.FAILED
+            ending = _core.Ending.ERROR
             try:
                 if pipe.await_demand() and all(map(pipe.push, self._chunks(file, download))):
                     ending = _core.Ending.CLEAN

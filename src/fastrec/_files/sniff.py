@@ -49,11 +49,11 @@ def sniff(head: bytes, asked: str | None) -> Format:
     if not head:
         return Format()
     # The header comes first: a valid length may begin with any magic bytes.
-    length = _core.mend_length(head)
+    length = _core.repair_length(head)
     compression = "none" if length is not None else _compression_of(head)
     if compression != "none":
         head = _inflate(head, compression) or b""
-        length = _core.mend_length(head)
+        length = _core.repair_length(head)
     if length is None and (foreign := _foreign(head)):
         wrapped = "" if compression == "none" else f"inside its {compression} compression "
         return Format(objection=f"is not a TFRecord file: {wrapped}it is {foreign}")
@@ -101,7 +101,7 @@ def _is_snappy_block(head: bytes) -> bool:
     start of the first record: its length, and a run of zeros."""
     if len(head) < 16 or head[0] != 0 or not any(head[1:4]):
         return False
-    return any(_core.mend_length(header) is not None for header in _snappy_starts(head))
+    return any(_core.repair_length(header) is not None for header in _snappy_starts(head))
 
 
 def _snappy_starts(head: bytes) -> list[bytes]:

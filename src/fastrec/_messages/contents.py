@@ -24,15 +24,15 @@ _ENCODINGS = (
 class Feature(NamedTuple):
     key: str
     is_list: bool
-    steps: list[tuple[Kind, Any]]  # A feature has one.
+    timesteps: list[tuple[Kind, Any]]  # A feature has one.
 
     @property
     def kind(self) -> Kind:
-        return next((kind for kind, values in self.steps if len(values)), Kind.NONE)
+        return next((kind for kind, values in self.timesteps if len(values)), Kind.NONE)
 
     def spec(self) -> Spec:
         """One that reads it, in this record."""
-        counts = {len(values) for _, values in self.steps}
+        counts = {len(values) for _, values in self.timesteps}
         step = list_spec(self.kind, counts.pop() if len(counts) == 1 else None)
         return Sequence(step) if self.is_list else step
 

@@ -26,8 +26,8 @@ def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
     """The feature at fault, if one is, and the explanation."""
     features = contents.parse(facts.payload)
     column = schema.columns[facts.column] if facts.column >= 0 else None
-    absent = facts.problem in (_core.Problem.MISSING, _core.Problem.UNKNOWN_KEY)
-    if facts.problem == _core.Problem.MALFORMED or (features is None and absent):
+    absent = facts.cause in (_core.MismatchCause.MISSING, _core.MismatchCause.UNKNOWN_KEY)
+    if facts.cause == _core.MismatchCause.MALFORMED or (features is None and absent):
         return column.feature if column else None, (
             f"The record is not a tf.train.Example. {contents.what_else(facts.payload)}"
             + contents.NOT_EXAMPLES_ADVICE
@@ -70,13 +70,13 @@ def _unknown_key(features: list[Feature], schema: Schema) -> tuple[str | None, s
 
 
 class _Case:
-    """One column's mismatch. Each problem has a method of its name."""
+    """One column's mismatch. Each cause has a method of its name."""
 
     def __init__(
         self, facts: _core.Mismatch, column: Column, features: list[Feature], schema: Schema
     ) -> None:
-        self.found, self.shape, self.problem = facts.found, facts.shape, facts.problem
-        self.step = facts.step
+        self.found, self.shape, self.cause = facts.found, facts.shape, facts.cause
+        self.timestep = facts.timestep
         self.column, self.features, self.inferred = column, features, schema.inferred
         self.spec = column.spec
         same_key = [feature for feature in features if feature.key == column.feature]
@@ -84,7 +84,7 @@ class _Case:
         self.feature = same_key[0] if same_key else None
 
     def explain(self) -> str:
-        text: str = getattr(self, self.problem.name.lower())()
+        text: str = getattr(self, self.cause.name.lower())()
         return text
 
     def use(self, spec: Spec) -> str:
@@ -93,13 +93,15 @@ class _Case:
 
     def value(self) -> bytes:
         """The bytes value at fault, if the record is at hand."""
-        steps = self.feature.steps if self.feature else []
-        kind, values = steps[max(self.step, 0)] if len(steps) > max(self.step, 0) else (None, [])
+        steps = self.feature.timesteps if self.feature else []
+        kind, values = (
+            steps[max(self.timestep, 0)] if len(steps) > max(self.timestep, 0) else (None, [])
+        )
         return bytes(values[0]) if kind == Kind.BYTES and values else b""
 
     def missing(self) -> str:
         cure = "give the spec a default="
-        if self.column.required and self.step < 0:
+        if self.column.required and self.timestep < 0:
             cure = "pass allow_missing=True"
         elif any(isinstance(size, bytes) for size in self.column.shape):
             cure = 'pass on_mismatch="skip"'
@@ -135,7 +137,7 @@ class _Case:
 
     def wrong_count(self) -> str:
         dtype, needed = self.spec.dtype, math.prod(self.spec.shape)
-        if isinstance(self.spec, VarLen) or (self.column.or_feature and self.step < 0):
+        if isinstance(self.spec, VarLen) or (self.column.or_feature and self.timestep < 0):
             return (
                 f"{self.spec!r} needs a multiple of {needed:,} values, found {self.found:,}. "
                 f"Check the shape, or use {self.use(VarLen(dtype))}."
@@ -207,8 +209,8 @@ class _Case:
         )
 
     def too_long(self) -> str:
-        of_steps = self.column.sequence and self.step < 0
-        limit = (self.column.steps if of_steps else self.column.cell).max_length
+        of_timesteps = self.column.sequence and self.timestep < 0
+        limit = (self.column.timesteps if of_timesteps else self.column.cell).max_length
         return (
             f"Its length is {self.found:,}, over max_length={limit}. Raise max_length, or pass "
             "truncate=True."

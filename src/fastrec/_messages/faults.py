@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fastrec import _core
 from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
-from fastrec._base.text import count, place, quote
+from fastrec._base.text import count, location, quote
 from fastrec._files.file import File
 from fastrec._files.filler import Filler
 from fastrec._files.store import changed_error
@@ -44,7 +44,7 @@ class Explainer:
                 if facts.code
                 else changed_error(path)
             )
-        if isinstance(facts, _core.FeedError) and self._filler:
+        if isinstance(facts, _core.PipeError) and self._filler:
             return self._filler.errors[facts.file]
         return DamageError(
             "the files no longer hold as many records as their indexes say. If nothing is writing "
@@ -53,9 +53,9 @@ class Explainer:
 
     def damage(self, facts: _core.Damaged, cure: str = "") -> DamageError:
         where, path = facts.where, self._files[facts.where.file].name
-        if facts.cause in (_core.Cause.TOO_LARGE, _core.Cause.INDEX_MISMATCH):
+        if facts.cause in (_core.DamageCause.TOO_LARGE, _core.DamageCause.WRONG_INDEX):
             cure = ""
-        message = f"{place(path, where.record, where.offset)}: {self._cause(facts)}\n{cure}"
+        message = f"{location(path, where.record, where.offset)}: {self._cause(facts)}\n{cure}"
         return DamageError(message.strip(), path=path, record=where.record, offset=where.offset)
 
     def mismatch(self, facts: _core.Mismatch) -> SchemaError:
@@ -63,8 +63,8 @@ class Explainer:
         path, offset = (self._files[where.file].name, where.offset) if self._files else (None, None)
         feature, text = diagnose(facts, self._schema)
         subject = "" if feature is None else f"feature {quote(feature, 200)} in "
-        step = f", step {facts.step:,}" if facts.step >= 0 else ""
-        message = f"{subject}{place(path, where.record, offset)}{step}:\n{text}"
+        step = f", step {facts.timestep:,}" if facts.timestep >= 0 else ""
+        message = f"{subject}{location(path, where.record, offset)}{step}:\n{text}"
         return SchemaError(message, path=path, record=where.record, offset=offset, feature=feature)
 
     def _change(self, facts: _core.Damaged) -> OSError | None:
@@ -76,7 +76,7 @@ class Explainer:
         return None
 
     def _cause(self, facts: _core.Damaged) -> str:
-        cause, lost = _core.Cause, facts.lost_bytes
+        cause, lost = _core.DamageCause, facts.skipped_bytes
         match facts.cause:
             case cause.LENGTH_CHECKSUM if facts.where.offset == 0:
                 return (

@@ -40,7 +40,7 @@ class Varying(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """What the core decodes for one output. Its `column.h` explains the fields that it reads."""
+    """What the core decodes for one output. cpp/batch/column.h explains the fields."""
 
     name: str  # The output's path, joined with "/".
     encoding: _core.Encoding
@@ -52,7 +52,7 @@ class Column:
     sequence: bool = False
     or_feature: bool = False
     required: bool = False
-    steps: Varying = Varying()  # noqa: RUF009
+    timesteps: Varying = Varying()  # noqa: RUF009
     default: tuple[bytes, ...] = ()
     pad: bytes = b""
     length_of: int = 0
@@ -75,7 +75,7 @@ class Column:
     @property
     def ragged_rank(self) -> int:
         """The number of row splits that come with the values."""
-        return (self.sequence and not self.steps.padded) + (self.free and not self.cell.padded)
+        return (self.sequence and not self.timesteps.padded) + (self.free and not self.cell.padded)
 
     @property
     def pad_value(self) -> Any:
@@ -94,8 +94,8 @@ class Column:
             if not self.cell.padded:
                 return (None, *cell[1:])
             cell[0] = self.cell.max_length
-        if self.sequence and self.steps.padded:
-            return (None, self.steps.max_length, *cell)
+        if self.sequence and self.timesteps.padded:
+            return (None, self.timesteps.max_length, *cell)
         return (None, *cell)
 
 
@@ -203,7 +203,7 @@ def _sequence_column(name: str, spec: Sequence) -> Column:
         key=step.key if spec.key is None else encode_key(spec.key),
         sequence=True,
         or_feature=False,
-        steps=Varying(padded or step.steps.padded, spec.max_length, spec.truncate),
+        timesteps=Varying(padded or step.timesteps.padded, spec.max_length, spec.truncate),
         cell=step.cell._replace(padded=padded or step.cell.padded),
         pad=pad,
     )

@@ -19,13 +19,13 @@ from fastrec._schema.tree import flatten_dicts
 
 
 class Lists(NamedTuple):
-    """See EncoderColumn in cpp/example/encoder.h."""
+    """See EncoderColumn in cpp/proto/encoder.h."""
 
     key: bytes
     kind: Kind
     values: Any
     cell_splits: Array
-    step_splits: Array | None = None
+    timestep_splits: Array | None = None
 
 
 def encode_batch(batch: Mapping[str, Any], schema: Schema | None) -> bytes:
@@ -67,7 +67,7 @@ def encode_rows(batch: Mapping[str, Any], schema: Schema | None, rows: int) -> b
             else:
                 made = _follow(columns[name], batch.get(name), lengths.get(name))
             for lists in made:
-                known = written.setdefault((lists.key, lists.step_splits is None), lists)
+                known = written.setdefault((lists.key, lists.timestep_splits is None), lists)
                 if known is not lists and not _equal(known, lists):
                     raise ValueError(
                         f"it gives {quote(lists.key)} other values than another output"
@@ -99,7 +99,7 @@ def _length(row: Any, varying: Varying) -> int:
 
 
 def _without_padding(column: Column, rows: Any, lengths: Any) -> list[Any]:
-    varying = column.steps if column.sequence else column.cell
+    varying = column.timesteps if column.sequence else column.cell
     for row, length in zip(rows, lengths, strict=True):
         whole = _length(row, varying)
         if not (0 if varying.padded else whole) <= length <= whole:
@@ -111,7 +111,7 @@ def _is_dense(rows: Any) -> bool:
     return isinstance(rows, np.ndarray) and (rows.dtype != object or rows.ndim > 1)
 
 
-def _lists(key: bytes, kind: Kind, cells: Any, step_splits: Array | None = None) -> Lists:
+def _lists(key: bytes, kind: Kind, cells: Any, timestep_splits: Array | None = None) -> Lists:
     """`cells` is an array with a cell in each row, or a list of arrays."""
     dtype = BYTES if kind <= Kind.BYTES else np.dtype(kind.dtype_name)
     if isinstance(cells, np.ndarray):
@@ -120,7 +120,7 @@ def _lists(key: bytes, kind: Kind, cells: Any, step_splits: Array | None = None)
     else:
         splits = splits_of([cell.size for cell in cells])
         values = np.concatenate([np.empty(0, dtype), *(convert(c, dtype).ravel() for c in cells)])
-    return Lists(key, kind, values, splits, step_splits)
+    return Lists(key, kind, values, splits, timestep_splits)
 
 
 def _guess(name: str, rows: Any) -> Lists:
@@ -165,7 +165,7 @@ def _follow(column: Column, rows: Any, lengths: Any) -> list[Lists]:
         raise ValueError("it has no value, and the spec has no default")
     if lengths is not None:
         rows = _without_padding(column, rows, lengths)
-    steps = splits_of([_length(row, column.steps) for row in rows]) if column.sequence else None
+    steps = splits_of([_length(row, column.timesteps) for row in rows]) if column.sequence else None
     cells = _cells(column, rows)
     samples = cells[:1] if isinstance(cells, np.ndarray) else cells
     for cell in samples:

@@ -80,7 +80,7 @@ class RecordSource:
 
     def with_true_lengths(self) -> RecordSource:
         columns = tuple(
-            dataclasses.replace(column, steps=column.steps._replace(padded=False))
+            dataclasses.replace(column, timesteps=column.timesteps._replace(padded=False))
             for column in self.schema.columns
         )
         return dataclasses.replace(self, schema=dataclasses.replace(self.schema, columns=columns))
@@ -247,7 +247,7 @@ class RecordItems:
 
     def _finish_epoch(self, execution: Execution) -> None:
         start, (every, phase) = self._start, self._stride
-        self._watch.report(execution.pipeline.dropped_losses(), execution.explainer)
+        self._watch.report(execution.pipeline.skipped_in_remainder(), execution.explainer)
         self._watch.check_files()
         progress = execution.pipeline.progress()
         whole = start.records == 0 and self._options.world_size == every == 1

@@ -41,7 +41,7 @@ class PassFeed:
         self._failed = self._warned = False
 
     def _started(self) -> Pass | None:
-        """After a failure the data ends. Failing again would make `ignore_errors` spin for ever."""
+        """After an error the data ends. Failing again would make `ignore_errors` spin for ever."""
         if not self._failed:
             self._pass = self._pass or self._start()
             return self._pass

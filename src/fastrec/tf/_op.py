@@ -64,14 +64,14 @@ def _test() -> None:
     pipe.push(encode_batch(sent, schema))
     pipe.end(_core.Ending.CLEAN)
     span = _core.Span(_core.FileInfo(0, b"", 0), 0, 0, _core.UNBOUNDED, pipe, 0, _core.UNBOUNDED)
-    source = _core.stream_source(
+    source = _core.sequential_source(
         [span], _core.Interleave(1, 1 << 20, 0), options.checks(), pool, 0, 0
     )
     pipeline = _core.Pipeline(
         source=source,
         outputs=schema.native,
         pool=pool,
-        layout=open_schedule(options),
+        schedule=open_schedule(options),
         skips=options.skips(),
         workers=1,
         caller_helps=False,
