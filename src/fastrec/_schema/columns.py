@@ -139,6 +139,11 @@ class Schema:
     def _ragged(self) -> list[str]:
         return [column.name for column in self.columns if column.ragged_rank]
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the core's dict of columns is the batch, and `finish` has nothing to do."""
+        return not self._ragged and self.nesting is None
+
     def finish(self, batch: Batch) -> Batch:
         """From the core's dict of columns, with `(values, *splits)` for each ragged one."""
         for name in self._ragged:

@@ -142,6 +142,7 @@ class RecordItems:
         self._options = options = source.options
         if stride.every > 1:  # The other workers need cores too.
             self._options = options.replace(threads=max(1, options.thread_count() // stride.every))
+        self._finish = None if source.schema.is_plain else source.schema.finish
         self._start = start  # Of the current epoch's execution, or of the next one.
         self._end_epoch = end_epoch
         self._stride = stride
@@ -168,14 +169,22 @@ class RecordItems:
 
     def next(self) -> Item | None:
         while execution := self._execution:
-            if (delivery := execution.next()) is None:
+            # This runs for every batch, so it makes no call that it can do without.
+            try:
+                delivery = execution.pipeline.next()
+            except _core.Fault as fault:
+                raise execution.explainer.error(fault.args[0]) from None
+            if delivery is None:
                 self._finish_epoch(execution)
                 continue
             batch, events = delivery
-            index, epoch = self._index, self._start.epoch
-            self._index = index + self._stride.every
-            after = epoch, self._steps.position_after(index + 1)
-            item = Item(self._source.schema.finish(batch), epoch, self._first + index, after, False)
+            index, epoch = self._index, self._start[0]
+            self._index = index + self._stride[0]
+            start, size, ranks, full, _ = steps = self._steps
+            done = index + 1
+            records = start + done * size * ranks if done <= full else steps.position_after(done)
+            batch = self._finish(batch) if self._finish else batch
+            item = Item(batch, epoch, self._first + index, (epoch, records), False)
             if events is not None:
                 self._handle_events(execution, events)
                 if events.last:
