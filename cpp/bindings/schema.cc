@@ -87,7 +87,9 @@ py::dict Outputs::Wrap(Batch& batch) const {
       for (size_t j = 1; j <= depth; ++j) parts[j] = ToNumpy(*array++, py::dtype::of<int64_t>());
       output = parts;
     }
-    outputs[names[i]] = output;
+    if (PyDict_SetItem(outputs.ptr(), names[i].ptr(), output.ptr()) != 0) {
+      throw py::error_already_set();
+    }
   }
   return outputs;
 }

@@ -34,7 +34,8 @@ class Stream:
     real: object
     next_start: int
     moves: int = 0
-    latest: object = None  # The Loop that was used last, unless a seek came after it.
+    seeks: int = 0
+    latest: object = None  # Of the Loops begun since the last seek, the one that was used last.
 
 
 @dataclasses.dataclass(eq=False)
@@ -45,6 +46,7 @@ class Loop:
     step: int
     end: int
     moves: int
+    seeks: int
 
 
 class Positions(RuleBasedStateMachine):
@@ -67,7 +69,8 @@ class Positions(RuleBasedStateMachine):
         self.draws = {}
         self.catching = warnings.catch_warnings()
         self.catching.__enter__()
-        warnings.filterwarnings("ignore", "this is the third shuffled pass")
+        warnings.filterwarnings("ignore", "this is the third")
+        warnings.filterwarnings("ignore", ".*position of its own")
 
     def teardown(self):
         if hasattr(self, "catching"):
@@ -100,7 +103,9 @@ class Positions(RuleBasedStateMachine):
     def start_loop(self, stream, prefetch):
         source = Prefetcher(driver_of(stream.real, "test"), dict) if prefetch else stream.real
         start = stream.next_start
-        stream.latest = Loop(iter(source), stream, start, start, self.end_of(start), stream.moves)
+        stream.latest = Loop(
+            iter(source), stream, start, start, self.end_of(start), stream.moves, stream.seeks
+        )
         return stream.latest
 
     def take(self, loop, count):
@@ -113,12 +118,13 @@ class Positions(RuleBasedStateMachine):
             )
         loop.step += len(found)
         if found:
-            stream.latest = loop
+            stream.latest = loop if loop.seeks == stream.seeks else stream.latest
         if found and loop.step == loop.end and loop.moves == stream.moves:
             stream.next_start, stream.moves = loop.end, stream.moves + 1
 
     def move(self, stream, step):
         stream.next_start, stream.moves, stream.latest = step, stream.moves + 1, None
+        stream.seeks += 1
 
     def pick(self, which):
         return self.streams[which % len(self.streams)]
@@ -182,10 +188,10 @@ class Positions(RuleBasedStateMachine):
         own = stream.next_start if latest is None or latest.step == latest.end else latest.step
         if warned:
             assert any(self.resumes_at(state, step) for step in [own, *(o.step for o in under_way)])
-            assert latest is not None and (latest.real is None or set(under_way) - {latest})
+            assert set(under_way) - {latest} or (latest and latest.real is None)
             return
         if latest and latest.real is None and under_way:  # A peek from inside a loop.
-            own = max(own, *(loop.step for loop in under_way))
+            own = max([own, *(loop.step for loop in under_way if loop.seeks == stream.seeks)])
         self.saved.append((state, own))
         assert self.resumes_at(state, own)
 

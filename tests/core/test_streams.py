@@ -95,6 +95,25 @@ def test_a_peek_does_not_disarm_the_guard_for_segments(path, peeked):
         reader.state_dict()
 
 
+def test_a_seek_from_inside_a_loop_stands(reader):
+    batches = iter(reader)
+    next(batches)
+    reader.set_epoch(5)
+    assert position(reader) == (5, 0)
+    next(batches)
+    with pytest.warns(DataWarning, match="several passes"):
+        assert position(reader) == (5, 0)
+    del batches
+    assert position(reader) == (5, 0)
+
+
+def test_a_short_loop_after_a_longer_one_that_was_kept_is_a_doubt(reader):
+    list(islice(kept := iter(reader), 5))
+    list(islice(reader, 2))
+    with pytest.warns(DataWarning, match="several passes"):
+        assert position(reader) == position(kept)
+
+
 # Files that change or move
 
 
@@ -293,8 +312,23 @@ def test_a_new_stream_starts_where_the_old_stands_and_changes_neither(reader):
     reader.seek(3)
     stream = reader.map(doubled)
     reader.seek(8)
-    assert flat(stream) == list(range(60, 200, 2))
-    assert (position(reader), position(stream)) == ((0, 80), (1, 0))
+    with pytest.warns(UserWarning, match="does not move this one"):
+        assert flat(stream) == list(range(60, 200, 2))
+    with pytest.warns(UserWarning, match="state_dict on the stream that you loop over"):
+        assert (position(reader), position(stream)) == ((0, 80), (1, 0))
+
+
+def test_a_new_map_for_each_epoch_is_told_that_it_repeats(reader):
+    with pytest.warns(UserWarning, match="before the loop over epochs"):
+        for _ in range(3):
+            list(reader.random_map(noise))
+
+
+def test_an_unshuffled_random_map_refuses_a_state_with_another_seed(reader, path):
+    state = reader.random_map(noise).state_dict()
+    Reader(path, IDS, seed=1).load_state_dict(state)
+    with pytest.raises(ValueError, match="seed=0"):
+        Reader(path, IDS, seed=1).random_map(noise).load_state_dict(state)
 
 
 @pytest.mark.parametrize(
@@ -344,6 +378,10 @@ def test_two_random_maps_draw_differently_and_as_released(reader):
 def test_mistakes_with_map(reader):
     with pytest.raises(TypeError, match="needs a function"):
         reader.map("id")
+    with pytest.raises(TypeError, match="random_map function.*'rng'"):
+        reader.map(noise)
+    with pytest.raises(TypeError, match="returned None"):
+        list(reader.map(lambda batch: None))
     with pytest.raises(ValueError, match="threads must be at least 1"):
         reader.map(dict, threads=0)
     with pytest.raises(TypeError, match="fastrec.Reader"):
@@ -408,7 +446,7 @@ def test_wait_seconds_counts_the_wait_for_a_slow_source(path, monkeypatch):
     monkeypatch.setattr(File, "read", lambda *arguments: time.sleep(0.3) or read(*arguments))
     reader = Reader(write(path, numbered(0, 10), "gzip"), IDS)
     slow_map = Reader(write(path.with_name("plain"), numbered(0, 10)), IDS).map(
-        lambda batch: time.sleep(0.3)
+        lambda batch: time.sleep(0.3) or batch
     )
     for stream in (reader, slow_map):
         batches, began = iter(stream), time.perf_counter()

@@ -40,7 +40,7 @@ def test_a_map_gives_any_nest_and_moves_its_own_stream(data, native):
     *_, (features, (halves, rows)) = dataset
     assert features["a"][0] == b"n20" and features["b"].to_list()[2] == [22]
     assert halves.numpy().tolist() == [12, 11.5, 11, 10.5, 10] and rows == 5
-    assert (stream.state_dict()["epoch"], reader.state_dict()["epoch"]) == (1, 0)
+    assert stream.state_dict()["epoch"] == 1
     signature = fastrec.tf.signature(stream)
     *_, (features, _) = tf.data.Dataset.from_generator(stream, output_signature=signature)
     assert features["b"][1].numpy().tolist() == [0, 6, 6, 7, 9, 12]
@@ -79,6 +79,8 @@ def test_a_peek_does_not_disarm_the_guard(data, native, mapped):
         next(iter(stream))
         with pytest.raises(RuntimeError, match="TensorFlow reads ahead"):
             stream.state_dict()
+    stream.seek(4)
+    assert stream.state_dict()["position"] == 4
 
 
 def test_a_queue_takes_a_mapped_stream(data):

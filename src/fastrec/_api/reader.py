@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, Literal, cast
 
@@ -20,6 +21,8 @@ from fastrec._stream.cursor import Start
 from fastrec._stream.driver import Driver
 from fastrec._stream.records import RecordSource
 from fastrec._stream.stream import Stream, driver_of
+
+_FILES_CHECKED = 64  # By any call of `gather`; see Numbering.current.
 
 
 class Reader(Stream):
@@ -124,14 +127,15 @@ class Reader(Stream):
 
     def gather(self, indices: Any) -> Batch:
         """One batch of the records with these numbers, in this order. Starts no pass."""
-        numbering = self._numbering
-        # A remote file is checked as it is read, so it need not be asked about for every call.
-        if numbering is None or any(file.has_changed() for file in numbering.files.files):
+        if self._numbering is None:
             self._driver.refreshed()
         source = records_of(self)
-        if numbering is None or numbering.files is not source.files:
-            self._numbering = numbering = Numbering(source.files)
-        return gather(numbering, numbering.numbers(indices), source.schema, source.options)
+        if self._numbering is None or self._numbering.files is not source.files:
+            self._numbering = Numbering(source.files)
+        self._numbering, numbers = self._numbering.look_up(indices, at_least=_FILES_CHECKED)
+        if self._numbering.files is not source.files:
+            self._driver.source = dataclasses.replace(source, files=self._numbering.files)
+        return gather(self._numbering, numbers, source.schema, source.options)
 
 
 def records_of(reader: Reader) -> RecordSource:

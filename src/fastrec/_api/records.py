@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, overload
 
 from fastrec import _compat, _core
@@ -18,8 +18,6 @@ from fastrec._engine.watch import Watch
 from fastrec._files.expand import Files
 from fastrec._messages.faults import Explainer
 from fastrec._schema.columns import PAYLOADS, Batch, Schema
-
-_FILES_CHECKED = 16  # For each record that is asked for; see Numbering.current.
 
 
 class Records:
@@ -89,7 +87,7 @@ class Records:
         watch.check_files()
 
     def __len__(self) -> int:
-        self._numbering = self._numbering.current(_FILES_CHECKED)  # Grain asks for every record.
+        self._numbering = self._numbering.current()  # Grain asks for every record.
         return self._numbering.files.num_records
 
     @overload
@@ -105,8 +103,7 @@ class Records:
 
     def __getitems__(self, indices: Iterable[int]) -> list[bytes]:
         """Many records in one call, which PyTorch's DataLoader knows to use."""
-        wanted = indices if isinstance(indices, Sized) else list(indices)
-        self._numbering, numbers = self._numbering.look_up(wanted, _FILES_CHECKED * len(wanted))
+        self._numbering, numbers = self._numbering.look_up(indices)
         return list(gather(self._numbering, numbers, PAYLOADS, self._strict)["payload"])
 
 

@@ -14,6 +14,8 @@ from fastrec._engine.catalog import Catalog
 from fastrec._schema.dtypes import Array
 from fastrec._schema.ragged import splits_of
 
+_FILES_CHECKED = 16  # For each record that is asked for.
+
 
 class Numbering:
     """The numbers of one Catalog's records. Keeps some of the files open."""
@@ -36,8 +38,7 @@ class Numbering:
 
     def numbers(self, indices: Any) -> Array:
         """Negative indices count from the end."""
-        numbers = np.asarray(indices if hasattr(indices, "__len__") else list(indices))
-        total = self.files.num_records
+        numbers, total = np.asarray(indices), self.files.num_records
         if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
             raise TypeError(
                 f"indices must be a list of integers, not {numbers.dtype} {numbers.shape}"
@@ -48,10 +49,12 @@ class Numbering:
                     raise IndexError(f"record {extreme:,} is out of range: there are {total:,}")
         return (numbers.astype(np.int64) % max(total, 1)).astype(np.uint64)
 
-    def look_up(self, indices: Any, most: int) -> tuple[Numbering, Array]:
+    def look_up(self, indices: Any, at_least: int = 0) -> tuple[Numbering, Array]:
         """The `current` numbering, and the numbers in it."""
+        indices = indices if hasattr(indices, "__len__") else list(indices)
         try:
             numbers = self.numbers(indices)
+            most = max(at_least, _FILES_CHECKED * len(numbers))
             current = self.current(most, set(self.files_of(numbers).tolist()))
             if current is self:
                 return self, numbers
@@ -59,7 +62,7 @@ class Numbering:
             current = self.current(len(self.files.files))
         return current, current.numbers(indices)
 
-    def current(self, most: int, also: Iterable[int] = ()) -> Numbering:
+    def current(self, most: int = _FILES_CHECKED, also: Iterable[int] = ()) -> Numbering:
         """This numbering, or a new one if a local file has changed.
 
         Calls for single records cannot afford to look at thousands of files. They look at `most`

@@ -51,6 +51,11 @@ def nearest_keys(key: str, keys: Iterable[str]) -> str:
     by_folded = {other.casefold(): other for other in keys if other != key}
     if not by_folded:
         return "No other features were found."
+    if by_folded.get((last := key.rpartition("/")[2]).casefold()) == last:
+        return (
+            f"Did you mean {quote(last, 80)}? In a nested schema a spec reads its whole path, "
+            f"unless you give it key={quote(last, 80)}."
+        )
     wanted = key.casefold()
     near = difflib.get_close_matches(wanted, [k for k in by_folded if len(k) < 1000])
     near += [k for k in by_folded if wanted in k.split("/") and k not in near]

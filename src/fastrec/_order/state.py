@@ -32,7 +32,7 @@ def save(position: Position, data: str, order: Order) -> dict[str, Any]:
 def load(state: Mapping[str, Any], data: str, order: Order) -> Position:
     """Raises ValueError unless the state was saved for this data in this order."""
     if not isinstance(state, Mapping) or not {"version", "epoch", "position"} <= set(state):
-        raise ValueError("this is not a state from state_dict()")
+        raise ValueError(f"a state is the dict that state_dict() gives, not {state!r:.80}")
     if state["version"] not in (1, VERSION) or state.get("order_version") != orders.VERSION:
         raise ValueError(
             f"the state has version {state['version']!r} and order version "

@@ -41,7 +41,7 @@ class Cursor:
         self._fields: dict[str, Any] = {"start": start, "sought": 0, "begun": 0, "workers": None}
         self._path = shared_path
         self._process = os.getpid()
-        self._holder: int | None = None  # The thread that has the file locked.
+        self._locking: set[int] = set()  # The threads that hold the file's lock, or wait for it.
         self._joined: int | None = None  # In a worker: when its WorkersPass began.
 
     @property
@@ -119,7 +119,7 @@ class Cursor:
     def _locked(self) -> Iterator[dict[str, Any]]:
         """The fields, to read and change while no other process does."""
         # A forked copy is not shared. A signal handler that saves a state may find the lock ours.
-        if self._path is None or self._process != os.getpid() or self._holder == get_ident():
+        if self._path is None or self._process != os.getpid() or get_ident() in self._locking:
             yield self._fields
             return
         import fcntl
@@ -127,8 +127,8 @@ class Cursor:
 
         with open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
             try:
+                self._locking.add(get_ident())
                 fcntl.flock(file, fcntl.LOCK_EX)
-                self._holder = get_ident()
                 stored = file.readline()
                 self._fields = json.loads(stored) if stored else self._fields
                 yield self._fields
@@ -136,8 +136,8 @@ class Cursor:
                 file.write(json.dumps(self._fields) + "\n")
                 file.flush()
             finally:
-                self._holder = None
                 fcntl.flock(file, fcntl.LOCK_UN)  # A child forked meanwhile would keep it locked.
+                self._locking.discard(get_ident())
 
 
 def _start(stored: Any) -> Start:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from fastrec._base.errors import warn
@@ -13,6 +13,7 @@ from fastrec._order.order import Position
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._schema.tree import Output, Tree, named_leaves, rebuild
 from fastrec._stream.cursor import Cursor, Start
+from fastrec._stream.family import Member
 from fastrec._stream.loop import Usage, find_loop
 from fastrec._stream.map import Map
 from fastrec._stream.passes import Batches, Pass
@@ -23,7 +24,11 @@ from fastrec._stream.records import RecordSource
 class Driver:
     """Starts a stream's passes. Its cursor knows where the next starts; each knows where it is."""
 
-    def __init__(self, source: Source, maps: Sequence[Map], start: Start) -> None:
+    def __init__(
+        self, source: Source, maps: Sequence[Map], start: Start, parent: Driver | None = None
+    ) -> None:
+        self._member: Member = Member(parent._member if parent else None)
+        self._sampled_tree: Tree = None
         self.source = source  # As of the last look at the data.
         self.maps = tuple(maps)
         self.cursor = Cursor(start._replace(moves=0))
@@ -40,11 +45,16 @@ class Driver:
         """Whether the batches are the core's own, so that `Pass.pipeline` can serve them."""
         return isinstance(self.source, RecordSource) and not self.maps
 
-    @functools.cached_property
+    @property
     def tree(self) -> Tree:
         """A batch's form, with an Output for each leaf. After a `map`, going by the first batch."""
         if not self.maps:
             return self.source.tree
+        if self._sampled_tree is None:
+            self._sampled_tree = self._sample_tree()
+        return self._sampled_tree
+
+    def _sample_tree(self) -> Tree:
         start = self.cursor.start
         probe = Pass(self.refreshed(), self._stages(), Cursor(start), start)  # Moves nothing.
         for batch in Batches(probe):
@@ -86,6 +96,7 @@ class Driver:
         source = self.refreshed()
         start, begun = self.cursor.begin()
         self.check_start(source, start, begun)
+        self._member.note_pass(self._random_batches(start))
         self._note_unseen_use()
         pass_ = Pass(
             source.with_true_lengths() if true_lengths and not self.maps else source,
@@ -94,6 +105,7 @@ class Driver:
             start,
             deliver=deliver,
             hidden_by=hidden_by,
+            more_state=self._state_of_maps(),
         )
         self._passes = [*self._passes_to_keep(), pass_]
         return pass_
@@ -108,7 +120,15 @@ class Driver:
         """One worker's share of a pass that it has joined through another process's cursor."""
         source = self.refreshed()
         self.check_start(source, start, begun=0)
-        pass_ = Pass(source, self._stages(), cursor, start, stride=stride, deliver=deliver)
+        pass_ = Pass(
+            source,
+            self._stages(),
+            cursor,
+            start,
+            stride=stride,
+            deliver=deliver,
+            more_state=self._state_of_maps(),
+        )
         self._passes = [pass_]
         return pass_
 
@@ -147,16 +167,25 @@ class Driver:
         return Start(position, self.source.fingerprint if position.records else None)
 
     def seek(self, position: Position) -> None:
+        self._member.note_seek()
         self.cursor.seek(*self.start_at(position)[:2])
 
-    def load_state(self, state: Mapping[str, Any]) -> None:
-        self.seek(self.refreshed().load(state))
+    def position_in(self, state: Mapping[str, Any]) -> Position:
+        position, seed = self.refreshed().load(state), self.options.seed
+        if self._state_of_maps() and state.get("random_map_seed", seed) != seed:
+            raise ValueError(
+                f"the state was saved with seed={state['random_map_seed']!r}, but this reader has "
+                f"seed={seed}, so random_map would draw other numbers. Use the same seed."
+            )
+        return position
 
     def state_at(self, start: Start) -> dict[str, Any]:
-        return self.source.save(start.position) | ({"data": start.data} if start.data else {})
+        data = {"data": start.data} if start.data else {}
+        return self.source.save(start.position) | data | self._state_of_maps()
 
     def state(self) -> dict[str, Any]:
         """After the last batch that the user's loop has."""
+        self._member.note_state()
         if not any(u.open and not u.hidden_by for u in (p.usage() for p in self._passes)):
             self._note_unseen_use()  # Beside an open loop, that use may be mere reading ahead.
         usages = [pass_.usage() for pass_ in self._passes] + self._workers_usage()
@@ -180,6 +209,18 @@ class Driver:
     def _stages(self) -> list[Stage]:
         return [functools.partial(map_.open, options=self.options) for map_ in self.maps]
 
+    def _state_of_maps(self) -> dict[str, Any]:
+        """A shuffled order has the seed in its state already."""
+        random = any(map_.random is not None for map_ in self.maps)
+        return {"random_map_seed": self.options.seed} if random and not self.source.shuffled else {}
+
+    def _random_batches(self, start: Start) -> Hashable:
+        """What decides a pass's batches, if they are meant to differ from epoch to epoch."""
+        if not self.source.shuffled and not self._state_of_maps():
+            return None
+        code = [(id(getattr(m.function, "__code__", m.function)), m.threads) for m in self.maps]
+        return start.position, *code
+
     def _note_unseen_use(self) -> None:
         for pass_ in self._passes:
             if pass_.hidden_by:
@@ -199,6 +240,7 @@ class Driver:
         usage = Usage(
             pass_=None,
             start=found.start,
+            began=found.began,
             used=found.finished or found.began,
             batches=2,  # Unknown, and so to be taken for more than a peek.
             position=found.start.position,

@@ -14,6 +14,7 @@ class Usage(NamedTuple):
 
     pass_: Any  # None for one in a DataLoader's workers.
     start: Start
+    began: int
     used: int  # When it last returned a batch, or else began.
     batches: int
     position: Position
@@ -25,18 +26,20 @@ class Usage(NamedTuple):
 def find_loop(usages: Sequence[Usage], sought: int) -> tuple[Usage | None, bool]:
     """The pass that a stream's state should follow, and whether another might be meant.
 
-    It is None if a seek, at the time `sought`, came after them all.
+    It is None if no pass has begun since the last seek, whose time is `sought`.
     """
-    latest = max(usages, key=lambda usage: usage.used, default=None)
-    if latest is None or latest.used < sought:
-        return None, False
+    latest = max((u for u in usages if u.began > sought), key=lambda u: u.used, default=None)
+    overtaken = [u for u in usages if u.began < sought and u.open and not u.hidden_by]
+    goes_on = any(usage.used > max(sought, latest.used if latest else 0) for usage in overtaken)
+    if latest is None or goes_on:
+        return latest, goes_on
     others = [
         usage
         for usage in usages
         if usage is not latest and usage.batches and not usage.finished
         if usage.hidden_by or latest.hidden_by or usage.position != latest.position
     ]
-    rivals = [usage for usage in others if usage.open and usage.used > sought]
+    rivals = [usage for usage in others if usage.open and usage.began > sought]
     if latest.open and (latest.batches or latest.hidden_by):
         return latest, bool(rivals)
     if not rivals:
@@ -47,7 +50,8 @@ def find_loop(usages: Sequence[Usage], sought: int) -> tuple[Usage | None, bool]
     if rival.hidden_by:
         return (rival if latest.batches <= 1 else latest), True
     if not (latest.finished or latest.hidden_by) and latest.position < rival.position:
-        return rival, len(rivals) > 1 or latest.open  # A peek from inside the loop.
+        # A peek from inside the loop. One of several batches could be a short loop itself.
+        return rival, len(rivals) > 1 or latest.batches != 1
     return (rival if rival.batches > 1 else latest), True  # Else it is a peek that was kept.
 
 
@@ -55,6 +59,6 @@ def _may_be_meant(other: Usage, latest: Usage, sought: int) -> bool:
     """Once the latest pass is over: is the other a loop that this one has merely followed?"""
     if other.open:
         return True
-    if latest.finished or other.used < sought or other.start != latest.start:
+    if latest.finished or other.began < sought or other.start != latest.start:
         return False
     return bool(other.hidden_by) or other.position > latest.position

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -21,11 +23,27 @@ class Map(NamedTuple):
 
     def open(self, upstream: Items, options: Options) -> Items:
         def apply(item: Item) -> Any:
-            if self.random is None:
-                return self.function(item.batch)
-            # Released seeds depend on this key and on PCG64, whose output numpy keeps stable.
-            seed = key(options.seed, item.epoch, "map", self.random, item.step, options.rank)
-            return self.function(item.batch, np.random.Generator(np.random.PCG64(seed)))
+            rng = [] if self.random is None else [self._generator(item, options)]
+            if (result := self.function(item.batch, *rng)) is None:
+                raise TypeError("the function given to map returned None. Return the batch.")
+            return result
 
         # Twice the threads, so that they stay busy behind one slow batch.
         return ThreadedItems(upstream, apply, threads=self.threads, ahead=2 * self.threads)
+
+    def _generator(self, item: Item, options: Options) -> np.random.Generator:
+        """Released seeds depend on this key and on PCG64, whose output numpy keeps stable."""
+        seed = key(options.seed, item.epoch, "map", self.random or 0, item.step, options.rank)
+        return np.random.Generator(np.random.PCG64(seed))
+
+
+def check_function(function: Any, *, takes_rng: bool) -> None:
+    if not callable(function):
+        raise TypeError(f"map needs a function of a batch, not {function!r:.60}")
+    try:
+        with contextlib.suppress(ValueError):  # Some built-in functions tell no signature.
+            inspect.signature(function, follow_wrapped=False).bind(*[None] * (1 + takes_rng))
+    except TypeError as error:
+        raise TypeError(
+            f"map calls function(batch), and random_map function(batch, rng). This one: {error}."
+        ) from None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from time import monotonic_ns
 from typing import Any, TypeAlias
 
 from fastrec import _core
@@ -37,6 +37,7 @@ class Pass:
     Args:
         deliver: Applied to each batch on the user's own thread.
         hidden_by: Names whatever takes the batches, if it reads ahead of the user's loop.
+        more_state: What the stages add to each state.
     """
 
     def __init__(
@@ -49,10 +50,13 @@ class Pass:
         stride: Stride = EVERY_STEP,
         deliver: Callable[[Any], Any] | None = None,
         hidden_by: str | None = None,
+        more_state: Mapping[str, Any] | None = None,
     ) -> None:
+        self._more_state = dict(more_state or {})
         self.start = start
         self.hidden_by = hidden_by
-        self.receipt: Receipt = (0, time.monotonic_ns(), start.position, False)
+        self._began = monotonic_ns()
+        self.receipt: Receipt = (0, self._began, start.position, False)
         self._source, self._stages, self._cursor = source, stages, cursor
         self._stride, self._deliver = stride, deliver
         self._items: Items | None = None
@@ -89,12 +93,20 @@ class Pass:
         batches, used, position, finished = self.receipt
         is_open = not (finished or self._ended or self._closed)
         return Usage(
-            self, self.start, used, batches, Position(*position), is_open, finished, self.hidden_by
+            pass_=self,
+            start=self.start,
+            began=self._began,
+            used=used,
+            batches=batches,
+            position=Position(*position),
+            open=is_open,
+            finished=finished,
+            hidden_by=self.hidden_by,
         )
 
     def state_dict(self) -> dict[str, Any]:
         """For the files that this pass reads, whatever they have become since."""
-        return self._source.save(self.position)
+        return self._source.save(self.position) | self._more_state
 
     def open(self) -> Items:
         """Starts reading from the position."""
@@ -120,17 +132,13 @@ class Pass:
                 return None
             batch = item.batch if self._deliver is None else self._deliver(item.batch)
         except StopIteration as error:
-            self._ended = True
             raise RuntimeError(
                 "a function of this stream raised StopIteration, which would end the loop early"
             ) from error
-        except Exception:
-            self._ended = True  # At once, or a thread that shares the pass could read past it.
-            raise
         if item.last:
             self._finish(Position(*item.after))
-        self._taken += 1
-        return batch, (self._taken, time.monotonic_ns(), item.after, item.last)
+        self._taken = taken = self._taken + 1
+        return batch, (taken, monotonic_ns(), item.after, item.last)
 
     def recover(self, error: BaseException) -> None:
         """After `take` has raised, or its batch was lost on the way to the user.
@@ -163,7 +171,7 @@ class Pass:
             raise
         if end := items.end:
             self._finish(end)
-            self.receipt = (self.receipt[0] + 1, time.monotonic_ns(), end, True)
+            self.receipt = (self.receipt[0] + 1, monotonic_ns(), end, True)
         return pipeline
 
     def note_unseen_use(self) -> None:
@@ -171,10 +179,11 @@ class Pass:
         stats = self.stats
         batches = -(-(stats.records + stats.skipped_records) // self._source.options.batch_size)
         if self.hidden_by and not self._taken and batches > self.receipt[0] and not self.finished:
-            self.receipt = (batches, time.monotonic_ns(), self.receipt[2], False)
+            self.receipt = (batches, monotonic_ns(), self.receipt[2], False)
 
-    def close(self) -> None:
-        self._closed = True
+    def close(self, *, quietly: bool = False) -> None:
+        """After this, asking for a batch is an error, or `quietly` the end."""
+        self._closed, self._ended = True, self._ended or quietly
         self._close_items()
 
     def _finish(self, end: Position) -> None:
@@ -188,7 +197,7 @@ class Pass:
         end = Position(end_epoch_of(self.position.epoch, self._source.options) or 0)
         if self._stride.every == 1:
             self._finish(end)
-        self._ended, self.receipt = True, (self._taken, time.monotonic_ns(), end, True)
+        self._ended, self.receipt = True, (self._taken, monotonic_ns(), end, True)
         self._close_items()
 
     def _close_items(self) -> None:
@@ -210,12 +219,17 @@ class Batches:
         return self
 
     def __next__(self) -> Any:
-        pass_ = self._pass
+        pass_, taken = self._pass, None
         try:
             with self._one_at_a_time:
-                taken = pass_.take()
+                try:
+                    taken = pass_.take()
+                except BaseException as error:
+                    pass_.recover(error)
+                    raise
         except BaseException as error:
-            pass_.recover(error)
+            if taken:  # It struck as the lock was released.
+                pass_.recover(error)
             raise
         if taken is None:
             raise StopIteration

@@ -56,4 +56,10 @@ class Prefetcher:
             return ThreadedItems(upstream, lambda item: prepare(item.batch), threads=1, ahead=2)
 
         pass_ = self._driver.start(stage, deliver=self._deliver)
-        return pass_, Batches(pass_)
+        return pass_, _Prefetched(pass_)
+
+
+class _Prefetched(Batches):
+    def close(self) -> None:
+        """Stops the pass, and so ends a loop over it."""
+        self._pass.close(quietly=True)

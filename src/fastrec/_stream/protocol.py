@@ -50,7 +50,7 @@ class Items(Protocol):
         """None at the end. After an exception, only `close` and `stats` are used."""
 
     def close(self) -> None:
-        """Stops all threads. A `next` that is waiting raises."""
+        """Stops all threads. A `next` that is waiting raises, once any user's function returns."""
 
     @property
     def stats(self) -> Stats: ...

@@ -46,7 +46,7 @@ class ResumableBatches:
         return {"reader": state, "end_epoch": end, "phase": phase}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        position = self._driver.refreshed().load(state["reader"])
+        position = self._driver.position_in(state["reader"])
         self._start = self._driver.start_at(position)._replace(moves=self._start.moves)
         self._stride = self._stride._replace(phase=state["phase"])
         self._loaded_at_end, self._started = position.epoch == state["end_epoch"], None

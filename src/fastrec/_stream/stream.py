@@ -15,7 +15,7 @@ from fastrec._schema.ragged import nest, unnest
 from fastrec._schema.tree import leaves, map_leaves
 from fastrec._stream.cursor import Start
 from fastrec._stream.driver import Driver
-from fastrec._stream.map import Map
+from fastrec._stream.map import Map, check_function
 from fastrec._stream.passes import Batches
 from fastrec._stream.protocol import Stats
 from fastrec._stream.records import RecordSource
@@ -93,11 +93,10 @@ class Stream:
         return self._with_map(function, threads, earlier)
 
     def _with_map(self, function: Callable[..., Any], threads: int, random: int | None) -> Stream:
-        if not callable(function):
-            raise TypeError(f"map needs a function of a batch, not {function!r:.60}")
+        check_function(function, takes_rng=random is not None)
         map_ = Map(function, min(validate.integer("threads", threads, 1), _MOST_THREADS), random)
         driver, stream = self._driver, object.__new__(Stream)
-        stream._driver = Driver(driver.source, [*driver.maps, map_], driver.cursor.start)
+        stream._driver = Driver(driver.source, [*driver.maps, map_], driver.cursor.start, driver)
         return stream
 
     def close(self) -> None:
@@ -124,7 +123,7 @@ class Stream:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position. A ValueError if it does not fit."""
-        self._driver.load_state(state)
+        self._driver.seek(self._driver.position_in(state))
 
     def seek(self, step: int) -> None:
         """Makes the next pass start at this batch, counted from the start of epoch 0."""

@@ -48,8 +48,8 @@ class PassFeed:
         if not self._warned:
             self._warned = True
             warn(
-                "an error has ended this pass, and the records after it are not read. To read past "
-                'bad records, give the Reader on_damage="skip" or on_mismatch="skip".'
+                "an error has ended this pass, and the records after it are not read. If it was "
+                'about a bad record, the Reader\'s on_damage="skip" or on_mismatch="skip" reads on.'
             )
         return None
 

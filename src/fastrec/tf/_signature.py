@@ -77,8 +77,9 @@ class Flattener:
     def _misfit(self, output: Output, found: dict[str, list[Array]]) -> ValueError:
         values, *splits = found[output.name]
         seen = Output(output.name, values.dtype, values.shape, len(splits))
+        name = quote(output.name) if output.name else "the array"
         text = (
-            f"{quote(output.name)} is {_Source(seen)} in this batch, but {_Source(output)} in the "
+            f"{name} is {_Source(seen)} in this batch, but {_Source(output)} in the "
             "dataset's signature, which unless given is the first batch's."
         )
         if (seen.dtype, values.ndim, len(splits)) != (
