@@ -152,7 +152,9 @@ class RecordItems:
         self._watch = Watch(source.files, source.schema, keys)
         self._execution: Execution | None = None
         self._served: Execution | None = None  # See `pipeline`.
-        self._first = self._index = 0  # The execution's first step, and its next batch from there.
+        self._steps = Steps(0, 1, 1, 0, ())  # The execution's.
+        self._index = 0  # Of the next batch, among the execution's steps.
+        self._arithmetic = (0, 0, 0, 0, 0, 0)  # What `next` needs of them, as quick plain numbers.
         self._earlier = Stats()
         self._waiting_error: Exception | None = None
         self._open_epoch()
@@ -178,13 +180,12 @@ class RecordItems:
                 self._finish_epoch(execution)
                 continue
             batch, events = delivery
-            index, epoch = self._index, self._start[0]
-            self._index = index + self._stride[0]
-            start, size, ranks, full, _ = steps = self._steps
-            done = index + 1
-            records = start + done * size * ranks if done <= full else steps.position_after(done)
+            epoch, first, every, start, width, full = self._arithmetic
+            index = self._index
+            self._index, done = index + every, index + 1
+            records = start + done * width if done <= full else self._steps.position_after(done)
             batch = self._finish(batch) if self._finish else batch
-            item = Item(batch, epoch, self._first + index, (epoch, records), False)
+            item = Item(batch, epoch, first + index, (epoch, records), False)
             if events is not None:
                 self._handle_events(execution, events)
                 if events.last:
@@ -227,8 +228,10 @@ class RecordItems:
         if planner is None or self.end:
             return
         try:
-            reading, schedule, self._steps = planner.plan(self._start, self._stride)
-            self._first, self._index = self._steps.first, self._stride.phase
+            reading, schedule, steps = planner.plan(self._start, self._stride)
+            self._steps, (every, self._index) = steps, self._stride
+            epoch, width = self._start.epoch, steps.batch_size * steps.world_size
+            self._arithmetic = epoch, steps.first, every, steps.start, width, steps.full
             self._execution = Execution(
                 source.files.files,
                 source.schema,
