@@ -15,6 +15,7 @@ using namespace py::literals;
 
 void BindFaults(py::module_& module);
 void BindSchema(py::module_& module);
+void BindPipe(py::module_& module);
 void BindSources(py::module_& module);
 void BindPipeline(py::module_& module);
 void BindRecords(py::module_& module);
@@ -47,6 +48,17 @@ void WithoutGil(Work work) {
   }
   TakeGilOrPark([&] { PyEval_RestoreThread(thread); });
   if (error) std::rethrow_exception(error);
+}
+
+using SharedPool = std::shared_ptr<Pool>;
+
+// In a forked child, a lock in the object may be held by a thread that is gone, and its condition
+// variables may count sleepers that never wake. So there it is left alone.
+template <class T, class... Arguments>
+std::shared_ptr<T> MakeForkSafe(Arguments&&... arguments) {
+  return {new T(std::forward<Arguments>(arguments)...), [fork = ForkWatch()](T* object) {
+            if (!fork.forked()) delete object;
+          }};
 }
 
 // The memory of a contiguous bytes-like object, pinned for as long as this lives.

@@ -1,4 +1,4 @@
-// Files, pipes, indexes, and the sources made of them.
+// Files, indexes, and the sources made of them.
 #include <numeric>
 
 #include "bindings/python.h"
@@ -8,44 +8,6 @@
 
 namespace fastrec::bindings {
 namespace {
-
-using SharedPool = std::shared_ptr<Pool>;
-
-// In a forked child, a lock in the object may be held by a thread that is gone, and its condition
-// variables may count sleepers that never wake. So there it is left alone.
-template <class T, class... Arguments>
-std::shared_ptr<T> MakeForkSafe(Arguments&&... arguments) {
-  return {new T(std::forward<Arguments>(arguments)...), [fork = ForkWatch()](T* object) {
-            if (!fork.forked()) delete object;
-          }};
-}
-
-void BindPipe(py::module_& module) {
-  py::enum_<Pipe::Ending>(module, "Ending")
-      .value("CLEAN", Pipe::Ending::kClean)
-      .value("BROKEN", Pipe::Ending::kBroken)
-      .value("ERROR", Pipe::Ending::kError);
-
-  py::class_<Pipe, std::shared_ptr<Pipe>>(module, "Pipe")
-      .def(py::init([](SharedPool pool, uint64_t file, uint64_t first_offset, uint64_t ahead) {
-             return MakeForkSafe<Pipe>(std::move(pool), file, first_offset, ahead);
-           }),
-           "pool"_a, "file"_a, "first_offset"_a, "read_ahead"_a)
-      .def("await_demand",
-           [](Pipe& pipe) {
-             bool wanted = false;
-             WithoutGil([&] { wanted = pipe.AwaitDemand(); });
-             return wanted;
-           })
-      .def("push",
-           [](Pipe& pipe, py::handle data) {
-             const View view(data);
-             bool wanted = false;
-             WithoutGil([&] { wanted = pipe.Push(view.bytes()); });
-             return wanted;
-           })
-      .def("end", &Pipe::End);
-}
 
 std::shared_ptr<Index> BuildIndex(const Vector<uint64_t>& offsets,
                                   const std::vector<Damaged>& damage, py::handle stamp) {
