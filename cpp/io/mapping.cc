@@ -13,17 +13,31 @@ namespace {
 
 // Initial-exec, because a signal handler must not make the loader allocate this variable.
 [[gnu::tls_model("initial-exec")]] thread_local sigjmp_buf* volatile jump_target = nullptr;
+[[gnu::tls_model("initial-exec")]] thread_local void* volatile passed_on = nullptr;
+[[gnu::tls_model("initial-exec")]] thread_local volatile bool passing_on = false;
 struct sigaction earlier_action;
 
-void OnBusError(int number, siginfo_t* info, void*) {
+void OnBusError(int number, siginfo_t* info, void* context) {
   if (jump_target) siglongjmp(*jump_target, 1);
-  // The signal is not from our copy, so put the earlier handler back and let it have the signal.
-  // One from an instruction recurs when we return; one from kill() must be raised again. If that
-  // handler passes it back to us, the default action comes next, so that the two cannot loop.
-  sigaction(number, &earlier_action, nullptr);
-  earlier_action = {};
-  earlier_action.sa_handler = SIG_DFL;
-  if (info->si_code <= 0) raise(number);
+  // The signal is not from our copy, so it is the earlier handler's. That one may hand it back to
+  // us, or may have been switched off and do nothing, so that the same instruction faults again.
+  const bool sent = info->si_code <= 0;
+  const bool comes_back = passing_on || (!sent && passed_on == info->si_addr);
+  const auto plain = earlier_action.sa_handler;
+  if (plain == SIG_IGN && sent) return;
+  if (comes_back || plain == SIG_DFL || plain == SIG_IGN) {
+    signal(number, SIG_DFL);
+    raise(number);
+    return;
+  }
+  passing_on = true;
+  passed_on = sent ? nullptr : info->si_addr;
+  if (earlier_action.sa_flags & SA_SIGINFO) {
+    earlier_action.sa_sigaction(number, info, context);
+  } else {
+    plain(number);
+  }
+  passing_on = false;
 }
 
 [[gnu::noinline]] void CopyAll(std::span<const MappedCopy> copies) {
@@ -54,14 +68,16 @@ void UnmapFile(const uint8_t* mapping, uint64_t size) {
 
 void GuardMappings() {
   struct sigaction ours = {}, found = {};
+  if (sigaction(SIGBUS, nullptr, &found) == 0 && found.sa_sigaction == OnBusError) return;
   ours.sa_sigaction = OnBusError;
   ours.sa_flags = SA_SIGINFO | SA_NODEFER;  // The jump out leaves the signal unblocked.
   if (sigaction(SIGBUS, &ours, &found) == 0 && found.sa_sigaction != OnBusError) {
-    earlier_action = found;
+    earlier_action = found;  // Of threads that race to get here, only one finds another handler.
   }
 }
 
 bool CopyFromMappings(std::span<const MappedCopy> copies) {
+  GuardMappings();  // Python's faulthandler.disable(), for one, takes our handler away.
   sigjmp_buf target;
   if (sigsetjmp(target, 0) != 0) {
     jump_target = nullptr;
