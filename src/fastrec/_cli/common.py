@@ -69,7 +69,7 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the share that is done. Shown on a terminal only."""
     steps, lock = 1000, threading.Lock()
     with click.progressbar(
-        length=steps, label=label, file=sys.stderr, hidden=not sys.stderr.isatty()
+        length=steps, label=label, file=sys.stderr, hidden=not (sys.stderr and sys.stderr.isatty())
     ) as bar:
 
         def report(share: float) -> None:

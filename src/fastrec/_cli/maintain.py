@@ -11,6 +11,7 @@ import click
 from fastrec import _core
 from fastrec._api.verify import FileVerification, Verification, verify_file
 from fastrec._api.writer import Writer
+from fastrec._base.errors import DamageError
 from fastrec._base.text import count, printable
 from fastrec._cli.common import describe_error, print_json, progress, reads_files
 from fastrec._engine import indexes
@@ -54,6 +55,11 @@ def repair(files: Catalog, output: str, as_json: bool) -> None:
 
         with progress("Repairing") as report:
             found = _verify_all(files, report, write)
+        if found.problems and not found.records:
+            raise DamageError(
+                f"no record could be saved, so {printable(output)} was not written. The first "
+                f"problem: {found.problems[0]}"
+            )
     lost = sum(file.lost_bytes for file in found.files)
     if as_json:
         each = list(map(_as_json, found.files))
