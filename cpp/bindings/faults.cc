@@ -49,7 +49,9 @@ void BindFaults(py::module_& module) {
       .value("ZERO_FILLED", DamageCause::kZeroFilled)
       .value("TOO_LARGE", DamageCause::kTooLarge)
       .value("BROKEN_STREAM", DamageCause::kBrokenStream)
-      .value("WRONG_INDEX", DamageCause::kWrongIndex);
+      .value("WRONG_INDEX", DamageCause::kWrongIndex)
+      .value("TORN", DamageCause::kTorn)
+      .value("COPIED", DamageCause::kCopied);
 
   py::enum_<MismatchCause>(module, "MismatchCause")
       .value("MALFORMED", MismatchCause::kMalformed)

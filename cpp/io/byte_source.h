@@ -1,9 +1,15 @@
 // The bytes of one file of records, uncompressed.
 #pragma once
 
-#include <cstdint>
+#include "base/bytes.h"
 
 namespace fastrec {
+
+// How much of a compressed file's inflated bytes can be trusted.
+struct Trust {
+  uint64_t checked_until = kUnbounded;    // The stream's own checksums vouch for these.
+  uint64_t plausible_until = kUnbounded;  // It is merely cut after these, as far as it shows.
+};
 
 class ByteSource {
  public:
@@ -21,6 +27,13 @@ class ByteSource {
   // Whether the bytes end because a compressed stream is broken. Throws if they end because the
   // file could not be read, so that a failed read is never taken for the end of a file.
   virtual bool EndsBroken() { return false; }
+
+  // The longest record that recovery from damage may read and then go back over.
+  virtual uint64_t lookahead() const { return kUnbounded; }
+
+  // AwaitTrust is for inflated bytes, and may have to wait until the whole file has been inflated.
+  virtual bool inflated() const { return false; }
+  virtual Trust AwaitTrust() { return {}; }
 };
 
 }  // namespace fastrec

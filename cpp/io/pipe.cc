@@ -4,10 +4,12 @@
 
 namespace fastrec {
 
-Pipe::Pipe(std::shared_ptr<Pool> pool, uint64_t file, uint64_t first_offset, uint64_t read_ahead)
+Pipe::Pipe(std::shared_ptr<Pool> pool, uint64_t file, uint64_t first_offset, uint64_t read_ahead,
+           bool inflated)
     : pool_(std::move(pool)),
       file_(file),
       read_ahead_(read_ahead),
+      inflated_(inflated),
       arrived_(first_offset),
       wanted_(first_offset),
       released_(first_offset) {}
@@ -26,13 +28,25 @@ bool Pipe::Push(Bytes bytes) {
   arrived_ += bytes.size;
   DropReleased();
   changed_.notify_all();
-  changed_.wait(lock, [&] { return arrived_ < wanted_ + read_ahead_ || closed_; });
+  changed_.wait(lock, [&] { return arrived_ < wanted_ + read_ahead_ || wants_trust_ || closed_; });
   return !closed_;
 }
 
 void Pipe::End(Ending ending) {
   std::lock_guard lock(mutex_);
   if (ending_ == Ending::kNotYet) ending_ = ending;
+  changed_.notify_all();
+}
+
+bool Pipe::wants_trust() {
+  std::lock_guard lock(mutex_);
+  return wants_trust_;
+}
+
+void Pipe::SetTrust(Trust trust) {
+  std::lock_guard lock(mutex_);
+  trust_ = trust;
+  wants_trust_ = false;
   changed_.notify_all();
 }
 
@@ -84,6 +98,15 @@ bool Pipe::EndsBroken() {
   std::lock_guard lock(mutex_);
   if (ending_ == Ending::kError) throw PipeError{file_};
   return ending_ == Ending::kBroken;
+}
+
+Trust Pipe::AwaitTrust() {
+  std::unique_lock lock(mutex_);
+  wants_trust_ = !trust_;
+  changed_.notify_all();
+  changed_.wait(lock, [&] { return trust_ || ending_ != Ending::kNotYet; });
+  if (!trust_ && ending_ != Ending::kClean) throw PipeError{file_};
+  return trust_.value_or(Trust{});
 }
 
 void Pipe::DropReleased() {

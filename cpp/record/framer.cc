@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "record/framing.h"
+#include "record/recovery.h"
 #include "simd/kernels.h"
 
 namespace fastrec {
@@ -11,7 +12,21 @@ namespace {
 // Read past a range's end, so that a short last record needs no read of its own.
 constexpr uint64_t kOverlap = 1024;
 
+constexpr uint64_t kMostLoadedBytes = 4 << 20;  // By Settle, before it takes another record.
+
 }  // namespace
+
+Framer::Framer(ByteSource& source, Location first, const Checks& checks, Pool& pool,
+               const std::atomic<bool>& cancelled)
+    : source_(source),
+      checks_(checks),
+      pool_(pool),
+      cancelled_(cancelled),
+      file_(first.file),
+      cursor_(first.offset),
+      next_number_(first.record) {
+  if (checks.skip_damage && source.inflated()) copies_ = std::make_unique<CopyFinder>();
+}
 
 void Framer::Guess(Range& range, Run& run) const {
   const uint64_t end = source_.Reach(range.end + kOverlap);
@@ -35,8 +50,14 @@ void Framer::Settle(Range& range, Run& run) {
   } else {
     run.records.clear();
   }
-  while (!ended_ && (offset = Walk(range, offset, run)) < range.end) {
-    offset = TakeOne(range, offset, run);
+  try {
+    while (!ended_ && (offset = Walk(range, offset, run)) < range.end) {
+      offset = TakeOne(range, offset, run);
+    }
+    if (copies_) MarkCopies(run);
+  } catch (...) {
+    if (copies_) run.records.clear();  // Nothing has made sure that they are no copies.
+    throw;
   }
   cursor_ = offset;
   next_number_ += run.records.size();
@@ -96,14 +117,14 @@ uint64_t Framer::TakeOne(const Range& range, uint64_t offset, Run& run) {
     source_.Read(offset, kHeaderBytes, header);
   }
 
-  // Resynchronising, or passing over a record that is too large, releases the bytes before it. The
+  // Recovery, or passing over a record that is too large, releases the bytes before it. The
   // run's earlier records must be loaded first.
   auto finish_earlier_records = [&] { Finish(range, run); };
 
   if (const auto cause = HeaderDamage(header, checks_)) {
     if (!checks_.skip_damage) Report(offset, {*cause, 0, 0}, run);
     finish_earlier_records();
-    const uint64_t next = Resynchronise(source_, offset, pool_);
+    const uint64_t next = Recovery(source_, pool_, cancelled_).AfterBadHeader(offset);
     if (source_.Reach(next + 1) == next) source_.EndsBroken();  // Throws if a read has failed.
     Report(offset, {*cause, next - offset, 0}, run);
     return next;
@@ -112,6 +133,9 @@ uint64_t Framer::TakeOne(const Range& range, uint64_t offset, Run& run) {
   const uint64_t length = Load<uint64_t>(header);
   const bool too_large = length > checks_.max_record_bytes;
   if (too_large && !checks_.skip_damage) Report(offset, {DamageCause::kTooLarge, 0, length}, run);
+  if (checks_.skip_damage && length <= std::min(source_.lookahead(), kLargestRecord)) {
+    if (const auto next = TakeChecked(offset, length, run)) return *next;
+  }
   const uint64_t end = offset + kFramingBytes + std::min(length, kUnbounded / 2);
   if (too_large || checks_.framing_only) {
     if (too_large) finish_earlier_records();
@@ -127,6 +151,40 @@ uint64_t Framer::TakeOne(const Range& range, uint64_t offset, Run& run) {
     run.records.push_back(Record::At({file_, 0, offset}, nullptr, length));
   }
   return end;
+}
+
+// Takes a record if it is sound or torn, and returns the offset after it.
+std::optional<uint64_t> Framer::TakeChecked(uint64_t offset, uint64_t length, Run& run) {
+  const uint64_t end = offset + kFramingBytes + length;
+  // Many torn records must not each take the memory that their headers claim.
+  const bool has_loaded_much = run.extra.capacity() > kMostLoadedBytes;
+  const bool wanted = length <= checks_.max_record_bytes &&
+                      (length <= CopyFinder::kReach || (!checks_.framing_only && !has_loaded_much));
+  if (wanted && source_.Reach(end) == end) {
+    uint8_t* header = run.extra.Allocate(pool_, end - offset);
+    source_.Read(offset, end - offset, header);
+    if (!PayloadDamage(header, length, checks_)) {
+      run.records.push_back(Record::At({file_, 0, offset}, header + kHeaderBytes, length));
+      return end;
+    }
+  }
+  Recovery recovery(source_, pool_, cancelled_);
+  if (!wanted && recovery.PayloadIsSound(offset, end)) return std::nullopt;
+  const auto next = recovery.AfterTear(offset, end);
+  if (next) Report(offset, {DamageCause::kTorn, *next - offset, length}, run);
+  return next;
+}
+
+// A repeated record is taken for a copy unless the compressed stream can be trusted that far.
+void Framer::MarkCopies(Run& run) {
+  for (Record& record : run.records) {
+    seen_damage_ |= record.damaged || (!record.data && record.size <= CopyFinder::kReach);
+    if (record.damaged || !record.data || !copies_->IsRepeat(record)) continue;
+    if (!trust_) trust_ = source_.AwaitTrust();
+    const uint64_t size = record.size, end = record.offset + kFramingBytes + size;
+    if (end <= (seen_damage_ ? trust_->checked_until : trust_->plausible_until)) continue;
+    run.MarkDamaged(pool_, record, {DamageCause::kCopied, kFramingBytes + size, size});
+  }
 }
 
 void Framer::EndAt(uint64_t offset, std::optional<Damage> damage, Run& run) {

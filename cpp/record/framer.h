@@ -4,13 +4,18 @@
 //   Guess    in parallel: read the range, and follow the records from the first header in it
 //   Settle   in order: keep that guess if it began where the previous run ended, else start over
 //   Finish   in parallel: load the records that did not lie wholly in the range
-// A guess is nearly always right, so the one serial stage has next to nothing to do.
+//
+// A guess is nearly always right, so the one serial stage has next to nothing to do. When damage is
+// to be skipped, Settle does Finish's loading too: a bad payload may hide records that need
+// numbers.
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <optional>
 
 #include "io/byte_source.h"
+#include "record/copy_finder.h"
 #include "record/record.h"
 
 namespace fastrec {
@@ -25,14 +30,9 @@ class Framer {
     uint64_t first_number = 0;
   };
 
-  // `first` is the record at which to start.
-  Framer(ByteSource& source, Location first, const Checks& checks, Pool& pool)
-      : source_(source),
-        checks_(checks),
-        pool_(pool),
-        file_(first.file),
-        cursor_(first.offset),
-        next_number_(first.record) {}
+  // `first` is the record at which to start. Setting `cancelled` ends a long recovery from damage.
+  Framer(ByteSource& source, Location first, const Checks& checks, Pool& pool,
+         const std::atomic<bool>& cancelled);
 
   // Optional. Without it Settle reads the headers one by one, which suits large records.
   void Guess(Range& range, Run& run) const;
@@ -50,16 +50,24 @@ class Framer {
  private:
   uint64_t Walk(const Range& range, uint64_t offset, Run& run) const;
   uint64_t TakeOne(const Range& range, uint64_t offset, Run& run);
+  std::optional<uint64_t> TakeChecked(uint64_t offset, uint64_t length, Run& run);
+  void MarkCopies(Run& run);
   void EndAt(uint64_t offset, std::optional<Damage> damage, Run& run);
   void Report(uint64_t offset, const Damage& damage, Run& run) const;
 
   ByteSource& source_;
   const Checks& checks_;
   Pool& pool_;
+  const std::atomic<bool>& cancelled_;
   const uint64_t file_;
   std::atomic<uint64_t> cursor_;
   uint64_t next_number_;
   bool ended_ = false;
+
+  // Only when skipping damage in inflated bytes.
+  std::unique_ptr<CopyFinder> copies_;
+  std::optional<Trust> trust_;
+  bool seen_damage_ = false;
 };
 
 }  // namespace fastrec

@@ -1,9 +1,8 @@
-// The TFRecord frame around a payload: writing it, checking it, and finding it again after damage.
+// The TFRecord frame around a payload: writing it, checking it, and finding it.
 #pragma once
 
 #include <optional>
 
-#include "io/byte_source.h"
 #include "record/record.h"
 
 namespace fastrec {
@@ -25,9 +24,5 @@ std::optional<uint64_t> RepairLength(const uint8_t* header);
 
 // The offset of the first sound header that lies wholly in `bytes`, or their size.
 size_t FindHeader(Bytes bytes);
-
-// Where reading goes on after the unsound header at `offset`: a later header, or the file's end.
-// The answer depends on the bytes alone, so every way of reading a file numbers its records alike.
-uint64_t Resynchronise(ByteSource& source, uint64_t offset, Pool& pool);
 
 }  // namespace fastrec

@@ -73,7 +73,7 @@ std::optional<Index> Index::Parse(Buffer stored, size_t size) {
   for (uint64_t i = 0; i < damaged; ++i) {
     const uint64_t record = take(), cause = take(), skipped_bytes = take(), length = take();
     if (record >= records || (i != 0 && record <= index.damaged_.back().record) ||
-        cause > static_cast<uint64_t>(DamageCause::kBrokenStream)) {
+        cause > static_cast<uint64_t>(DamageCause::kCopied)) {
       return std::nullopt;
     }
     index.damaged_.push_back({record, {static_cast<DamageCause>(cause), skipped_bytes, length}});

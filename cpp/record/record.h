@@ -29,6 +29,8 @@ enum class DamageCause {
   kTooLarge,
   kBrokenStream,
   kWrongIndex,
+  kTorn,    // Other records stand where the rest of this one should be.
+  kCopied,  // See CopyFinder.
 };
 
 struct Damage {
@@ -92,7 +94,7 @@ struct Run {
 struct Checks {
   bool crc = true;
   bool skip_damage = false;
-  bool framing_only = false;  // Find the records, but neither load nor check their payloads.
+  bool framing_only = false;  // Find the records, but check their payloads only to skip damage.
   uint64_t max_record_bytes = kLargestRecord;
 };
 

@@ -38,11 +38,11 @@ void FinishOrSetError(const Framer& framer, const Framer::Range& range, Run& run
 
 // An open span.
 struct SequentialSource::Lane {
-  Lane(const Span& of, const Checks& checks, Pool& pool)
+  Lane(const Span& of, const Checks& checks, Pool& pool, const std::atomic<bool>& cancelled)
       : span(of),
         local(span.file),
         framer(span.pipe ? static_cast<ByteSource&>(*span.pipe) : local,
-               {span.file.number, span.first_record, span.begin}, checks, pool),
+               {span.file.number, span.first_record, span.begin}, checks, pool, cancelled),
         claimed(span.begin),
         end(span.pipe ? span.end : std::min(span.end, span.file.size)) {}
 
@@ -105,7 +105,7 @@ std::shared_ptr<SequentialSource::Lane> SequentialSource::Claim(Framer::Range& r
   while (true) {
     std::shared_ptr<Lane> lane;
     if (lanes_.size() < interleave_.lanes && opened_ < spans_.size()) {
-      lane = std::make_shared<Lane>(spans_[opened_++], checks_, *pool_);
+      lane = std::make_shared<Lane>(spans_[opened_++], checks_, *pool_, cancelled_);
       const size_t due = std::max(opened_, interleave_.lanes) + interleave_.pipes_ahead;
       for (; demanded_ < std::min(due, spans_.size()); ++demanded_) {
         if (spans_[demanded_].pipe) spans_[demanded_].pipe->Demand();
@@ -144,7 +144,7 @@ void SequentialSource::ReadPipe(Lane& lane, Framer::Range& range, Run& run) {
 }
 
 void SequentialSource::Cancel() {
-  stopped_ = true;
+  stopped_ = cancelled_ = true;
   for (const Span& span : spans_) {
     if (span.pipe) span.pipe->Close();
   }

@@ -61,7 +61,7 @@ class SequentialSource final : public Source {
   const Interleave interleave_;
   const Checks checks_;
   const std::shared_ptr<Pool> pool_;
-  std::atomic<bool> stopped_{false};
+  std::atomic<bool> stopped_{false}, cancelled_{false};
   std::atomic<bool> records_are_large_{false};
 
   std::mutex claim_mutex_;                   // Guards the next four.

@@ -84,4 +84,5 @@ def _build(file: File, options: Options, given_up: threading.Event) -> _core.Ind
     if damage:  # Each damaged stretch keeps a record number.
         numbers = [damaged.where.record - before for before, damaged in enumerate(damage)]
         offsets = np.insert(offsets, numbers, [damaged.where.offset for damaged in damage])
-    return _core.Index.build(offsets, damage, index_cache.stamp_of(file))
+    stamp = index_cache.stamp_of(file) + (index_cache.RECOVERY if damage else b"")
+    return _core.Index.build(offsets, damage, stamp)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import threading
 from collections import deque
@@ -11,13 +12,15 @@ from typing import TYPE_CHECKING
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._files.file import File
-from fastrec._files.inflate import BrokenStream, inflate
+from fastrec._files.inflate import BrokenStream, assess, inflate
 
 if TYPE_CHECKING:
     from fastrec._files.download import Download, Downloader
 
 READ_AHEAD_BYTES = 64 << 20  # Over all pipes of a pass.
 _LOCAL_BLOCK_BYTES = 256 << 10
+
+_assessed: dict[File, tuple[int, int]] = {}  # A File includes its version, so none goes stale.
 
 
 class Filler:
@@ -38,7 +41,9 @@ class Filler:
 
     def add(self, number: int, file: File, begin: int, end: int) -> _core.Pipe:
         """`begin` and `end` are offsets in an uncompressed file; any other is read whole."""
-        pipe = _core.Pipe(self._pool, number, begin, READ_AHEAD_BYTES // self._at_once)
+        pipe = _core.Pipe(
+            self._pool, number, begin, READ_AHEAD_BYTES // self._at_once, file.compressed
+        )
         download = None
         if file.remote:
             from fastrec._files.download import Downloader
@@ -74,25 +79,48 @@ class Filler:
                 return
             ending = _core.Ending.ERROR
             try:
-                if pipe.await_demand() and all(map(pipe.push, self._chunks(file, download))):
-                    ending = _core.Ending.CLEAN
-            except BrokenStream as how:
-                self.breaks[number], ending = str(how), _core.Ending.BROKEN
+                if pipe.await_demand():
+                    ending = self._fill(pipe, number, file, download)
             except Exception as error:
                 self.errors[number] = error
             finally:
                 pipe.end(ending)
+
+    def _fill(
+        self, pipe: _core.Pipe, number: int, file: File, download: Download | None
+    ) -> _core.Ending:
+        try:
+            for chunk in self._chunks(file, download):
+                if not pipe.push(chunk):
+                    return _core.Ending.ERROR  # Nobody is left to hear of it.
+                if file.compressed and pipe.wants_trust():
+                    self._tell_trust(pipe, file)
+        except BrokenStream as how:
+            self.breaks[number] = str(how)
+            if self._options.on_damage == "skip":
+                self._tell_trust(pipe, file)
+            return _core.Ending.BROKEN
+        return _core.Ending.CLEAN
+
+    def _tell_trust(self, pipe: _core.Pipe, file: File) -> None:
+        """Inflates the whole file once more, the first time that the core asks about it."""
+        if file not in _assessed:
+            blocks = itertools.takewhile(lambda _: pipe.await_demand(), self._stored(file))
+            trust = assess(blocks, file.format.compression)
+            if not pipe.await_demand():  # Closed, so the blocks may have ended early.
+                return
+            _assessed[file] = trust or (_core.UNBOUNDED, _core.UNBOUNDED)
+        pipe.set_trust(*_assessed[file])
 
     def _chunks(self, file: File, download: Download | None) -> Iterator[bytes]:
         file.check_format()
         first = [self._downloader.read(download)] if self._downloader and download else []
 
         def stored() -> Iterator[bytes]:
-            if first:
-                return first.pop()
-            size = 4 << 20 if file.remote else _LOCAL_BLOCK_BYTES
-            return (
-                file.read(at, at + size, self._options) for at in range(0, file.stat.size, size)
-            )
+            return first.pop() if first else self._stored(file)
 
         return inflate(stored, file.format.compression) if file.compressed else stored()
+
+    def _stored(self, file: File) -> Iterator[bytes]:
+        size = 4 << 20 if file.remote else _LOCAL_BLOCK_BYTES
+        return (file.read(at, at + size, self._options) for at in range(0, file.size, size))

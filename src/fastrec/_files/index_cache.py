@@ -15,6 +15,9 @@ from fastrec._files.store import public_name, store_for
 
 SUFFIX = ".fastrec-index"
 _STAMP = struct.Struct("<16s16sq")  # The content's digest, the version's, the time of change.
+# Follows the stamp of an index with damage. Without it, the index is from a recovery that lost
+# the records after a torn one, and is built anew.
+RECOVERY = b"\x02"
 
 
 def cache_folder() -> str:
@@ -43,9 +46,10 @@ def load(file: File, options: Options) -> _core.Index | None:
             index, written_ns = _read(file, options, beside)
         except OSError:
             continue
-        if index is None or len(index.stamp) != _STAMP.size:
+        if index is None or index.stamp[_STAMP.size :] != (RECOVERY if index.damage(0) else b""):
             continue
-        content, _, modified_ns = _STAMP.unpack(index.stamp)
+        found = index.stamp[: _STAMP.size].ljust(_STAMP.size)
+        content, _, modified_ns = _STAMP.unpack(found)
         # A copy of the file has another version, so its content and its age must vouch for it.
         copied_along = (
             beside
@@ -54,7 +58,7 @@ def load(file: File, options: Options) -> _core.Index | None:
             and (file.stat.modified_ns == modified_ns or file.stat.modified_ns <= written_ns)
         )
         # Framing that is only sound with the checksums off is another framing.
-        if (index.stamp == stamp or copied_along) and (options.check_crc or not index.damage(0)):
+        if (found == stamp or copied_along) and (options.check_crc or not index.damage(0)):
             return index
     return None
 

@@ -10,6 +10,7 @@ from fastrec._files.sniff import WINDOW_BITS
 
 # Each chunk costs a few turns at the GIL, for which a busy training loop makes us wait.
 CHUNK_BYTES = 1 << 20
+_HOLE = bytes(32)
 
 
 class BrokenStream(Exception):
@@ -36,6 +37,39 @@ def inflate(read: Callable[[], Iterable[bytes]], compression: str) -> Iterator[b
             given = max(given - len(chunk), 0)
     except zlib.error as error:
         raise BrokenStream(f"is damaged ({str(error).rpartition(': ')[2]})") from None
+
+
+def assess(blocks: Iterable[bytes], compression: str) -> tuple[int, int] | None:
+    """How far a file's inflated bytes can be trusted, or None if it is sound.
+
+    The first offset ends the last stream whose checksum matches. If the next is merely cut, the
+    second ends what came out before any stretch of zeros, which an unfinished download leaves.
+    """
+    library, bits = _fastest_library(), WINDOW_BITS[compression]
+    size, checked, holes = 0, 0, list[int]()
+
+    def start() -> Any:
+        nonlocal checked
+        checked = size
+        holes.clear()
+        return library.decompressobj(bits)
+
+    def split_at_holes() -> Iterator[bytes]:
+        for block in blocks:
+            before, hole, after = (block, b"", b"") if holes else block.partition(_HOLE)
+            yield before
+            if hole:
+                holes.append(size)  # All before it has been inflated by now.
+                yield hole + after
+
+    try:
+        for chunk in _members(split_at_holes(), start):
+            size += len(chunk)
+    except BrokenStream:
+        return checked, min(holes, default=size)
+    except library.error:
+        return checked, checked
+    return None
 
 
 def _fastest_library() -> Any:

@@ -48,7 +48,7 @@ class Explainer:
             return self._filler.errors[facts.file]
         return DamageError(
             "the files no longer hold as many records as their indexes say. If nothing is writing "
-            "to them, run `fastrec index --force` on them."
+            "to them, run `fastrec index --force --skip-damage` on them."
         )
 
     def damage(self, facts: _core.Damaged, cure: str = "") -> DamageError:
@@ -101,6 +101,16 @@ class Explainer:
                     f"the record's length, {facts.length:,} bytes, is over the size limit of "
                     f"{self._options.max_record_bytes:,}. If it is real, raise max_record_bytes."
                 )
+            case cause.TORN:
+                return (
+                    f"the record needs {facts.length + 16:,} bytes, but other records start after "
+                    f"{lost:,}. Was a file that was cut short appended to, or joined with another?"
+                )
+            case cause.COPIED:
+                return (
+                    "the record repeats an earlier one, in a compressed stream that is damaged. "
+                    "Such a stream can make copies, so it is taken for one."
+                )
             case cause.BROKEN_STREAM:
                 breaks = self._filler.breaks if self._filler else {}
                 how = breaks.get(facts.where.file, "is cut short or damaged")
@@ -108,5 +118,5 @@ class Explainer:
                 return f"the compressed {compression} stream {how}. The rest of the file is lost."
         return (
             "the record is not where the file's index says. If nothing is writing to the file, "
-            "run `fastrec index --force` on it."
+            "run `fastrec index --force --skip-damage` on it."
         )
