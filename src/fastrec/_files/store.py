@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import errno
-import glob
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
+from urllib.parse import unquote_to_bytes
+
+from fastrec._base.errors import warn
+from fastrec._base.text import quote
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::|://)")
+_FILE_URL = re.compile(r"file:(?://(?:localhost(?=/))?|(?=/))", re.IGNORECASE)
 # A secret may hold slashes, but a port is no secret.
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")
 
@@ -26,11 +30,18 @@ class Store(Protocol):
 
     def is_folder(self, path: str) -> bool: ...
 
-    def glob(self, pattern: str) -> list[str]:
-        """The files and folders that match. A folder's URL ends with a slash."""
+    def names_in(self, folder: str) -> list[str]:
+        """Sorted. `folder` ends with a slash, and so do the names of the folders in it.
 
-    def walk(self, folder: str) -> list[str]:
-        """The files in a folder and all below it."""
+        `folder + name` is the entry's path, and a name may hold further slashes. No such folder is
+        a FileNotFoundError, and a listing that fails any other OSError.
+        """
+
+    def plain_name(self, name: str) -> str:
+        """A name as patterns match it and as people read it."""
+
+    def identity(self, folder: str) -> Hashable:
+        """Equal for all paths of one real folder."""
 
     def stat(self, path: str) -> Stat: ...
 
@@ -48,6 +59,35 @@ def public_name(path: str) -> str:
         return path
     name, mark, query = _CREDENTIALS.sub("", path).partition("?")
     return name if "=" in query or name.lower().startswith("http") else name + mark + query
+
+
+def local_path(name: str) -> str:
+    """The path that a file:// URL stands for. Any other name is returned as it is.
+
+    Many programs put "file://" before a path without encoding it, so as much of the path as exists
+    is taken as it is written.
+    """
+    scheme = _FILE_URL.match(name)
+    if scheme is None:
+        return name
+    written = name[scheme.end() :]
+    existing = written
+    while existing and not os.path.lexists(os.path.expanduser(existing)):
+        existing = existing.rpartition("/")[0]
+    path = existing + _unquoted(written[len(existing) :])
+    decoded = _unquoted(written)
+    if path != decoded and os.path.lexists(decoded):
+        if existing != written:
+            return decoded
+        warn(
+            f"{quote(name)} is taken for {quote(path)}, though {quote(decoded)} exists too. "
+            'Pass the path that you mean, without "file://".'
+        )
+    return path
+
+
+def _unquoted(path: str) -> str:
+    return os.fsdecode(unquote_to_bytes(os.fsencode(path)))
 
 
 def store_for(path: str, storage_options: Mapping[str, Any] | None) -> Store:
@@ -73,25 +113,27 @@ class LocalStore:
     def is_folder(self, path: str) -> bool:
         return os.path.isdir(path)
 
-    def glob(self, pattern: str) -> list[str]:
-        # A folder that exists is meant as it is written, brackets and all.
-        folder = os.path.dirname(pattern)
-        while not os.path.isdir(folder):
-            folder = os.path.dirname(folder)
-        return glob.glob(glob.escape(folder) + pattern[len(folder) :], recursive=True)
+    def names_in(self, folder: str) -> list[str]:
+        with os.scandir(folder) as entries:
+            return sorted(entry.name + "/" * _may_be_folder(entry) for entry in entries)
 
-    def walk(self, folder: str) -> list[str]:
-        def fail(error: OSError) -> None:
-            raise error
+    def look_up(self, folder: str, name: str) -> list[str]:
+        """What `names_in` would give for one name, without the right or the time to list."""
+        try:
+            mode = os.lstat(folder + name).st_mode
+        except FileNotFoundError:
+            os.stat(folder)  # Raises if it is the folder that is missing.
+            return []
+        if stat.S_ISLNK(mode):
+            return [name + "/" * _may_lead_to_folder(folder + name)]
+        return [name + "/" * stat.S_ISDIR(mode)]
 
-        paths, visited = [], set()
-        for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
-            real = os.path.realpath(parent)
-            folders[:] = [] if real in visited else sorted(f for f in folders if f[0] != ".")
-            if real not in visited:
-                paths += [os.path.join(parent, name) for name in names]
-            visited.add(real)
-        return paths
+    def plain_name(self, name: str) -> str:
+        return name
+
+    def identity(self, folder: str) -> Hashable:
+        # Not the inode: some network filesystems give two folders the same.
+        return os.path.realpath(folder)
 
     def stat(self, path: str) -> Stat:
         found = os.stat(path)
@@ -113,6 +155,18 @@ class LocalStore:
             return data
         finally:
             os.close(descriptor)
+
+
+def _may_be_folder(entry: os.DirEntry[str]) -> bool:
+    return _may_lead_to_folder(entry.path) if entry.is_symlink() else entry.is_dir()
+
+
+def _may_lead_to_folder(link: str) -> bool:
+    """A broken link may have stood for a whole folder, so a search has to try it, and fail."""
+    try:
+        return stat.S_ISDIR(os.stat(link).st_mode)
+    except OSError:
+        return True
 
 
 LOCAL = LocalStore()

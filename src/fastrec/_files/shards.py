@@ -1,0 +1,97 @@
+"""Sets of files that are named as in train-00002-of-00008."""
+
+from __future__ import annotations
+
+import glob
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fastrec._base.errors import warn
+from fastrec._base.text import listing, printable
+from fastrec._files.store import Store, public_name
+
+SHARD_COUNT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)")
+SHARD_NAME = re.compile(r"(.*?)(\d+)-of-(\d+)([^/]*)")
+
+
+class ShardSet(NamedTuple):
+    stem: str
+    size: int
+    extension: str
+
+    def __str__(self) -> str:
+        return printable(f"{self.stem}*{self.extension}")
+
+
+def shard_sets(paths: Iterable[str]) -> dict[ShardSet, dict[int, str]]:
+    """The paths of each set, by their numbers."""
+    sets: dict[ShardSet, dict[int, str]] = defaultdict(dict)
+    for path in paths:
+        if "-of-" in path and (match := SHARD_NAME.fullmatch(public_name(path))):
+            sets[ShardSet(match[1], int(match[3]), match[4])][int(match[2])] = path
+    return sets
+
+
+def numbered_shards(stem: str, count: int, extension: str, store: Store) -> list[str]:
+    """All of them if the first exists, else none."""
+
+    def shard(number: int, width: int) -> str:
+        return f"{stem}-{number:0{width}}-of-{count:05}{extension}"
+
+    # TFDS pads both numbers alike, and TensorFlow each to five digits.
+    width = max(5, len(str(count)))
+    if not store.is_file(shard(0, width)):
+        width = 5
+    if not store.is_file(shard(0, width)) or count == 0:
+        return []
+    return [shard(number, width) for number in range(count)]
+
+
+def shards_meant_by(name: str, names: list[str]) -> list[str]:
+    """How to ask for each set among a folder's `names` that `name` is the common part of."""
+    forms = set()
+    for each in names:
+        if match := SHARD_NAME.fullmatch(each):
+            stem, number, count, extension = match.groups()
+            if stem.startswith(name) or stem.rstrip("-_.") + extension == name:
+                form = f"{stem[:-1]}@{int(count)}{extension}"
+                padded = stem.endswith("-") and len(number) >= 5 and count == f"{int(count):05}"
+                if not padded or not SHARD_COUNT.fullmatch(form):
+                    form = f"{glob.escape(stem)}[0-9]*-of-{count}{glob.escape(extension)}"
+                forms.add(form)
+        elif each.startswith(name) and re.match(r"[-_.]\d+(\.|$)", each[len(name) :]):
+            forms.add(glob.escape(each[: len(name) + 1]) + "[0-9]*")
+    return sorted(forms)
+
+
+def warn_of_two_counts(sets: Iterable[ShardSet]) -> None:
+    sizes = defaultdict(set)
+    for each in sets:
+        sizes[each.stem].add(each.size)
+    if mixed := [stem for stem in sizes if len(sizes[stem]) > 1]:
+        counts = listing(f"{size:,}" for size in sorted(sizes[mixed[0]]))
+        more = f" So it is with {len(mixed) - 1:,} more names." if len(mixed) > 1 else ""
+        warn(
+            f"records may be read twice: {printable(mixed[0])}* has sets of {counts} shards, as if "
+            f"it had been written more than once.{more} Delete the old set, or choose one with a "
+            'glob that has its "-of-" number.'
+        )
+
+
+def warn_of_missing_shards(sets: dict[ShardSet, dict[int, str]], named: set[str]) -> None:
+    """`named` are the paths that were given one by one."""
+    for shards, present in sets.items():
+        count = shards.size
+        chosen = named.issuperset(present.values()) and 2 * len(present) <= count
+        if len(present) >= count or chosen:
+            continue
+        first = 1 if count in present else 0
+        candidates = range(first, first + min(count, len(present) + 8))
+        missing = [str(number) for number in candidates if number not in present][:8]
+        more = ["others"] if count - len(present) > len(missing) else []
+        warn(
+            f"only {len(present):,} of the {count:,} shards of {shards} will be read. "
+            f"Missing: {listing(missing + more, limit=9)}."
+        )
