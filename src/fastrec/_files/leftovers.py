@@ -16,14 +16,14 @@ _SIDECAR_ENDINGS = "json|idx|tfindex|index|spec|crc|md5|sha256|txt|md|ya?ml|pbtx
 # Files and folders that are left out by their name alone.
 NEVER_DATA = re.compile(
     r"\..*|_SUCCESS|_temporary|_(common_)?metadata|_(committed|started)_.*|LICENSE|README"
-    rf"|.*(\.({_SIDECAR_ENDINGS})|_\$folder\$)"
+    rf"|.*\.({_SIDECAR_ENDINGS})|.*_\$folder\$"
     r"|beam-temp-.*-[0-9a-f]{32}|tftransform_tmp|_spark_metadata|__pycache__|lost\+found|@eaDir"
 )
 # Files that are left out unless they start with a record.
 SELDOM_DATA = re.compile(
     r"(readme|licen[cs]e|notice)(\.\w+)?|(md5|sha\d+)sums|thumbs\.db|desktop\.ini"
     r"|checkpoint|asset_map|(saved_model|fingerprint|keras_metadata)\.pb"
-    rf"|.*(\.({_SIDECAR_ENDINGS}|aria2|meta|ckpt|keras|data-\d+-of-\d+)|:Zone\.Identifier)",
+    rf"|.*\.({_SIDECAR_ENDINGS}|aria2|meta|ckpt|keras|data-\d+-of-\d+|(?<=:Zone\.)Identifier)",
     re.IGNORECASE,
 )
 _MODEL_FOLDERS = ("assets/", "assets.extra/", "variables/")
@@ -36,10 +36,8 @@ _UNFINISHED = re.compile(
 # Other tools' marks, which a finished file might have as well.
 _PERHAPS_UNFINISHED = re.compile(r"\.(te?mp|part|(?:[0-9a-f]{8}\.)?partial|download)$")
 # What people, file managers, wget, the AWS CLI and gzip add to the name of a copy.
-_COPY_MARK = re.compile(
-    r" ?\((\d+|copy)\)|( -)? [Cc]opy( \d+)?\b|_copy\b|Copy of "
-    r"|(~|\.(bak|backup|old|orig|\d|[0-9a-fA-F]{8}|gz|gzip|zlib))$"
-)
+_COPY_ENDING = re.compile(r"bak|backup|old|orig|\d|[0-9a-fA-F]{8}|gz|gzip|zlib")
+_COPY_MARK = re.compile(r" ?\((\d+|copy)\)|( -)? [Cc]opy( \d+)?\b|_copy\b|Copy of |~$")
 _VERSION = re.compile(r"/\d+\.\d+\.\d+/")
 
 
@@ -104,10 +102,13 @@ def warn_of_copies(copies: dict[str, str]) -> None:
 def _named_as_copies(paths: list[str], store: Store) -> Iterator[tuple[str, str]]:
     by_plain_name = {store.plain_name(path): path for path in paths}
     for plain, path in by_plain_name.items():
-        start = plain.rfind("/") + 1
-        for mark in _COPY_MARK.finditer(plain, start):
-            if original := by_plain_name.get(plain[: mark.start()] + plain[mark.end() :]):
-                yield path, original
+        stem, _, ending = plain.rpartition(".")
+        if stem in by_plain_name and _COPY_ENDING.fullmatch(ending):
+            yield path, by_plain_name[stem]
+        elif "(" in plain or "opy" in plain or "~" in plain:  # Far quicker than the search.
+            for mark in _COPY_MARK.finditer(plain, plain.rfind("/") + 1):
+                if original := by_plain_name.get(plain[: mark.start()] + plain[mark.end() :]):
+                    yield path, original
 
 
 def _linked(paths: list[str]) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ import fnmatch
 import os
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 
 from fastrec._files.leftovers import NEVER_DATA, SELDOM_DATA, may_hold_records, model_folders
 from fastrec._files.store import LOCAL, Store
@@ -39,8 +39,18 @@ class _Part:
         self.asks = self.is_literal or bool(NEVER_DATA.fullmatch(text))
         self.next: frozenset[_Part] = frozenset()  # What the name after a match has to fit.
 
+    def takes(self, name: str) -> bool:
+        if not self.fits(name):
+            return False
+        if not NEVER_DATA.fullmatch(name):
+            return True
+        return self.asks and (self.text.startswith(".") or not name.startswith("."))
 
-def _parse(glob: str) -> frozenset[_Part]:
+
+_Parts = frozenset[_Part]
+
+
+def _parse(glob: str) -> _Parts:
     """The parts that a first name may fit. `**` makes them several, as it may stand for nothing."""
     parts = _EVERYTHING
     only_folders = glob.endswith("/")
@@ -93,58 +103,56 @@ class Search:
             if not parts:
                 continue
             tried[identity] |= parts
-            below = []
-            for name, following in self._matches(folder, parts):
-                if name.endswith("/"):
-                    below.append((folder + name, following))
-                else:
-                    found.setdefault((identity, name), folder + name)
+            files, below = self._matches(folder, parts)
+            for name in files:
+                found.setdefault((identity, name), folder + name)
             pending += sorted(below, key=lambda each: each[0][:-1], reverse=True)
         return sorted(set(found.values()))
 
-    def _candidates(self, folder: str, parts: frozenset[_Part]) -> list[str]:
+    def _candidates(self, folder: str, parts: _Parts) -> list[str]:
         if self.store is LOCAL and all(part.is_literal for part in parts):
             return [name for part in parts for name in LOCAL.look_up(folder, part.text)]
         return self.names_in(folder)
 
-    def _matches(
-        self, folder: str, parts: frozenset[_Part]
-    ) -> Iterator[tuple[str, frozenset[_Part]]]:
-        """The files that match, and the folders in which some may, with what those have to fit."""
+    def _matches(self, folder: str, parts: _Parts) -> tuple[list[str], list[tuple[str, _Parts]]]:
+        """The names of the files that match, and the folders to go on in, each with its parts."""
         try:
             names = self._candidates(folder, parts)
         except OSError as error:
             self._pass_broken_link(folder, parts, error)
-            return
-        of_a_model = model_folders(names)
+            return [], []
+        files, below = [], []
+        of_a_model, lasts = model_folders(names), _for_files(parts)
         for name in names:
-            asked: Iterable[_Part] = parts
-            if name in of_a_model:
-                asked = [part for part in parts if part.is_literal]
-            if following := self._follow(folder, name, asked):
-                yield name, following
+            if "/" not in name:
+                for last in lasts:
+                    if self._takes(folder, name, last):
+                        files.append(name)
+                continue
+            within, _, file = name.rpartition("/")
+            following = frozenset(p for p in parts if p.is_literal) if name in of_a_model else parts
+            for each in filter(None, within.split("/")):  # A key's "//" counts as one slash.
+                plain = self.store.plain_name(each)
+                following = frozenset(n for p in following if p.takes(plain) for n in p.next)
+            if not file:
+                below.append((folder + name, following))
+            elif any(self._takes(f"{folder}{within}/", file, p) for p in _for_files(following)):
+                files.append(name)
+        return files, [each for each in below if each[1]]
 
-    def _follow(self, folder: str, name: str, parts: Iterable[_Part]) -> frozenset[_Part]:
-        *folders, file = name.split("/")
-        for each in filter(None, folders):  # The "" of a key with "//" counts for nothing.
-            parts = _after(parts, self.store.plain_name(each))
-        if not file:
-            return frozenset(parts)
-        file = self.store.plain_name(file)
-        parts = [part for part in parts if not part.only_folders]
-        following = _after(parts, file)
-        if following and SELDOM_DATA.fullmatch(file):
-            asked = (p for p in parts if p.asks or SELDOM_DATA.fullmatch(p.text))
-            if not _after(asked, file) and not self._may_hold_records(folder + name):
-                return frozenset()
-        return following
-
-    def _may_hold_records(self, path: str) -> bool:
+    def _takes(self, folder: str, name: str, last: _Part) -> bool:
+        """Whether a file, whose name holds no slash, is a match for the glob's last part."""
+        plain = self.store.plain_name(name)
+        if not last.takes(plain):
+            return False
+        if not SELDOM_DATA.fullmatch(plain) or last.asks or SELDOM_DATA.fullmatch(last.text):
+            return True
+        path = folder + name
         if path not in self._holds_records:
             self._holds_records[path] = may_hold_records(path, self.store)
         return self._holds_records[path]
 
-    def _pass_broken_link(self, folder: str, parts: frozenset[_Part], error: OSError) -> None:
+    def _pass_broken_link(self, folder: str, parts: _Parts, error: OSError) -> None:
         """Raises the error, unless it comes of a broken link that is itself no match."""
         path = folder[:-1]
         if self.store is not LOCAL:
@@ -159,13 +167,5 @@ class Search:
         self.broken_links.add(path)
 
 
-def _after(parts: Iterable[_Part], name: str) -> frozenset[_Part]:
-    """What the next name has to fit. Empty if this one fits none of the parts, or is left out."""
-    following: frozenset[_Part] = frozenset()
-    for part in parts:
-        if part.fits(name) and (
-            not NEVER_DATA.fullmatch(name)
-            or (part.asks and (name[0] != "." or part.text[0] == "."))
-        ):
-            following = following | part.next if following else part.next
-    return following
+def _for_files(parts: Iterable[_Part]) -> list[_Part]:
+    return [part for part in parts if not part.only_folders]

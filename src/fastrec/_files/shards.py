@@ -13,7 +13,7 @@ from fastrec._base.text import listing, printable
 from fastrec._files.store import Store, public_name
 
 SHARD_COUNT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)")
-SHARD_NAME = re.compile(r"(.*?)(\d+)-of-(\d+)([^/]*)")
+SHARD_NAME = re.compile(r"((?:.*/)?[^/]*?)(\d+)-of-(\d+)([^/]*)")
 
 
 class ShardSet(NamedTuple):
@@ -27,11 +27,11 @@ class ShardSet(NamedTuple):
 
 def shard_sets(paths: Iterable[str]) -> dict[ShardSet, dict[int, str]]:
     """The paths of each set, by their numbers."""
-    sets: dict[ShardSet, dict[int, str]] = defaultdict(dict)
+    sets: dict[tuple[str, int, str], dict[int, str]] = defaultdict(dict)
     for path in paths:
         if "-of-" in path and (match := SHARD_NAME.fullmatch(public_name(path))):
-            sets[ShardSet(match[1], int(match[3]), match[4])][int(match[2])] = path
-    return sets
+            sets[match[1], int(match[3]), match[4]][int(match[2])] = path
+    return {ShardSet(*key): present for key, present in sets.items()}
 
 
 def numbered_shards(stem: str, count: int, extension: str, store: Store) -> list[str]:

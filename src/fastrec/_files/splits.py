@@ -17,6 +17,7 @@ from fastrec._files.store import public_name
 MOST_SPLITS_SHOWN = 12
 MOST_GLOBS_FOR_A_SPLIT = 3
 
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _TFDS_INFO = "dataset_info.json"
 _WORDS = r"train(?:ing)?|test(?:ing)?|val(?:id|idate|idation)?|eval|dev"
 # Words that name a split beyond doubt. A folder that mixes them is refused.
@@ -36,7 +37,7 @@ def check_splits(root: str, paths: list[str], search: Search) -> None:
     names = {path: search.store.plain_name(path[len(root) :]) for path in paths}
     tfds = _tfds_splits(names, search)
     # Shards differ in their numbers only, so there are few names left to look at without those.
-    shapes = {path: re.sub(r"\d+", "0", name) for path, name in names.items()}
+    shapes = {path: name.translate(_ZEROS) for path, name in names.items()}
     labels = {shape: _label(shape) for shape in set(shapes.values())}
     words = {frozenset(_SPLIT.findall(shape.lower())) for shape in labels} - {frozenset()}
     stems = set(tfds.values())
@@ -47,7 +48,7 @@ def check_splits(root: str, paths: list[str], search: Search) -> None:
 
     splits: dict[object, set[str]] = defaultdict(set)
     for path, shape in shapes.items():
-        splits[tfds.get(path) or labels[shape] or shape].add(path)
+        splits[tfds.get(path) or labels[shape] or _any_numbers(shape)].add(path)
     shown = sorted(splits.values(), key=min)[:MOST_SPLITS_SHOWN]
     lines = [_choice(root, split, names, search) for split in shown]
     if len(splits) > len(shown):
