@@ -35,13 +35,16 @@ def read(files):
 class Keys:
     """A store that has only keys, like S3, and quotes its names, like HTTP."""
 
+    container = ""
+
     def __init__(self, keys):
         self.keys, self.failing, self.listed = keys, None, []
 
     def is_file(self, path):
-        return path in self.keys
+        return path.removesuffix(self.container) in self.keys
 
     def is_folder(self, path):
+        path = path.removesuffix(self.container)
         return path.endswith("/") or any(key.startswith(path + "/") for key in self.keys)
 
     def names_in(self, folder):
@@ -115,10 +118,11 @@ def test_a_store_s_failed_listing_is_raised(remote, form, code):
     assert caught.value is failure
 
 
-def test_a_glob_inside_an_archive(remote):
-    remote("s3://b/", ["a.zip"])
-    with pytest.raises(FileNotFoundError, match="list the files"):
-        expand("zip://*.r::s3://b/a.zip")
+@pytest.mark.parametrize("form", ["d", "*", "**/k-*", "d/k@2", "d/k@*"])
+def test_an_expansion_inside_an_archive(remote, form):
+    store = remote("zip://", ["d/k-00000-of-00002", "d/k-00001-of-00002"])
+    store.container = "::s3://b/a.zip"
+    assert expand(f"zip://{form}::s3://b/a.zip") == [key + store.container for key in store.keys]
 
 
 @pytest.fixture

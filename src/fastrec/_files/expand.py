@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
@@ -18,8 +17,6 @@ from fastrec._files.store import LOCAL, is_url, local_path, public_name, store_f
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Files: TypeAlias = "Path | Iterable[Path]"
-
-_INSIDE_ARCHIVE = re.compile(r"://(?!::)[^:]+::\w+(::|://)")  # As in zip://a/*::s3://bucket/b.zip
 
 
 def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> list[str]:
@@ -40,11 +37,14 @@ def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> li
             named.add(name)
             found, its_sets = [name], shards.shard_sets([name])
         else:
-            found = _expand_one(os.fsdecode(given), name, Search(store))
+            found = _expand_one(
+                os.fsdecode(given), name.removesuffix(store.container), Search(store)
+            )
             copies = leftovers.copies_among(found, store)
             leftovers.warn_of_copies(copies)
             its_sets = _without_stray_copies(shards.shard_sets(found), copies)
             shards.warn_of_two_counts(its_sets)
+            found = [path + store.container for path in found]
         paths += found
         for each, present in its_sets.items():
             sets.setdefault(each, {}).update(present)
@@ -85,9 +85,7 @@ def _expand_one(given: str, name: str, search: Search) -> list[str]:
 
 def _find(name: str, search: Search) -> list[str]:
     store = search.store
-    if _is_inside_archive(name):
-        return []
-    if store.is_folder(name):
+    if store.is_folder(name + store.container):
         root = name if name.endswith("://") else name.rstrip("/") + "/"
         paths = search.find(root)
         check_splits(root, paths, search)
@@ -102,16 +100,12 @@ def _find(name: str, search: Search) -> list[str]:
     return search.find(root, glob) if WILDCARD.search(glob) else []
 
 
-def _is_inside_archive(name: str) -> bool:
-    return is_url(name) and _INSIDE_ARCHIVE.search(name) is not None
-
-
 def _not_found(name: str, search: Search) -> FileNotFoundError:
     form = shards.SHARD_COUNT.fullmatch(name)
     is_glob = WILDCARD.search(split_pattern(name, search.store)[1])
-    if _is_inside_archive(name):
-        reason = "no such file. Inside an archive, folders and globs do not work: list the files"
-    elif search.store.is_folder(name) and (search.store is LOCAL or not is_glob):
+    if search.store.is_folder(name + search.store.container) and (
+        search.store is LOCAL or not is_glob
+    ):
         reason = "this folder holds no data files"
     elif form and form[2] != "*":
         reason = "no such shard" + _advice(name, search)
@@ -119,7 +113,7 @@ def _not_found(name: str, search: Search) -> FileNotFoundError:
     else:
         reason = "no data file matches this pattern" if is_glob else "no such file or folder"
         reason += _advice(name, search)
-    return FileNotFoundError(errno.ENOENT, reason, public_name(name))
+    return FileNotFoundError(errno.ENOENT, reason, public_name(name + search.store.container))
 
 
 def _advice(name: str, search: Search) -> str:
@@ -135,7 +129,8 @@ def _advice(name: str, search: Search) -> str:
                 os.lstat(name)  # Raises if the file may well be there, out of our reach.
         return ""
     forms = shards.shards_meant_by(shards.SHARD_COUNT.sub(r"\1\3", glob), names)
-    choices = listing((quote(public_name(folder + form)) for form in forms), "or", limit=4)
+    urls = (public_name(folder + form + search.store.container) for form in forms)
+    choices = listing(map(quote, urls), "or", limit=4)
     return f". For the shards of that name, pass {choices}" if forms else ""
 
 

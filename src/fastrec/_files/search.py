@@ -19,7 +19,8 @@ _ORIGIN = re.compile(r"(?:[^:/]+(?:://)?::)*[^:/]+://[^/]*")
 def split_pattern(pattern: str, store: Store) -> tuple[str, str]:
     """The folder that is spelled out, and the glob below it."""
     origin = None if store is LOCAL else _ORIGIN.match(pattern)
-    wildcard = WILDCARD.search(pattern, origin.end() if origin else 0)
+    start = origin.end() if origin and not store.container else 0  # An archive has no host.
+    wildcard = WILDCARD.search(pattern, start)
     lead = pattern.rfind("/", 0, wildcard.start() if wildcard else None) + 1
     # A folder that exists is meant as it is written, brackets and all.
     while store is LOCAL and (end := pattern.find("/", lead)) > 0 and os.path.isdir(pattern[:end]):
@@ -149,7 +150,7 @@ class Search:
             return True
         path = folder + name
         if path not in self._holds_records:
-            self._holds_records[path] = may_hold_records(path, self.store)
+            self._holds_records[path] = may_hold_records(path + self.store.container, self.store)
         return self._holds_records[path]
 
     def _pass_broken_link(self, folder: str, parts: _Parts, error: OSError) -> None:

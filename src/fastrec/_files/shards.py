@@ -42,9 +42,9 @@ def numbered_shards(stem: str, count: int, extension: str, store: Store) -> list
 
     # TFDS pads both numbers alike, and TensorFlow each to five digits.
     width = max(5, len(str(count)))
-    if not store.is_file(shard(0, width)):
+    if not store.is_file(shard(0, width) + store.container):
         width = 5
-    if not store.is_file(shard(0, width)) or count == 0:
+    if not store.is_file(shard(0, width) + store.container) or count == 0:
         return []
     return [shard(number, width) for number in range(count)]
 

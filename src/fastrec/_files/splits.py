@@ -56,7 +56,8 @@ def check_splits(root: str, paths: list[str], search: Search) -> None:
     choices = "".join(f"\n  {line}" for line in lines)
     message = (
         f"{printable(public_name(root[:-1]))} {'holds' if certain else 'seems to hold'} more than "
-        f"one split. Choose one:{choices}\nTo read them together, pass {_shown(root + '*')}."
+        f"one split. Choose one:{choices}\n"
+        f"To read them together, pass {_shown(root + '*', search)}."
     )
     if certain:
         raise ValueError(message)
@@ -99,7 +100,7 @@ def _choice(root: str, split: set[str], names: dict[str, str], search: Search) -
                 break
         if not best:
             break
-        globs.append(_shown(root + chosen))
+        globs.append(_shown(root + chosen, search))
         left -= best
     if left:
         example = printable(names[min(split)])
@@ -132,5 +133,5 @@ def _any_numbers(text: str, wildcard: str = "*") -> str:
     return re.sub(r"\d+", wildcard, glob.escape(text))
 
 
-def _shown(pattern: str) -> str:
-    return quote(public_name(pattern))
+def _shown(pattern: str, search: Search) -> str:
+    return quote(public_name(pattern + search.store.container))

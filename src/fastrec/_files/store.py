@@ -26,6 +26,10 @@ class Stat(NamedTuple):
 
 
 class Store(Protocol):
+    # What ends every URL of a store inside a file, as "::s3://bucket/a.zip" does for zip://x.
+    # Expansions take it off, and put it back on the paths that they find. Usually empty.
+    container: str
+
     def is_file(self, path: str) -> bool: ...
 
     def is_folder(self, path: str) -> bool: ...
@@ -107,6 +111,8 @@ def changed_error(path: str) -> OSError:
 
 
 class LocalStore:
+    container = ""
+
     def is_file(self, path: str) -> bool:
         return os.path.lexists(path) and not os.path.isdir(path)
 
