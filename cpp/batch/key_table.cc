@@ -1,14 +1,19 @@
 #include "batch/key_table.h"
 
+#include <set>
+
 #include "base/random.h"
 
 namespace fastrec {
 
 KeyTable::KeyTable(const std::vector<std::string>& keys) {
-  for (const std::string& key : keys) {
-    const std::string padded = key + std::string(Fingerprint::kLongestShort, '\0');
-    keys_.push_back({Fingerprint::Of({Bytes::Of(padded).data, key.size()}), key});
-  }
+  for (const std::string& key : keys) keys_.push_back({{}, key});
+  TakeFingerprints();
+  std::set<Fingerprint> distinct;
+  for (const Key& key : keys_) distinct.insert(key.fingerprint);
+  middles_matter_ = distinct.size() < keys_.size();
+  if (middles_matter_) TakeFingerprints();
+
   // A sparse table, so that nearly every unwanted key meets an empty slot at once.
   const size_t size = std::bit_ceil(16 * keys_.size() + 512);
   slots_.resize(size + keys_.size());
@@ -26,6 +31,13 @@ KeyTable::KeyTable(const std::vector<std::string>& keys) {
     }
   }
   if (best != multiplier_) Fill(best);
+}
+
+void KeyTable::TakeFingerprints() {
+  for (Key& key : keys_) {
+    const std::string padded = key.text + std::string(Fingerprint::kLongestShort, '\0');
+    key.fingerprint = FingerprintOf({Bytes::Of(padded).data, key.text.size()});
+  }
 }
 
 size_t KeyTable::Fill(uint64_t multiplier) {

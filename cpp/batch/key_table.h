@@ -37,7 +37,16 @@ struct Fingerprint {
     if (key.size <= kLongestShort) return OfShort(key);
     return {Load<uint64_t>(key.data), Load<uint64_t>(key.end() - 8)};
   }
-  bool operator==(const Fingerprint&) const = default;
+
+  // Like Of, but with the middle of a long key mixed in.
+  static Fingerprint OfWhole(Bytes key) {
+    Fingerprint fingerprint = Of(key);
+    for (size_t at = 8; at + 8 < key.size; at += 8) {
+      fingerprint.head = std::rotl(fingerprint.head, 19) + Load<uint64_t>(key.data + at);
+    }
+    return fingerprint;
+  }
+  auto operator<=>(const Fingerprint&) const = default;
 };
 
 // A hash table of key numbers, with linear probing.
@@ -61,7 +70,7 @@ class KeyTable {
 
   // The key's index in the list, or kAbsent. The key must lie in a Buffer.
   uint32_t Find(Bytes key) const {
-    const Fingerprint fingerprint = Fingerprint::Of(key);
+    const Fingerprint fingerprint = FingerprintOf(key);
     const uint32_t* slot = hasher().FirstSlot(fingerprint);
     for (; *slot != kAbsent; ++slot) {
       const Key& known = keys_[*slot];
@@ -80,12 +89,20 @@ class KeyTable {
     Fingerprint fingerprint;
     std::string text;
   };
+  Fingerprint FingerprintOf(Bytes key) const {
+    return middles_matter_ ? Fingerprint::OfWhole(key) : Fingerprint::Of(key);
+  }
+  void TakeFingerprints();
   size_t Fill(uint64_t multiplier);
 
   std::vector<Key> keys_;
   std::vector<uint32_t> slots_;  // Long enough that a search ends without wrapping around.
   uint64_t multiplier_ = 0;
   int shift_ = 0;
+
+  // Some keys have the same two ends, as "features/1/normalized" and "features/2/normalized" do.
+  // They would all share a slot, so the slower fingerprint is worth its cost.
+  bool middles_matter_ = false;
 };
 
 }  // namespace fastrec
