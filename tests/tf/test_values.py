@@ -294,3 +294,31 @@ def test_a_snappy_block_file_is_named(path):
     path.write_bytes(len(block).to_bytes(4, "big") + block)
     with pytest.raises(fastrec.FormatError, match="Snappy"):
         list(fastrec.Records(path))
+
+
+@pytest.mark.parametrize("shape", [[], [1], [2]])
+@pytest.mark.parametrize(
+    ("dtype", "make", "defaults"),
+    [
+        (tf.int64, ints, [[-1], [[-1]], (3,), [1, 2], np.float32(2.5), np.uint64(2**63)]),
+        (tf.int64, ints, [tf.constant([3], tf.int64), tf.Variable(3, dtype=tf.int64)]),
+        (tf.float32, floats, [[0], 0.1, -1e39, [np.nan], np.array([0.1, 1e39])]),
+        (tf.string, strings, [[""], [b"a\0"], np.array(["a"]), tf.constant(["a"])]),
+    ],
+)
+def test_the_defaults_that_tensorflow_accepts(shape, dtype, make, defaults):
+    values = [b"x" if dtype == tf.string else 7] * int(np.prod(shape))
+    records, accepted = [example(x=make(*values)), example()], 0
+    for default in defaults:
+        for spec in (
+            tf.io.FixedLenFeature(shape, dtype, default),
+            tf.io.FixedLenSequenceFeature(shape, dtype, True, default),
+        ):
+            try:
+                with np.errstate(over="ignore"):
+                    expected = tf.io.parse_example(records, {"x": spec})["x"]
+            except (ValueError, tf.errors.InvalidArgumentError):
+                continue
+            assert same(decode(records, {"x": spec})["x"], expected), spec
+            accepted += 1
+    assert accepted >= len(defaults) - 1

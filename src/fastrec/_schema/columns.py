@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +12,8 @@ import numpy as np
 
 from fastrec import _core
 from fastrec._base.text import decode_key, encode_key, quote
-from fastrec._schema.dtypes import BYTES, TYPE_CODES, Array, DType, as_dtype, name_of
+from fastrec._schema.dtypes import BYTES, TYPE_CODES, Array, DType, Kind, name_of
+from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.ragged import Ragged, nest
 from fastrec._schema.specs import (
     FeatureSpec,
@@ -22,12 +23,16 @@ from fastrec._schema.specs import (
     Sequence,
     Tensor,
     VarLen,
+    format_shape,
     is_tensorflow_spec,
     pad_element,
 )
+from fastrec._schema.tf_defaults import default_of, padding_of
 from fastrec._schema.tree import Output, Shape, Tree, flatten_dicts, map_leaves
 
 Batch = dict[str, Any]
+
+_LARGEST_DEFAULT = 2**31  # In bytes, once it fills its shape.
 
 
 class Varying(NamedTuple):
@@ -58,6 +63,7 @@ class Column:
     length_of: int = 0
     spec: Any = None  # The FeatureSpec that reads one cell.
     tf_spec: Any = None  # The tf.io spec that it stands for, if any.
+    kind_seen: bool = False  # Inference has met values of the kind that it reads.
 
     @property
     def type_code(self) -> int:
@@ -66,6 +72,11 @@ class Column:
     @property
     def feature(self) -> str:
         return decode_key(self.key)
+
+    @property
+    def kind(self) -> Kind:
+        """The kind of list that it reads."""
+        return Kind.of(self.dtype) if self.encoding == _core.Encoding.LIST else Kind.BYTES
 
     @property
     def free(self) -> bool:
@@ -119,10 +130,13 @@ class Schema:
             raise ValueError("the schema is empty. Leave it out to have it inferred.")
         columns = [_column(name, spec) for name, spec in flat.items()]
         nested = any(isinstance(spec, Mapping) for spec in specs.values())
+        numbers = {name: at for at, name in enumerate(flat)}
         for at, (name, spec) in enumerate(flat.items()):
             if isinstance(spec, Length):
-                measured = _measured(spec, "" if name in specs else name, columns)
+                measured = _measured(spec, "" if name in specs else name, columns, numbers)
                 columns[at] = dataclasses.replace(columns[at], length_of=measured)
+        if isinstance(specs, InferredSchema):
+            columns = [_with_kind_seen(column, specs) for column in columns]
         nesting = _nesting(specs, iter(flat)) if nested else None
         return cls(tuple(columns), inferred, largest_cell, nesting)
 
@@ -191,7 +205,7 @@ def _feature_column(name: str, spec: FeatureSpec) -> Column:
         shape=(-1, *shape) if isinstance(spec, VarLen) else shape,
         big_endian=not spec.dtype.isnative,
         cell=Varying(spec.pad is not None, spec.max_length, spec.truncate),
-        default=() if spec.default is None else _memory(spec._default_cell()),
+        default=() if spec.default is None else _default_memory(name, spec),
         pad=b"" if spec.pad is None else _memory(pad_element(spec, spec.dtype))[0],
         spec=spec,
     )
@@ -216,23 +230,15 @@ def _sequence_column(name: str, spec: Sequence) -> Column:
 
 def _tensorflow_column(name: str, spec: Any) -> Column:
     kind = type(spec).__name__
-    default = getattr(spec, "default_value", None)
-    if (tf := sys.modules.get("tensorflow")) and tf.is_tensor(default):
-        default = tf.get_static_value(default)
-        if default is None:
-            raise ValueError(f"the default_value of {quote(name)} must be a constant")
-    if default is not None and np.size(default) == 0:
-        default = None
     if kind == "FixedLenFeature":
-        return _feature_column(name, Fixed(spec.dtype, spec.shape, default=default))
+        return _feature_column(name, Fixed(spec.dtype, spec.shape, default=default_of(name, spec)))
     if kind == "VarLenFeature":
         return _feature_column(name, VarLen(spec.dtype))
     if kind == "RaggedFeature" and not spec.partitions:
         return _feature_column(name, VarLen(spec.dtype, key=spec.value_key))
     if kind == "FixedLenSequenceFeature":
-        if default is None:
-            default = b"" if as_dtype(spec.dtype) == BYTES else 0
-        column = _sequence_column(name, Sequence(Fixed(spec.dtype, spec.shape), pad=default))
+        step = Fixed(spec.dtype, spec.shape)
+        column = _sequence_column(name, Sequence(step, pad=padding_of(name, spec)))
         return dataclasses.replace(column, or_feature=True, required=not spec.allow_missing)
     raise TypeError(
         f"output {quote(name)}: fastrec does not read tf.io.{kind}"
@@ -248,14 +254,33 @@ def _nesting(specs: Mapping[str, Any], names: Iterator[str]) -> Tree:
     }
 
 
-def _measured(spec: Length, path: str, columns: list[Column]) -> int:
+def _measured(spec: Length, path: str, columns: list[Column], numbers: dict[str, int]) -> int:
     """The column that a Length at `path` names: one beside it, or else by its whole path."""
     beside = path[: path.rfind("/") + 1] + spec.name
-    numbers = {column.name: at for at, column in enumerate(columns)}
     at = numbers.get(beside, numbers.get(spec.name))
     if at is None or not (columns[at].sequence or columns[at].free):
         raise ValueError(f"{spec!r} must name an output of this schema whose length varies")
     return at
+
+
+def _with_kind_seen(column: Column, specs: InferredSchema) -> Column:
+    """The user may have changed the schema since it was inferred."""
+    seen = getattr(specs, "features", {}).get(column.name)
+    if seen and seen.lengths and seen.lengths[1] and seen.key == column.feature:
+        return dataclasses.replace(column, kind_seen=seen.kind == column.kind.dtype_name)
+    return column
+
+
+def _default_memory(name: str, spec: FeatureSpec) -> tuple[bytes, ...]:
+    cell = spec._default_cell()  # A broadcast view, which takes no memory yet.
+    if cell.nbytes <= _LARGEST_DEFAULT:
+        with contextlib.suppress(MemoryError):
+            return _memory(cell)
+    raise MemoryError(
+        f"the default of output {quote(name)} takes {cell.nbytes:,} bytes in the shape "
+        f"{format_shape(spec.shape)}. It must fit in memory, and in {_LARGEST_DEFAULT >> 30} GiB. "
+        "Check the shape, or read the feature with a length that varies, which needs no default."
+    )
 
 
 def _memory(values: Array) -> tuple[bytes, ...]:

@@ -22,6 +22,8 @@ class FeatureSummary:
     values: tuple[float, float] | None
     sizes: tuple[int, int] | None  # Of bytes values.
     note: str
+    nans: int = 0  # Among float values. `values` leaves them out.
+    infinities: int = 0
 
 
 class InferredSchema(dict[str, Spec]):
