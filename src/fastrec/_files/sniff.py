@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 import zlib
 from typing import NamedTuple
 
@@ -37,6 +38,10 @@ _MAGIC = (
     (0, b"\x1f\x8b\x08", "compressed with gzip once more", "Decompress it once."),
 )
 
+# A map and its first entry, each with a tag and a size. Then the tag and the size of a key, after
+# which the value's tag, 12, must follow.
+_EXAMPLE_START = re.compile(rb"[\n\x12](?:[\x80-\xff]{0,4}[\0-\x7f]\n){2}([\x01-\x7f])")
+
 
 class Format(NamedTuple):
     compression: str = "none"
@@ -48,12 +53,9 @@ def sniff(head: bytes, asked: str | None) -> Format:
     """`asked` is the compression option. A file that nothing explains is a damaged plain one."""
     if not head:
         return Format()
-    # The header comes first: a valid length may begin with any magic bytes.
-    length = _core.repair_length(head)
-    compression = "none" if length is not None else _compression_of(head)
-    if compression != "none":
-        head = _inflate(head, compression) or b""
-        length = _core.repair_length(head)
+    compression, head = _unwrap(head)
+    if (length := _core.repair_length(head)) is None:
+        length = _blank_length(head)
     if length is None and (foreign := _foreign(head)):
         wrapped = "" if compression == "none" else f"inside its {compression} compression "
         return Format(objection=f"is not a TFRecord file: {wrapped}it is {foreign}")
@@ -63,6 +65,35 @@ def sniff(head: bytes, asked: str | None) -> Format:
         found = "not compressed" if compression == "none" else f"compressed with {compression}"
         return Format(objection=f'is {found}, but compression="{asked}". Leave that option out.')
     return Format(compression, None, length or 0)
+
+
+def has_blank_checksums(head: bytes) -> bool:
+    """Whether the first record has zeros for checksums, as a few writers leave them.
+
+    `head` is HEAD_BYTES as stored, from the start of a file or of a plain file's record.
+    """
+    return bool(head) and _blank_length(_unwrap(head)[1]) is not None
+
+
+def _unwrap(head: bytes) -> tuple[str, bytes]:
+    """The compression, and the first bytes inside it."""
+    # The header comes first: a valid length may begin with any magic bytes.
+    # A blank one proves less, since a gzip stream may begin just like it.
+    compression = "none" if _core.repair_length(head) is not None else _compression_of(head)
+    return compression, head if compression == "none" else _inflate(head, compression) or b""
+
+
+def _blank_length(head: bytes) -> int | None:
+    """The length of a first record whose checksums are zeros, as far as `head` shows them."""
+    length = int.from_bytes(head[:8], "little")
+    payload, second_checksum = head[12 : 12 + length], head[12 + length : 16 + length]
+    # A hole that begins in a header has zeros for the payload too, and sound records after it.
+    blank = not any(head[8:12] + second_checksum) and any(payload[:4])
+    return length if blank and length < 2**32 and not _has_header(head) else None
+
+
+def _has_header(head: bytes) -> bool:
+    return _core.find_header(head) < len(head)
 
 
 def _compression_of(head: bytes) -> str:
@@ -89,11 +120,35 @@ def _foreign(head: bytes) -> str | None:
             return f"{what}. {advice}"
     if _is_snappy_block(head):
         return f"compressed with Snappy. {_DECOMPRESS}"
+    if unframed := _unframed_examples(head):
+        return unframed
     if not _is_text(head):
         return None
     if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
         return "HTML or XML, perhaps the error page of a failed download. Download it again."
     return "text. Check the path, or narrow the glob."
+
+
+def _unframed_examples(head: bytes) -> str | None:
+    if _has_header(head):
+        return None  # A TFRecord file that has lost its first bytes.
+    if _starts_like_example(head):
+        return (
+            "a serialized Example, or several, with no length or checksums around it. If it is "
+            "one, fastrec.decode([data], schema) reads it. Several run into each other: write them "
+            "again, each with fastrec.Writer's write."
+        )
+    if not any(head[4:8]) and _starts_like_example(head[8:]):
+        return (
+            "serialized Examples that each follow a length of 8 bytes, with no checksums. Cut them "
+            "apart by those lengths, and pass them to fastrec.decode or to fastrec.Writer's write."
+        )
+    return None
+
+
+def _starts_like_example(head: bytes) -> bool:
+    start = _EXAMPLE_START.match(head)
+    return bool(start and head.startswith(b"\x12", start.end() + start[1][0]))
 
 
 def _is_snappy_block(head: bytes) -> bool:
