@@ -67,7 +67,7 @@ void BindFaults(py::module_& module) {
       .value("BAD_DIMENSION", MismatchCause::kBadDimension)
       .value("SHAPES_DIFFER", MismatchCause::kShapesDiffer)
       .value("NOT_A_TENSOR", MismatchCause::kNotATensor)
-      .value("TENSOR_AS_RAW", MismatchCause::kTensorAsRaw)
+      .value("HEADER_AS_RAW", MismatchCause::kHeaderAsRaw)
       .value("TENSOR_TYPE", MismatchCause::kTensorType)
       .value("TENSOR_SHAPE", MismatchCause::kTensorShape)
       .value("TENSOR_TOO_LARGE", MismatchCause::kTensorTooLarge);

@@ -1,6 +1,7 @@
 // Single records with no schema: looking into them, and writing them.
 #include "bindings/python.h"
 #include "proto/encoder.h"
+#include "proto/file_format.h"
 #include "proto/survey.h"
 #include "proto/tensor_proto.h"
 #include "record/framing.h"
@@ -45,6 +46,11 @@ py::object ContentsOf(py::handle record) {
   return entries;
 }
 
+std::optional<std::string_view> FileFormatName(py::handle value) {
+  const std::string_view name = FileFormatOf(BytesOf(value)).name;
+  return name.empty() ? std::nullopt : std::optional(name);
+}
+
 // (type code, shape), or None.
 py::object TensorHeader(py::handle value) {
   Pool pool;
@@ -65,12 +71,17 @@ py::object Bounds(const Extent<T>& extent) {
 py::list TalliesOf(const Survey& survey) {
   py::list all;
   for (const auto& [name, tally] : survey.tallies()) {
+    py::dict formats;
+    for (const auto& [format, sample] : tally.formats) {
+      formats[py::str(format)] = py::make_tuple(sample.values, py::bytes(sample.start));
+    }
     all.append(py::dict("key"_a = py::bytes(name.second), "is_list"_a = name.first == kFeatureLists,
                         "records"_a = tally.records, "lists"_a = tally.lists,
                         "declared"_a = static_cast<int>(tally.declared),
                         "timesteps"_a = Bounds(tally.timesteps), "counts"_a = Bounds(tally.counts),
                         "integers"_a = Bounds(tally.integers), "floats"_a = Bounds(tally.floats),
-                        "sizes"_a = Bounds(tally.sizes), "sample"_a = py::bytes(tally.sample)));
+                        "sizes"_a = Bounds(tally.sizes), "nans"_a = tally.nans,
+                        "infinities"_a = tally.infinities, "formats"_a = formats));
   }
   return all;
 }
@@ -144,6 +155,7 @@ void BindKernels(py::module_& module) {
 
 void BindRecords(py::module_& module) {
   module.def("contents", ContentsOf, "record"_a);
+  module.def("file_format", FileFormatName, "value"_a);
   module.def("tensor_header", TensorHeader, "value"_a);
   py::class_<Survey>(module, "Survey")
       .def(py::init<>())

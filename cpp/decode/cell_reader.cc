@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proto/convert.h"
+#include "proto/file_format.h"
 #include "proto/tensor_proto.h"
 #include "simd/varint.h"
 
@@ -115,10 +116,10 @@ int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& sha
   }
   const Bytes value = OnlyString(list);
   if (spec.encoding == Encoding::kTensor) return ParseTensor(value, spec.type, shape).shape()[0];
-  // With no size to check, a TensorProto's header would pass for values. Only a uint8 column may
-  // really want the serialised bytes.
-  if (spec.type != Type::kUint8 && TensorProto::Recognise(value)) {
-    throw Mismatch(MismatchCause::kTensorAsRaw);
+  // With no size to check, a header would pass for values. Only a uint8 column may really want the
+  // serialised bytes.
+  if (spec.type != Type::kUint8 && (TensorProto::Recognise(value) || FileFormatOf(value).certain)) {
+    throw Mismatch(MismatchCause::kHeaderAsRaw);
   }
   if (value.size == 0) return 0;
   const uint64_t item_bytes = Times(item, SizeOf(spec.type));

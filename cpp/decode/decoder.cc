@@ -1,6 +1,7 @@
 #include "decode/decoder.h"
 
 #include "decode/canonical_timesteps.h"
+#include "proto/recognise.h"
 #include "simd/varint.h"
 
 namespace fastrec {
@@ -59,6 +60,8 @@ bool Decoder::Saw(size_t column) const {
 }
 
 void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
+  // A key of the schema proves an Example. Without one, any other message would take the defaults.
+  if (finder_.FoundNone() && !IsExample(record.payload())) ThrowMalformed();
   size_t column = 0;
   try {
     for (; column < dense_.size(); ++column) ReadColumn(column, record, row, piece);

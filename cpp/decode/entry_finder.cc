@@ -159,7 +159,9 @@ void EntryFinder::ScanFeatureLists(Bytes map) {
       const Entry entry = ParseEntry(bytes, scratch_);
       const uint32_t number = schema_.keys.Find(entry.key);
       unknown |= number == KeyTable::kAbsent;
-      if (number != KeyTable::kAbsent) keys_[number].feature_list = {stamp_, entry.value};
+      if (number == KeyTable::kAbsent) return;
+      keys_[number].feature_list = {stamp_, entry.value};
+      stored_ = kNotAllStored;
     });
   } catch (const Mismatch&) {
     // To a plain Example this field is unknown, and may hold anything.

@@ -47,6 +47,9 @@ class EntryFinder {
     return stored_ == std::ssize(schema_.columns);
   }
 
+  // Whether the schema has keys, and the last record has none of them.
+  bool FoundNone() const { return stored_ == 0 && !keys_.empty(); }
+
   // Null unless the last record has it.
   const Hit* Feature(uint32_t key) const { return Current(keys_[key].feature); }
   const Hit* FeatureList(uint32_t key) const { return Current(keys_[key].feature_list); }
@@ -83,7 +86,8 @@ class EntryFinder {
   uint64_t stamp_ = 0, piece_stamp_ = 0;
 
   // The columns of this record that shortcuts have stored. Far below zero once an entry has been
-  // left for the general code, so that it cannot add up to the number of columns again.
+  // left for the general code, so that it cannot add up to the number of columns again. So it is
+  // zero just if the record has no key of the schema.
   int64_t stored_ = 0;
 };
 

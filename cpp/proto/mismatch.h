@@ -10,7 +10,7 @@
 namespace fastrec {
 
 enum class MismatchCause {
-  kMalformed,      // Not protobuf wire format.
+  kMalformed,      // Not protobuf wire format, or another message than an Example.
   kUnknownKey,     // The schema is closed, and lacks a key of the record.
   kMissing,        // No value, and no default.
   kWrongSection,   // A feature that exists only as a feature list, or the reverse.
@@ -23,7 +23,7 @@ enum class MismatchCause {
   kBadDimension,   // found: the axis whose feature is not one non-negative integer
   kShapesDiffer,   // shape: this record's, and then the batch's first
   kNotATensor,     // Not a sound TensorProto.
-  kTensorAsRaw,    // A TensorProto, where an array's memory was expected.
+  kHeaderAsRaw,    // A TensorProto or a file, where an array's memory was expected.
   kTensorType,     // found: TensorFlow's dtype code
   kTensorShape,    // shape: the tensor's
   kTensorTooLarge  // shape: the tensor's

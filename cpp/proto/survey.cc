@@ -1,22 +1,38 @@
 #include "proto/survey.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "proto/mismatch.h"
+#include "proto/file_format.h"
+#include "proto/recognise.h"
+#include "proto/tensor_proto.h"
 
 namespace fastrec {
 namespace {
 
 constexpr size_t kSampleBytes = 256;
 
-// Another kind of message may happen to parse as an Example, but its "keys" are then binary.
-bool IsText(std::string_view key) {
-  return std::ranges::none_of(key, [](unsigned char c) { return c < 0x20 || c == 0x7f; });
+bool IsTensor(Bytes value) {
+  if (value.size < 4 || value.data[0] != 0x08 || value.data[2] != DelimitedTag(2)) return false;
+  try {
+    TensorProto{value};
+    return true;
+  } catch (const Mismatch&) {
+    return false;
+  }
+}
+
+std::string_view FormatName(Bytes value) {
+  if (const FileFormat format = FileFormatOf(value); !format.name.empty()) return format.name;
+  if (IsTensor(value)) return "TensorProto";
+  auto is_control = [](unsigned char c) { return c < '\t' || (c > '\r' && c < ' '); };
+  return std::ranges::any_of(value.text().substr(0, kSampleBytes), is_control) ? "binary" : "text";
 }
 
 }  // namespace
 
 Contents ParseContents(Bytes record, Scratch& scratch) {
+  if (!IsExample(record)) ThrowMalformed();
   Contents contents;
   std::vector<int64_t> integers;
   auto parse = [&](Bytes feature) {
@@ -64,7 +80,10 @@ void Survey::Count(const List& list, Tally& tally) {
   ++tally.lists[static_cast<size_t>(list.kind)];
   if (list.kind == Kind::kFloat) {
     for (size_t at = 0; at < list.values.size; at += 4) {
-      tally.floats.Add(Load<float>(list.values.data + at));
+      const auto value = Load<float>(list.values.data + at);
+      tally.floats.Add(value);
+      tally.nans += std::isnan(value);
+      tally.infinities += std::isinf(value);
     }
   } else if (list.kind == Kind::kInt64) {
     DecodeIntegers(list, integers_);
@@ -72,7 +91,9 @@ void Survey::Count(const List& list, Tally& tally) {
   } else {
     ForEachString(list, [&](Bytes string) {
       tally.sizes.Add(static_cast<int64_t>(string.size));
-      if (tally.sample.empty()) tally.sample = string.text().substr(0, kSampleBytes);
+      if (string.size == 0) return;
+      Sample& sample = tally.formats[FormatName(string)];
+      if (sample.values++ == 0) sample.start = string.text().substr(0, kSampleBytes);
     });
   }
 }

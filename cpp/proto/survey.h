@@ -28,13 +28,19 @@ struct Extent {
 
 class Survey {
  public:
+  // The values of one format: a FileFormat's name, "TensorProto", "text" or "binary".
+  struct Sample {
+    uint64_t values = 0;
+    std::string start;  // Of the first.
+  };
   struct Tally {
     uint64_t records = 0;                // Records with a value for the key.
     std::array<uint64_t, 4> lists = {};  // Lists with values, by Kind.
     Kind declared = Kind::kNone;         // The last kind met, even on an empty list.
     Extent<int64_t> timesteps, counts, integers, sizes;
     Extent<float> floats;
-    std::string sample;  // The start of the first bytes value.
+    uint64_t nans = 0, infinities = 0;
+    std::map<std::string_view, Sample> formats;  // Of bytes values that are not empty.
   };
   using Tallies = std::map<std::pair<Section, std::string>, Tally>;
 

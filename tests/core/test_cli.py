@@ -136,3 +136,11 @@ def test_repair_never_overwrites_a_file_named_with_a_tilde(path, monkeypatch):
 def test_inspect_tells_of_damage_that_it_has_read_past(path):
     path.write_bytes(write(path, numbered(0, 10)).read_bytes()[:-1])
     assert "seems damaged" in CliRunner().invoke(main, ["inspect", str(path)]).stderr
+
+
+def test_inspect_counts_nan_and_infinities(path):
+    nan, inf = float("nan"), float("inf")
+    write(path, [example(x=floats(nan, 1, inf)), example(x=floats(-inf, nan, nan))])
+    assert "3 NaN, 2 infinite" in run("inspect", path).stdout
+    [feature] = run_json("inspect", path)["features"]
+    assert (feature["nans"], feature["infinities"]) == (3, 2)

@@ -11,6 +11,7 @@
 
 #include "base/random.h"
 #include "decode/decoder.h"
+#include "proto/recognise.h"
 #include "support.h"
 
 namespace fastrec {
@@ -37,7 +38,7 @@ const std::string kKeys[] = {
     "sixteen/Bytes/00",
     "sixteen/bytes/000",
     "sixteen/-0-bytes/00",
-    "sixteen/-1-bytes/00",  // With the fingerprint of a short one.
+    "sixteen/-1-bytes/00",  // With the two ends of a short one.
     std::string(115, 'k'),  // An entry of about 128 bytes.
     std::string(130, 'k'),
 };
@@ -272,9 +273,12 @@ Expectation Expect(const Schema& schema, Bytes record, Pool& pool) {
         return column.key == key && column.sequence == as_sequence.value_or(column.sequence);
       });
     };
+    bool any_read = false;
     for (const auto& [name, value] : entries) {
+      any_read |= is_read(name.second, std::nullopt);
       if (schema.closed && !is_read(name.second, std::nullopt)) Reject();
     }
+    if (!any_read && !IsExample(record)) Reject();
     for (const Column& column : schema.columns) {
       const Section section = column.sequence ? kFeatureLists : kFeatures;
       const Section other = column.sequence ? kFeatures : kFeatureLists;

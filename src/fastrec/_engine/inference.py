@@ -14,6 +14,7 @@ from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Sequential, Span, records_in, scan
 from fastrec._files.expand import Files
 from fastrec._messages import contents
+from fastrec._messages.notes import note_on
 from fastrec._schema.columns import PAYLOADS
 from fastrec._schema.dtypes import Kind
 from fastrec._schema.inferred import FeatureSummary, InferredSchema
@@ -53,6 +54,11 @@ def infer(files: Catalog, *, warn_of_damage: bool = False) -> InferredSchema:
         warn(
             f"{printable(str(sample.damage.path))} seems damaged, and what could not be read is "
             "left out here. `fastrec verify` finds all damage."
+        )
+    if warn_of_damage and (others := sample.records - sample.examples):
+        warn(
+            f"not all records are tf.train.Examples: {others:,} of the {sample.records:,} that "
+            "were looked at are left out here. A Reader says where the first one is."
         )
     return schema
 
@@ -129,7 +135,7 @@ class _Sample:
         tallies = self.survey.tallies()
         if self.first is None and self.damage:
             raise self.damage
-        if self.first and (not tallies or 2 * self.examples < self.records):
+        if self.first and not tallies:
             path, record = self.first
             raise SchemaError(
                 f"the records of {printable(path)} are not tf.train.Examples, or have no features. "
@@ -140,11 +146,10 @@ class _Sample:
             )
         schema = InferredSchema()
         schema.records, schema.complete, schema.features = self.records, complete, {}
+        keys = {decode_key(tally["key"]) for tally in tallies}
         for tally in tallies:  # Features come before feature lists.
             name = key = decode_key(tally["key"])
-            while name in schema or (
-                name != key and any(decode_key(t["key"]) == name for t in tallies)
-            ):
+            while name in schema or (name != key and name in keys):
                 name += "_list"  # One key may be both a feature and a feature list.
             schema[name], schema.features[name] = self._describe(tally, key, name)
         return schema
@@ -157,8 +162,6 @@ class _Sample:
         spec: Spec = contents.list_spec(kind, low if low == high and everywhere else None)
         if tally["is_list"]:
             spec = Sequence(spec, key=None if name == key else key)
-        others = [other.dtype_name for other in Kind if lists[other] and other != kind]
-        note = f"also {' and '.join(others)} in some records" if others else _looks_like(tally)
         return spec, FeatureSummary(
             key=key,
             kind=kind.dtype_name if kind else "none",
@@ -168,17 +171,7 @@ class _Sample:
             steps=tally["timesteps"] if tally["is_list"] else None,
             values={Kind.INT64: tally["integers"], Kind.FLOAT: tally["floats"]}.get(kind),
             sizes=tally["sizes"],
-            note=note,
+            note=note_on(tally, kind),
+            nans=tally["nans"],
+            infinities=tally["infinities"],
         )
-
-
-def _looks_like(tally: dict[str, Any]) -> str:
-    sample: bytes = tally["sample"]
-    if encoding := contents.encoding_of(sample):
-        return encoding
-    if sample[:1] == b"\x08" and sample[2:3] == b"\x12":
-        return "TensorProto: see fastrec.Tensor"
-    text = sample[:-3].decode("utf-8", "replace") if len(sample) > 3 else sample.decode("latin-1")
-    if not sample or ("\ufffd" not in text[:-1] and "".join(text.split()).isprintable()):
-        return "text" if sample else ""
-    return "binary: see fastrec.Raw"

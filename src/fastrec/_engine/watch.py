@@ -9,13 +9,15 @@ from fastrec._base.errors import Error, warn
 from fastrec._base.text import quote
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.inference import sample_keys
-from fastrec._messages.diagnosis import nearest_keys
 from fastrec._messages.faults import Explainer
+from fastrec._messages.spelling import nearest_keys
 from fastrec._schema.columns import Schema
 
 _MOST_WARNINGS = 10  # Of skipped records, from one Watch.
 _WATCHED_RECORDS = 1000  # A key that none of this many first records has is probably misspelt.
+_MOST_HINTS = 10  # Absent keys for which to look for another spelling, which is slow.
 _FEW_RECORDS = 16
+_INSPECT = "`fastrec inspect` lists the keys."
 
 
 def keys_to_watch(schema: Schema) -> set[str]:
@@ -47,14 +49,19 @@ class Watch:
         if events is None:
             return
         self.report_skips(events.damage, events.mismatches, explainer)
-        for key in (self._schema.columns[number].feature for number in events.unseen_columns):
-            if key in self._unwarned_keys:
-                self._unwarned_keys.discard(key)
-                warn(
-                    f"the feature {quote(key)} is in none of the first {_WATCHED_RECORDS:,} "
-                    "records, so it reads as its default or as empty. "
-                    + nearest_keys(key, sample_keys(self._files))
-                )
+        if events.unseen_columns:
+            self._report_absent([self._schema.columns[n].feature for n in events.unseen_columns])
+
+    def _report_absent(self, keys: list[str]) -> None:
+        absent = [key for key in dict.fromkeys(keys) if key in self._unwarned_keys]
+        present = sample_keys(self._files) if absent else []
+        for number, key in enumerate(absent):
+            self._unwarned_keys.discard(key)
+            hint = nearest_keys(key, present) if number < _MOST_HINTS else _INSPECT
+            warn(
+                f"the feature {quote(key)} is in none of the first {_WATCHED_RECORDS:,} "
+                f"records, so it reads as its default or as empty. {hint}"
+            )
 
     def report_skips(
         self,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any, NamedTuple
 
 from fastrec import _core
@@ -11,14 +12,7 @@ from fastrec._schema.specs import Fixed, Sequence, Spec, Tensor, VarLen
 
 NOT_EXAMPLES_ADVICE = "fastrec.Records gives such records as bytes, to parse as you like."
 
-_ENCODINGS = (
-    (b"\xff\xd8\xff", "JPEG"),
-    (b"\x89PNG\r\n", "PNG"),
-    (b"GIF87a", "GIF"),
-    (b"GIF89a", "GIF"),
-    (b"RIFF", "WAV or WebP"),
-    (b"\x93NUMPY", ".npy"),
-)
+COMPRESSIONS = ("gzip", "zlib")
 
 
 class Feature(NamedTuple):
@@ -40,7 +34,7 @@ class Feature(NamedTuple):
 def parse(record: bytes) -> list[Feature] | None:
     """None if the record is not an Example. Some other messages parse as one, to garbage keys."""
     entries = _core.contents(record)
-    if entries is None or (record and not entries and record[0] not in b"\x0a\x12"):
+    if entries is None:
         return None
     if any(byte < 0x20 or byte == 0x7F for key, _, _ in entries for byte in key):
         return None
@@ -59,7 +53,14 @@ def list_spec(kind: Kind, count: int | None) -> Fixed | VarLen:
 
 def encoding_of(value: bytes) -> str | None:
     """The file format that a bytes value starts like, if any."""
-    return next((name for magic, name in _ENCODINGS if value.startswith(magic)), None)
+    name = _core.file_format(value)
+    if name not in COMPRESSIONS:
+        return name
+    try:  # Their signatures are short, and prove little.
+        zlib.decompressobj(zlib.MAX_WBITS + 32).decompress(value[:4096], 4096)
+    except zlib.error:
+        return None
+    return name
 
 
 def tensor_spec(value: bytes) -> Tensor | None:
@@ -81,6 +82,8 @@ def what_else(record: bytes) -> str:
         return "It looks like a TensorBoard event. "
     if tensor_spec(record):
         return "It looks like a bare TensorProto. "
+    if encoding := encoding_of(record):
+        return f"It looks like {encoding} data. "
     if record and record[:256].decode("utf-8", "replace").isprintable():
         return "It looks like plain text. "
     return ""

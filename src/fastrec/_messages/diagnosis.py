@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterable
 
 from fastrec import _core
 from fastrec._base.text import count, decode_key, listing, quote
 from fastrec._messages import contents
 from fastrec._messages.contents import Feature
+from fastrec._messages.spelling import nearest_keys
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import TYPE_NAMES, Kind, name_of
-from fastrec._schema.specs import Fixed, Sequence, Spec, VarLen, format_shape
+from fastrec._schema.specs import Fixed, Raw, Sequence, Spec, VarLen, format_shape
 
 _DTYPES_BY_SIZE = {
     1: "uint8 or int8",
@@ -30,7 +30,8 @@ def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
     if facts.cause == _core.MismatchCause.MALFORMED or (features is None and absent):
         return column.feature if column else None, (
             f"The record is not a tf.train.Example. {contents.what_else(facts.payload)}"
-            + contents.NOT_EXAMPLES_ADVICE
+            f"{contents.NOT_EXAMPLES_ADVICE}\n"
+            'If it is among Examples, leave its file out, or pass on_mismatch="skip".'
         )
     if column is None:
         feature, text = _unknown_key(features or [], schema)
@@ -44,26 +45,6 @@ def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
     return feature, text
 
 
-def nearest_keys(key: str, keys: Iterable[str]) -> str:
-    """A sentence about the keys that could have been meant."""
-    import difflib
-
-    by_folded = {other.casefold(): other for other in keys if other != key}
-    if not by_folded:
-        return "No other features were found."
-    if by_folded.get((last := key.rpartition("/")[2]).casefold()) == last:
-        return (
-            f"Did you mean {quote(last, 80)}? In a nested schema a spec reads its whole path, "
-            f"unless you give it key={quote(last, 80)}."
-        )
-    wanted = key.casefold()
-    near = difflib.get_close_matches(wanted, [k for k in by_folded if len(k) < 1000])
-    near += [k for k in by_folded if wanted in k.split("/") and k not in near]
-    if near:
-        return f"Did you mean {listing((quote(by_folded[k], 80) for k in near[:3]), 'or')}?"
-    return f"The keys are {listing(quote(k, 80) for k in sorted(by_folded.values()))}."
-
-
 def _unknown_key(features: list[Feature], schema: Schema) -> tuple[str | None, str]:
     known = {column.feature for column in schema.columns}
     for feature in features:
@@ -72,6 +53,14 @@ def _unknown_key(features: list[Feature], schema: Schema) -> tuple[str | None, s
             spec = Sequence(step) if feature.is_list else step
             return feature.key, f"The schema lacks this feature. Use {spec!r} for it."
     return None, "The record has a feature that the schema lacks."
+
+
+def _mixed_kinds(wanted: Kind) -> str:
+    return (
+        "the kinds are mixed, and no spec reads them all. Leave the feature out of the schema, or "
+        f'pass on_mismatch="skip" to keep just the records with {wanted.list_name}. To keep every '
+        "value, pass each of fastrec.Records to fastrec.decode, with the spec for its own kind."
+    )
 
 
 class _Case:
@@ -127,18 +116,26 @@ class _Case:
         return f"{self.spec!r} reads a feature, but this is a SequenceExample's feature list.{cure}"
 
     def wrong_kind(self) -> str:
-        wanted = Kind.of(self.column.dtype) if isinstance(self.spec, Fixed | VarLen) else Kind.BYTES
-        found = Kind(self.found)
+        wanted, found = self.column.kind, Kind(self.found)
         text = f"{self.spec!r} reads {wanted.list_name}, found {found.list_name}."
+        if self.column.kind_seen:
+            return f"{text}\nOther records hold {wanted.list_name}, so {_mixed_kinds(wanted)}"
+        if self.feature and any(k == wanted and len(v) for k, v in self.feature.timesteps):
+            return (
+                f"{text}\nOther steps hold {wanted.list_name}, so the kinds are mixed, and no spec "
+                'reads them all. Leave the feature out of the schema, or pass on_mismatch="skip".'
+            )
         if isinstance(self.spec, VarLen):
             text += f" Use {self.use(VarLen(found.dtype_name, self.spec.shape))}."
         elif self.feature:
             text += f" Use {self.use(self.feature.spec())}."
-        if tensor := contents.tensor_spec(self.value()):
-            text += f"\nThe value is a TensorProto, which {self.use(tensor)} reads."
-        elif found == Kind.BYTES and wanted != Kind.BYTES:
+        if cure := self._other_encoding():
+            text += f"\n{cure}"
+        elif found == Kind.BYTES:
             text += "\nIf the value is an array's memory, use Raw(dtype, shape)."
-        return text
+        if self.inferred:  # Then no record that was seen has a value.
+            return text
+        return f"{text}\nBut if other records do hold {wanted.list_name}, {_mixed_kinds(wanted)}"
 
     def wrong_count(self) -> str:
         dtype, needed = self.spec.dtype, math.prod(self.spec.shape)
@@ -193,20 +190,24 @@ class _Case:
     def _other_encoding(self) -> str | None:
         if tensor := contents.tensor_spec(self.value()):
             return f"The value is a TensorProto (tf.io.serialize_tensor). Use {self.use(tensor)}."
-        if encoding := contents.encoding_of(self.value()):
+        encoding, as_bytes = contents.encoding_of(self.value()), self.use(Fixed("bytes"))
+        if encoding in contents.COMPRESSIONS:
             return (
-                f"The value is an encoded {encoding} file. Read it with "
-                f"{self.use(Fixed('bytes'))}, and decode it afterwards."
+                f"The value is compressed with {encoding}. Read it with {as_bytes}, and pass each "
+                f"value to {encoding}.decompress."
             )
-        return None
+        return encoding and (
+            f"The value is an encoded {encoding} file. Read it with {as_bytes}, and decode it "
+            "afterwards."
+        )
 
-    def tensor_as_raw(self) -> str:
-        cure = self._other_encoding() or "It is a TensorProto: use Tensor."
+    def header_as_raw(self) -> str:
+        cure = self._other_encoding() or "It is a TensorProto or a whole file, not an array."
         return f"{self.spec!r} would read a header as values.\n{cure}"
 
     def out_of_range(self) -> str:
         value, wider = self.found, "int64"
-        if Kind.of(self.column.dtype) == Kind.FLOAT and isinstance(self.spec, Fixed | VarLen):
+        if self.column.kind == Kind.FLOAT:
             value, wider = struct.unpack("<f", struct.pack("<I", self.found))[0], "float32"
         dtype = name_of(self.column.dtype)
         return (
@@ -224,9 +225,29 @@ class _Case:
     def bad_dimension(self) -> str:
         key = self.column.shape[self.found]
         name = decode_key(key) if isinstance(key, bytes) else str(key)
-        keys = [feature.key for feature in self.features]
-        found = "is something else." if name in keys else f"is missing. {nearest_keys(name, keys)}"
-        return f"{self.spec!r} needs one integer, 0 or more, in {quote(name)}, which {found}"
+        text = f"{self.spec!r} needs one integer, 0 or more, in {quote(name)}, which"
+        named = [feature for feature in self.features if feature.key == name]
+        if not named:
+            return f"{text} is missing. {nearest_keys(name, (f.key for f in self.features))}"
+        if named[0].is_list:
+            return f"{text} is a feature list. {self._flat_cure()}"
+        [(kind, values)] = named[0].timesteps
+        if kind != Kind.INT64 or not len(values):
+            found = kind.list_name if len(values) else "no value"
+            return f"{text} holds {found}. {self._flat_cure()}"
+        if len(values) == 1:
+            return f"{text} holds {values[0]}. {self._flat_cure()}"
+        return (
+            f"{text} holds {len(values):,} integers: {listing(map(str, values))}.\n"
+            "A name stands for one dimension. If the shape never varies, write it out. "
+            f"{self._flat_cure()}"
+        )
+
+    def _flat_cure(self) -> str:
+        if self.column.encoding == _core.Encoding.TENSOR:
+            return "A TensorProto has its own shape, so the first dimension may be -1."
+        flat = self.use(Raw(self.spec.dtype, (-1,)))
+        return f"{flat} reads any number of values, for you to reshape."
 
     def shapes_differ(self) -> str:
         rank = len(self.shape) // 2
