@@ -149,3 +149,12 @@ def test_a_gzip_stream_may_begin_like_a_blank_header(path):
     end = struct.pack("<II", zlib.crc32(data), len(data))
     path.write_bytes(b"\x1f\x8b\x08" + bytes(7) + stored + end)
     assert gzip.decompress(path.read_bytes()) == data and flat(Reader(path)) == [7]
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_blank_checksums_are_named(path, compression):
+    path.write_bytes(compress(blank(numbered(0, 3)), compression))
+    for schema in (None, IDS):
+        with pytest.raises(fastrec.DamageError, match="blank.*check_crc=False"):
+            list(Reader(path, schema))
+    assert "check_crc=False" in str(fastrec.verify(path))

@@ -11,6 +11,7 @@ from fastrec._base.options import Options
 from fastrec._base.text import count, location, quote
 from fastrec._files.file import File
 from fastrec._files.filler import Filler
+from fastrec._files.sniff import HEAD_BYTES, has_blank_checksums
 from fastrec._files.store import changed_error
 from fastrec._messages.diagnosis import diagnose
 from fastrec._schema.columns import Schema
@@ -18,6 +19,11 @@ from fastrec._schema.columns import Schema
 _CURE = (
     "Copy the file again if you can. Otherwise `fastrec repair` saves its good records, and "
     'on_damage="skip" reads past the damage.'
+)
+_BLANK = (
+    "the record's checksums are blank: its writer left them out. Read the file with "
+    'check_crc=False, and without on_damage="skip". For a copy with checksums, write each of '
+    "fastrec.Records(path, check_crc=False) with a fastrec.Writer."
 )
 
 
@@ -55,7 +61,8 @@ class Explainer:
         where, path = facts.where, self._files[facts.where.file].name
         if facts.cause in (_core.DamageCause.TOO_LARGE, _core.DamageCause.WRONG_INDEX):
             cure = ""
-        message = f"{location(path, where.record, where.offset)}: {self._cause(facts)}\n{cure}"
+        text = _BLANK if self._is_blank(facts) else f"{self._cause(facts)}\n{cure}"
+        message = f"{location(path, where.record, where.offset)}: {text}"
         return DamageError(message.strip(), path=path, record=where.record, offset=where.offset)
 
     def mismatch(self, facts: _core.Mismatch) -> SchemaError:
@@ -66,6 +73,11 @@ class Explainer:
         step = f", step {facts.timestep:,}" if facts.timestep >= 0 else ""
         message = f"{subject}{location(path, where.record, offset)}{step}:\n{text}"
         return SchemaError(message, path=path, record=where.record, offset=offset, feature=feature)
+
+    def _is_blank(self, facts: _core.Damaged) -> bool:
+        if facts.cause != _core.DamageCause.LENGTH_CHECKSUM or facts.where.offset:
+            return False
+        return has_blank_checksums(self._files[facts.where.file].read(0, HEAD_BYTES, self._options))
 
     def _change(self, facts: _core.Damaged) -> OSError | None:
         """A file that is cut or rewritten while we read looks damaged, but the data is not."""
