@@ -13,6 +13,8 @@ from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
 from fastrec._files.sniff import Format
 from fastrec._files.store import Stat, is_url
 
+_MOST_FILES = 8_000_000  # The core has 23 bits for the number of a record's file.
+
 Self = TypeVar("Self", bound="FileSet")
 
 
@@ -26,6 +28,12 @@ class FileSet:
     @classmethod
     def open(cls: type[Self], files: Files, options: Options) -> Self:
         paths = expand(files, options.storage_options)
+        if len(paths) > _MOST_FILES:
+            raise ValueError(
+                f"{len(paths):,} files are more than the {_MOST_FILES:,} that one reader can take. "
+                "Give each reader a part of them, or join them into larger files. To read the same "
+                "files many times, use epochs."
+            )
         return cls(_examine([(path, None) for path in paths], options), options)
 
     def as_plain(self) -> dict[str, Any]:
