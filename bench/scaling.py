@@ -45,9 +45,9 @@ def seconds_per_run() -> float:
         reading = Sequential(
             [Span(0)], turn_bytes=os.path.getsize(job.paths[0]) * 4 // reader.num_records
         )
+        arguments = (source.files.files, NOTHING, source.options, reading)
         seconds = min(
-            seconds_of(lambda: list(scan(source.files.files, NOTHING, source.options, reading)))
-            for _ in range(5)
+            seconds_of(lambda: list(scan(*arguments, batch_bytes=1 << 30))) for _ in range(5)
         )
         return seconds / (reader.num_records / 4)
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <new>
 
 #include "base/fork.h"
 #include "base/sync.h"
@@ -40,6 +39,14 @@ void AskForHugePages([[maybe_unused]] uint8_t* data, [[maybe_unused]] size_t siz
 #endif
 }
 
+// malloc keeps freed blocks of up to 32 MiB resident, and often cannot use them again: each thread
+// has its own heap, and small blocks settle in the gaps.
+void ReturnPagesToSystem(uint8_t* data, size_t size) {
+  constexpr size_t kPage = 64 << 10;  // A multiple of every system's.
+  const size_t gap = -reinterpret_cast<uintptr_t>(data) % kPage;
+  if (size >= 16 * kPage) madvise(data + gap, (size - gap) / kPage * kPage, MADV_DONTNEED);
+}
+
 }  // namespace
 
 // Stands just before a buffer's data, so that the data pointer alone is enough to free it.
@@ -54,7 +61,7 @@ struct alignas(kAlignment) Buffer::Header {
   static Header* Create(size_t capacity) {
     void* memory = nullptr;
     if (posix_memalign(&memory, kAlignment, sizeof(Header) + capacity + kSlack) != 0) {
-      throw std::bad_alloc();
+      throw NoMemory(capacity);
     }
     auto* header = new (memory) Header{nullptr, capacity};
     AskForHugePages(header->data(), capacity);
@@ -87,7 +94,12 @@ class Pool::FreeLists {
     if (closed_) return header->Destroy();
     // At the limit all lists are emptied. Refusing just this buffer would let sizes that nobody
     // asks for any more hold the whole allowance.
-    if (idle_bytes_ > kMostIdleBytes) Empty();
+    if (idle_bytes_ > kMostIdleBytes) {
+      for (Header* idle : idle_) {
+        for (; idle; idle = idle->next_idle) ReturnPagesToSystem(idle->data(), idle->capacity);
+      }
+      Empty();
+    }
     header->next_idle = std::exchange(idle_[ClassOf(header->capacity).list], header);
     idle_bytes_ += header->capacity;
   }
@@ -114,12 +126,27 @@ class Pool::FreeLists {
   bool closed_ = false;
 };
 
-Pool::Pool() : free_lists_(std::make_shared<FreeLists>()) {}
-Pool::~Pool() { free_lists_->Close(); }
+void Allowance::Take(uint64_t bytes) {
+  uint64_t before = count;
+  do {
+    if (before + bytes > limit) throw Exceeded{taken + bytes};
+  } while (!count.compare_exchange_weak(before, before + bytes));
+  taken += bytes;
+}
+
+Pool::Pool() : free_lists_(std::make_shared<FreeLists>()), owns_lists_(true) {}
+
+Pool::Pool(Pool& shared, Allowance* allowance)
+    : free_lists_(shared.free_lists_), allowance_(allowance) {}
+
+Pool::~Pool() {
+  if (owns_lists_) free_lists_->Close();
+}
 
 Buffer::Buffer(Pool& pool, size_t capacity) {
-  if (capacity > kLargestBuffer) throw std::bad_alloc();
+  if (capacity > kLargestBuffer) throw NoMemory(capacity);
   const SizeClass size = ClassOf(capacity);
+  if (pool.allowance_) pool.allowance_->Take(size.capacity);
   Header* header = pool.free_lists_->Take(size.list);
   if (!header) header = Header::Create(size.capacity);
   header->owner = pool.free_lists_;
@@ -142,7 +169,7 @@ void Buffer::Free(void* data) {
 
 void GrowingBuffer::Reserve(Pool& pool, size_t more) {
   if (more < capacity_ - size_) return;
-  if (more > kLargestBuffer) throw std::bad_alloc();
+  if (more > kLargestBuffer) throw NoMemory(more);
   const size_t needed = std::max(size_ + more + 1, 2 * capacity_);
   // Keeping to a few sizes makes the pool hand back memory that is still in the cache.
   Buffer larger(pool, needed <= kLargestCached ? std::bit_ceil(needed) : needed);

@@ -1,7 +1,9 @@
 // Aligned memory, recycled through a pool so that steady reading causes no page faults.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -12,10 +14,32 @@ namespace fastrec {
 // TensorFlow uses an array without copying it only if it is aligned like this.
 inline constexpr size_t kAlignment = 64;
 
+// The system has refused a buffer of this size.
+struct NoMemory : std::bad_alloc {
+  explicit NoMemory(uint64_t size) : bytes(size) {}
+  uint64_t bytes;
+};
+
+// One thread's leave to add to a count of bytes that many share. It bounds work whose size shows
+// only as it is done: the buffer that would pass the limit is refused before it is made.
+struct Allowance {
+  struct Exceeded {
+    uint64_t wanted;  // With what had been taken before.
+  };
+
+  void Take(uint64_t bytes);  // Throws Exceeded.
+
+  std::atomic<uint64_t>& count;
+  uint64_t limit = kUnbounded;
+  uint64_t taken = 0;  // Freeing a buffer does not lower it.
+};
+
 // Keeps freed buffers for reuse. Thread-safe. Buffers may outlive their pool.
 class Pool {
  public:
   Pool();
+  // One thread's way into another pool, which takes each buffer from the allowance, if any.
+  Pool(Pool& shared, Allowance* allowance);
   Pool(const Pool&) = delete;
   ~Pool();
 
@@ -23,13 +47,15 @@ class Pool {
   friend class Buffer;
   class FreeLists;
   std::shared_ptr<FreeLists> free_lists_;
+  Allowance* allowance_ = nullptr;
+  bool owns_lists_ = false;
 };
 
 // Uninitialised memory, aligned to kAlignment and followed by kSlack readable bytes.
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(Pool& pool, size_t capacity);  // Throws std::bad_alloc.
+  Buffer(Pool& pool, size_t capacity);  // Throws NoMemory or Allowance::Exceeded.
   Buffer(Buffer&& other) noexcept : data_(other.Release()) {}
   Buffer& operator=(Buffer&& other) noexcept {
     std::swap(data_, other.data_);

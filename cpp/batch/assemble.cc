@@ -41,6 +41,44 @@ Shape Prepend(int64_t size, Shape shape) {
   return shape;
 }
 
+// The shape of a column's values in a batch, if its cells' sizes agree wherever they must.
+std::vector<uint64_t> ValuesShape(const Column& column, size_t number,
+                                  std::span<const Piece> pieces) {
+  const size_t rank = column.shape.size();
+  std::vector<uint64_t> shape;
+  for (const int64_t size : column.shape)
+    shape.push_back(size < 0 ? 0 : static_cast<uint64_t>(size));
+  uint64_t rows = 0, cells = 0, lengths = 0, most_timesteps = 0;
+  for (const Piece& piece : pieces) {
+    const Piece::Cells& part = piece.columns[number];
+    for (size_t at = 0; at < part.shapes.size(); at += rank) {
+      lengths += static_cast<uint64_t>(part.shapes[at]);
+      for (size_t axis = 0; axis < rank; ++axis) {
+        shape[axis] = std::max(shape[axis], static_cast<uint64_t>(part.shapes[at + axis]));
+      }
+    }
+    for (const int64_t timesteps : part.timesteps) {
+      cells += static_cast<uint64_t>(timesteps);
+      most_timesteps = std::max(most_timesteps, static_cast<uint64_t>(timesteps));
+    }
+    rows += column.sequence ? part.timesteps.size() : part.shapes.size() / rank;
+  }
+  if (column.cells_ragged()) {
+    shape[0] = lengths;
+    return shape;
+  }
+  if (column.cells_vary()) shape[0] = column.cell.max_length.value_or(shape[0]);
+  if (column.sequence && column.timesteps.padded) {
+    shape.insert(shape.begin(), column.timesteps.max_length.value_or(most_timesteps));
+  }
+  shape.insert(shape.begin(), column.timesteps_ragged() ? cells : rows);
+  return shape;
+}
+
+uint64_t BytesOf(const std::vector<uint64_t>& shape, uint64_t width) {
+  return std::accumulate(shape.begin(), shape.end(), width, Times);
+}
+
 // Builds one column's arrays. First the cells are padded to one shape or left ragged. Then, in a
 // sequence, the rows are padded to one number of timesteps or left ragged.
 class Assembler {
@@ -87,7 +125,7 @@ class Assembler {
 
  private:
   static int64_t Narrowed(uint64_t size) {
-    if (size > INT64_MAX) throw std::bad_alloc();
+    if (size > INT64_MAX) throw NoMemory(size);
     return static_cast<int64_t>(size);
   }
 
@@ -201,7 +239,26 @@ class Assembler {
 
 void Assemble(const Schema& schema, size_t column, std::span<Piece> pieces, Pool& pool,
               std::vector<Array>& arrays) {
-  Assembler(schema, column, pieces, pool).Run(arrays);
+  try {
+    Assembler(schema, column, pieces, pool).Run(arrays);
+  } catch (const NoMemory&) {
+    const auto shape = ValuesShape(schema.columns[column], column, pieces);
+    throw OutputTooLarge(column, shape, BytesOf(shape, schema.derived[column].width));
+  }
+}
+
+uint64_t BytesToAssemble(const Schema& schema, size_t column, std::span<const Piece> pieces) {
+  const Column& spec = schema.columns[column];
+  const bool pads_cells = spec.cells_vary() && spec.cell.padded;
+  const bool pads_timesteps = spec.sequence && spec.timesteps.padded;
+  if (pads_cells || pads_timesteps) {
+    const uint64_t once = BytesOf(ValuesShape(spec, column, pieces), schema.derived[column].width);
+    return Times(once, uint64_t{pads_cells} + uint64_t{pads_timesteps});
+  }
+  if (pieces.size() == 1) return 0;  // Its buffer becomes the array.
+  uint64_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.columns[column].values.size();
+  return bytes;
 }
 
 Array AssembleLengths(const Schema& schema, size_t column, std::span<const Piece> pieces,

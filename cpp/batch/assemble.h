@@ -11,6 +11,9 @@ namespace fastrec {
 void Assemble(const Schema& schema, size_t column, std::span<Piece> pieces, Pool& pool,
               std::vector<Array>& arrays);
 
+// The new memory that Assemble needs for the values, or somewhat more. kUnbounded on overflow.
+uint64_t BytesToAssemble(const Schema& schema, size_t column, std::span<const Piece> pieces);
+
 // The length of each row of the column.
 Array AssembleLengths(const Schema& schema, size_t column, std::span<const Piece> pieces,
                       Pool& pool);

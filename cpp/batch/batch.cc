@@ -34,7 +34,9 @@ size_t Batch::capacity() const {
 
 size_t Piece::capacity() const {
   size_t total = strings.capacity();
-  for (const Cells& cells : columns) total += cells.values.size();
+  for (const Cells& cells : columns) {
+    total += cells.values.size() + sizeof(int64_t) * (cells.shapes.size() + cells.timesteps.size());
+  }
   return total;
 }
 
@@ -42,15 +44,39 @@ BatchBuilder::BatchBuilder(std::shared_ptr<const Schema> schema, uint64_t most_r
     : schema_(std::move(schema)), pool_(pool), dense_(schema_->columns.size()) {
   for (size_t i = 0; i < dense_.size(); ++i) {
     if (!schema_->columns[i].dense()) continue;
-    dense_[i] = Buffer(pool, Times(most_rows, RowBytes(schema_->derived[i])));
+    const uint64_t bytes = Times(most_rows, RowBytes(schema_->derived[i]));
+    try {
+      dense_[i] = Buffer(pool, bytes);
+    } catch (const NoMemory&) {
+      std::vector<uint64_t> shape{most_rows};
+      for (const int64_t size : schema_->columns[i].shape) {
+        shape.push_back(static_cast<uint64_t>(size));
+      }
+      throw OutputTooLarge(i, std::move(shape), bytes);
+    }
   }
 }
 
-uint64_t BatchBuilder::DenseBytes(const Schema& schema, uint64_t rows) {
+uint64_t BatchBuilder::DenseRowBytes(const Schema& schema) {
   uint64_t total = 0;
   for (size_t i = 0; i < schema.columns.size(); ++i) {
     if (!schema.columns[i].dense()) continue;
-    total += std::min(Times(rows, RowBytes(schema.derived[i])), kLargestRecord);
+    total += std::min(RowBytes(schema.derived[i]), kUnbounded - total);
+  }
+  return total;
+}
+
+void BatchBuilder::MoveInto(BatchBuilder&& other, uint64_t rows) {
+  for (size_t i = 0; i < dense_.size(); ++i) {
+    if (dense(i)) Copy(other.dense(i), {dense(i), rows * RowBytes(schema_->derived[i])});
+  }
+  dense_ = std::move(other.dense_);
+}
+
+uint64_t BatchBuilder::BytesToFinish() const {
+  uint64_t total = 0;
+  for (const size_t column : schema_->growing) {
+    total += std::min(BytesToAssemble(*schema_, column, pieces_), kLargestRecord);
   }
   return total;
 }

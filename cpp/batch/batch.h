@@ -13,6 +13,15 @@ struct Array {
   Buffer buffer;
 };
 
+// There is no memory for a column's values.
+struct OutputTooLarge : NoMemory {
+  OutputTooLarge(size_t number, std::vector<uint64_t> sizes, uint64_t size)
+      : NoMemory(size), column(number), shape(std::move(sizes)) {}
+
+  size_t column;
+  std::vector<uint64_t> shape;  // Empty if the values were still being gathered.
+};
+
 // What skipping has left out.
 struct Skipped {
   std::vector<Damaged> damage;
@@ -61,15 +70,22 @@ struct Piece {
 // thread-safe.
 class BatchBuilder {
  public:
+  // Throws OutputTooLarge, as Finish does.
   BatchBuilder(std::shared_ptr<const Schema> schema, uint64_t most_rows, Pool& pool);
 
-  // The bytes that a builder takes from the start.
-  static uint64_t DenseBytes(const Schema& schema, uint64_t rows);
+  // The bytes that a builder takes from the start for each row. kUnbounded on overflow.
+  static uint64_t DenseRowBytes(const Schema& schema);
 
   // The first row of a dense column.
   uint8_t* dense(size_t column) const { return dense_[column].data(); }
 
-  void Add(Piece piece) { pieces_.push_back(std::move(piece)); }
+  void Add(Piece&& piece) { pieces_.push_back(std::move(piece)); }
+
+  // Copies the first `rows` rows into the other's dense arrays, and goes on with those.
+  void MoveInto(BatchBuilder&& other, uint64_t rows);
+
+  // About the bytes that Finish will take to join and pad the pieces.
+  uint64_t BytesToFinish() const;
 
   // The pieces must cover rows 0 to `rows`. Throws a Mismatch if shapes that must agree do not.
   Batch Finish(uint64_t rows);

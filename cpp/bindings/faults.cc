@@ -27,10 +27,17 @@ void Translate(std::exception_ptr exception) {
     Raise(facts);
   } catch (const CountError& facts) {
     Raise(facts);
+  } catch (const OutputTooLarge& facts) {
+    Raise(facts);
+  } catch (const NoMemory& facts) {
+    const py::str text(
+        "fastrec cannot get {:,} bytes of memory for a record or a buffer. Lower batch_size, "
+        "threads or shuffle_buffer_bytes, or give the process more memory.");
+    py::set_error(PyExc_MemoryError, text.format(facts.bytes));
   } catch (const std::bad_alloc&) {
     py::set_error(PyExc_MemoryError,
-                  "fastrec cannot get the memory for a batch. Lower batch_size, or check the "
-                  "shapes and max_length in the schema.");
+                  "fastrec has run out of memory. Lower batch_size, threads or "
+                  "shuffle_buffer_bytes, or give the process more memory.");
   }
 }
 
@@ -99,6 +106,10 @@ void BindFaults(py::module_& module) {
       .def_readonly("code", &FileError::code);
   py::class_<PipeError>(module, "PipeError").def_readonly("file", &PipeError::file);
   py::class_<CountError>(module, "CountError");
+  py::class_<OutputTooLarge>(module, "OutputTooLarge")
+      .def_readonly("column", &OutputTooLarge::column)
+      .def_readonly("shape", &OutputTooLarge::shape)
+      .def_readonly("bytes", &OutputTooLarge::bytes);
 
   py::class_<Events>(module, "Events")
       .def_property_readonly("damage", [](const Events& e) { return e.skipped.damage; })

@@ -72,10 +72,10 @@ void BindSources(py::module_& module) {
       .def(py::init<uint64_t, uint64_t, std::vector<uint64_t>>(), "first"_a, "step_stride"_a,
            "tail"_a);
   py::class_<BatchSchedule>(module, "BatchSchedule")
-      .def(
-          py::init<uint64_t, uint64_t, std::vector<uint64_t>, bool, uint64_t, uint64_t, uint64_t>(),
-          "batch_size"_a, "full_steps"_a, "tail"_a, "drop_remainder"_a, "lead"_a, "stride"_a,
-          "phase"_a);
+      .def(py::init<uint64_t, uint64_t, std::vector<uint64_t>, bool, uint64_t, uint64_t, uint64_t,
+                    uint64_t>(),
+           "batch_size"_a, "full_steps"_a, "tail"_a, "drop_remainder"_a, "lead"_a, "stride"_a,
+           "phase"_a, "batch_bytes"_a = 0);
 
   py::class_<FileTable, std::shared_ptr<FileTable>>(module, "FileTable")
       .def(py::init([](std::vector<FileInfo> files,
@@ -104,7 +104,7 @@ void BindSources(py::module_& module) {
       "indexed_source",
       [](std::shared_ptr<FileTable> files, BatchSchedule schedule, Share share,
          std::optional<uint64_t> key, Checks checks, SharedPool pool) -> std::shared_ptr<Source> {
-        return std::make_shared<IndexedSource>(files, schedule, share, key, checks, pool);
+        return MakeForkSafe<IndexedSource>(files, schedule, share, key, checks, pool);
       },
       "files"_a, "schedule"_a, "share"_a, "shuffle_key"_a, "checks"_a, "pool"_a);
   module.def(

@@ -30,11 +30,12 @@ Batch Gather(FileTable& files, std::span<const uint64_t> numbers, const Checks& 
   for (const uint64_t number : numbers) {
     if (number >= files.records()) throw std::out_of_range("no record has this number");
   }
-  const size_t most = kRunBytes / files.mean_record_bytes() + 1;
-  return MakeBatch(
-      numbers.size(), std::move(schema), skip_policy, [&](size_t row, Pool& pool, Run& run) {
-        files.Fetch(numbers.subspan(row, std::min(most, numbers.size() - row)), checks, pool, run);
-      });
+  Located located = files.Locate(numbers, checks);
+  auto part = located.runs.begin();
+  auto fill = [&](size_t, Pool& pool, Run& run) {
+    files.Fetch(located, *part++, checks, pool, run);
+  };
+  return MakeBatch(numbers.size(), std::move(schema), skip_policy, fill);
 }
 
 Batch DecodePayloads(std::span<const Bytes> payloads, std::shared_ptr<const Schema> schema,

@@ -35,13 +35,13 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
       pool_(std::move(pool)),
       watch_end_(WatchEnd(options_)),
       slot_cost_(kSlotOverhead + kColumnOverhead * schema_->columns.size()),
+      row_bytes_(BatchBuilder::DenseRowBytes(*schema_)),
       source_(std::move(source)),
+      bounds_(schedule_, row_bytes_),
       head_(schedule_.phase),
       run_cost_(options_.prefetch_bytes),
       seen_(options_.watched_records != 0 ? schema_->columns.size() : 0) {
-  if (schedule_.counted()) total_ = schedule_.Begin(schedule_.steps());
-  if (options_.caller_helps)
-    helper_.reset(new Worker{{*schema_, options_.skip_policy, *pool_}, {}});
+  if (options_.caller_helps) helper_ = std::make_unique<Worker>(*this);
   try {
     while (threads_.size() < options_.workers) {
       threads_.emplace_back([this] { WorkUntilStopped(); });
@@ -51,6 +51,12 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
     if (threads_.empty() && !options_.caller_helps) throw;
   }
 }
+
+// Only values that vary in size can take far more memory than their records.
+Pipeline::Worker::Worker(Pipeline& pipeline)
+    : allowance{pipeline.held_},
+      pool(*pipeline.pool_, pipeline.schema_->growing.empty() ? nullptr : &allowance),
+      decoder(*pipeline.schema_, pipeline.options_.skip_policy, pool) {}
 
 void Pipeline::Stop() {
   const std::lock_guard one_at_a_time(stop_mutex_);
@@ -67,6 +73,7 @@ void Pipeline::Stop() {
   caller_wakeup_.wait(lock, [&] { return active_ == 0; });  // A caller may be helping.
   slots_.clear();
   parked_.clear();
+  put_off_.clear();
   helper_.reset();
   source_.reset();
 }
@@ -80,8 +87,8 @@ Progress Pipeline::progress() {
 
 Skipped Pipeline::TakeSkippedInRemainder() {
   const Lock lock = Acquire(mutex_);
-  Slot* slot = Idle() && total_ != kUnbounded && head_ == Steps() ? SlotAt(head_) : nullptr;
-  Skipped skipped = slot && slot->builder ? slot->builder->TakeSkipped() : Skipped{};
+  Slot* slot = Idle() && head_ == bounds_.steps() ? SlotAt(head_) : nullptr;
+  Skipped skipped = slot ? slot->TakeSkipped() : Skipped{};
   progress_.skipped_records += skipped.records();
   progress_.skipped_bytes += skipped.bytes;
   return skipped;
@@ -110,7 +117,7 @@ Pipeline::Outcome Pipeline::Next(Delivery& delivery, Clock::duration timeout) {
   if (outcome == Outcome::kBatch) Deliver(delivery);
   if (outcome == Outcome::kEnd) {
     if (error_) std::rethrow_exception(error_);
-    progress_.steps = Steps();
+    progress_.steps = bounds_.steps();
   }
   return outcome.value_or(Outcome::kTimeout);
 }
@@ -118,7 +125,7 @@ Pipeline::Outcome Pipeline::Next(Delivery& delivery, Clock::duration timeout) {
 // What a caller gets now, if anything. An error counts as the end.
 std::optional<Pipeline::Outcome> Pipeline::ReadyOutcome() const {
   if (stopped_) return Outcome::kStopped;
-  const bool remains = head_ < Steps();
+  const bool remains = head_ < bounds_.steps();
   const Slot* slot = remains ? SlotAt(head_) : nullptr;
   if (slot && slot->batch) {
     // A batch must know whether it is the last, so it waits until more is sure to follow, or
@@ -137,9 +144,9 @@ void Pipeline::Deliver(Delivery& delivery) {
   held_ -= slot->cost;
   delivery.batch = std::move(*slot->batch);
   delivery.step = head_;
-  delivery.last = !error_ && head_ + 1 == Steps();
+  delivery.last = !error_ && head_ + 1 == bounds_.steps();
   delivery.unseen_columns.clear();
-  const bool watch_is_over = schedule_.End(head_) >= watch_end_;
+  const bool watch_is_over = bounds_.End(head_) >= watch_end_;
   if (!seen_.empty() && (watch_is_over || (delivery.last && schedule_.stride == 1))) {
     for (size_t column = 0; column < seen_.size(); ++column) {
       if (!seen_[column]) delivery.unseen_columns.push_back(column);
@@ -154,6 +161,7 @@ void Pipeline::Deliver(Delivery& delivery) {
   progress_.skipped_records += batch.skipped.records();
   progress_.skipped_bytes += batch.skipped.bytes;
   head_ += schedule_.stride;
+  bounds_.ForgetBefore(head_);
   // Waking a worker costs a system call, so wait until an eighth of the budget is free, unless the
   // next batch is not ready to leave.
   const bool roomy = held_ <= options_.prefetch_bytes - options_.prefetch_bytes / 8;
@@ -168,7 +176,7 @@ void Pipeline::WorkUntilStopped() {
   std::unique_ptr<Worker> worker;
   Lock lock = Acquire(mutex_);
   try {
-    worker.reset(new Worker{{*schema_, options_.skip_policy, *pool_}, {}});
+    worker = std::make_unique<Worker>(*this);
   } catch (...) {
     return SetError(frontier_, std::current_exception());
   }
@@ -181,8 +189,14 @@ void Pipeline::WorkUntilStopped() {
   }
 }
 
+bool Pipeline::MayFinish() const {
+  return !put_off_.empty() && Fits(put_off_.begin()->first, put_off_.begin()->second);
+}
+
 bool Pipeline::MayResume() const {
-  return !parked_.empty() && MayOpen(schedule_.StepOf(parked_.begin()->first));
+  if (parked_.empty()) return false;
+  const Job& job = *parked_.begin()->second;
+  return HasRoom(job, bounds_.StepOf(job.ordinal));
 }
 
 // Each active thread counts as holding one run. What the head needs is read whatever is held.
@@ -190,14 +204,28 @@ bool Pipeline::MayRead() const {
   if (exhausted_ || error_) return false;
   const uint64_t reading = active_ * run_cost_;
   if (frontier_ < NeededFrontier()) return reading < options_.prefetch_bytes;
-  return parked_.empty() && held_ + reading < options_.prefetch_bytes;
+  return parked_.empty() && put_off_.empty() && held_ + reading < options_.prefetch_bytes;
+}
+
+// Returns false if there is nothing to do.
+bool Pipeline::WorkOnce(Worker& worker, Lock& lock) {
+  const bool finishes = MayFinish(), resumes = MayResume();
+  if (stopped_ || !(finishes || resumes || MayRead())) return false;
+  ++active_;
+  if (finishes) {
+    const auto [step, bytes] = *put_off_.begin();
+    put_off_.erase(put_off_.begin());
+    Finish(step, bytes, lock);
+  } else {
+    WorkOnRun(resumes, worker, lock);
+  }
+  --active_;
+  NotifyWaiters();
+  return true;
 }
 
 // Takes up a parked run or reads a new one, and decodes as much of it as there is room for.
-bool Pipeline::WorkOnce(Worker& worker, Lock& lock) {
-  const bool resumes = MayResume();
-  if (stopped_ || (!resumes && !MayRead())) return false;
-  ++active_;
+void Pipeline::WorkOnRun(bool resumes, Worker& worker, Lock& lock) {
   uint64_t ordinal = frontier_;
   try {
     std::unique_ptr<Job> job = std::move(worker.spare);
@@ -211,9 +239,9 @@ bool Pipeline::WorkOnce(Worker& worker, Lock& lock) {
     NotifyWaiters();
     bool has_room = true;
     while (has_room && job->next < job->run.records.size() && !stopped_ &&
-           job->ordinal < std::min(error_ordinal_, total_)) {
+           job->ordinal < std::min(error_ordinal_, bounds_.records())) {
       ordinal = job->ordinal;
-      has_room = DecodePiece(*job, worker.decoder, lock);
+      has_room = DecodePiece(*job, worker, lock);
     }
     if (has_room || job->ordinal >= error_ordinal_) {
       worker.spare = std::move(job);
@@ -224,95 +252,127 @@ bool Pipeline::WorkOnce(Worker& worker, Lock& lock) {
   } catch (...) {
     SetError(ordinal, std::current_exception());
   }
-  --active_;
-  NotifyWaiters();
-  return true;
 }
 
 // Takes the next run from the source, and learns from it where the epoch ends or fails.
 void Pipeline::Read(Job& job, Lock& lock) {
   Run& run = job.run;
+  // The source's ordinals include the lead, and ours start after it.
+  const uint64_t lead = schedule_.lead;
   bool given;
+  uint64_t bytes = 0;
+  std::optional<Turnstile::Turn> turn;
   {
     const Unlocked unlocked(lock);
     run.Clear();
     given = source_->Next(run);
+    job.next = std::min<uint64_t>(lead - std::min(lead, run.ordinal), run.records.size());
+    job.ordinal = std::max(run.ordinal, lead) - lead;
+    job.wanted = 0;
+    if (given && schedule_.batch_bytes != 0) {
+      bytes = FileBytes(std::span(run.records).subspan(job.next));
+      turn.emplace(cutting_, run.ticket);
+    }
   }
-  // The source's ordinals include the lead, and ours start after it.
-  const uint64_t lead = schedule_.lead;
+  std::optional<uint64_t> ended;  // A step that may have turned out to be full.
+  if (turn) ended = bounds_.Cut(job.ordinal, std::span(run.records).subspan(job.next), bytes);
+  turn.reset();
+
   const uint64_t end = std::max(run.ordinal + run.records.size(), lead) - lead;
-  job.next = std::min<uint64_t>(lead - std::min(lead, run.ordinal), run.records.size());
-  job.ordinal = std::max(run.ordinal, lead) - lead;
   frontier_ = std::max(frontier_, end);
   run_cost_ = std::max<uint64_t>(run.capacity(), run_cost_ - run_cost_ / 4);
   exhausted_ |= !given || run.ends;
   if (run.error) {
     SetError(end, run.error);
   } else if (run.ends && schedule_.counted()) {
-    if (end != total_) SetError(std::min(end, total_), std::make_exception_ptr(CountError{}));
+    const uint64_t total = bounds_.records();
+    if (end != total) SetError(std::min(end, total), std::make_exception_ptr(CountError{}));
   } else if (run.ends) {
-    total_ = end;
-    if (Steps() != 0 && !schedule_.drop_remainder) FinishIfFull(Steps() - 1, lock);
+    bounds_.SetRecords(end);
+    if (bounds_.steps() != 0 && !schedule_.drop_remainder) FinishIfFull(bounds_.steps() - 1, lock);
   }
+  if (ended) FinishIfFull(*ended, lock);
 }
 
-// Decodes the job's next records that share a step. Returns false if there is no room for it.
-bool Pipeline::DecodePiece(Job& job, Decoder& decoder, Lock& lock) {
-  const uint64_t ordinal = job.ordinal, step = schedule_.StepOf(ordinal);
+// Decodes the job's next records that share a step. Returns false if there is no room for them.
+bool Pipeline::DecodePiece(Job& job, Worker& worker, Lock& lock) {
+  const uint64_t ordinal = job.ordinal, step = bounds_.StepOf(ordinal);
   const bool watched = !seen_.empty() && ordinal < watch_end_;
-  const uint64_t end = std::min(schedule_.End(step), watched ? watch_end_ : kUnbounded);
-  const auto records =
-      std::span(job.run.records)
-          .subspan(job.next)
-          .first(std::min<uint64_t>(end - ordinal, job.run.records.size() - job.next));
-  if (schedule_.Owns(step) && !MayOpen(step)) return false;
-  job.next += records.size();
-  job.ordinal += records.size();
-  if (!schedule_.Owns(step)) return true;
+  const uint64_t end = std::min(bounds_.End(step), watched ? watch_end_ : kUnbounded);
+  uint64_t rows = std::min<uint64_t>(end - ordinal, job.run.records.size() - job.next);
+  if (!schedule_.Owns(step)) {
+    job.Advance(rows);
+    return true;
+  }
+  if (!HasRoom(job, step)) return false;
 
   Slot& slot = Open(step);
-  const uint64_t begin = schedule_.Begin(step), most_rows = RowsOf(step);
-  Piece piece;
+  const uint64_t row = ordinal - bounds_.Begin(step), most_rows = bounds_.RowsOf(step);
+  rows = std::min(rows, slot.RowsAlike(row));
+  worker.allowance.limit = Limit(step);
+  Decoder& decoder = worker.decoder;
+  std::optional<Piece> piece;
   bool began = false;
   try {
     const Unlocked unlocked(lock);
-    {
-      const Lock building = Acquire(slot.building);
-      if (!slot.builder) slot.builder.emplace(schema_, most_rows, *pool_);
-    }
+    const BatchBuilder& builder = slot.BuilderFor(row, most_rows, schema_, *pool_);
     began = true;
-    piece = decoder.Decode(records, *slot.builder, ordinal - begin);
+    piece = decoder.Decode(std::span(job.run.records).subspan(job.next, rows), builder, row);
+  } catch (const Allowance::Exceeded& exceeded) {
+    // The piece is decoded anew later. Doubling keeps the attempts few.
+    job.wanted = std::max(exceeded.wanted, 2 * job.wanted);
   } catch (...) {
     SetError(ordinal + (began ? decoder.rows_done() : 0), std::current_exception());
-    return true;
+    job.Advance(rows);
   }
+  const uint64_t cost = piece ? piece->capacity() : 0;
+  slot.cost += cost;
+  held_ += cost - std::exchange(worker.allowance.taken, 0);
+  if (!piece) return true;
+
   for (size_t column = 0; watched && column < seen_.size(); ++column) {
     if (decoder.Saw(column)) seen_[column] = true;
   }
-  slot.cost += piece.capacity();
-  held_ += piece.capacity();
-  slot.builder->Add(std::move(piece));
-  slot.rows_done += records.size();
+  job.Advance(rows);
+  slot.Add(std::move(*piece), rows);
   FinishIfFull(step, lock);
   return true;
 }
 
-// Once all rows of a step are decoded, joins its pieces into the batch.
+// Once all rows of a step are decoded, finishes it, or puts that off until there is room.
 void Pipeline::FinishIfFull(uint64_t step, Lock& lock) {
   Slot* slot = schedule_.Owns(step) ? SlotAt(step) : nullptr;
-  if (!slot || slot->finishing || slot->rows_done != RowsOf(step) || step >= Steps()) return;
-  slot->finishing = true;
-  std::optional<Batch> batch;
+  if (!slot || slot->full || slot->rows_done() != bounds_.RowsOf(step) || step >= bounds_.steps())
+    return;
+  slot->full = true;
+  uint64_t bytes = 0;
+  if (!schema_->growing.empty()) {
+    const Unlocked unlocked(lock);
+    bytes = slot->BytesToFinish();
+  }
+  if (bounds_.Begin(step) >= error_ordinal_) return;
+  if (bytes == 0 || Fits(step, bytes)) return Finish(step, bytes, lock);
+  put_off_.emplace(step, bytes);
+}
+
+// Joins and pads a step's pieces into the batch, which takes `bytes` more.
+void Pipeline::Finish(uint64_t step, uint64_t bytes, Lock& lock) {
+  Slot& slot = *SlotAt(step);
+  if (bytes != 0) {
+    slot.cost += bytes;
+    held_ += bytes;
+    NotifyWaiters();
+  }
+  Batch batch;
   try {
     const Unlocked unlocked(lock);
-    batch = slot->builder->Finish(slot->rows_done);
-    slot->builder.reset();
+    batch = slot.Finish(schema_, *pool_);
   } catch (...) {
-    return SetError(schedule_.Begin(step), std::current_exception());
+    return SetError(bounds_.Begin(step), std::current_exception());
   }
-  held_ -= slot->cost;
-  held_ += slot->cost = slot_cost_ + batch->capacity();
-  slot->batch = std::move(batch);
+  const uint64_t cost = slot_cost_ + batch.capacity();
+  held_ += cost - std::exchange(slot.cost, cost);
+  slot.batch = std::move(batch);
   if (step == head_) NotifyWaiters();
 }
 
@@ -322,60 +382,64 @@ void Pipeline::SetError(uint64_t ordinal, std::exception_ptr error) {
   error_ordinal_ = ordinal;
   error_ = std::move(error);
   parked_.erase(parked_.lower_bound(ordinal), parked_.end());
+  std::erase_if(put_off_, [&](const auto& work) { return bounds_.Begin(work.first) >= ordinal; });
   source_->Cancel();
 }
 
 // Wakes whoever can now do something.
 void Pipeline::NotifyWaiters() {
-  const bool has_work = MayResume() || MayRead();
+  if (sleeping_workers_ == 0 && waiting_callers_ == 0) return;
+  const bool has_work = MayFinish() || MayResume() || MayRead();
   if (sleeping_workers_ != 0 && has_work) worker_wakeup_.notify_one();
   if (waiting_callers_ != 0 && (ReadyOutcome() || (has_work && helper_)))
     caller_wakeup_.notify_all();
 }
 
-// Step arithmetic
+// Slots and their memory
 
-Pipeline::Slot* Pipeline::SlotAt(uint64_t step) const {
-  const uint64_t at = (step - head_) / schedule_.stride;
+// In `slots_`. This runs several times for each batch, and dividing is slow.
+uint64_t Pipeline::PlaceOf(uint64_t step) const {
+  return schedule_.stride == 1 ? step - head_ : (step - head_) / schedule_.stride;
+}
+
+Slot* Pipeline::SlotAt(uint64_t step) const {
+  const uint64_t at = PlaceOf(step);
   return step >= head_ && at < slots_.size() ? slots_[at].get() : nullptr;
 }
 
-// The next batch and a remainder to be dropped always have room, or the pass could not go on.
-bool Pipeline::MayOpen(uint64_t step) const {
-  return held_ < options_.prefetch_bytes || step == head_ || step >= Steps() || SlotAt(step) ||
-         !schedule_.Owns(step);
+// How high work for this step may take `held_`. The head and a remainder to be dropped have no
+// limit, or the pass could not go on.
+uint64_t Pipeline::Limit(uint64_t step) const {
+  if (step == head_ || step >= bounds_.steps()) return kUnbounded;
+  const Slot* head = slots_.empty() ? nullptr : slots_.front().get();
+  return options_.prefetch_bytes + (head ? head->cost : 0);
 }
 
-Pipeline::Slot& Pipeline::Open(uint64_t step) {
-  const uint64_t at = (step - head_) / schedule_.stride;
+// Whether to try the job's next piece, which belongs to this step.
+bool Pipeline::HasRoom(const Job& job, uint64_t step) const {
+  const uint64_t bytes = SlotAt(step) ? job.wanted : CostToOpen(step);
+  return bytes == 0 || Fits(step, bytes);
+}
+
+uint64_t Pipeline::CostToOpen(uint64_t step) const {
+  return slot_cost_ + std::min(Times(bounds_.RowsOf(step), row_bytes_), kLargestRecord);
+}
+
+Slot& Pipeline::Open(uint64_t step) {
+  const uint64_t at = PlaceOf(step);
   if (at >= slots_.size()) slots_.resize(at + 1);
   if (!slots_[at]) {
-    slots_[at] = std::make_unique<Slot>();
-    held_ += slots_[at]->cost = slot_cost_ + BatchBuilder::DenseBytes(*schema_, RowsOf(step));
+    const bool unproven = step == 0 && bounds_.records() == kUnbounded;
+    slots_[at] =
+        std::make_unique<Slot>(unproven ? Slot::TrialRows(bounds_.RowsOf(step), row_bytes_) : 0);
+    held_ += slots_[at]->cost = CostToOpen(step);
   }
   return *slots_[at];
 }
 
-uint64_t Pipeline::RowsOf(uint64_t step) const {
-  return std::min(schedule_.End(step), total_) - schedule_.Begin(step);
-}
-
-// The number of steps in the epoch, or kUnbounded while that is not known.
-uint64_t Pipeline::Steps() const {
-  if (schedule_.counted()) return schedule_.steps();
-  if (total_ == kUnbounded) return kUnbounded;
-  return (total_ + (schedule_.drop_remainder ? 0 : schedule_.batch_size - 1)) /
-         schedule_.batch_size;
-}
-
-// How far the source must get before the head can leave: far enough to tell whether another step
-// follows it. For the last step that is the end of the source, which may still bring an error.
-uint64_t Pipeline::NeededFrontier() const {
-  if (total_ != kUnbounded) return head_ + 1 < Steps() ? schedule_.End(head_) : kUnbounded;
-  return schedule_.End(head_) + (schedule_.drop_remainder ? schedule_.batch_size : 1);
-}
-
 // Whether all work is over: nothing is being done, and nothing more will be started.
-bool Pipeline::Idle() const { return active_ == 0 && parked_.empty() && (exhausted_ || error_); }
+bool Pipeline::Idle() const {
+  return active_ == 0 && parked_.empty() && put_off_.empty() && (exhausted_ || error_);
+}
 
 }  // namespace fastrec

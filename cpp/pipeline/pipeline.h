@@ -3,35 +3,40 @@
 //
 // A run is decoded by the thread that read it, while its bytes are in that core's cache. So a run
 // may fill many small batches, and many threads may fill one large batch. Each batch under way has
-// a *slot*. If the slot that a run needs does not fit `prefetch_bytes`, the run is *parked*, and
-// any thread resumes it later. The *head* is the next step to deliver.
+// a *slot*, and the *head* is the next step to deliver. Work for a later step must fit
+// `prefetch_bytes`. If it does not, a run is *parked*, or the finishing of a full slot is *put
+// off*, and any thread takes it up later.
 //
 // Invariants
-//   1. A record's ordinal alone decides its step and its row, so timing never changes a batch.
+//   1. The records' order alone decides each one's step and row, so timing never changes a batch.
 //   2. Each record that the source has given is in the run of one active thread, in one parked run,
 //      in a slot, or done with: delivered, in the lead, in a step that is not ours, or at or past
 //      an error.
-//   3. `held_` is the memory of the slots and the parked runs. From `prefetch_bytes` on, no slot is
-//      opened but the head's and a dropped remainder's, and only runs that the head needs are read.
+//   3. `held_` is the memory of the slots, the pieces being decoded and the parked runs. Arrays and
+//      values that vary in size are counted before they are made, and only within Limit(). From
+//      `prefetch_bytes` on, only runs that the head needs are read.
 //   4. Of all errors the one at the lowest ordinal is kept. It is thrown only when no thread is
-//      active and no run is parked, so all batches before it are out and no earlier one can follow.
+//      active and no work waits, so all batches before it are out and no earlier one can follow.
 //
 // Locks. A thread takes them only from left to right along these lines, perhaps leaving some out:
 //   stop_mutex_  ->  mutex_                          ->  Pipe::mutex_  ->  the pool's
 //                    SequentialSource::claim_mutex_  ->  Pipe::mutex_  ->  the pool's
-//   Slot::building                                                     ->  the pool's
+//   Slot::building_                                                    ->  the pool's
 //   a turn at one of the source's turnstiles  ->  BlockShuffle::mutex_  ->  the pool's
+//                                                 IndexedSource::mutex_
+//   a turn at `cutting_`  ->  mutex_
 // A turnstile's own mutex is held only to sleep or to wake others.
 // `mutex_` is released to read, decode, finish a batch and join threads. The only call into the
 // source that is made with it is Cancel, which waits for nothing but a pipe's mutex.
 //
 // Why it cannot deadlock
 //   - A thread that holds a run never waits for memory: it parks the run and is free again.
-//   - The head never waits for memory. Parked runs resume lowest ordinal first, so one with records
-//     of the head comes first, and the head's slot always opens. While the source has not reached
-//     NeededFrontier(), a run may be read whatever is held, at the latest when no thread is active.
+//   - The head never waits for memory. Waiting work is taken up lowest ordinal first, so the
+//     head's comes first, and it has no limit. While the source has not reached NeededFrontier(), a
+//     run may be read whatever is held, at the latest when no thread is active.
 //   - Source::Next waits only for calls of it that are already under way, and for a pipe's filler.
 //     Neither needs anything from the pipeline. An error or Stop cancels the wait for the filler.
+//   - A turn at `cutting_` waits only for threads that are in Source::Next or have just left it.
 //   - A thread that is done with a run looks for more before it sleeps, and a caller wakes a
 //     worker, if there is work, before it sleeps itself.
 // This needs `prefetch_bytes` above 0, a worker or a caller that helps, and a filler for each pipe
@@ -45,7 +50,8 @@
 #include "base/fork.h"
 #include "base/sync.h"
 #include "decode/decoder.h"
-#include "source/batch_schedule.h"
+#include "pipeline/slot.h"
+#include "pipeline/step_bounds.h"
 #include "source/source.h"
 
 namespace fastrec {
@@ -57,7 +63,7 @@ struct PipelineOptions {
   // Whether Next does work instead of sleeping. It may then overrun its timeout by one run, so this
   // is only for sources that never wait for long.
   bool caller_helps = false;
-  uint64_t prefetch_bytes = 64 << 20;  // The memory for work ahead of the caller.
+  uint64_t prefetch_bytes = 64 << 20;  // The memory for work beyond the next batch.
   uint64_t watched_records = 0;  // Report columns absent from all of the first so many records.
 };
 
@@ -108,25 +114,25 @@ class Pipeline {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  // A batch from its first record to its delivery. Threads write their own rows of the builder
-  // without a lock; its Add, and the other fields, need `mutex_`.
-  struct Slot {
-    std::mutex building;  // Guards the creation of the builder.
-    std::optional<BatchBuilder> builder;
-    std::optional<Batch> batch;
-    uint64_t rows_done = 0;
-    uint64_t cost = 0;       // Its part of `held_`.
-    bool finishing = false;  // A thread has taken on the call of Finish.
-  };
-
   // A run, and how much of it has been decoded.
   struct Job {
+    void Advance(uint64_t records) {
+      next += records;
+      ordinal += records;
+      wanted = 0;
+    }
+
     Run run;
     size_t next = 0;
     uint64_t ordinal = 0;  // Of the record `next`.
+    uint64_t wanted = 0;   // The room to wait for, after its next piece has run out of it.
   };
 
   struct Worker {
+    explicit Worker(Pipeline& pipeline);
+
+    Allowance allowance;
+    Pool pool;
     Decoder decoder;
     std::unique_ptr<Job> spare;  // The last job, kept for its memory.
   };
@@ -134,21 +140,26 @@ class Pipeline {
   void WorkUntilStopped();
 
   // All of these are called with `mutex_` held. Those that are given it release it for a while.
+  bool MayFinish() const;
   bool MayResume() const;
   bool MayRead() const;
   bool WorkOnce(Worker& worker, Lock& lock);
+  void WorkOnRun(bool resumes, Worker& worker, Lock& lock);
   void Read(Job& job, Lock& lock);
-  bool DecodePiece(Job& job, Decoder& decoder, Lock& lock);
+  bool DecodePiece(Job& job, Worker& worker, Lock& lock);
   void FinishIfFull(uint64_t step, Lock& lock);
+  void Finish(uint64_t step, uint64_t bytes, Lock& lock);
   void SetError(uint64_t ordinal, std::exception_ptr error);
   void NotifyWaiters();
 
+  uint64_t PlaceOf(uint64_t step) const;
   Slot* SlotAt(uint64_t step) const;
-  bool MayOpen(uint64_t step) const;
+  uint64_t Limit(uint64_t step) const;
+  bool Fits(uint64_t step, uint64_t bytes) const { return held_ + bytes <= Limit(step); }
+  bool HasRoom(const Job& job, uint64_t step) const;
+  uint64_t CostToOpen(uint64_t step) const;
   Slot& Open(uint64_t step);
-  uint64_t RowsOf(uint64_t step) const;
-  uint64_t Steps() const;
-  uint64_t NeededFrontier() const;
+  uint64_t NeededFrontier() const { return bounds_.NeededFrontier(head_); }
   bool Idle() const;
   std::optional<Outcome> ReadyOutcome() const;
   void Deliver(Delivery& delivery);
@@ -159,7 +170,9 @@ class Pipeline {
   const std::shared_ptr<Pool> pool_;
   const uint64_t watch_end_;  // Records before this ordinal are watched for their keys.
   const uint64_t slot_cost_;  // What a slot counts for besides its arrays.
+  const uint64_t row_bytes_;  // Of the dense arrays.
   ForkWatch fork_;
+  Turnstile cutting_;  // Puts runs in order where bytes end the steps.
 
   std::mutex stop_mutex_;  // Guards the threads.
   std::vector<std::thread> threads_;
@@ -167,14 +180,15 @@ class Pipeline {
   std::mutex mutex_;  // Guards all below.
   std::condition_variable worker_wakeup_, caller_wakeup_;
   std::shared_ptr<Source> source_;
+  StepBounds bounds_;
   std::unique_ptr<Worker> helper_;                   // For whichever caller of Next helps.
   std::deque<std::unique_ptr<Slot>> slots_;          // The steps that we own, from `head_` on.
   std::map<uint64_t, std::unique_ptr<Job>> parked_;  // By ordinal: runs that wait for room.
-  uint64_t head_;                                    // The next step to deliver.
-  uint64_t frontier_ = 0;                            // The highest end of a run that has been read.
-  uint64_t total_ = kUnbounded;                      // The number of records, once it is known.
-  uint64_t held_ = 0;                                // The bytes in slots and parked runs.
-  uint64_t run_cost_;                                // The bytes that a recent run took.
+  std::map<uint64_t, uint64_t> put_off_;  // By step: the bytes that finishing it waits for.
+  uint64_t head_;                         // The next step to deliver.
+  uint64_t frontier_ = 0;                 // The highest end of a run that has been read.
+  std::atomic<uint64_t> held_{0};         // Allowances raise it without the mutex.
+  uint64_t run_cost_;                     // The bytes that a recent run took.
   uint64_t error_ordinal_ = kUnbounded;
   std::exception_ptr error_;
   unsigned active_ = 0;  // Threads inside WorkOnce.

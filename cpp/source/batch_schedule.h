@@ -28,6 +28,11 @@ struct BatchSchedule {
   uint64_t stride = 1;
   uint64_t phase = 0;
 
+  // Unless 0, a step also ends before the record that would take it past this many bytes, of
+  // records or of dense arrays. Only for a SequentialSource with no count, stride or dropped
+  // remainder. The functions below leave it out: see StepBounds.
+  uint64_t batch_bytes = 0;
+
   bool counted() const { return full_steps != kUnbounded; }
   uint64_t steps() const { return full_steps + tail.size(); }  // Only if counted.
   bool Owns(uint64_t step) const { return stride == 1 || step % stride == phase; }

@@ -9,6 +9,7 @@
 namespace fastrec {
 namespace {
 
+constexpr uint64_t kRunBytes = 256 << 10;      // Stays in a core's cache from reading to decoding.
 constexpr size_t kMostOpenFiles = 64;          // Later files are opened for each read.
 constexpr size_t kMostMappedFiles = 16384;     // A quarter of Linux's limit for a process.
 constexpr uint64_t kLargestMapped = 16 << 10;  // Past this, a system call costs little.
@@ -76,8 +77,8 @@ FileTable::FileTable(std::vector<FileInfo> files, std::vector<std::shared_ptr<co
     firsts_.push_back(firsts_.back() + indexes.at(i)->records());
     entries_.push_back(std::make_unique<Entry>(std::move(files[i]), std::move(indexes[i])));
   }
-  if (records() != 0) mean_record_bytes_ = std::max<uint64_t>(bytes / records(), kFramingBytes);
-  maps_ = may_map && mean_record_bytes_ <= kLargestMapped && files.size() <= kMostMappedFiles;
+  const bool mostly_small = records() == 0 || bytes / records() <= kLargestMapped;
+  maps_ = may_map && mostly_small && files.size() <= kMostMappedFiles;
   if (maps_) GuardMappings();
 }
 
@@ -87,13 +88,20 @@ FileTable::~FileTable() {
   }
 }
 
-void FileTable::Fetch(std::span<const uint64_t> numbers, const Checks& checks, Pool& pool,
+void FileTable::Fetch(Located& located, Located::Part part, const Checks& checks, Pool& pool,
                       Run& run) {
-  const uint64_t bytes = Locate(numbers, checks, pool, run);
-  run.window = Buffer(pool, bytes);
+  if (located.runs.size() == 1) {
+    run.records.swap(located.records);
+  } else {
+    run.records.assign(located.records.data() + part.begin, located.records.data() + part.end);
+  }
+  run.window = Buffer(pool, part.bytes);
   uint8_t* header = run.window.data();
   for (Record& record : run.records) {
-    if (record.damaged) continue;
+    if (record.damaged) [[unlikely]] {
+      run.MarkDamaged(pool, record, WhyUnread(record));
+      continue;
+    }
     record.data = header + kHeaderBytes;
     header += kFramingBytes + record.size;
   }
@@ -112,9 +120,9 @@ void FileTable::Fetch(std::span<const uint64_t> numbers, const Checks& checks, P
   }
 }
 
-// Fills in all but the data of each record, and returns the bytes to read.
-uint64_t FileTable::Locate(std::span<const uint64_t> numbers, const Checks& checks, Pool& pool,
-                           Run& run) {
+Located FileTable::Locate(std::span<const uint64_t> numbers, const Checks& checks) const {
+  std::vector<Record> records;
+  records.reserve(numbers.size());
   // Two loops, so that the cache misses in the index overlap.
   for (const uint64_t number : numbers) {
     // A binary search with no branch on the comparison, which shuffled numbers would mispredict.
@@ -123,27 +131,42 @@ uint64_t FileTable::Locate(std::span<const uint64_t> numbers, const Checks& chec
       file += firsts_[file + left / 2] <= number ? left / 2 : 0;
     }
     entries_[file]->index->Prefetch(number - firsts_[file]);
-    run.records.emplace_back() = Record::At({file, number - firsts_[file], 0}, nullptr, 0);
+    records.emplace_back() = Record::At({file, number - firsts_[file], 0}, nullptr, 0);
   }
+  std::vector<Located::Part> runs;
+  size_t begin = 0;
   uint64_t bytes = 0;
-  for (Record& record : run.records) {
+  for (Record& record : records) {
     const Entry& entry = *entries_[record.file];
     const Index& index = *entry.index;
     record.offset = index.Offset(record.number);
     const uint64_t end = index.Offset(record.number + 1), framed = end - record.offset;
     const uint64_t size = framed - kFramingBytes;
-    if (const auto* found = index.damaged().empty() ? nullptr : index.DamagedAt(record.number)) {
-      run.MarkDamaged(pool, record, found->damage);
-    } else if (framed < kFramingBytes || end > entry.info.size) {
-      throw Damaged{record.location(), {DamageCause::kWrongIndex, 0, 0}};
-    } else if (size > checks.max_record_bytes) {
-      run.MarkDamaged(pool, record, {DamageCause::kTooLarge, framed, size});
-    } else {
-      record.size = size & kLargestRecord;
-      bytes += framed;
+    if ((!index.damaged().empty() && index.DamagedAt(record.number)) || framed < kFramingBytes ||
+        end > entry.info.size || size > checks.max_record_bytes) {
+      record.damaged = 1;
+      continue;
     }
+    record.size = size & kLargestRecord;
+    if (bytes + framed > kRunBytes && bytes != 0) [[unlikely]] {
+      const auto at = static_cast<size_t>(&record - records.data());
+      runs.push_back({std::exchange(begin, at), at, std::exchange(bytes, 0)});
+    }
+    bytes += framed;
   }
-  return bytes;
+  runs.push_back({begin, records.size(), bytes});
+  return {std::move(records), std::move(runs)};
+}
+
+// The damage of a record that Locate has marked. Throws it if the index is wrong.
+Damage FileTable::WhyUnread(const Record& record) const {
+  const Entry& entry = *entries_[record.file];
+  if (const auto* found = entry.index->DamagedAt(record.number)) return found->damage;
+  const uint64_t end = entry.index->Offset(record.number + 1), framed = end - record.offset;
+  if (framed < kFramingBytes || end > entry.info.size) {
+    throw Damaged{record.location(), {DamageCause::kWrongIndex, 0, 0}};
+  }
+  return {DamageCause::kTooLarge, framed, framed - kFramingBytes};
 }
 
 bool FileTable::CopyMapped(const Run& run) {

@@ -9,6 +9,17 @@
 
 namespace fastrec {
 
+// Where some records are and how large, from the indexes alone, and how they fall into runs.
+struct Located {
+  struct Part {
+    size_t begin = 0, end = 0;
+    uint64_t bytes = 0;  // To be read.
+  };
+
+  std::vector<Record> records;  // With no data yet. One that is not to be read is marked damaged.
+  std::vector<Part> runs;       // Each has as many records as fit a run's bytes, or just one.
+};
+
 // Records are numbered through all files. Thread-safe and lock-free, so it also survives a fork.
 class FileTable {
  public:
@@ -18,14 +29,16 @@ class FileTable {
   ~FileTable();
 
   uint64_t records() const { return firsts_.back(); }
-  uint64_t mean_record_bytes() const { return mean_record_bytes_; }
 
-  // Puts the records with these numbers into an empty run, checked. Throws FileError.
-  void Fetch(std::span<const uint64_t> numbers, const Checks& checks, Pool& pool, Run& run);
+  Located Locate(std::span<const uint64_t> numbers, const Checks& checks) const;
+
+  // Fills an empty run with the checked records of one of the parts, each of which may be fetched
+  // once. Throws FileError, or Damaged for a wrong index.
+  void Fetch(Located& located, Located::Part part, const Checks& checks, Pool& pool, Run& run);
 
  private:
   struct Entry;
-  uint64_t Locate(std::span<const uint64_t> numbers, const Checks& checks, Pool& pool, Run& run);
+  Damage WhyUnread(const Record& record) const;
   bool CopyMapped(const Run& run);
   void ReadEach(const Run& run);
   const uint8_t* Mapping(Entry& entry);
@@ -34,7 +47,6 @@ class FileTable {
 
   std::vector<std::unique_ptr<Entry>> entries_;
   std::vector<uint64_t> firsts_;  // Each file's first record number, then the total.
-  uint64_t mean_record_bytes_ = kFramingBytes;
   bool maps_ = false;
   std::atomic<bool> on_disk_{false};  // The last fetch did not come from the page cache.
 };

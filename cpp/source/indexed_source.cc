@@ -5,8 +5,7 @@
 namespace fastrec {
 namespace {
 
-constexpr uint64_t kRunBytes = 256 << 10;  // Stays in a core's cache from reading to decoding.
-constexpr uint64_t kMostRunRecords = 2048;
+constexpr uint64_t kLotRecords = 2048;
 
 }  // namespace
 
@@ -18,53 +17,79 @@ IndexedSource::IndexedSource(std::shared_ptr<FileTable> files, BatchSchedule sch
       share_(std::move(share)),
       checks_(checks),
       pool_(std::move(pool)),
-      total_(schedule_.Begin(schedule_.steps())),
-      run_records_(
-          std::clamp<uint64_t>(kRunBytes / files_->mean_record_bytes(), 1, kMostRunRecords)) {
+      total_(schedule_.Begin(schedule_.steps())) {
   if (shuffle_key) permutation_.emplace(files_->records(), *shuffle_key);
 }
 
-// Reserves the next records for one run, passing over steps that the schedule does not own. Returns
-// the first ordinal and sets `count`, to 0 at the end.
-uint64_t IndexedSource::Claim(uint64_t& count) {
-  uint64_t seen = next_, ordinal;
-  do {
-    ordinal = seen;
-    uint64_t end = total_;
-    if (schedule_.stride != 1) {
-      uint64_t step = schedule_.StepOf(ordinal);
-      while (!schedule_.Owns(step)) ordinal = schedule_.Begin(++step);
-      end = schedule_.End(step);
-    }
-    count = std::min(run_records_, end - ordinal);
-  } while (!next_.compare_exchange_weak(seen, ordinal + count));
-  return ordinal;
-}
-
 bool IndexedSource::Next(Run& run) {
-  uint64_t count;
-  run.ordinal = Claim(count);
-  if (count == 0) return false;
+  auto lock = Acquire(mutex_);
+  if (lots_.empty()) QueueNextLot(lock, run);
+  if (run.error) return true;
+  if (lots_.empty()) return false;
+  const std::shared_ptr<Lot> lot = lots_.front();
+  const Located::Part part = lot->located.runs[lot->runs_given];
+  if (++lot->runs_given == lot->located.runs.size()) lots_.pop_front();
+  lock.unlock();
+
+  run.ordinal = lot->ordinal + part.begin;
   try {
-    std::vector<uint64_t> numbers(count);
-    for (uint64_t done = 0; done < count;) {
-      const uint64_t ordinal = run.ordinal + done, step = schedule_.StepOf(ordinal);
-      uint64_t position = step < schedule_.full_steps ? share_.first + step * share_.step_stride
-                                                      : share_.tail.at(step - schedule_.full_steps);
-      position += ordinal - schedule_.Begin(step);
-      const uint64_t stop = std::min(count, schedule_.End(step) - run.ordinal);
-      while (done < stop) numbers[done++] = position++;
-      if (position > files_->records()) {
-        throw std::out_of_range("a share lies past the last record");
-      }
-    }
-    if (permutation_) permutation_->Apply(numbers);
-    files_->Fetch(numbers, checks_, *pool_, run);
+    files_->Fetch(lot->located, part, checks_, *pool_, run);
   } catch (...) {
     run.records.clear();
     run.error = std::current_exception();
   }
   return true;
+}
+
+// Releases the lock for a while. Even with no records left it takes its turn, so that an empty
+// queue then means the end. An error goes into the run.
+void IndexedSource::QueueNextLot(std::unique_lock<std::mutex>& lock, Run& run) {
+  uint64_t count;
+  run.ordinal = Claim(count);
+  const uint64_t ticket = tickets_++;
+  lock.unlock();
+  std::shared_ptr<Lot> lot;
+  try {
+    if (count != 0) lot = LookUp(run.ordinal, count);
+  } catch (...) {
+    run.error = std::current_exception();
+  }
+  const Turnstile::Turn turn(queueing_, ticket);
+  Acquire(lock);
+  try {
+    if (lot) lots_.push_back(std::move(lot));
+  } catch (...) {
+    run.error = std::current_exception();
+  }
+}
+
+// Reserves the next records for one lot, passing over steps that the schedule does not own. Returns
+// the first ordinal and sets `count`, to 0 at the end.
+uint64_t IndexedSource::Claim(uint64_t& count) {
+  uint64_t ordinal = claimed_, end = total_;
+  if (schedule_.stride != 1) {
+    uint64_t step = schedule_.StepOf(ordinal);
+    while (!schedule_.Owns(step)) ordinal = schedule_.Begin(++step);
+    end = schedule_.End(step);
+  }
+  count = std::min(kLotRecords, end - ordinal);
+  claimed_ = ordinal + count;
+  return ordinal;
+}
+
+std::shared_ptr<IndexedSource::Lot> IndexedSource::LookUp(uint64_t first, uint64_t count) const {
+  std::vector<uint64_t> numbers(count);
+  for (uint64_t done = 0; done < count;) {
+    const uint64_t ordinal = first + done, step = schedule_.StepOf(ordinal);
+    uint64_t position = step < schedule_.full_steps ? share_.first + step * share_.step_stride
+                                                    : share_.tail.at(step - schedule_.full_steps);
+    position += ordinal - schedule_.Begin(step);
+    const uint64_t stop = std::min(count, schedule_.End(step) - first);
+    while (done < stop) numbers[done++] = position++;
+    if (position > files_->records()) throw std::out_of_range("a share lies past the last record");
+  }
+  if (permutation_) permutation_->Apply(numbers);
+  return std::make_shared<Lot>(Lot{first, files_->Locate(numbers, checks_)});
 }
 
 }  // namespace fastrec

@@ -1,8 +1,14 @@
 // Fetches each step's records by number, so that a rank reads its own share and nothing else.
+//
+// A run is sized by its bytes, which show only when its records have been looked up in the indexes.
+// So a call of Next that finds no run waiting claims a *lot* of records and a ticket, looks them up
+// in parallel with other calls, and queues their runs in the order of the tickets.
 #pragma once
 
+#include <deque>
 #include <optional>
 
+#include "base/sync.h"
 #include "source/batch_schedule.h"
 #include "source/file_table.h"
 #include "source/permutation.h"
@@ -26,7 +32,15 @@ class IndexedSource final : public Source {
   bool Next(Run& run) override;
 
  private:
+  struct Lot {
+    uint64_t ordinal;
+    Located located;
+    size_t runs_given = 0;
+  };
+
+  void QueueNextLot(std::unique_lock<std::mutex>& lock, Run& run);
   uint64_t Claim(uint64_t& count);
+  std::shared_ptr<Lot> LookUp(uint64_t first, uint64_t count) const;
 
   const std::shared_ptr<FileTable> files_;
   const BatchSchedule schedule_;
@@ -34,8 +48,12 @@ class IndexedSource final : public Source {
   std::optional<Permutation> permutation_;
   const Checks checks_;
   const std::shared_ptr<Pool> pool_;
-  const uint64_t total_, run_records_;
-  std::atomic<uint64_t> next_{0};
+  const uint64_t total_;
+
+  Turnstile queueing_;
+  std::mutex mutex_;  // Guards all below.
+  std::deque<std::shared_ptr<Lot>> lots_;
+  uint64_t claimed_ = 0, tickets_ = 0;
 };
 
 }  // namespace fastrec

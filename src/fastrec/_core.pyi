@@ -77,6 +77,11 @@ class PipeError:
 
 class CountError: ...
 
+class OutputTooLarge:
+    column: int
+    shape: list[int]
+    bytes: int
+
 class Events:
     damage: list[Damaged]
     mismatches: list[Mismatch]
@@ -164,6 +169,7 @@ class BatchSchedule:
         lead: int,
         stride: int,
         phase: int,
+        batch_bytes: int = 0,
     ) -> None: ...
 
 class FileTable:

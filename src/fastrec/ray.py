@@ -14,7 +14,7 @@ from fastrec._base.errors import needs_extra
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import quote
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, records_in, scan
+from fastrec._engine.execution import Sequential, Span, scan
 from fastrec._engine.indexes import indexes_of
 from fastrec._engine.watch import Watch, keys_to_watch
 from fastrec._files.expand import Files
@@ -113,7 +113,7 @@ class _Datasource(ray.data.Datasource):
     def _expansion(self) -> float:
         """Bytes in Arrow for each byte of records, going by the first ones."""
         files = self._files.files
-        options = self._files.options.replace(batch_size=records_in(files, 1 << 20, 1024))
+        options = self._files.options.replace(batch_size=1024)
         execution = scan(files, self._schema, options)
         for batch, _ in execution:
             return float(
@@ -164,10 +164,18 @@ def _blocks(
     """What one task reads. The `first` one looks out for keys that no record has."""
     files = Catalog([part.file for part in parts], options)
     spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
-    options = options.replace(batch_size=records_in(files.files, _BLOCK_BYTES, 1 << 16))
+    options = options.replace(batch_size=1 << 16)
     watch = Watch(files, schema, keys_to_watch(schema) if first else None)
     watch.check_files()
-    execution = scan(files.files, schema, options, Sequential(spans), 0, watch.watched_records)
+    execution = scan(
+        files.files,
+        schema,
+        options,
+        Sequential(spans),
+        0,
+        watch.watched_records,
+        batch_bytes=_BLOCK_BYTES,
+    )
     for batch, events in execution:
         watch.report(events, execution.explainer)
         if (table := _table(batch, schema)).num_rows:

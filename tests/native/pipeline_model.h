@@ -17,12 +17,16 @@ namespace fastrec {
 // The files
 
 // A record holds its id, and a list of copies of it. A few are large enough to be framed by their
-// headers alone.
+// headers alone, and in the last file a few are so large that an indexed run holds at most two.
 inline constexpr int64_t kIdsPerFile = 1000;
 inline int64_t IdOf(Location where) {
   return static_cast<int64_t>(where.file) * kIdsPerFile + static_cast<int64_t>(where.record);
 }
-inline int64_t CopiesOf(int64_t id) { return id >= 6010 && id < 6013 ? 17'000 : id % 5; }
+inline int64_t CopiesOf(int64_t id) {
+  if (id >= 20'500 && id < 20'505) return 35'000;
+  return id >= 6010 && id < 6013 ? 17'000 : id % 5;
+}
+inline constexpr int64_t kPaddedLength = 3;
 
 // Each file exists three times: sound, and with a bit flipped in its middle record.
 enum Version { kSound, kBadPayload, kBadHeader };
@@ -59,15 +63,17 @@ struct File {
 
 struct Dataset {
   Dataset() {
-    for (const unsigned records : {300u, 0u, 1u,  170u, 64u, 2u,  30u,  250u, 99u, 7u,
-                                   128u, 0u, 41u, 200u, 13u, 90u, 150u, 3u,   77u, 110u}) {
+    for (const unsigned records : {300u, 0u,  1u,   170u, 64u, 2u,   30u, 250u, 99u,  7u,  128u,
+                                   0u,   41u, 200u, 13u,  90u, 150u, 3u,  77u,  110u, 900u}) {
       files.emplace_back(files.size(), records, *pool);
     }
-    std::vector<Column> columns(2);
+    std::vector<Column> columns(3);
     columns[0].key = "id";
     columns[1].key = "copies";
     columns[1].shape = {-1};
     columns[1].free = true;
+    columns[2] = columns[1];
+    columns[2].cell = {true, kPaddedLength, true};
     schema = std::make_shared<Schema>(columns, false, kLargestRecord);
   }
 
@@ -234,6 +240,21 @@ struct ModelEpoch {
   std::optional<int64_t> error;  // The damaged record that ends it.
 };
 
+// How many of the ids from `at` on fit the schedule's bytes, both as records and as dense rows. A
+// step that the bytes end is known to be over only once the next record has been seen.
+inline uint64_t SizeByBytes(const Dataset& data, const Plan& plan, uint64_t at) {
+  const BatchSchedule& schedule = plan.schedule;
+  const uint64_t most =
+      std::clamp<uint64_t>(schedule.batch_bytes / sizeof(int64_t), 1, schedule.batch_size);
+  for (uint64_t size = 0, bytes = 0; size < most && at + size < plan.order.ids.size(); ++size) {
+    const auto id = static_cast<size_t>(plan.order.ids[at + size]);
+    const std::vector<uint64_t>& offsets = data.files[id / kIdsPerFile].offsets;
+    bytes += offsets[id % kIdsPerFile + 1] - offsets[id % kIdsPerFile];
+    if (bytes > schedule.batch_bytes && size != 0) return size;
+  }
+  return most;
+}
+
 // Cuts the plan's order into steps. Damage counts only in steps that the schedule owns.
 inline ModelEpoch ExpectedEpoch(const Dataset& data, const Plan& plan) {
   auto is_damaged = [&](int64_t id) {
@@ -245,8 +266,9 @@ inline ModelEpoch ExpectedEpoch(const Dataset& data, const Plan& plan) {
   ModelEpoch epoch;
   uint64_t steps = 0;
   for (uint64_t step = 0, at = schedule.lead; at < ids.size(); ++step) {
-    const uint64_t size = step < schedule.full_steps ? schedule.batch_size
-                                                     : schedule.tail.at(step - schedule.full_steps);
+    uint64_t size = step < schedule.full_steps ? schedule.batch_size
+                                               : schedule.tail.at(step - schedule.full_steps);
+    if (schedule.batch_bytes != 0) size = SizeByBytes(data, plan, at);
     const bool dropped = at + size > ids.size() && (schedule.drop_remainder || plan.order.error);
     steps += !dropped;
     ModelBatch batch{step, {}, {}, false};

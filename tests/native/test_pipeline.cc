@@ -145,6 +145,7 @@ Plan MakePlan(const Dataset& data, Random& random) {
   if (one_in(2)) plan.shuffle_key = random.Next();
   BatchSchedule& schedule = plan.schedule;
   schedule.batch_size = 1 + random.Below(one_in(2) ? 8 : one_in(2) ? 60 : 600);
+  if (one_in(40)) schedule.batch_size = uint64_t{1} << 40;  // Far more than there is memory for.
   schedule.stride = one_in(2) ? 1 : 2 + random.Below(3);
   schedule.phase = random.Below(schedule.stride);
 
@@ -164,6 +165,9 @@ Plan MakePlan(const Dataset& data, Random& random) {
     }
     schedule.drop_remainder = drop_remainder;
     schedule.lead = rest.start;
+    if (!plan.shuffle_key && schedule.stride == 1 && !drop_remainder && !one_in(4)) {  // A scan.
+      schedule.batch_bytes = 1 + random.Below(uint64_t{1} << random.Below(18));
+    }
   } else {
     PlanRange(data, whole, rest, random, plan);
   }
@@ -254,6 +258,9 @@ ModelBatch Describe(const Delivery& delivery) {
     const int64_t id = found.ids.emplace_back(at(0, row));
     CHECK(at(2, row + 1) - at(2, row) == CopiesOf(id));
     for (int64_t i = at(2, row); i < at(2, row + 1); ++i) CHECK(at(1, i) == id);
+    for (int64_t i = 0; i < kPaddedLength; ++i) {
+      CHECK(at(3, row * kPaddedLength + i) == (i < CopiesOf(id) ? id : 0));
+    }
   }
   return found;
 }
@@ -322,6 +329,7 @@ void TestBlockShuffleIsFrozen(const Dataset& data) {
   Plan plan;
   plan.files.resize(data.files.size(), {Storage::kLocal, kBadPayload});
   for (const File& file : data.files) plan.spans.emplace_back().file = file.infos[kBadPayload];
+  plan.spans.resize(20);
   plan.skip_damage = true;
   plan.interleave = {16, 300, 0};
   plan.shuffle_key = 1;

@@ -11,7 +11,7 @@ from fastrec._base.errors import Error
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import count
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import records_in, scan
+from fastrec._engine.execution import scan
 from fastrec._engine.gather import gather
 from fastrec._engine.numbering import Numbering
 from fastrec._engine.watch import Watch
@@ -67,7 +67,7 @@ class Records:
     def __iter__(self) -> Iterator[bytes]:
         if (files := self._numbering.files.refreshed()) is not self._numbering.files:
             self._hold(files)
-        options = files.options.replace(batch_size=records_in(files.files, 1 << 20, 256))
+        options = files.options.replace(batch_size=256)
         execution, watch, given = scan(files.files, PAYLOADS, options), Watch(files, PAYLOADS), 0
         try:
             for batch, events in execution:

@@ -52,7 +52,7 @@ class Lookup(NamedTuple):
 
 
 def open_schedule(
-    options: Options, lead: int = 0, stride: Stride = EVERY_STEP
+    options: Options, lead: int = 0, stride: Stride = EVERY_STEP, batch_bytes: int = 0
 ) -> _core.BatchSchedule:
     """Full batches until the records run out, after `lead` records that are left out."""
     return _core.BatchSchedule(
@@ -63,6 +63,7 @@ def open_schedule(
         lead=lead,
         stride=stride.every,
         phase=stride.phase,
+        batch_bytes=batch_bytes,
     )
 
 
@@ -159,11 +160,17 @@ def scan(
     reading: Sequential | None = None,
     lead: int = 0,
     watched_records: int = 0,
+    *,
+    batch_bytes: int = 1 << 20,
 ) -> Execution:
-    """Reads files in order, once, whatever the options say, leaving out `lead` records."""
+    """Reads files in order, once, whatever the options say, leaving out `lead` records.
+
+    A batch has at most `options.batch_size` records. Unless it has just one, they take at most
+    `batch_bytes` in the files, and so do its outputs of fixed size.
+    """
     reading = reading or Sequential([Span(number) for number in range(len(files))])
     options = options.replace(drop_remainder=False)
-    schedule = open_schedule(options, lead)
+    schedule = open_schedule(options, lead, batch_bytes=batch_bytes)
     return Execution(
         files,
         schema,
@@ -173,12 +180,6 @@ def scan(
         watched_records=watched_records,
         prefetch_bytes=16 << 20,
     )
-
-
-def records_in(files: Sequence[File], budget_bytes: int, most: int) -> int:
-    """A batch size that takes about `budget_bytes`, going by the first record of each file."""
-    largest = max((file.format.first_length for file in files), default=0)
-    return max(1, min(most, budget_bytes // (largest + 16)))
 
 
 @atexit.register

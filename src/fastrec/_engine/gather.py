@@ -7,7 +7,7 @@ from typing import Any
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, records_in, scan
+from fastrec._engine.execution import Sequential, Span, scan
 from fastrec._engine.numbering import Numbering
 from fastrec._engine.watch import Watch
 from fastrec._messages.faults import Explainer
@@ -25,7 +25,7 @@ def gather(numbering: Numbering, numbers: Array, schema: Schema, options: Option
 
     def located(facts: Any) -> Any:
         """The core numbers records from memory by their order in the list."""
-        if locations:
+        if locations and isinstance(facts, _core.Mismatch):
             facts.where = locations[facts.where.record]
         return facts
 
@@ -70,10 +70,7 @@ def _read_file(
         spans = [files.span(file, record, record + 1) for record in records]
     offsets = {files.indexes[file].offset(record) for record in records}
     # Damage to a record that merely lies in between is not this call's concern.
-    lenient = options.replace(
-        batch_size=records_in([files.files[file]], 1 << 20, 256),
-        on_damage="skip" if options.check_crc else "raise",
-    )
+    lenient = options.replace(batch_size=256, on_damage="skip" if options.check_crc else "raise")
     execution = scan(files.files, _PAYLOADS_AND_OFFSETS, lenient, Sequential(spans, _REMOTE_LANES))
     found, damage = [], []
     for batch, events in execution:
