@@ -68,6 +68,8 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   } catch (Mismatch& mismatch) {
     mismatch.column = static_cast<int64_t>(column);
     throw;
+  } catch (const NoMemory& refused) {
+    throw OutputTooLarge(column, {}, refused.bytes);
   }
 }
 

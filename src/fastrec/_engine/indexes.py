@@ -11,7 +11,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.errors import DamageError
 from fastrec._base.options import Options
-from fastrec._engine.execution import Sequential, Span, records_in, scan
+from fastrec._engine.execution import Sequential, Span, scan
 from fastrec._files import index_cache
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
 from fastrec._messages.faults import Explainer
@@ -70,13 +70,13 @@ def _build_and_cache(file: File, options: Options, given_up: threading.Event) ->
 
 
 def _build(file: File, options: Options, given_up: threading.Event) -> _core.Index:
-    options = options.replace(batch_size=records_in([file], 64 << 20, 1 << 16))
-    execution = scan([file], OFFSETS, options, Sequential([Span(0)], framing_only=True))
+    options, reading = options.replace(batch_size=1 << 16), Sequential([Span(0)], framing_only=True)
+    execution = scan([file], OFFSETS, options, reading, batch_bytes=64 << 20)
     parts, damage = [np.empty(0, np.uint64)], []
     for batch, events in execution:
         if given_up.is_set():
             raise InterruptedError
-        parts.append(batch["offset"])
+        parts.append(batch["offset"].copy())  # Its buffer has room for a full batch.
         damage += events.damage if events else []
     progress = execution.pipeline.progress()
     parts.append(np.array([progress.bytes + progress.skipped_bytes], np.uint64))

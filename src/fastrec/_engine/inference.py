@@ -11,7 +11,7 @@ from fastrec._base.errors import Error, SchemaError, warn
 from fastrec._base.options import Options
 from fastrec._base.text import decode_key, printable
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, records_in, scan
+from fastrec._engine.execution import Sequential, Span, scan
 from fastrec._files.expand import Files
 from fastrec._messages import contents
 from fastrec._messages.notes import note_on
@@ -105,11 +105,11 @@ class _Sample:
         """Returns whether the spans ended within the budget. Damage is left for a pass to tell."""
         files, options = self.files.files, self.files.options
         options = options.replace(
-            batch_size=records_in([files[span.file] for span in spans], 64 << 10, 256),
+            batch_size=256,
             on_damage="skip" if options.check_crc else "raise",
             threads=1,
         )
-        execution = scan(files, PAYLOADS, options, Sequential(spans))
+        execution = scan(files, PAYLOADS, options, Sequential(spans), batch_bytes=64 << 10)
         try:
             for batch, events in execution:
                 if events and events.damage:

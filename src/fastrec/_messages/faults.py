@@ -14,6 +14,7 @@ from fastrec._files.filler import Filler
 from fastrec._files.sniff import HEAD_BYTES, has_blank_checksums
 from fastrec._files.store import changed_error
 from fastrec._messages.diagnosis import diagnose
+from fastrec._messages.memory import output_too_large
 from fastrec._schema.columns import Schema
 
 _CURE = (
@@ -43,6 +44,8 @@ class Explainer:
             return self._change(facts) or self.damage(facts, _CURE)
         if isinstance(facts, _core.Mismatch):
             return self.mismatch(facts)
+        if isinstance(facts, _core.OutputTooLarge):
+            return output_too_large(facts, self._schema)
         if isinstance(facts, _core.FileError):
             path = self._files[facts.file].name
             return (
