@@ -12,9 +12,9 @@ py::tuple Wrap(const Outputs& outputs, Delivery& delivery) {
 PythonPipeline Start(std::shared_ptr<Source> source, std::shared_ptr<Outputs> outputs,
                      std::shared_ptr<Pool> pool, BatchSchedule schedule, SkipPolicy skip_policy,
                      unsigned workers, bool caller_helps, uint64_t prefetch_bytes,
-                     uint64_t watched_records) {
-  const PipelineOptions options{schedule,     skip_policy,    workers,
-                                caller_helps, prefetch_bytes, watched_records};
+                     uint64_t watched_records, std::shared_ptr<ChangeLog> changes) {
+  const PipelineOptions options{schedule,       skip_policy,     workers,           caller_helps,
+                                prefetch_bytes, watched_records, std::move(changes)};
   return {{new Pipeline(std::move(source), outputs->schema, options, std::move(pool)),
            [](Pipeline* pipeline) {
              if (!pipeline->forked()) delete pipeline;
@@ -79,7 +79,8 @@ void BindPipeline(py::module_& module) {
 
   py::class_<PythonPipeline>(module, "Pipeline")
       .def(py::init(&Start), "source"_a, "outputs"_a, "pool"_a, "schedule"_a, "skips"_a,
-           "workers"_a, "caller_helps"_a, "prefetch_bytes"_a, "watched_records"_a)
+           "workers"_a, "caller_helps"_a, "prefetch_bytes"_a, "watched_records"_a,
+           "changes"_a = nullptr)
       .def("next", Next)
       .def("progress", [](const PythonPipeline& self) { return self.pipeline->progress(); })
       .def("skipped_in_remainder",

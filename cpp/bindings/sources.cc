@@ -33,6 +33,19 @@ uint64_t OffsetOf(const Index& index, uint64_t record) {
   return index.Offset(record);
 }
 
+// `blocks` has a row of three for each.
+SpanList MakeSpanList(std::vector<Span> spans, const Vector<uint64_t>& blocks,
+                      const std::vector<std::pair<FileInfo, std::shared_ptr<Index>>>& files) {
+  SpanList list{std::move(spans)};
+  const std::span<const uint64_t> numbers = SpanOf(blocks);
+  list.blocks.reserve(numbers.size() / 3);
+  for (size_t at = 0; at + 2 < numbers.size(); at += 3) {
+    list.blocks.push_back({numbers[at], numbers[at + 1], numbers[at + 2]});
+  }
+  for (const auto& [info, index] : files) list.files.push_back({info, index});
+  return list;
+}
+
 void BindIndex(py::module_& module) {
   py::class_<Index, std::shared_ptr<Index>>(module, "Index")
       .def_static("build", BuildIndex, "offsets"_a, "damage"_a, "stamp"_a)
@@ -41,6 +54,13 @@ void BindIndex(py::module_& module) {
       .def_property_readonly("stamp", [](const Index& index) { return ToPython(index.stamp()); })
       .def("stored", [](const Index& index) { return ToPython(index.stored()); })
       .def("offset", OffsetOf, "record"_a)
+      .def(
+          "block_starts",
+          [](const Index& index, uint64_t bytes) {
+            const std::vector<uint64_t> starts = index.BlockStarts(bytes);
+            return Vector<uint64_t>(std::ssize(starts), starts.data());
+          },
+          "bytes"_a)
       .def("first_from", &Index::FirstFrom, "offset"_a)
       .def("damage", [](const Index& index, uint64_t file) {
         std::vector<Damaged> all;
@@ -58,14 +78,27 @@ void BindSources(py::module_& module) {
   py::class_<Checks>(module, "Checks")
       .def(py::init<bool, bool, bool, uint64_t>(), "crc"_a, "skip_damage"_a, "framing_only"_a,
            "max_record_bytes"_a);
+  py::class_<ChangeLog, std::shared_ptr<ChangeLog>>(module, "ChangeLog")
+      .def(py::init<>())
+      .def(
+          "note",
+          [](ChangeLog& log, uint64_t file, uint64_t size, uint64_t inode, int64_t modified_ns) {
+            log.Note(file, {size, inode, modified_ns});
+          },
+          "file"_a, "size"_a, "inode"_a, "modified_ns"_a);
   py::class_<FileInfo>(module, "FileInfo")
-      .def(py::init<uint64_t, std::string, uint64_t>(), "number"_a, "path"_a, "size"_a);
+      .def(py::init<uint64_t, std::string, uint64_t, uint64_t, int64_t,
+                    std::shared_ptr<ChangeLog>>(),
+           "number"_a, "path"_a, "size"_a, "inode"_a = 0, "modified_ns"_a = 0,
+           "changes"_a = nullptr);
   BindPipe(module);
   BindIndex(module);
 
   py::class_<Span>(module, "Span")
       .def(py::init<FileInfo, uint64_t, uint64_t, uint64_t, std::shared_ptr<Pipe>, uint64_t,
                     uint64_t>());
+  py::class_<SpanList>(module, "SpanList")
+      .def(py::init(&MakeSpanList), "spans"_a, "blocks"_a, "files"_a);
   py::class_<Interleave>(module, "Interleave")
       .def(py::init<size_t, uint64_t, size_t>(), "lanes"_a, "turn_bytes"_a, "pipes_ahead"_a);
   py::class_<Share>(module, "Share")
@@ -90,7 +123,7 @@ void BindSources(py::module_& module) {
   py::class_<Source, std::shared_ptr<Source>>(module, "Source");
   module.def(
       "sequential_source",
-      [](std::vector<Span> spans, Interleave interleave, Checks checks, SharedPool pool,
+      [](SpanList& spans, Interleave interleave, Checks checks, SharedPool pool,
          uint64_t shuffle_bytes, uint64_t shuffle_key) -> std::shared_ptr<Source> {
         if (shuffle_bytes == 0) {
           return MakeForkSafe<SequentialSource>(std::move(spans), interleave, checks, pool);

@@ -1,12 +1,42 @@
 #include "io/local_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 
 namespace fastrec {
+
+namespace {
+
+void Compare(const FileInfo& info, const struct stat& found) {
+#ifdef __APPLE__
+  const timespec& time = found.st_mtimespec;
+#else
+  const timespec& time = found.st_mtim;
+#endif
+  const FileVersion version{static_cast<uint64_t>(found.st_size), found.st_ino,
+                            int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec};
+  if (version != FileVersion{info.size, info.inode, info.modified_ns}) {
+    info.changes->Note(info.number, version);
+  }
+}
+
+void CompareOpen(const FileInfo& info, int descriptor) {
+  struct stat found;
+  if (info.changes && fstat(descriptor, &found) == 0) Compare(info, found);
+}
+
+}  // namespace
+
+void FileInfo::NoteChangesAtPath() const {
+  struct stat found;
+  if (changes && stat(path.c_str(), &found) == 0) Compare(*this, found);
+}
+
+void LocalFile::NoteChanges() { CompareOpen(info_, descriptor_); }
 
 LocalFile::~LocalFile() {
   if (descriptor_ >= 0) close(descriptor_);
@@ -20,6 +50,7 @@ int LocalFile::descriptor() {
     opened = open(info_.path.c_str(), O_RDONLY | O_CLOEXEC);
   } while (opened < 0 && errno == EINTR);
   if (opened < 0) throw FileError{info_.number, errno};
+  CompareOpen(info_, opened);
   if (descriptor_.compare_exchange_strong(known, opened)) return opened;
   close(opened);  // Another thread was quicker.
   return known;

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <string>
 
 #include "io/byte_source.h"
+#include "io/change_log.h"
 
 namespace fastrec {
 
@@ -12,6 +14,13 @@ struct FileInfo {
   uint64_t number = 0;  // Its index in the caller's list of files.
   std::string path;
   uint64_t size = 0;  // When the pass began. Bytes added since are not read.
+
+  // The rest of its version then, and where to note another. Without a log, nobody looks.
+  uint64_t inode = 0;
+  int64_t modified_ns = 0;
+  std::shared_ptr<ChangeLog> changes{};
+
+  void NoteChangesAtPath() const;
 };
 
 struct FileError {
@@ -19,7 +28,7 @@ struct FileError {
   int code;  // An errno value, or 0 if the file is not as it was when the pass began.
 };
 
-// Opens the file on first use. Thread-safe and lock-free. Throws FileError.
+// Opens the file on first use. Thread-safe, and but for a ChangeLog lock-free. Throws FileError.
 class LocalFile final : public ByteSource {
  public:
   explicit LocalFile(const FileInfo& info) : info_(info) {}
@@ -31,6 +40,9 @@ class LocalFile final : public ByteSource {
 
   // Asks the kernel to start fetching these bytes from the disk.
   void Prefetch(uint64_t offset, uint64_t size);
+
+  // Logs it if the open file is not as it was. Opening it does so too.
+  void NoteChanges();
 
   int descriptor();
 

@@ -146,6 +146,9 @@ void Pipeline::Deliver(Delivery& delivery) {
   delivery.step = head_;
   delivery.last = !error_ && head_ + 1 == bounds_.steps();
   delivery.unseen_columns.clear();
+  delivery.changed_files.clear();
+  if (options_.changes && options_.changes->pending())
+    delivery.changed_files = options_.changes->Take();
   const bool watch_is_over = bounds_.End(head_) >= watch_end_;
   if (!seen_.empty() && (watch_is_over || (delivery.last && schedule_.stride == 1))) {
     for (size_t column = 0; column < seen_.size(); ++column) {
@@ -398,12 +401,12 @@ void Pipeline::NotifyWaiters() {
 // Slots and their memory
 
 // In `slots_`. This runs several times for each batch, and dividing is slow.
-uint64_t Pipeline::PlaceOf(uint64_t step) const {
+uint64_t Pipeline::SlotIndex(uint64_t step) const {
   return schedule_.stride == 1 ? step - head_ : (step - head_) / schedule_.stride;
 }
 
 Slot* Pipeline::SlotAt(uint64_t step) const {
-  const uint64_t at = PlaceOf(step);
+  const uint64_t at = SlotIndex(step);
   return step >= head_ && at < slots_.size() ? slots_[at].get() : nullptr;
 }
 
@@ -426,7 +429,7 @@ uint64_t Pipeline::CostToOpen(uint64_t step) const {
 }
 
 Slot& Pipeline::Open(uint64_t step) {
-  const uint64_t at = PlaceOf(step);
+  const uint64_t at = SlotIndex(step);
   if (at >= slots_.size()) slots_.resize(at + 1);
   if (!slots_[at]) {
     const bool unproven = step == 0 && bounds_.records() == kUnbounded;

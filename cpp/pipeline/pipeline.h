@@ -50,6 +50,7 @@
 #include "base/fork.h"
 #include "base/sync.h"
 #include "decode/decoder.h"
+#include "io/change_log.h"
 #include "pipeline/slot.h"
 #include "pipeline/step_bounds.h"
 #include "source/source.h"
@@ -65,6 +66,7 @@ struct PipelineOptions {
   bool caller_helps = false;
   uint64_t prefetch_bytes = 64 << 20;  // The memory for work beyond the next batch.
   uint64_t watched_records = 0;  // Report columns absent from all of the first so many records.
+  std::shared_ptr<ChangeLog> changes{};  // That of the source's files.
 };
 
 // The source did not give as many records as the schedule has: an index is out of date.
@@ -73,12 +75,14 @@ struct CountError {};
 struct Delivery {
   Batch batch;
   uint64_t step = 0;
-  bool last = false;                   // The epoch ends with it, and nothing has gone wrong.
-  std::vector<size_t> unseen_columns;  // See `watched_records`. Given with one batch only.
+  bool last = false;                    // The epoch ends with it, and nothing has gone wrong.
+  std::vector<size_t> unseen_columns;   // See `watched_records`. Given with one batch only.
+  std::vector<uint64_t> changed_files;  // Noticed since the batch before.
 
   // Whether there is more to do than to hand the batch over.
   bool has_events() const {
-    return last || batch.skipped.records() != 0 || !unseen_columns.empty();
+    return last || batch.skipped.records() != 0 || !unseen_columns.empty() ||
+           !changed_files.empty();
   }
 };
 
@@ -152,7 +156,7 @@ class Pipeline {
   void SetError(uint64_t ordinal, std::exception_ptr error);
   void NotifyWaiters();
 
-  uint64_t PlaceOf(uint64_t step) const;
+  uint64_t SlotIndex(uint64_t step) const;
   Slot* SlotAt(uint64_t step) const;
   uint64_t Limit(uint64_t step) const;
   bool Fits(uint64_t step, uint64_t bytes) const { return held_ + bytes <= Limit(step); }

@@ -107,6 +107,14 @@ const Index::DamagedRecord* Index::DamagedAt(uint64_t record) const {
   return found != damaged_.end() && found->record == record ? &*found : nullptr;
 }
 
+std::vector<uint64_t> Index::BlockStarts(uint64_t bytes) const {
+  std::vector<uint64_t> starts{0};
+  while (starts.back() < records_) {
+    starts.push_back(FirstFrom(Offset(starts.back()) + std::max<uint64_t>(bytes, 1)));
+  }
+  return starts;
+}
+
 uint64_t Index::FirstFrom(uint64_t offset) const {
   uint64_t low = 0, high = records_;
   while (low < high) {

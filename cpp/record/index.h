@@ -45,6 +45,9 @@ class Index {
   // The first record that starts at or after `offset`, or records().
   uint64_t FirstFrom(uint64_t offset) const;
 
+  // Cuts the file into blocks of about `bytes`: the first record of each, and then records().
+  std::vector<uint64_t> BlockStarts(uint64_t bytes) const;
+
  private:
   bool OffsetsRise() const;
 

@@ -4,6 +4,7 @@
 
 #include "io/mapping.h"
 #include "record/framing.h"
+#include "record/recovery.h"
 #include "simd/kernels.h"
 
 namespace fastrec {
@@ -41,13 +42,24 @@ void ForEachStretch(const Run& run, Use use) {
   }
 }
 
-void Check(Record& record, const Checks& checks, Pool& pool, Run& run) {
+// Whether other records stand inside this one, which an index that went by headers alone can miss.
+bool IsTorn(const Record& record, const FileInfo& info, Pool& pool) {
+  LocalFile file(info);
+  const std::atomic<bool> never{false};
+  const uint64_t end = record.offset + kFramingBytes + record.size;
+  return Recovery(file, pool, never).AfterTear(record.offset, end).has_value();
+}
+
+void Check(Record& record, const FileInfo& info, const Checks& checks, Pool& pool, Run& run) {
   const uint8_t* header = HeaderOf(record);
   const uint64_t size = record.size;
   auto cause = HeaderDamage(header, checks);
   if (!cause && Load<uint64_t>(header) != size) cause = DamageCause::kWrongIndex;
   if (!cause) cause = PayloadDamage(header, size, checks);
   if (!cause) return;
+  if (checks.skip_damage && cause != DamageCause::kWrongIndex && IsTorn(record, info, pool)) {
+    cause = DamageCause::kWrongIndex;
+  }
   const Damage damage{*cause, kFramingBytes + size, size};
   // With a wrong index every record may be sought at the wrong offset, so there is nothing to skip
   // to.
@@ -110,13 +122,15 @@ void FileTable::Fetch(Located& located, Located::Part part, const Checks& checks
   // If a mapping fails, reading the same bytes either works or gives the reason.
   if (!maps_ || !CopyMapped(run)) ReadEach(run);
   on_disk_ = DiskActivity() != before;
+  // A file that is open or mapped may be written to. Looking at each for every run would be slow.
+  entries_[next_to_check_++ % entries_.size()]->info.NoteChangesAtPath();
 
   const auto check_record = ActiveKernels().check_record;
   for (Record& record : run.records) {
     if (record.damaged) continue;
     const bool sound = checks.crc && Load<uint64_t>(HeaderOf(record)) == record.size &&
                        check_record(HeaderOf(record), record.size);
-    if (!sound) Check(record, checks, pool, run);
+    if (!sound) Check(record, entries_[record.file]->info, checks, pool, run);
   }
 }
 

@@ -48,6 +48,7 @@ class FileTable {
   std::vector<std::unique_ptr<Entry>> entries_;
   std::vector<uint64_t> firsts_;  // Each file's first record number, then the total.
   bool maps_ = false;
+  std::atomic<size_t> next_to_check_{0};
   std::atomic<bool> on_disk_{false};  // The last fetch did not come from the page cache.
 };
 

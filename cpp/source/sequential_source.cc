@@ -38,22 +38,22 @@ void FinishOrSetError(const Framer& framer, const Framer::Range& range, Run& run
 
 // An open span.
 struct SequentialSource::Lane {
-  Lane(const Span& of, const Checks& checks, Pool& pool, const std::atomic<bool>& cancelled)
-      : span(of),
+  Lane(Span of, const Checks& checks, Pool& pool, const std::atomic<bool>& cancelled)
+      : span(std::move(of)),
         local(span.file),
         framer(span.pipe ? static_cast<ByteSource&>(*span.pipe) : local,
                {span.file.number, span.first_record, span.begin}, checks, pool, cancelled),
         claimed(span.begin),
         end(span.pipe ? span.end : std::min(span.end, span.file.size)) {}
 
-  const Span& span;
+  const Span span;
   LocalFile local;
   Framer framer;
   uint64_t claimed;  // Bytes before this have been given to runs.
   uint64_t end;
 };
 
-SequentialSource::SequentialSource(std::vector<Span> spans, Interleave interleave, Checks checks,
+SequentialSource::SequentialSource(SpanList spans, Interleave interleave, Checks checks,
                                    std::shared_ptr<Pool> pool)
     : spans_(std::move(spans)), interleave_(interleave), checks_(checks), pool_(std::move(pool)) {}
 
@@ -96,6 +96,7 @@ bool SequentialSource::Next(Run& run) {
     const uint64_t bytes = last.offset + last.size - run.records.front().offset;
     records_are_large_ = bytes >= kLargeRecord * run.records.size();
     FinishOrSetError(lane->framer, range, run);
+    lane->local.NoteChanges();
   }
   return true;
 }
@@ -105,10 +106,10 @@ std::shared_ptr<SequentialSource::Lane> SequentialSource::Claim(Framer::Range& r
   while (true) {
     std::shared_ptr<Lane> lane;
     if (lanes_.size() < interleave_.lanes && opened_ < spans_.size()) {
-      lane = std::make_shared<Lane>(spans_[opened_++], checks_, *pool_, cancelled_);
+      lane = std::make_shared<Lane>(spans_.At(opened_++), checks_, *pool_, cancelled_);
       const size_t due = std::max(opened_, interleave_.lanes) + interleave_.pipes_ahead;
       for (; demanded_ < std::min(due, spans_.size()); ++demanded_) {
-        if (spans_[demanded_].pipe) spans_[demanded_].pipe->Demand();
+        if (Pipe* pipe = spans_.PipeAt(demanded_)) pipe->Demand();
       }
     } else if (!lanes_.empty()) {
       lane = std::move(lanes_.front());
@@ -145,7 +146,7 @@ void SequentialSource::ReadPipe(Lane& lane, Framer::Range& range, Run& run) {
 
 void SequentialSource::Cancel() {
   stopped_ = cancelled_ = true;
-  for (const Span& span : spans_) {
+  for (const Span& span : spans_.spans) {
     if (span.pipe) span.pipe->Close();
   }
 }

@@ -10,27 +10,11 @@
 #include <memory>
 
 #include "base/sync.h"
-#include "io/local_file.h"
-#include "io/pipe.h"
 #include "record/framer.h"
 #include "source/source.h"
+#include "source/span_list.h"
 
 namespace fastrec {
-
-// Consecutive records of one file.
-struct Span {
-  FileInfo file;
-  uint64_t first_record = 0;  // The number of the record at `begin`.
-  uint64_t begin = 0;
-  uint64_t end = kUnbounded;  // Records whose headers start before this byte.
-
-  std::shared_ptr<Pipe> pipe;  // Where a compressed or remote file's bytes come from.
-
-  // Only with a pipe: the record numbers to keep. A compressed file cannot be entered at an offset,
-  // so it is read from its start and the other records are dropped.
-  uint64_t keep_from = 0;
-  uint64_t keep_until = kUnbounded;
-};
 
 // How spans are mixed. A *lane* is an open span. The lanes take turns, and when one is used up the
 // next span opens and has the next turn.
@@ -46,8 +30,11 @@ struct Interleave {
 // The order of the records depends on the spans and the interleave, never on timing.
 class SequentialSource final : public Source {
  public:
-  SequentialSource(std::vector<Span> spans, Interleave interleave, Checks checks,
+  SequentialSource(SpanList spans, Interleave interleave, Checks checks,
                    std::shared_ptr<Pool> pool);
+  SequentialSource(std::vector<Span> spans, Interleave interleave, Checks checks,
+                   std::shared_ptr<Pool> pool)
+      : SequentialSource(SpanList{std::move(spans)}, interleave, checks, std::move(pool)) {}
 
   bool Next(Run& run) override;
   void Cancel() override;
@@ -57,7 +44,7 @@ class SequentialSource final : public Source {
   std::shared_ptr<Lane> Claim(Framer::Range& range);
   void ReadPipe(Lane& lane, Framer::Range& range, Run& run);
 
-  const std::vector<Span> spans_;
+  const SpanList spans_;
   const Interleave interleave_;
   const Checks checks_;
   const std::shared_ptr<Pool> pool_;

@@ -87,6 +87,7 @@ class Events:
     mismatches: list[Mismatch]
     last: bool
     unseen_columns: list[int]
+    changed_files: list[int]
 
 # Schemas
 
@@ -110,8 +111,19 @@ class Checks:
         self, crc: bool, skip_damage: bool, framing_only: bool, max_record_bytes: int
     ) -> None: ...
 
+class ChangeLog:
+    def note(self, file: int, size: int, inode: int, modified_ns: int) -> None: ...
+
 class FileInfo:
-    def __init__(self, number: int, path: bytes, size: int) -> None: ...
+    def __init__(
+        self,
+        number: int,
+        path: bytes,
+        size: int,
+        inode: int = 0,
+        modified_ns: int = 0,
+        changes: ChangeLog | None = None,
+    ) -> None: ...
 
 class Ending(enum.Enum):
     CLEAN = ...
@@ -137,6 +149,7 @@ class Index:
     def load(size: int, read_into: Callable[[memoryview], bool]) -> Index | None: ...
     def stored(self) -> bytes: ...
     def offset(self, record: int) -> int: ...
+    def block_starts(self, bytes: int) -> Array: ...
     def first_from(self, offset: int) -> int: ...
     def damage(self, file: int, /) -> list[Damaged]: ...
 
@@ -151,6 +164,13 @@ class Span:
         keep_from: int,
         keep_until: int,
         /,
+    ) -> None: ...
+
+class SpanList:
+    """`sequential_source` uses it up."""
+
+    def __init__(
+        self, spans: Sequence[Span], blocks: Array, files: Sequence[tuple[FileInfo, Index]]
     ) -> None: ...
 
 class Interleave:
@@ -180,7 +200,7 @@ class FileTable:
 class Source: ...
 
 def sequential_source(
-    spans: Sequence[Span],
+    spans: SpanList,
     interleave: Interleave,
     checks: Checks,
     pool: Pool,
@@ -225,6 +245,7 @@ class Pipeline:
         caller_helps: bool,
         prefetch_bytes: int,
         watched_records: int,
+        changes: ChangeLog | None = None,
     ) -> None: ...
     def next(self) -> _Delivery | None: ...
     def progress(self) -> Progress: ...

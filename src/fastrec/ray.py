@@ -162,7 +162,7 @@ def _blocks(
     parts: list[_Part], schema: Schema, options: Options, first: bool, only: bool
 ) -> Iterator[pa.Table]:
     """What one task reads. The `first` one looks out for keys that no record has."""
-    files = Catalog([part.file for part in parts], options)
+    files = Catalog([part.file.as_seen_here() for part in parts], options)
     spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
     options = options.replace(batch_size=1 << 16)
     watch = Watch(files, schema, keys_to_watch(schema) if first else None)
@@ -175,6 +175,7 @@ def _blocks(
         0,
         watch.watched_records,
         batch_bytes=_BLOCK_BYTES,
+        changes=watch.changes,
     )
     for batch, events in execution:
         watch.report(events, execution.explainer)

@@ -147,6 +147,16 @@ def test_a_tear_whose_length_happens_to_end_with_a_later_record(path):
     assert survivors(path) == sorted(survivors(path, shuffle=True)) == list(range(2006))
 
 
+def test_an_index_that_has_missed_such_a_tear_is_an_error_with_a_cure(path):
+    swallowed = framed(1, 20)
+    path.write_bytes(header(len(swallowed) + 96) + bytes(100) + swallowed + framed(21, 5))
+    assert Reader(path, IDS).num_records == 6  # Without skipping, indexing goes by the headers.
+    with pytest.raises(fastrec.DamageError, match="fastrec index --force --skip-damage"):
+        survivors(path, shuffle=True)
+    CliRunner().invoke(main, ["index", "--force", "--skip-damage", str(path)])
+    assert sorted(survivors(path, shuffle=True)) == list(range(1, 26))
+
+
 def test_records_inside_a_damaged_payload_stay_inside(path):
     outer = [frame(example(id=ints(n), file=strings(framed(50, 6)))) for n in (10, 11, 12)]
     for bit in range(0, 8 * len(outer[1]), 13):

@@ -45,7 +45,7 @@ std::vector<uint8_t> Build(Bytes program) {
 // Each record's offset, and its size or else -1. Last, -2 if the content ends in an exception.
 std::vector<int64_t> Read(Span span, uint64_t turn_bytes, Checks checks, Bytes content,
                           std::shared_ptr<Pool> pool) {
-  SequentialSource source({span}, {1, turn_bytes, 0}, checks, pool);
+  SequentialSource source(std::vector{span}, {1, turn_bytes, 0}, checks, pool);
   std::vector<int64_t> found;
   uint64_t number = 0, offset = 0;
   for (Run run; source.Next(run); run.Clear()) {

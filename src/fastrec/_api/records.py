@@ -68,7 +68,8 @@ class Records:
         if (files := self._numbering.files.refreshed()) is not self._numbering.files:
             self._hold(files)
         options = files.options.replace(batch_size=256)
-        execution, watch, given = scan(files.files, PAYLOADS, options), Watch(files, PAYLOADS), 0
+        watch, given = Watch(files, PAYLOADS), 0
+        execution = scan(files.files, PAYLOADS, options, changes=watch.changes)
         try:
             for batch, events in execution:
                 watch.report(events, execution.explainer)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 
+import numpy as np
+
 from fastrec import _core
 from fastrec._engine import indexes
 from fastrec._engine.execution import Span
 from fastrec._files import index_cache
 from fastrec._files.file import File
 from fastrec._files.fileset import FileSet
+from fastrec._schema.dtypes import Array
 
 # Counting this much takes about a second from a warm cache.
 _CHEAP_PLAIN_BYTES = 4 << 30
@@ -47,8 +50,8 @@ class Catalog(FileSet):
             return True
         return all(index_cache.load(file, self.options) for file in self.files)
 
-    def table(self, *, may_map: bool) -> _core.FileTable:
-        infos = [file.info(number) for number, file in enumerate(self.files)]
+    def table(self, *, may_map: bool, changes: _core.ChangeLog | None = None) -> _core.FileTable:
+        infos = [file.info(number, changes) for number, file in enumerate(self.files)]
         return _core.FileTable(infos, self.indexes, may_map)
 
     def span(self, file: int, first: int, end: int) -> Span:
@@ -58,11 +61,7 @@ class Catalog(FileSet):
         index = self.indexes[file]
         return Span(file, first, index.offset(first), index.offset(end))
 
-    def blocks(self, file: int, size: int) -> list[tuple[int, int, int]]:
-        """Cuts a file into (file, first record, end record) of about `size` bytes each."""
-        index, blocks, first = self.indexes[file], [], 0
-        while first < index.records:
-            end = index.first_from(index.offset(first) + size)
-            blocks.append((file, first, end))
-            first = end
-        return blocks
+    def blocks(self, file: int, size: int) -> Array:
+        """Cuts a file into rows of (file, first record, end record), of about `size` bytes each."""
+        starts = self.indexes[file].block_starts(size)
+        return np.column_stack([np.full(len(starts) - 1, file, np.uint64), starts[:-1], starts[1:]])

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._files.file import File
@@ -14,9 +16,11 @@ from fastrec._files.filler import Filler
 from fastrec._messages.faults import Explainer
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._schema.columns import Batch, Schema
+from fastrec._schema.dtypes import Array
 
 PREFETCH_BYTES = 64 << 20
 RUN_BYTES = 256 << 10  # Stays in a core's cache from reading to decoding. No order depends on it.
+NO_BLOCKS = np.empty((0, 3), np.uint64)
 
 _running: weakref.WeakSet[Execution] = weakref.WeakSet()
 
@@ -41,6 +45,9 @@ class Sequential(NamedTuple):
     shuffle_bytes: int = 0
     shuffle_key: int = 0
     framing_only: bool = False
+    # If there are any, these give the order; see cpp/source/span_list.h.
+    blocks: Array = NO_BLOCKS
+    indexes: Sequence[_core.Index] = ()  # Of all files, if there are blocks of local ones.
 
 
 class Lookup(NamedTuple):
@@ -80,8 +87,10 @@ class Execution:
         *,
         pool: _core.Pool | None = None,
         watched_records: int = 0,
+        changes: _core.ChangeLog | None = None,
         prefetch_bytes: int = PREFETCH_BYTES,
     ) -> None:
+        self._changes = changes
         pool = pool or _core.Pool()
         threads = options.thread_count()
         self._filler: Filler | None = None
@@ -92,8 +101,10 @@ class Execution:
         else:
             source = self._sequential_source(files, options, reading, pool, threads)
         self.explainer = Explainer(files, schema, options, self._filler)
-        # The caller stands in for one worker, unless it could be kept waiting, deaf to Ctrl-C.
-        helps = threads > 1 and self._filler is None
+        # The caller stands in for one worker, unless it could be kept waiting, deaf to Ctrl-C:
+        # for a pipe, or for a search through damage.
+        searches = options.on_damage == "skip" and isinstance(reading, Sequential)
+        helps = threads > 1 and self._filler is None and not searches
         self.pipeline = _core.Pipeline(
             source,
             schema.native,
@@ -104,6 +115,7 @@ class Execution:
             caller_helps=helps,
             prefetch_bytes=prefetch_bytes,
             watched_records=watched_records,
+            changes=changes,
         )
         _running.add(self)
         if self._filler:
@@ -123,14 +135,23 @@ class Execution:
             file, pipe = files[span.file], None
             if file.piped:
                 self._filler = self._filler or Filler(
-                    options, pool, reading.lanes, reading.lanes + ahead
+                    options, pool, reading.lanes, reading.lanes + ahead, self._changes
                 )
                 pipe = self._filler.add(span.file, file, span.begin, span.end)
-            spans.append(_core.Span(file.info(span.file), *span[1:4], pipe, *span[4:]))
+            info = file.info(span.file, self._changes)
+            spans.append(_core.Span(info, *span[1:4], pipe, *span[4:]))
+        indexed = [
+            (files[n].info(n, self._changes), index) for n, index in enumerate(reading.indexes)
+        ]
         interleave = _core.Interleave(reading.lanes, reading.turn_bytes, ahead)
         checks = options.checks(framing_only=reading.framing_only)
         return _core.sequential_source(
-            spans, interleave, checks, pool, reading.shuffle_bytes, reading.shuffle_key
+            _core.SpanList(spans, reading.blocks, indexed),
+            interleave,
+            checks,
+            pool,
+            reading.shuffle_bytes,
+            reading.shuffle_key,
         )
 
     def next(self) -> tuple[Batch, _core.Events | None] | None:
@@ -162,6 +183,7 @@ def scan(
     watched_records: int = 0,
     *,
     batch_bytes: int = 1 << 20,
+    changes: _core.ChangeLog | None = None,
 ) -> Execution:
     """Reads files in order, once, whatever the options say, leaving out `lead` records.
 
@@ -178,6 +200,7 @@ def scan(
         reading,
         schedule,
         watched_records=watched_records,
+        changes=changes,
         prefetch_bytes=16 << 20,
     )
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+import numpy as np
 
 from fastrec import _core
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Lookup, Sequential, Span, open_schedule
 from fastrec._order.order import LANES, Blocks, Order, Position
 from fastrec._order.steps import Steps, Stride
+from fastrec._schema.dtypes import Array
+from fastrec._schema.ragged import splits_of
 
-Block = tuple[int, int, int]  # A file's number, a first record, and the record after the last.
+# Blocks are rows of an array: a file's number, a first record, and the record after the last.
+_WHOLE = _core.UNBOUNDED  # As that last number: the file is read whole, and needs no index.
 
 
 class Plan(NamedTuple):
@@ -24,7 +28,8 @@ class Plan(NamedTuple):
 class Planner:
     """Plans the epochs of one pass, which keeps its mappings from one epoch to the next."""
 
-    def __init__(self, files: Catalog, order: Order) -> None:
+    def __init__(self, files: Catalog, order: Order, changes: _core.ChangeLog) -> None:
+        self._changes = changes
         self._files = files
         self._options = files.options
         self._order = order
@@ -57,13 +62,10 @@ class Planner:
 
     def _plan_uncounted(self, start: Position, stride: Stride) -> Plan:
         """The whole epoch, read from its start, less the records before the position."""
-        spans = [
-            Span(part) if isinstance(part, int) else self._files.span(*part)
-            for part in self._files_and_blocks(start.epoch)
-        ]
+        blocks = self._files_and_blocks(start.epoch)
         schedule = open_schedule(self._options, start.records, stride)
         endless = Steps(start.records, self._options.batch_size, 1, _core.UNBOUNDED, ())
-        return Plan(self._sequential(spans, start.epoch), schedule, endless)
+        return Plan(self._sequential(blocks, start.epoch), schedule, endless)
 
     def _plan_range(self, start: Position, stride: Stride) -> Plan:
         """This rank's contiguous range of the epoch's order of files or blocks."""
@@ -79,19 +81,17 @@ class Planner:
             done = whole.records_before(rank + 1, taken) - whole.records_before(rank, taken)
         if not self._order.shuffled:
             begin, done = begin + done, 0  # Only a shuffle has to be replayed.
-        blocks = (
-            (part, 0, files.indexes[part].records) if isinstance(part, int) else part
-            for part in self._files_and_blocks(start.epoch)
-        )
-        spans = [files.span(*block) for block in _cut(blocks, begin, end)]
-        return Plan(
-            self._sequential(spans, start.epoch), self._schedule(steps, done, stride), steps
-        )
+        blocks = self._files_and_blocks(start.epoch)
+        whole_files = blocks[:, 2] == _WHOLE
+        counts = np.array([index.records for index in files.indexes], np.uint64)
+        blocks[whole_files, 2] = counts[blocks[whole_files, 0]]
+        reading = self._sequential(_cut(blocks, begin, end), start.epoch)
+        return Plan(reading, self._schedule(steps, done, stride), steps)
 
     @functools.cached_property
     def _table(self) -> _core.FileTable:
         # In plain order whole stretches are read at once, and a mapping would only swell the RSS.
-        return self._files.table(may_map=self._order.shuffled)
+        return self._files.table(may_map=self._order.shuffled, changes=self._changes)
 
     def _schedule(self, steps: Steps, lead: int, stride: Stride) -> _core.BatchSchedule:
         return _core.BatchSchedule(
@@ -104,30 +104,49 @@ class Planner:
             phase=stride.phase,
         )
 
-    def _files_and_blocks(self, epoch: int) -> list[int | Block]:
-        """The epoch's order of whole files, by number, and blocks."""
+    def _files_and_blocks(self, epoch: int) -> Array:
+        """The epoch's order of whole files and blocks."""
+        files, shuffled = self._files, self._order.shuffled
+        blocks = np.concatenate(
+            [
+                files.blocks(number, self._blocks.block_bytes)
+                if shuffled and not self._blocks.is_whole(file)
+                else np.array([[number, 0, _WHOLE]], np.uint64)
+                for number, file in enumerate(files.files)
+            ]
+        )
+        if shuffled:
+            blocks = blocks[_core.permutation(len(blocks), self._order.blocks_key(epoch))]
+        return blocks
+
+    def _sequential(self, blocks: Array, epoch: int) -> Sequential:
+        """Whole files and what needs a pipe become Spans. The other blocks stay rows."""
         files = self._files
+        piped = np.array([file.piped for file in files.files])
+        listed = piped[blocks[:, 0]] | (blocks[:, 2] == _WHOLE)
+        spans = [
+            Span(file) if end == _WHOLE else files.span(file, first, end)
+            for file, first, end in blocks[listed].tolist()
+        ]
+        reading = Sequential(spans)
+        if not listed.all():
+            blocks[listed, 0], blocks[listed, 1] = _core.UNBOUNDED, np.arange(len(spans))
+            reading = reading._replace(blocks=blocks, indexes=files.indexes)
         if not self._order.shuffled:
-            return list(range(len(files.files)))
-        parts: list[int | Block] = []
-        for number, file in enumerate(files.files):
-            whole = self._blocks.is_whole(file)
-            parts += [number] if whole else files.blocks(number, self._blocks.block_bytes)
-        order = _core.permutation(len(parts), self._order.blocks_key(epoch))
-        return [parts[at] for at in order.tolist()]
-
-    def _sequential(self, spans: list[Span], epoch: int) -> Sequential:
-        if not self._order.shuffled:
-            return Sequential(spans)
-        key = self._order.piles_key(epoch, self._options.rank)
-        return Sequential(spans, LANES, self._blocks.turn_bytes, self._blocks.buffer_bytes, key)
+            return reading
+        return reading._replace(
+            lanes=LANES,
+            turn_bytes=self._blocks.turn_bytes,
+            shuffle_bytes=self._blocks.buffer_bytes,
+            shuffle_key=self._order.piles_key(epoch, self._options.rank),
+        )
 
 
-def _cut(blocks: Iterable[Block], begin: int, end: int) -> Iterator[Block]:
+def _cut(blocks: Array, begin: int, end: int) -> Array:
     """The parts of the blocks that hold their records number `begin` up to `end`."""
-    before = 0
-    for file, first, stop in blocks:
-        low, high = max(first, first + begin - before), min(stop, first + end - before)
-        if low < high:
-            yield file, low, high
-        before += stop - first
+    sizes = (blocks[:, 2] - blocks[:, 1]).astype(np.int64)
+    before = splits_of(sizes)[:-1]
+    low, high = (np.clip(at - before, 0, sizes).astype(np.uint64) for at in (begin, end))
+    blocks[:, 2] = blocks[:, 1] + high
+    blocks[:, 1] += low
+    return np.asarray(blocks[low < high])

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fastrec import _core
 from fastrec._base.errors import Error, warn
-from fastrec._base.text import quote
+from fastrec._base.text import printable, quote
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.inference import sample_keys
 from fastrec._messages.faults import Explainer
@@ -36,6 +36,8 @@ class Watch:
         self._files = files
         self._schema = schema
         self._unwarned_keys = set() if unwarned_keys is None else unwarned_keys
+        self.changes = _core.ChangeLog()  # For the executions that are watched.
+        self._suspects: set[str] = set()
         self._warnings = 0
         self._first_skipped: Error | None = None
 
@@ -48,6 +50,8 @@ class Watch:
         """Call with each batch's events, before the batch is handed on."""
         if events is None:
             return
+        if changed := events.changed_files:
+            self.check_files(changed)
         self.report_skips(events.damage, events.mismatches, explainer)
         if events.unseen_columns:
             self._report_absent([self._schema.columns[n].feature for n in events.unseen_columns])
@@ -81,9 +85,18 @@ class Watch:
                 return
             warn(f"skipped {error}")
 
-    def check_files(self) -> None:
-        """Raises if a file no longer holds what it held. One that has only grown does."""
-        self._files.check_intact()
+    def check_files(self, numbers: Iterable[int] | None = None) -> None:
+        """Raises if a file no longer holds what it held, and warns if it may not."""
+        files = self._files.files
+        for file in files if numbers is None else (files[number] for number in numbers):
+            if not file.check_intact() and file.location not in self._suspects:
+                self._suspects.add(file.location)
+                if len(self._suspects) <= _MOST_WARNINGS:
+                    warn(
+                        f"{printable(file.name)} was written to or replaced during this pass. Its "
+                        "ends are as they were, but records between them may have changed. If so, "
+                        "let whatever writes it finish, and start again."
+                    )
 
     def check_kept(self, records: int, skipped: int, *, whole: bool) -> None:
         """Raises if every record was skipped. Less than a `whole` epoch may well consist of a few

@@ -42,17 +42,32 @@ class File(NamedTuple):
         tail = store.read(location, _tail_start(stat.size), stat.size, stat)
         return cls(location, stat, format_, zlib.crc32(head + tail), is_url(location))
 
-    def check_intact(self) -> None:
-        """Raises unless a local file still holds what it held, perhaps with more after it."""
+    def check_intact(self) -> bool:
+        """Raises unless a local file still has the ends that it had, perhaps with more after them.
+
+        Returns whether that is sure to be all: it is untouched, or has been appended to.
+        """
         if self.remote or (now := LOCAL.stat(self.location)) == self.stat:
-            return
-        size = self.stat.size
-        ends = [(0, min(size, HEAD_BYTES)), (_tail_start(size), size)]
-        if (
-            zlib.crc32(b"".join(LOCAL.read(self.location, *end, now) for end in ends))
-            != self.sample
-        ):
+            return True
+        ends = [(0, min(self.size, HEAD_BYTES)), (_tail_start(self.size), self.size)]
+        found = b"".join(LOCAL.read(self.location, *end, now) for end in ends)
+        if zlib.crc32(found) != self.sample:
             raise changed_error(self.location)
+        untouched = now.modified_ns == self.stat.modified_ns
+        return _inode(now) == _inode(self.stat) and (untouched or now.size > self.size)
+
+    def as_seen_here(self) -> File:
+        """On another machine, the same file may have another inode."""
+        if self.remote:
+            return self
+        now = LOCAL.stat(self.location)
+        same = (now.size, now.modified_ns) == (self.size, self.stat.modified_ns)
+        return self._replace(stat=now) if same else self
+
+    def note_changes(self, number: int, changes: _core.ChangeLog) -> None:
+        """As the core does for the files that it reads itself."""
+        if not self.remote and (now := LOCAL.stat(self.location)) != self.stat:
+            changes.note(number, now.size, _inode(now), now.modified_ns)
 
     @property
     def name(self) -> str:
@@ -85,12 +100,19 @@ class File(NamedTuple):
             message = f"{printable(self.name)} {self.format.objection}"
             raise FormatError(message, path=self.name, record=0, offset=0)
 
-    def info(self, number: int) -> _core.FileInfo:
-        path = b"" if self.remote else os.fsencode(self.location)
-        return _core.FileInfo(number, path, self.stat.size)
+    def info(self, number: int, changes: _core.ChangeLog | None = None) -> _core.FileInfo:
+        if self.remote:
+            return _core.FileInfo(number, b"", self.size)
+        path, stat = os.fsencode(self.location), self.stat
+        return _core.FileInfo(number, path, stat.size, _inode(stat), stat.modified_ns, changes)
 
     def __repr__(self) -> str:
         return f"File({self.name!r})"
+
+
+def _inode(stat: Stat) -> int:
+    """Of a local file, whose version ends with it."""
+    return int(stat.version.rpartition(" ")[2])
 
 
 def _tail_start(size: int) -> int:

@@ -10,10 +10,9 @@ from fastrec._base.digests import digest
 from fastrec._base.options import Options
 from fastrec._files.expand import Files, expand
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._files.shards import check_file_count
 from fastrec._files.sniff import Format
 from fastrec._files.store import Stat, is_url
-
-_MOST_FILES = 8_000_000  # The core has 23 bits for the number of a record's file.
 
 Self = TypeVar("Self", bound="FileSet")
 
@@ -28,12 +27,7 @@ class FileSet:
     @classmethod
     def open(cls: type[Self], files: Files, options: Options) -> Self:
         paths = expand(files, options.storage_options)
-        if len(paths) > _MOST_FILES:
-            raise ValueError(
-                f"{len(paths):,} files are more than the {_MOST_FILES:,} that one reader can take. "
-                "Give each reader a part of them, or join them into larger files. To read the same "
-                "files many times, use epochs."
-            )
+        check_file_count(len(paths))
         return cls(_examine([(path, None) for path in paths], options), options)
 
     def as_plain(self) -> dict[str, Any]:
@@ -56,10 +50,6 @@ class FileSet:
         """This set if no file has changed, else one of the files as they are now."""
         files = _examine([(file.location, file) for file in self.files], self.options)
         return self if files == self.files else type(self)(files, self.options)
-
-    def check_intact(self) -> None:
-        for file in self.files:
-            file.check_intact()
 
     def check_formats(self) -> None:
         for file in self.files:

@@ -26,7 +26,15 @@ _assessed: dict[File, tuple[int, int]] = {}  # A File includes its version, so n
 class Filler:
     """Fills pipes in the order of `add`, `at_once` at a time, as the core comes to want them."""
 
-    def __init__(self, options: Options, pool: _core.Pool, lanes: int, at_once: int) -> None:
+    def __init__(
+        self,
+        options: Options,
+        pool: _core.Pool,
+        lanes: int,
+        at_once: int,
+        changes: _core.ChangeLog | None,
+    ) -> None:
+        self._changes = changes
         self._options = options
         self._pool = pool
         self._lanes = lanes
@@ -91,6 +99,8 @@ class Filler:
     ) -> _core.Ending:
         try:
             for chunk in self._chunks(file, download):
+                if self._changes:
+                    file.note_changes(number, self._changes)
                 if not pipe.push(chunk):
                     return _core.Ending.ERROR  # Nobody is left to hear of it.
                 if file.compressed and pipe.wants_trust():

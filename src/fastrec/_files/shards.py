@@ -15,6 +15,8 @@ from fastrec._files.store import Store, public_name
 SHARD_COUNT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)")
 SHARD_NAME = re.compile(r"((?:.*/)?[^/]*?)(\d+)-of-(\d+)([^/]*)")
 
+_MOST_FILES = 8_000_000  # The core has 23 bits for the number of a record's file.
+
 
 class ShardSet(NamedTuple):
     stem: str
@@ -34,6 +36,15 @@ def shard_sets(paths: Iterable[str]) -> dict[ShardSet, dict[int, str]]:
     return {ShardSet(*key): present for key, present in sets.items()}
 
 
+def check_file_count(count: int) -> None:
+    if count > _MOST_FILES:
+        raise ValueError(
+            f"{count:,} files are more than the {_MOST_FILES:,} that one reader can take. Give "
+            "each reader a part of them, or join them into larger files. To read the same files "
+            "many times, use epochs."
+        )
+
+
 def numbered_shards(stem: str, count: int, extension: str, store: Store) -> list[str]:
     """All of them if the first exists, else none."""
 
@@ -46,6 +57,7 @@ def numbered_shards(stem: str, count: int, extension: str, store: Store) -> list
         width = 5
     if not store.is_file(shard(0, width) + store.container) or count == 0:
         return []
+    check_file_count(count)
     return [shard(number, width) for number in range(count)]
 
 

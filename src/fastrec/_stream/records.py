@@ -110,7 +110,21 @@ class RecordSource:
                 "for its size took less room in the shuffle buffer, so if any record lies between "
                 "the two limits, this epoch will lose and repeat records. Use the same limit."
             )
-        return self._settled(position)
+        position = self._settled(position)
+        if state["version"] == 1 and position.records and self._has_tear():
+            warn(
+                "a file has a torn record, and the release that saved this state did not count the "
+                "records inside it. So this epoch will lose or repeat some. To start it again, "
+                "call set_epoch(state['epoch'])."
+            )
+        return position
+
+    def _has_tear(self) -> bool:
+        """As far as indexes that are at hand or cheap tell."""
+        if self.options.on_damage != "skip" or not self.files.cheap_to_count():
+            return False
+        causes = {found.cause for index in self.files.indexes for found in index.damage(0)}
+        return _core.DamageCause.TORN in causes
 
     def _settled(self, position: Position) -> Position:
         """The same position, or the next epoch's start if no step is left before it."""
@@ -146,10 +160,10 @@ class RecordItems:
         self._start = start  # Of the current epoch's execution, or of the next one.
         self._end_epoch = end_epoch
         self._stride = stride
-        self._planner: Planner | None = Planner(source.files, source.order)
         self._pool: _core.Pool | None = _core.Pool()
         keys = source.unwarned_keys if stride.phase == 0 else None  # One worker warns for all.
         self._watch = Watch(source.files, source.schema, keys)
+        self._planner: Planner | None = Planner(source.files, source.order, self._watch.changes)
         self._execution: Execution | None = None
         self._served: Execution | None = None  # See `pipeline`.
         self._steps = Steps(0, 1, 1, 0, ())  # The execution's.
@@ -240,6 +254,7 @@ class RecordItems:
                 schedule,
                 pool=self._pool,
                 watched_records=self._watch.watched_records * self._stride.every,
+                changes=self._watch.changes,
             )
         except Exception as error:
             self._waiting_error = error

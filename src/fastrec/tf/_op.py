@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from fastrec import _core
 from fastrec._base.options import Options
-from fastrec._engine.execution import open_schedule
+from fastrec._engine.execution import NO_BLOCKS, open_schedule
 from fastrec._schema.columns import Schema
 from fastrec._schema.encode import encode_batch
 from fastrec._schema.specs import Fixed
@@ -65,7 +65,12 @@ def _test() -> None:
     pipe.end(_core.Ending.CLEAN)
     span = _core.Span(_core.FileInfo(0, b"", 0), 0, 0, _core.UNBOUNDED, pipe, 0, _core.UNBOUNDED)
     source = _core.sequential_source(
-        [span], _core.Interleave(1, 1 << 20, 0), options.checks(), pool, 0, 0
+        _core.SpanList([span], NO_BLOCKS, []),
+        _core.Interleave(1, 1 << 20, 0),
+        options.checks(),
+        pool,
+        0,
+        0,
     )
     pipeline = _core.Pipeline(
         source=source,

@@ -1,0 +1,75 @@
+"""Files that change while a pass reads them, and a shuffle that cuts them into very many blocks."""
+
+import os
+import sys
+
+import pytest
+from support import IDS, example, frame, ints, numbered, run_python, strings, write
+
+import fastrec
+from fastrec import DataWarning, Reader
+
+ORDERS = [("none", False), ("none", True), ("none", "blocks"), ("gzip", False)]
+# Its padding keeps the pipeline from reading far ahead.
+SCHEMA = {**IDS, "wide": fastrec.VarLen("int64", key="id", pad=0, max_length=5000)}
+
+
+def records(new=range(0)):
+    return [example(id=ints(n in new), x=strings(bytes(1000))) for n in range(600)]
+
+
+@pytest.fixture
+def paths(tmp_path, compression):
+    """More than are kept open, and more than is read ahead."""
+    first = write(tmp_path / "first", records(), compression)
+    return [first] * 120 + [write(tmp_path / "last", records(), compression)]
+
+
+@pytest.mark.parametrize(("compression", "shuffle"), ORDERS)
+@pytest.mark.parametrize("how", ["renamed", "in place"])
+def test_a_replaced_file_is_an_error_before_its_records(paths, compression, shuffle, how):
+    if shuffle is True and how == "in place":
+        paths = paths[-1:]  # Mapped files are looked at in turn, so of many it is noticed late.
+    options = {"shuffle": shuffle, "shuffle_buffer_bytes": 1 << 20, "epochs": None}
+    next(batches := iter(Reader(paths, SCHEMA, batch_size=50, **options)))
+    if how == "renamed":
+        write(paths[-1].with_name("new"), records(range(600)), compression).replace(paths[-1])
+    else:
+        data = write(paths[-1].with_name("new"), records(range(600)), compression).read_bytes()
+        with open(paths[-1], "r+b") as file:
+            file.write(data)
+    with pytest.raises(OSError, match="changed while"):
+        for batch in batches:
+            assert not batch["id"].any()
+
+
+@pytest.mark.parametrize("compression", ["none"])
+@pytest.mark.parametrize("through", ["reader", "records"])
+def test_a_change_between_the_ends_is_a_warning_before_its_records(paths, through):
+    reader = Reader(paths, SCHEMA, batch_size=50)
+    next(batches := iter(reader if through == "reader" else fastrec.Records(paths)))
+    write(paths[-1].with_name("new"), records(range(100, 500))).replace(paths[-1])
+    old = records()[0]
+    with pytest.raises(DataWarning, match="last was written to or replaced"):  # An error, here.
+        for batch in batches:
+            assert not batch["id"].any() if through == "reader" else batch == old
+
+
+def test_a_new_mode_is_no_change(path):
+    batches = iter(Reader(write(path, numbered(0, 10)), IDS, epochs=2))
+    os.chmod(path, 0o600)
+    assert len(list(batches)) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_tiny_shuffle_buffer_takes_little_memory(path):
+    path.write_bytes(b"".join(frame(example(id=ints(n))) for n in range(10_000)) * 100)
+    code = """
+        import sys, fastrec
+        peak = lambda: int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
+        reader = fastrec.Reader(sys.argv[1], {"id": fastrec.Fixed("int64")}, shuffle="blocks", shuffle_buffer_bytes=10_000)
+        before = reader.num_records and peak()
+        next(iter(reader))
+        print(peak() - before)
+    """
+    assert int(run_python(code, path).stdout) < 50_000
