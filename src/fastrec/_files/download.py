@@ -21,18 +21,27 @@ class Download:
         self.file = file
         self.begin = self.requested = begin
         self.end = min(end, file.stat.size)
-        self.ranges: deque[Future[bytes]] = deque()
+        self.ranges: deque[Future[bytes]] = deque()  # Requested and not yet taken.
+        self.closed = False
+
+    @property
+    def wants_more(self) -> bool:
+        return self.requested < self.end and not self.closed
 
 
 class Downloader:
-    """Requests ranges in the order in which they will be needed, across the ends of files."""
+    """Requests ranges in the order in which they will be needed, across the ends of files.
+
+    The garbage collector may call `stop`, or close what `read` returns, on a thread that holds the
+    lock. So neither takes it.
+    """
 
     def __init__(self, options: Options, lanes: int) -> None:
         self._options = options
         self._most_each = max(2, MOST_RANGES // lanes)
         self._lock = threading.Lock()
         self._unfinished: deque[Download] = deque()  # With ranges still to request.
-        self._held = 0
+        self._holding: set[Download] = set()  # All that have ranges, and some that had.
 
     def add(self, file: File, begin: int, end: int) -> Download:
         self._unfinished.append(download := Download(file, begin, end))
@@ -40,38 +49,39 @@ class Downloader:
 
     def read(self, download: Download) -> Iterator[bytes]:
         try:
-            while download.ranges or download.requested < download.end:
+            while True:
                 with self._lock:
-                    if not download.ranges and download.requested < download.end:
+                    if not download.ranges and download.wants_more:
                         self._request(download)  # Its reader is waiting, so the bound gives way.
                     self._run_ahead()
                     if not download.ranges:
-                        break
+                        return
                     future = download.ranges[0]
                 data = future.result()
                 with self._lock:
                     download.ranges.popleft()
-                    self._held -= 1
                     self._run_ahead()
                 yield data
         finally:
-            with self._lock:
-                self._held -= len(download.ranges)
-                download.ranges.clear()
-                download.requested = download.end
+            download.closed = True
+            download.ranges.clear()
 
     def stop(self) -> None:
-        with self._lock:
-            self._unfinished.clear()
+        # Replaced, not cleared: `_run_ahead` may be going through them.
+        self._unfinished, self._holding = deque(), set()
 
     def _run_ahead(self) -> None:
-        while self._unfinished and self._unfinished[0].requested >= self._unfinished[0].end:
-            self._unfinished.popleft()
-        for download in self._unfinished:
-            while download.requested < download.end and len(download.ranges) < self._most_each:
-                if self._held >= MOST_RANGES:
+        self._holding = {each for each in self._holding if each.ranges and not each.closed}
+        held = sum(len(each.ranges) for each in self._holding)
+        unfinished = self._unfinished
+        while unfinished and not unfinished[0].wants_more:
+            unfinished.popleft()
+        for download in unfinished:
+            while download.wants_more and len(download.ranges) < self._most_each:
+                if held >= MOST_RANGES:
                     return
                 self._request(download)
+                held += 1
 
     def _request(self, download: Download) -> None:
         begin, end = download.requested, min(download.requested + RANGE_BYTES, download.end)
@@ -87,4 +97,4 @@ class Downloader:
         threading.Thread(target=fetch, name="fastrec download", daemon=True).start()
         download.ranges.append(future)
         download.requested = end
-        self._held += 1
+        self._holding.add(download)
