@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import threading
 import time
 import zlib
@@ -10,14 +11,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_GET(self):
         server = self.server
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         begin, last = map(int, asked.groups()) if asked else (0, 2**62)
         server.requests.append(begin)
+        server.targets.append(self.path)
         mischief = server.mischief(begin)
         path = self.path.partition("?")[0]
+        if callable(mischief):
+            return mischief(self)
         if path.endswith("/"):
             return self.list(path)
         data = server.files.get(path)
@@ -37,8 +42,9 @@ class Handler(BaseHTTPRequestHandler):
         if begin >= len(data):
             return self.answer(416, b"", **{"Content-Range": f"bytes */{len(data)}"}, **version)
         part = data[begin : last + 1]
-        part = part[: len(part) // 2] if mischief == "short" else part
+        part = part[:1000] if mischief == "first part" else part
         version["Content-Range"] = f"bytes {begin}-{begin + len(part) - 1}/{len(data)}"
+        part = part[: len(part) // 2] if mischief == "short" else part  # Less than it says.
         return self.answer(
             200 if mischief == "range as 200" else 206, part, cut=mischief == "drop", **version
         )
@@ -68,11 +74,16 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], ConnectionError):
+            super().handle_error(request, client_address)
+
 
 @contextlib.contextmanager
-def http_server():
-    with Server(("127.0.0.1", 0), Handler) as server:
+def http_server(handler=Handler):
+    with Server(("127.0.0.1", 0), handler) as server:
         server.files, server.requests, server.mischief = {}, [], lambda begin: None
+        server.targets = []
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server

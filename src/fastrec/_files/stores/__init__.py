@@ -1,0 +1,1 @@
+"""The stores behind URLs. `remote.store_for` chooses among them."""

@@ -1,0 +1,124 @@
+"""s3:// and gs://. One request gives a range of bytes and the version that they are from."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Mapping
+from typing import Any
+
+from fastrec._files.store import Stat
+from fastrec._files.stores.generic import FsspecStore
+from fastrec._files.stores.ranges import answer_to, get_range, range_header, receive, served
+from fastrec._files.stores.retry import StatusError
+
+
+class BucketStore(FsspecStore):
+    """Lists by the exact prefix. The clients' `ls` trims slashes, and so loses the key "dir//b"."""
+
+    def _address(self) -> str:
+        return f"{self._url.partition(':')[0]}://"  # To fsspec, a key with "::" would be a chain.
+
+    def _list(self, folder: str) -> list[str]:
+        bucket = self._fs.split_path(folder)[0]
+        if not bucket:
+            return super()._list(folder)
+        prefix = folder.partition("://")[2].lstrip("/")[len(bucket) + 1 :]
+        names = self._names_after(bucket, prefix)
+        if prefix and not names:
+            raise OSError(errno.ENOENT, "no such folder")
+        return [name for name in names if name.strip("/")]  # The others are markers.
+
+    def _names_after(self, bucket: str, prefix: str) -> list[str]:
+        keys = self._connection.wait(self._limits.listing, lambda: self._keys(bucket, prefix))
+        names = [key[len(prefix) :] for key in keys]
+        if "/" in names:  # A folder with no name, which no pattern could step into.
+            names += ["/" + name for name in self._names_after(bucket, prefix + "/")]
+        return names
+
+    async def _keys(self, bucket: str, prefix: str) -> list[str]:
+        """All that start with `prefix`, each cut after its next slash."""
+        raise NotImplementedError
+
+
+class S3Store(BucketStore):
+    async def _keys(self, bucket: str, prefix: str) -> list[str]:
+        return [
+            entry["name"][len(bucket) + 1 :] + "/" * (entry["type"] == "directory")
+            async for entry in self._fs._iterdir(bucket, prefix=prefix)
+        ]
+
+    def _info(self, path: str) -> Any:
+        limit = self._limits.listing  # It may have to queue behind ranges, as below.
+        return self._connection.wait(limit, lambda: self._fs._info(path, refresh=True))
+
+    def _fetch(self, path: str, begin: int, end: int) -> tuple[bytes, Stat]:
+        bucket, key, version = self._fs.split_path(path)
+        arguments = {"Bucket": bucket, "Key": key, **range_header(begin, end), **self._fs.req_kw}
+        arguments |= {"VersionId": version} if version else {}
+
+        async def get() -> tuple[bytes, int, str]:
+            # botocore notices silence itself, and its queue for a connection must not pass for it.
+            seconds = self._limits.seconds_for(end - begin)
+            answer = await answer_to(self._fs._call_s3("get_object", **arguments), seconds)
+            try:
+                head = answer["ResponseMetadata"]
+                part = served(head["HTTPStatusCode"], head["HTTPHeaders"], begin, end, self._limits)
+                body = await receive(answer["Body"].read, part.end, self._limits)
+                return part.cut(body), part.file_size, answer.get("ETag", "")
+            finally:
+                answer["Body"].close()
+
+        try:
+            data, size, etag = self._connection.wait(None, get)
+        except OSError as error:
+            if "InvalidRange" not in str(error.__cause__):
+                raise
+            return b"", self._stat(path)  # It has shrunk.
+        return data, Stat(size, etag) if etag else self._stat(path)
+
+
+class GcsStore(BucketStore):
+    async def _keys(self, bucket: str, prefix: str) -> list[str]:
+        objects, folders = await self._fs._do_list_objects(bucket, prefix=prefix)
+        return [entry["name"][len(bucket) + 1 :] for entry in objects] + list(folders)
+
+    def _info(self, path: str) -> Any:
+        try:
+            return self._object(path)
+        except FileNotFoundError:
+            return super()._info(path)
+
+    def _stat(self, path: str) -> Stat:
+        return self._stat_of(self._object(path))
+
+    def _object(self, path: str) -> Any:
+        """Not `info`, which lists a folder of that name as well."""
+        self._fs.invalidate_cache()
+        path = self._fs._strip_protocol(path)
+        return self._connection.wait(self._limits.silence, lambda: self._fs._get_object(path))
+
+    def _fetch(self, path: str, begin: int, end: int) -> tuple[bytes, Stat]:
+        fs = self._fs
+        # An object stored with Content-Encoding: gzip has a size and ranges only as it is stored.
+        headers = self._run(lambda fs: fs._get_headers({"Accept-Encoding": "gzip"}))
+
+        async def get() -> tuple[bytes, int, Mapping[str, str]]:
+            import aiohttp
+
+            await fs._set_session()
+            arguments = {
+                "headers": headers,
+                "params": fs._get_params({}),
+                "timeout": aiohttp.ClientTimeout(),
+            }
+            return await get_range(fs.session, fs.url(path), arguments, begin, end, self._limits)
+
+        try:
+            data, size, answer = self._connection.wait(None, get)
+        except StatusError as error:
+            if error.status not in (400, 401):
+                raise
+            # gcsfs knows what to do about a token that has expired or a bucket of a special kind.
+            return super()._fetch(path, begin, end)
+        generation = answer.get("x-goog-generation")
+        return data, Stat(size, generation) if generation else self._stat(path)

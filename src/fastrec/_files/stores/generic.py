@@ -1,0 +1,174 @@
+"""Any store that fsspec knows."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
+
+from fastrec._files.store import Stat, changed_error
+from fastrec._files.stores.connection import Connection, connect, protocol_of
+from fastrec._files.stores.limits import Limits
+from fastrec._files.stores.retry import retry, time_ns
+
+T = TypeVar("T")
+
+# "generation" is first because the etag of Google's objects also changes with their metadata.
+_VERSION_KEYS = ("generation", "ETag", "etag", "VersionId", "LastModified", "mtime", "created")
+
+
+class FsspecStore:
+    """Public methods retry. The others make one attempt, and subclasses override those."""
+
+    # What follows the path in a chained URL, as "::s3://b/x.zip" in "zip://a::s3://b/x.zip".
+    # Every method takes a path with or without it.
+    container = ""
+
+    def __init__(self, url: str, storage_options: Mapping[str, Any], limits: Limits) -> None:
+        self._url = url
+        self._options = storage_options
+        self._limits = limits
+        self._connected = self._connect()
+        first, chained, rest = self._address().partition("::")
+        if "://" in first:
+            self.container = chained + rest
+
+    def is_file(self, path: str) -> bool:
+        return self._type(path) == "file"
+
+    def is_folder(self, path: str) -> bool:
+        return self._type(path) == "directory"
+
+    def names_in(self, folder: str) -> list[str]:
+        """Sorted. `folder` ends with a slash, and so do the names of the folders in it."""
+        return sorted(set(self._retry(folder, lambda: self._list(folder))))
+
+    def plain_name(self, name: str) -> str:
+        return name
+
+    def identity(self, folder: str) -> Hashable:
+        protocol = protocol_of(folder)
+        if protocol in ("local", "file"):
+            return os.path.realpath(str(self._fs._strip_protocol(folder)))
+        if protocol in ("sftp", "ssh"):
+            path = self._fs._strip_protocol(folder)
+            return self._retry(folder, lambda: self._run(lambda fs: str(fs.ftp.normalize(path))))
+        return folder
+
+    def stat(self, path: str) -> Stat:
+        return self._retry(path, lambda: self._stat(path))
+
+    def read(self, path: str, begin: int, end: int, expected: Stat) -> bytes:
+        def attempt() -> bytes:
+            data, found = self._fetch(path, begin, end)
+            if (found.size, found.version) != (expected.size, expected.version):
+                raise changed_error(path)
+            if not 0 < len(data) <= end - begin:
+                raise OSError(f"asked for {end - begin:,} bytes at {begin:,}, got {len(data):,}")
+            return data
+
+        parts = []
+        while begin < end:  # A server may send the first part of a range, and say so.
+            parts.append(self._retry(path, attempt))
+            begin += len(parts[-1])
+        return b"".join(parts)
+
+    def write(self, path: str, data: bytes) -> None:
+        def attempt() -> None:
+            self._run(
+                lambda fs: fs.pipe_file(self._path(path), data), self._limits.seconds_for(len(data))
+            )
+
+        self._retry(path, attempt)
+
+    def _address(self) -> str:
+        """The URL from which fsspec makes the filesystem."""
+        return self._url
+
+    def _connect(self) -> Connection:
+        return connect(self._address(), self._options, self._limits.listing)
+
+    @property
+    def _connection(self) -> Connection:
+        if self._connected.broken:
+            self._connected = self._connect()
+        return self._connected
+
+    @property
+    def _fs(self) -> Any:
+        return self._connection.fs
+
+    def _run(self, function: Callable[[Any], T], seconds: float | None = None) -> T:
+        """Calls a blocking function of the filesystem, with a deadline."""
+        connection = self._connection
+        return connection.run(seconds or self._limits.silence, lambda: function(connection.fs))
+
+    def _retry(self, url: str, attempt: Callable[[], T]) -> T:
+        return retry(attempt, url, self._options, self._limits)
+
+    def _path(self, url: str) -> str:
+        """The link of a chained URL that holds the path."""
+        if "::" not in self._address():
+            return url
+        return next((link for link in url.split("::") if "://" in link), url)
+
+    def _fetch(self, path: str, begin: int, end: int) -> tuple[bytes, Stat]:
+        """These bytes or the first of them, and the file from which they came."""
+        seconds = self._limits.seconds_for(end - begin)
+        data = self._run(lambda fs: fs.cat_file(self._path(path), start=begin, end=end), seconds)
+        return data, self._stat(path)  # If it is still the same afterwards, it was all along.
+
+    def _info(self, path: str) -> Any:
+        def info(fs: Any) -> Any:
+            fs.invalidate_cache(self._path(path))
+            return fs.info(self._path(path))
+
+        return self._run(info, self._limits.listing)  # Some filesystems list the folder for this.
+
+    def _stat(self, path: str) -> Stat:
+        return self._stat_of(self._info(path))
+
+    @staticmethod
+    def _stat_of(info: Any) -> Stat:
+        version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+        return Stat(info["size"], version, time_ns(info.get("LastModified") or info.get("mtime")))
+
+    def _type(self, path: str) -> str | None:
+        path = self._path(path) if self.container else path
+        if path.endswith("/"):
+            return "directory"
+        try:
+            info = self._retry(path, lambda: self._info(path))
+        except FileNotFoundError:
+            return None
+        if info["type"] == "file" and info["size"] == 0:  # Some tools mark a folder like this.
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                if self.names_in(path + "/"):
+                    return "directory"
+        return str(info["type"])
+
+    def _list(self, folder: str) -> list[str]:
+        def entries(fs: Any) -> list[Any]:
+            fs.invalidate_cache()  # A listing that failed may have left its first pages there.
+            return list(fs.ls(self._path(folder), detail=True))
+
+        return self._names_of(self._run(entries, self._limits.listing), folder)
+
+    def _names_of(self, entries: list[Any], folder: str) -> list[str]:
+        own = self._fs._strip_protocol(self._path(folder)).strip("/")
+        names = []
+        for entry in entries:
+            path = entry["name"].strip("/")
+            if path == own:  # The folder's marker, or else a file of that name.
+                if len(entries) == 1 and entry["type"] == "file" and entry["name"][-1] != "/":
+                    raise OSError(errno.ENOENT, "no such folder")
+                continue
+            name = path[len(own) + 1 :] if path.startswith(own + "/") else path.rpartition("/")[2]
+            kind = entry["type"]
+            if kind == "link" or entry.get("islink"):
+                with contextlib.suppress(FileNotFoundError):  # Reported if it is ever read.
+                    kind = self._info(folder + name)["type"]
+            names.append(name + "/" * (kind == "directory"))
+        return names

@@ -1,0 +1,71 @@
+"""How long a request may take."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Limits(NamedTuple):
+    """See the constants in remote.py. Times are in seconds."""
+
+    attempts: int
+    first_pause: float
+    longest_pause: float
+    silence: float
+    slowest: float
+    listing: float
+    largest_without_ranges: int
+
+    def seconds_for(self, size: int) -> float:
+        """The deadline of a request that carries this many bytes."""
+        return self.silence + size / self.slowest
+
+
+class TooSlow(OSError):
+    """The server keeps sending, but so little that waiting for the rest is pointless."""
+
+
+class Pace:
+    """Watches a body arrive. Each byte earns time, so a slow line is fine and a trickle is not."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._start = time.monotonic()
+
+    def patience(self, received: int) -> float:
+        """How long to wait for the next byte."""
+        spent = time.monotonic() - self._start
+        return min(self._limits.silence, self._limits.seconds_for(received) - spent)
+
+    def error(self, received: int) -> OSError:
+        """For when patience has run out."""
+        if received and self.patience(received) <= 0:
+            spent = time.monotonic() - self._start
+            return TooSlow(f"only {received:,} bytes arrived in {spent:,.0f} seconds")
+        return silence_error(self._limits.silence)
+
+
+def silence_error(seconds: float) -> OSError:
+    return TimeoutError(f"no answer in {seconds:,.0f} seconds")
+
+
+def within(seconds: float, function: Callable[[], T]) -> T:
+    """For a call that cannot be cancelled. If it is late, it is left to end by itself."""
+    future: Future[T] = Future()
+
+    def call() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=call, name="fastrec request", daemon=True).start()
+    if not wait([future], seconds).done:
+        raise silence_error(seconds)
+    return future.result()
