@@ -1,4 +1,4 @@
-"""Reads URLs. fsspec's in-memory store stands in for s3://, gs:// or https://."""
+"""Reads URLs. fsspec's in-memory store stands in for s3://, gs://, hf:// or https://."""
 
 import tempfile
 

@@ -226,6 +226,22 @@ def test_an_empty_object_that_marks_a_folder(s3, name):
     assert flat(Reader(f"s3://bucket/{name}", IDS, storage_options=s3[1])) == ALL
 
 
+def test_keys_with_two_slashes_or_two_colons(s3):
+    for n, key in enumerate(["odd///c", "odd//b", "odd//e/f", "odd/a", "odd/x::y"]):
+        s3[0].call_s3("put_object", Bucket="bucket", Key=key, Body=frame(numbered(n, 1)[0]))
+    assert flat(Reader("s3://bucket/odd", IDS, storage_options=s3[1])) == ALL[:5]
+
+
+def test_an_s3_object_that_shrinks(s3):
+    s3[0].pipe("bucket/shrinking", DATA)
+    url = "s3://bucket/shrinking"
+    store = remote.store_for(url, s3[1])
+    stat = store.stat(url)
+    s3[0].pipe("bucket/shrinking", DATA[:100])
+    with pytest.raises(OSError, match="changed while"):
+        store.read(url, 5000, 6000, stat)
+
+
 def test_an_index_beside_an_object_that_has_changed_since_is_not_trusted(s3):
     def put(*middle):
         s3[0].pipe("bucket/indexed", DATA + b"".join(map(frame, middle)) + DATA)

@@ -1,0 +1,234 @@
+"""gs://, hf:// and s3:// through their real clients, against servers on this machine."""
+
+import gzip
+import os
+import socket
+
+import pytest
+from support import IDS, flat, frame, numbered
+from support.clouds import S3, Gcs, Hub, cloud
+
+from fastrec import Reader
+from fastrec._files import download, remote
+
+# Or the clients would call a metadata server and the real Hub. They read some of these on import.
+os.environ |= {
+    "GCSFS_NO_TELEMETRY": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+    "NO_GCE_CHECK": "true",
+}
+
+
+def records(first, count):
+    return b"".join(map(frame, numbered(first, count)))
+
+
+DATA = records(0, 2000)
+ALL = list(range(2000))
+FILES = {f"set/data-{n:05}-of-00005": records(400 * n, 400) for n in range(5)}
+FILES |= {"big": DATA, "empty": b"", "odd/a b+c%20#d": DATA}
+
+
+@pytest.fixture(autouse=True)
+def only_this_machine(monkeypatch):
+    """Refuses every other address, and fails the test that wanted one."""
+    wanted = []
+
+    def guard(function, host_of):
+        def guarded(*arguments, **keywords):
+            if (host := host_of(*arguments)) not in ("127.0.0.1", b"127.0.0.1"):
+                wanted.append(host)
+                raise OSError(f"a test may not call {host}")
+            return function(*arguments, **keywords)
+
+        return guarded
+
+    monkeypatch.setattr(socket, "getaddrinfo", guard(socket.getaddrinfo, lambda host, *_: host))
+    monkeypatch.setattr(socket.socket, "connect", guard(socket.socket.connect, lambda _, to: to[0]))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(download, "RANGE_BYTES", 5000)
+    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.001)
+    yield
+    assert not wanted
+
+
+@pytest.fixture
+def gcs():
+    with cloud(Gcs, FILES) as server:
+        server.root = "gs://b/"
+        server.options = {"endpoint_url": server.url, "token": "anon", "project": "dummy"}
+        yield server
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    monkeypatch.setenv("HF_HOME", str(tmp_path))
+    with cloud(Hub, FILES) as server:
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        server.root = "hf://datasets/u/r/"
+        server.options = {"endpoint": server.url, "token": False}
+        yield server
+
+
+@pytest.fixture
+def s3():
+    with cloud(S3, FILES) as server:
+        server.root = "s3://b/"
+        server.options = {"endpoint_url": server.url, "key": "dummy-key", "secret": "dummy-secret"}
+        yield server
+
+
+@pytest.fixture
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+def on(*names):
+    return pytest.mark.parametrize("server", names, indirect=True)
+
+
+def reader(server, *names, **options):
+    return Reader(
+        [server.root + name for name in names], IDS, storage_options=server.options, **options
+    )
+
+
+def fail(server, kind, times, answer):
+    answers = [answer] * times
+    server.mischief = lambda asked: asked == kind and answers and answers.pop()
+    return answers
+
+
+@on("gcs", "hub")
+def test_spellings(server):
+    for name in ["set", "set/", "set/data-*", "set/data@5", "s*t/data-0000?-of-*", "odd"]:
+        assert flat(reader(server, "empty", name)) == ALL, name
+    for name in ["nothing", "nothing/", "set/nothing*"]:
+        with pytest.raises(FileNotFoundError):
+            reader(server, name)
+
+
+@on("gcs", "hub", "s3")
+def test_a_range_costs_no_call_of_the_api(server):
+    opened = reader(server, "big")
+    server.calls.clear()
+    assert flat(opened) == ALL
+    assert server.calls["media"] > 10
+    assert (
+        server.calls["metadata"] <= 1 and not server.calls["listing"] + server.calls["repository"]
+    )
+
+
+def test_the_hub_is_asked_once_about_many_files(hub):
+    assert flat(reader(hub, *sorted(name for name in FILES if name.startswith("set/")))) == ALL
+    assert [hub.calls[kind] for kind in ("repository", "listing", "metadata")] == [1, 1, 0]
+
+
+@on("gcs", "hub")
+@pytest.mark.parametrize("tells_versions", [True, False])
+def test_a_file_that_is_replaced_by_one_of_the_same_size(server, tells_versions):
+    server.tells_versions = tells_versions
+    opened = reader(server, "big")
+    assert flat(opened) == ALL
+    other = b"".join(map(frame, numbered(0, 2000)[::-1]))
+    later = server.calls["media"] + 5
+
+    def replace(kind):
+        if server.calls["media"] >= later and kind in ("resolve", "media"):
+            server.files["big"] = other
+
+    server.mischief = replace
+    with pytest.raises(OSError, match="changed while"):
+        flat(opened)
+
+
+@on("gcs", "hub", "s3")
+def test_a_refusal_is_a_permission_error_at_once(server):
+    opened = reader(server, "set/data-00000-of-00005")
+    file = opened._driver.source.files.files[0]
+    denied = b"<Error><Code>AccessDenied</Code></Error>"
+    left = fail(server, "media", 2, lambda handler: handler.answer(403, denied))
+    with pytest.raises(PermissionError, match="credentials"):
+        remote.store_for(file.location, server.options).read(file.location, 0, 9, file.stat)
+    assert len(left) == 1
+
+
+def test_a_private_bucket(gcs):
+    gcs.mischief = lambda kind: lambda handler: handler.json({"error": {"message": "no"}}, 403)
+    for name in ["big", "set/", "set/*"]:
+        with pytest.raises(PermissionError):
+            reader(gcs, name)
+
+
+def test_a_missing_repository(hub):
+    with pytest.raises(FileNotFoundError):
+        Reader("hf://datasets/u/other/big", IDS, storage_options=hub.options)
+
+
+def test_an_object_stored_with_content_encoding_gzip(gcs):
+    gcs.files["encoded"] = gzip.compress(DATA)
+    assert flat(reader(gcs, "encoded")) == ALL
+
+
+def test_keys_with_two_slashes(gcs):
+    gcs.files = {"d/": b"", "d//": b"", "d///c": DATA, "d//b": DATA, "d//e/f": DATA, "d/a": DATA}
+    store = remote.store_for("gs://b/d", gcs.options)
+    assert store.names_in("gs://b/d/") == ["//c", "/b", "/e/", "a"]
+    assert flat(reader(gcs, "d")) == ALL * 4
+
+
+def test_a_listing_whose_second_page_fails_is_never_partial(hub):
+    def refuse(handler):
+        handler.answer(409, b"")  # Which the client does not try again by itself.
+
+    left = fail(hub, "later_page", 2, refuse)
+    assert flat(reader(hub, "set/")) == ALL and not left
+    fail(hub, "later_page", 100, refuse)
+    with pytest.raises(OSError, match="gave up"):
+        reader(hub, "set/")
+
+
+@on("gcs", "hub", "s3")
+def test_an_answer_that_stalls_is_asked_for_again(server, monkeypatch):
+    def stall(handler):
+        handler.rfile.read(1)  # Until the client hangs up.
+        handler.close_connection = True
+
+    opened = reader(server, "big")
+    monkeypatch.setattr(remote, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(remote, "SLOWEST_BYTES_PER_SECOND", 10**9)
+    left = fail(server, "media", 1, stall)
+    assert flat(opened) == ALL and not left
+
+
+@on("gcs", "hub", "s3")
+def test_an_answer_without_end_is_read_no_further_than_was_asked(server):
+    sent = []
+
+    def flood(handler):
+        handler.send_response(206)
+        handler.send_header("Content-Range", f"bytes 0-8/{len(DATA)}")
+        handler.send_header("Content-Length", str(2**40))
+        handler.end_headers()
+        handler.wfile.write(DATA)
+        while len(sent) < 200:
+            sent.append(handler.wfile.write(bytes(1 << 20)))
+        handler.close_connection = True
+
+    server.tells_versions = False
+    store, url = remote.store_for(server.root, server.options), server.root + "big"
+    stat = store.stat(url)
+    left = fail(server, "media", 1, flood)
+    assert store.read(url, 0, 9, stat) == DATA[:9]
+    assert not left and len(sent) < 50
+
+
+@on("gcs", "hub")
+def test_retry_after(server, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("fastrec._files.stores.retry.time.sleep", pauses.append)
+    fail(server, "media", 1, lambda handler: handler.answer(429, b"", **{"Retry-After": 40}))
+    assert flat(reader(server, "big")) == ALL
+    assert 40 <= max(pauses) < 41

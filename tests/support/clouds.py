@@ -1,0 +1,174 @@
+"""As much of Google Cloud Storage, S3 and the Hugging Face Hub as their clients need for reading.
+
+Each takes `server.files` by key, notes the kind of each request in `server.calls`, and lets
+`server.mischief(kind)` return a function that answers in its place.
+"""
+
+import collections
+import contextlib
+import gzip
+import hashlib
+import json
+import zlib
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from support.servers import Handler, http_server
+
+PAGE = 2  # Entries in one page of a listing.
+
+
+class Cloud(Handler):
+    def do_GET(self):
+        url = urlsplit(self.path)
+        self.query = {name: values[0] for name, values in parse_qs(url.query).items()}
+        kind, argument = self.route(unquote(url.path))
+        self.server.calls[kind] += 1
+        if mischief := self.server.mischief(kind):
+            return mischief(self)
+        return getattr(self, kind)(argument)
+
+    def json(self, value, status=200, **headers):
+        self.answer(
+            status, json.dumps(value).encode(), **{"Content-Type": "application/json"}, **headers
+        )
+
+    def ranged(self, data, **headers):
+        begin, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        if begin >= len(data):
+            return self.answer(416, b"", **{"Content-Range": f"bytes */{len(data)}"}, **headers)
+        part = data[begin : last + 1]
+        headers["Content-Range"] = f"bytes {begin}-{begin + len(part) - 1}/{len(data)}"
+        return self.answer(206, part, **headers)
+
+    def below(self, prefix):
+        keys = [key[len(prefix) :] for key in self.server.files if key.startswith(prefix)]
+        return sorted({prefix + "".join(key.partition("/")[:2]) for key in keys})
+
+
+class Gcs(Cloud):
+    """One bucket. Keys that start with "encoded" are stored with Content-Encoding: gzip."""
+
+    def route(self, path):
+        if path.rstrip("/").endswith("/o"):
+            return "listing", self.query.get("prefix", "")
+        return "media" if "alt" in self.query else "metadata", path.partition("/o/")[2]
+
+    def resource(self, key):
+        data = self.server.files[key]
+        return {
+            "name": key,
+            "bucket": "b",
+            "size": str(len(data)),
+            "generation": str(zlib.crc32(data) + 1),
+            "etag": str(self.server.calls.total()),  # As if its metadata were edited all the time.
+            "updated": "2026-01-01T00:00:00.000Z",
+        }
+
+    def listing(self, prefix):
+        keys, at = self.below(prefix), int(self.query.get("pageToken", 0))
+        page = keys[at : at + PAGE]
+        folders = [key for key in page if key.endswith("/") and key != prefix]
+        more = {"nextPageToken": str(at + PAGE)} if keys[at + PAGE :] else {}
+        items = [self.resource(key) for key in page if key not in folders]
+        self.json({"kind": "storage#objects", "items": items, "prefixes": folders, **more})
+
+    def metadata(self, key):
+        if key not in self.server.files:
+            return self.json({"error": {"code": 404, "message": "No such object"}}, 404)
+        return self.json(self.resource(key))
+
+    def media(self, key):
+        data, headers = self.server.files[key], {}
+        if self.server.tells_versions:
+            headers["x-goog-generation"] = self.resource(key)["generation"]
+        if key.startswith("encoded"):
+            if "gzip" not in self.headers.get("Accept-Encoding", ""):
+                return self.answer(200, gzip.decompress(data), **headers)
+            headers["Content-Encoding"] = "gzip"
+        return self.ranged(data, **headers)
+
+
+class S3(Cloud):
+    """Only objects, for the misbehaviour that moto lacks."""
+
+    def route(self, path):
+        return "media", path.split("/", 2)[2]
+
+    def media(self, key):
+        self.ranged(self.server.files[key], ETag='"1"')
+
+    def do_HEAD(self):
+        self.server.calls["metadata"] += 1
+        size = len(self.server.files[self.route(self.path)[1]])
+        self.answer(200, b"", ETag='"1"', **{"Content-Length": size})
+
+
+class Hub(Cloud):
+    """The data set u/r. A download is redirected, as that of a large file is."""
+
+    def route(self, path):
+        for mark, kind in [
+            ("/resolve/main/", "resolve"),
+            ("/cdn/", "media"),
+            ("/tree/main", "listing"),
+        ]:
+            if mark in path:
+                later = kind == "listing" and "cursor" in self.query
+                return "later_page" if later else kind, path.partition(mark)[2].strip("/")
+        return "repository", path
+
+    def entry(self, key):
+        if key not in self.server.files:
+            return {"type": "directory", "path": key.rstrip("/"), "oid": "0"}
+        data = self.server.files[key]
+        return {
+            "type": "file",
+            "path": key,
+            "size": len(data),
+            "oid": hashlib.sha1(data).hexdigest(),
+        }
+
+    def missing(self):
+        self.answer(404, b"", **{"X-Error-Code": "EntryNotFound"})
+
+    def repository(self, path):
+        if path != "/api/datasets/u/r":
+            return self.answer(404, b"", **{"X-Error-Code": "RepoNotFound"})
+        return self.json({"id": "u/r", "sha": "0" * 40})
+
+    def listing(self, folder):
+        keys, at = self.below(f"{folder}/".lstrip("/")), int(self.query.get("cursor", 0))
+        if not keys:
+            return self.missing()
+        following = f"{self.server.url}{urlsplit(self.path).path}?cursor={at + PAGE}"
+        more = {"Link": f'<{following}>; rel="next"'} if keys[at + PAGE :] else {}
+        return self.json([*map(self.entry, keys[at : at + PAGE])], **more)
+
+    later_page = listing
+
+    def resolve(self, key):
+        if key not in self.server.files:
+            return self.missing()
+        data = self.server.files[key]
+        content = hashlib.sha1(data).hexdigest()
+        self.server.contents[content] = data
+        version = {"X-Linked-Etag": content} if self.server.tells_versions else {}
+        return self.answer(302, b"", Location=f"/cdn/{content}", **version)
+
+    def media(self, content):
+        self.ranged(self.server.contents[content])
+
+    def do_POST(self):
+        self.server.calls["metadata"] += 1
+        asked = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
+        self.json(
+            [self.entry(key) for key in asked if key in self.server.files or self.below(key + "/")]
+        )
+
+
+@contextlib.contextmanager
+def cloud(handler, files):
+    with http_server(handler) as server:
+        server.files, server.calls, server.tells_versions = dict(files), collections.Counter(), True
+        server.contents = {}  # The Hub's files, by their hashes.
+        yield server
