@@ -1,5 +1,8 @@
+import contextlib
+import errno
 import gc
 import os
+import stat
 
 import numpy as np
 import pytest
@@ -160,3 +163,48 @@ def test_bytearrays_are_strings(path, schema):
 def test_splits_must_fit_their_values(path):
     with Writer(path) as writer, pytest.raises(SchemaError, match="row_splits"):
         writer.write_batch({"x": Ragged(np.arange(3), np.array([0, 2, 9]))})
+
+
+@pytest.mark.parametrize(
+    ("name", "compression", "words"),
+    [
+        ("a.tfrecord.gz", None, 'compression="gzip"'),
+        ("a.GZ", "zlib", 'compression="gzip"'),
+        ("a.zlib", None, 'compression="zlib"'),
+        ("a@64", None, r'Writer\("a-00000-of-00064"\)'),
+        ("a@2.gz", "gzip", r'Writer\("a-00000-of-00002.gz"\)'),
+    ],
+)
+def test_a_name_that_promises_more_is_warned_of(tmp_path, name, compression, words):
+    with pytest.warns(DataWarning, match=words):
+        writer = Writer(tmp_path / name, compression=compression)
+    with writer:
+        writer.write(b"a")
+    assert list(Records(tmp_path / name, compression=compression)) == [b"a"]
+
+
+def test_the_advice_on_names_works(tmp_path):
+    for shard, compression in enumerate(["GZIP", "none"]):
+        with Writer(tmp_path / f"a-0000{shard}-of-00002.gz", compression=compression) as writer:
+            writer.write(bytes([shard]))
+    assert list(Records(tmp_path / "a@2.gz")) == [b"\0", b"\1"]
+
+
+def test_the_file_is_synced_before_its_rename_and_the_folder_after(path, monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
+    Writer(path).close()
+    assert synced == [(path.stat().st_ino, False), (path.parent.stat().st_ino, True)]
+
+
+@pytest.mark.parametrize("code", [errno.EINVAL, errno.EIO])
+def test_a_folder_that_cannot_be_synced_keeps_the_file(path, monkeypatch, code):
+    def fsync(fd):
+        if stat.S_ISDIR(os.fstat(fd).st_mode):
+            raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    warned = pytest.warns(DataWarning, match="could not be synced")
+    with warned if code == errno.EIO else contextlib.nullcontext(), Writer(path) as writer:
+        writer.write(b"a")
+    assert list(Records(path)) == [b"a"]

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 from types import TracebackType
 
+from fastrec._base.errors import warn
+from fastrec._base.text import printable
+
 _BUFFER_BYTES = 128 << 10
+# A folder that may not be read, or a filesystem that does not sync folders.
+_CANNOT_SYNC = {errno.EACCES, errno.EPERM, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP}
 
 
 class AtomicFile:
-    """Written under a hidden name beside `path`, and renamed by `commit`."""
+    """Written under a hidden name beside `path`, and renamed by `commit`. Not thread-safe."""
 
     def __init__(self, path: str, *, durable: bool = True) -> None:
         self.path = path
+        self.owner: int | None = None  # The process that has won `claim`, if this copy knows it.
         self._durable = durable
+        self._written = 0
         folder, name = os.path.split(path)
         self._draft = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
         self._pending = bytearray()  # Python's own buffer would be flushed by a forked child too.
@@ -23,6 +31,13 @@ class AtomicFile:
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
 
+    def claim(self) -> bool:
+        """Whether this process is the first to ask, of all that share the file through a fork."""
+        # They share one file offset, which the kernel moves atomically and `pwrite` leaves alone.
+        if self.owner is None and self._file.seek(1, os.SEEK_CUR) == 1:
+            self.owner = os.getpid()
+        return self.owner == os.getpid()
+
     def write(self, data: bytes) -> None:
         self._pending += data
         if len(self._pending) >= _BUFFER_BYTES:
@@ -30,7 +45,9 @@ class AtomicFile:
 
     def _flush(self) -> None:
         while self._pending:
-            del self._pending[: self._file.write(self._pending)]
+            count = os.pwrite(self._file.fileno(), self._pending, self._written)
+            self._written += count
+            del self._pending[:count]
 
     def commit(self) -> None:
         try:
@@ -42,10 +59,31 @@ class AtomicFile:
         except BaseException:
             self.discard()
             raise
+        if self._durable:
+            self._sync_folder()
 
-    def discard(self) -> None:
+    def _sync_folder(self) -> None:
+        """Or a power cut could undo the rename."""
+        try:
+            folder = os.open(os.path.dirname(self.path) or ".", os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            if error.errno not in _CANNOT_SYNC:
+                warn(
+                    f"{printable(self.path)} is written, but a crash could still lose it: its "
+                    f"folder could not be synced ({error.strerror}). Check the disk."
+                )
+
+    def leave(self) -> None:
+        """Lets go of the draft, which another process goes on with."""
         with contextlib.suppress(OSError):
             self._file.close()
+
+    def discard(self) -> None:
+        self.leave()
         with contextlib.suppress(OSError):
             os.unlink(self._draft)
 

@@ -33,6 +33,16 @@ TYPE_CODES = {
 }
 TYPE_NAMES = {code: name for name, code in TYPE_CODES.items()}
 
+# Each of these dtypes holds all integers up to this size exactly.
+_EXACT_UP_TO = {
+    "bfloat16": 2**8,
+    "float16": 2**11,
+    "float32": 2**24,
+    "complex64": 2**24,
+    "float64": 2**53,
+    "complex128": 2**53,
+}
+
 
 class Kind(enum.IntEnum):
     """The list that a Feature holds. The values are its field numbers."""
@@ -82,7 +92,7 @@ def as_dtype(given: Any) -> DType:
 
 
 def convert(values: Any, dtype: DType) -> Array:
-    """The values as an array of `dtype`. Floats may be rounded; any other change is an error."""
+    """The values as an array of `dtype`. A float dtype may round; any other change is an error."""
     if hasattr(values, "numpy"):
         values = values.numpy()
     if dtype == BYTES:
@@ -113,6 +123,24 @@ def convert(values: Any, dtype: DType) -> Array:
     if np.any(wrong):
         raise ValueError(f"{source[np.asarray(wrong, bool)].flat[0]} does not fit {dtype}")
     return result
+
+
+def rounded_integer(values: Any, converted: Array) -> int | None:
+    """The first integer among the values that `convert` has rounded to a float, if any."""
+    if Kind.of(converted.dtype) != Kind.FLOAT or isinstance(values, float):
+        return None
+    if hasattr(values, "numpy"):
+        values = values.numpy()
+    if isinstance(values, np.ndarray) and values.dtype.kind not in "iuO":
+        return None
+    with np.errstate(invalid="ignore"):
+        large = np.abs(converted) >= _EXACT_UP_TO[converted.dtype.name]
+    if large.any():
+        given = np.asarray(values, dtype=object)[large]
+        for item, stored in zip(given, converted[large].tolist(), strict=True):
+            if isinstance(item, int | np.integer) and int(item) != stored:  # Python's is exact.
+                return int(item)
+    return None
 
 
 def objects(values: Any) -> Array:

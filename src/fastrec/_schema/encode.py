@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.errors import SchemaError
+from fastrec._base.errors import SchemaError, warn
 from fastrec._base.text import decode_key, encode_key, quote
 from fastrec._schema.columns import Column, Schema, Varying
-from fastrec._schema.dtypes import BYTES, Array, Kind, convert, objects
-from fastrec._schema.ragged import Ragged, splits_of
+from fastrec._schema.dtypes import BYTES, Array, Kind, convert, rounded_integer
+from fastrec._schema.kinds import KindWatch, guess_kind
+from fastrec._schema.missing import has_masked, is_missing, present_rows
+from fastrec._schema.ragged import Ragged, nest, splits_of, unnest
+from fastrec._schema.serialize import raw_bytes, tensor_proto
 from fastrec._schema.specs import format_shape
 from fastrec._schema.tree import flatten_dicts
 
@@ -27,8 +31,23 @@ class Lists(NamedTuple):
     cell_splits: Array
     timestep_splits: Array | None = None
 
+    def rows(self, start: int, stop: int) -> Lists:
+        splits = [part for part in (self.timestep_splits, self.cell_splits) if part is not None]
+        values, *splits = unnest(nest(Ragged, self.values, *splits)[start:stop])
+        return Lists(self.key, self.kind, values, *reversed(splits))
 
-def encode_batch(batch: Mapping[str, Any], schema: Schema | None) -> bytes:
+
+class _Feature(NamedTuple):
+    """What an output writes under one key."""
+
+    output: str
+    lists: Lists  # For the rows that have a value.
+    present: Array | None  # Which rows those are, unless they are all.
+
+
+def encode_batch(
+    batch: Mapping[str, Any], schema: Schema | None, watch: KindWatch | None = None
+) -> bytes:
     """Framed records, one for each row. A value of None leaves its feature out."""
     batch = {name: rows for name, rows in flatten_dicts(batch).items() if rows is not None}
     for name, rows in batch.items():
@@ -40,42 +59,97 @@ def encode_batch(batch: Mapping[str, Any], schema: Schema | None) -> bytes:
             raise TypeError(
                 f"write_batch needs a row for each record in {quote(name)}, not {rows!r:.40}"
             )
+        if hasattr(rows, "iloc") and rows.ndim > 1:  # A loop over a DataFrame gives its labels.
+            batch[name] = np.asarray(rows, dtype=object)
     sizes = {len(rows) for rows in batch.values()}
     if len(sizes) > 1:
         found = ", ".join(f"{quote(name)} has {len(rows)}" for name, rows in batch.items())
         raise ValueError(f"all values of a batch need the same number of rows: {found}")
-    return encode_rows(batch, schema, sizes.pop() if sizes else 0)
+    return encode_rows(batch, schema, sizes.pop() if sizes else 0, watch)
 
 
-def encode_rows(batch: Mapping[str, Any], schema: Schema | None, rows: int) -> bytes:
+def encode_rows(
+    batch: Mapping[str, Any], schema: Schema | None, rows: int, watch: KindWatch | None = None
+) -> bytes:
+    features = list(_features(batch, schema))
+    framed = b"".join(
+        _core.encode(_one_for_each_key(same), count) for same, count in _stretches(features, rows)
+    )
+    if watch:
+        for _, lists, _ in features:
+            # An empty list is read as any kind, and feature lists have keys of their own.
+            if len(lists.values) and lists.timestep_splits is None:
+                watch.see(lists.key, lists.kind)
+    return framed
+
+
+def _features(batch: Mapping[str, Any], schema: Schema | None) -> Iterator[_Feature]:
     columns = {column.name: column for column in schema.columns} if schema else {}
     lengths = {
         schema.columns[column.length_of].name: batch[name]
         for name, column in columns.items()
         if schema and column.encoding == _core.Encoding.LENGTH and name in batch
     }
-    written: dict[tuple[bytes, bool], Lists] = {}
     for name in {**columns, **batch}:
         if not isinstance(name, str | bytes):
             raise TypeError(f"a feature's key must be a string, not {name!r}")
+        column, rows, present = columns.get(name), batch.get(name), None
         try:
-            _check_splits(batch.get(name))
-            if schema is None:
-                made = [_guess(name, batch[name])]
-            elif name not in columns:
+            if schema and not column:
                 raise ValueError("the schema has no such output")
-            else:
-                made = _follow(columns[name], batch.get(name), lengths.get(name))
-            for lists in made:
-                known = written.setdefault((lists.key, lists.timestep_splits is None), lists)
-                if known is not lists and not _equal(known, lists):
-                    raise ValueError(
-                        f"it gives {quote(lists.key)} other values than another output"
-                    )
+            if column and column.encoding == _core.Encoding.LENGTH:
+                continue
+            if rows is not None:
+                _check_splits(rows)
+                if column and name in lengths:
+                    rows = _without_padding(column, rows, lengths[name])
+                rows, present = present_rows(rows)
+            if column and (rows is None or present is not None):
+                _check_optional(column, present)
+            if rows is None or (present is not None and not present.any()):
+                continue
+            for lists in _follow(column, rows) if column else [_guess(name, rows)]:
+                yield _Feature(name, lists, present)
         except ValueError as error:
-            key = decode_key(encode_key(name))
-            raise SchemaError(f"cannot write {quote(name)}: {error}", feature=key) from None
-    return _core.encode(list(written.values()), rows)
+            raise _refusal(name, str(error)) from None
+
+
+def _stretches(features: list[_Feature], rows: int) -> Iterator[tuple[list[_Feature], int]]:
+    """Cuts the rows wherever a feature comes or goes, since the core gives each row all of them."""
+    masks = [feature.present for feature in features if feature.present is not None]
+    if not masks:
+        yield features, rows
+        return
+    cuts = np.flatnonzero(np.diff(masks).any(axis=0)) + 1
+    done = [0] * len(features)
+    for start, stop in pairwise([0, *cuts.tolist(), rows]):
+        same = []
+        for at, (output, lists, present) in enumerate(features):
+            if present is None or present[start]:
+                first, done[at] = done[at], done[at] + stop - start
+                same.append(_Feature(output, lists.rows(first, done[at]), None))
+        yield same, stop - start
+
+
+def _one_for_each_key(features: Iterable[_Feature]) -> list[Lists]:
+    written: dict[tuple[bytes, bool], Lists] = {}
+    for output, lists, _ in features:
+        known = written.setdefault((lists.key, lists.timestep_splits is None), lists)
+        if known is not lists and not _equal(known, lists):
+            raise _refusal(output, f"it gives {quote(lists.key)} other values than another output")
+    return list(written.values())
+
+
+def _refusal(name: str, reason: str) -> SchemaError:
+    key = decode_key(encode_key(name))
+    return SchemaError(f"cannot write {quote(name)}: {reason}", feature=key)
+
+
+def _check_optional(column: Column, present: Array | None) -> None:
+    if not (column.default or column.free or (column.sequence and not column.required)):
+        where = "" if present is None or len(present) == 1 else f" in row {present.argmin():,}"
+        why = "" if present is None else " (it is masked, None or NA)"
+        raise ValueError(f"it has no value{where}{why}, and the spec has no default")
 
 
 def _equal(one: Any, other: Any) -> bool:
@@ -85,6 +159,8 @@ def _equal(one: Any, other: Any) -> bool:
 def _check_splits(rows: Any) -> None:
     if isinstance(rows, Ragged):
         splits = np.asarray(rows.row_splits)
+        if has_masked(rows.row_splits):
+            raise ValueError("its row_splits are masked")
         if splits[0] != 0 or splits[-1] != len(rows.values) or (np.diff(splits) < 0).any():
             raise ValueError("row_splits must rise from 0 to the number of values")
         _check_splits(rows.values)
@@ -100,11 +176,17 @@ def _length(row: Any, varying: Varying) -> int:
 
 def _without_padding(column: Column, rows: Any, lengths: Any) -> list[Any]:
     varying = column.timesteps if column.sequence else column.cell
+    cut: list[Any] = []
     for row, length in zip(rows, lengths, strict=True):
+        is_list = isinstance(row, Sized) and getattr(row, "ndim", 1) > 0
+        if (is_missing(length) or not is_list) and is_missing(row):
+            cut.append(None)
+            continue
         whole = _length(row, varying)
-        if not (0 if varying.padded else whole) <= length <= whole:
+        if is_missing(length) or not (0 if varying.padded else whole) <= length <= whole:
             raise ValueError(f"its Length is {length}, but it has {whole:,}")
-    return [row[:length] for row, length in zip(rows, lengths, strict=True)]
+        cut.append(row[:length])
+    return cut
 
 
 def _is_dense(rows: Any) -> bool:
@@ -127,44 +209,11 @@ def _guess(name: str, rows: Any) -> Lists:
     """With no schema, ints, floats and strings become the three kinds of list."""
     if isinstance(rows, Ragged) and isinstance(rows.values, Ragged):
         raise ValueError("a feature list needs a schema with Sequence")
-    cells = rows if _is_dense(rows) and rows.dtype != object else [_as_array(row) for row in rows]
-    kinds = {_kind_of(c) for c in ([cells] if isinstance(cells, np.ndarray) else cells)} - {
-        Kind.NONE
-    }
-    if Kind.BYTES in kinds and len(kinds) > 1:
-        raise ValueError("it mixes strings and numbers")
-    return _lists(encode_key(name), min(kinds, default=Kind.NONE), cells)
+    return _lists(encode_key(name), *guess_kind(rows))
 
 
-def _as_array(row: Any) -> Array:
-    if hasattr(row, "numpy"):
-        row = row.numpy()
-    if isinstance(row, np.ndarray) and row.dtype != object:
-        return row
-    items = objects(row)
-    if all(isinstance(item, int | np.integer | np.bool_) for item in items.flat):
-        return convert(items, np.dtype(np.int64)) if items.size else items
-    if all(isinstance(item, int | float | np.integer | np.floating) for item in items.flat):
-        return items.astype(np.float64)
-    return convert(items, BYTES)
-
-
-def _kind_of(values: Array) -> Kind:
-    if values.dtype == object and values.size == 0:
-        return Kind.NONE
-    return Kind.BYTES if values.dtype.kind in "OSU" else Kind.of(values.dtype)
-
-
-def _follow(column: Column, rows: Any, lengths: Any) -> list[Lists]:
+def _follow(column: Column, rows: Any) -> list[Lists]:
     """The column's feature, and one for each named dimension."""
-    if column.encoding == _core.Encoding.LENGTH:
-        return []
-    if rows is None:
-        if column.default or column.free or (column.sequence and not column.required):
-            return []
-        raise ValueError("it has no value, and the spec has no default")
-    if lengths is not None:
-        rows = _without_padding(column, rows, lengths)
     steps = splits_of([_length(row, column.timesteps) for row in rows]) if column.sequence else None
     cells = _cells(column, rows)
     samples = cells[:1] if isinstance(cells, np.ndarray) else cells
@@ -176,7 +225,7 @@ def _follow(column: Column, rows: Any, lengths: Any) -> list[Lists]:
     if column.encoding == _core.Encoding.LIST:
         made = [_lists(column.key, Kind.of(column.dtype), cells, steps)]
     else:
-        pack = _raw if column.encoding == _core.Encoding.RAW else _tensor_proto
+        pack = raw_bytes if column.encoding == _core.Encoding.RAW else tensor_proto
         packed = np.empty(len(cells), object)
         packed[:] = [pack(column, np.asarray(cell, column.dtype)) for cell in cells]
         made = [_lists(column.key, Kind.BYTES, packed, steps)]
@@ -190,18 +239,26 @@ def _follow(column: Column, rows: Any, lengths: Any) -> list[Lists]:
 def _cells(column: Column, rows: Any) -> Any:
     """An array with a cell in each row where the input is one, or else a list of arrays."""
     if not column.sequence:
-        return (
-            convert(rows, column.dtype) if _is_dense(rows) else [_cell(column, row) for row in rows]
-        )
+        return _convert(column, rows) if _is_dense(rows) else [_cell(column, row) for row in rows]
     if isinstance(rows, Ragged) and _is_dense(rows.values):
-        return convert(rows.values, column.dtype)
+        return _convert(column, rows.values)
     if len(rows) and all(_is_dense(row) and row.shape[1:] == rows[0].shape[1:] for row in rows):
-        return np.concatenate([convert(row, column.dtype) for row in rows])
+        return np.concatenate([_convert(column, row) for row in rows])
     return [_cell(column, step) for row in rows for step in row]
 
 
+def _convert(column: Column, values: Any) -> Array:
+    converted = convert(values, column.dtype)
+    if rounded_integer(values, converted) is not None:
+        warn(  # Without the value, so that Python shows it only once.
+            f"{quote(column.name)} has integers that {column.dtype} rounds. Give it a spec of "
+            '"int64" to keep them, or pass floats if rounding is meant.'
+        )
+    return converted
+
+
 def _cell(column: Column, values: Any) -> Array:
-    cell = convert(values, column.dtype)
+    cell = _convert(column, values)
     if column.free and cell.shape == (0,):
         return cell.reshape([0, *(s if isinstance(s, int) else 0 for s in column.shape[1:])])
     return cell
@@ -222,24 +279,3 @@ def _per_row(sizes: Array, steps: Array) -> Array:
     if any(len(row) > 1 for row in rows):
         raise ValueError("a named dimension differs between the steps of one record")
     return np.array([row.pop() for row in rows], np.int64)
-
-
-def _raw(column: Column, cell: Array) -> bytes:
-    return (cell.byteswap() if column.big_endian else cell).tobytes()
-
-
-def _tensor_proto(column: Column, cell: Array) -> bytes:
-    sizes = b"".join(_field(2, b"\x08" + _varint(size) if size else b"") for size in cell.shape)
-    if column.dtype == BYTES:
-        values = b"".join(_field(8, string) for string in cell.flat)
-    else:
-        values = _field(4, cell.tobytes()) if cell.size else b""
-    return b"\x08" + _varint(column.type_code) + _field(2, sizes) + values
-
-
-def _field(number: int, content: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + _varint(len(content)) + content
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
