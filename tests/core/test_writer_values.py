@@ -208,3 +208,10 @@ def test_only_values_that_are_written_set_a_kind(path):
             writer.write({"x": 0.5, "y": 1j})
         writer.write({"x": 1})
     assert [batch["x"].tolist() for batch in Reader(path)] == [[[], [1]]]
+
+
+def test_a_file_url_is_written_where_it_is_read(tmp_path):
+    path = tmp_path / "two words.tfrecord"
+    with Writer(path.as_uri()) as writer:
+        writer.write({"x": 7})
+    assert [batch["x"].tolist() for batch in Reader(path)] == [[7]]

@@ -17,7 +17,7 @@ from fastrec._base.text import printable, quote
 from fastrec._files.atomic import AtomicFile
 from fastrec._files.expand import Path
 from fastrec._files.sniff import WINDOW_BITS
-from fastrec._files.store import is_url
+from fastrec._files.store import is_url, local_path
 from fastrec._schema.columns import Schema
 from fastrec._schema.encode import encode_batch, encode_rows
 from fastrec._schema.kinds import KindWatch
@@ -51,7 +51,7 @@ class Writer:
     def __init__(
         self, path: Path, schema: Mapping[str, Any] | None = None, *, compression: str | None = None
     ) -> None:
-        name = os.fsdecode(path)
+        name = local_path(os.fsdecode(path))
         if is_url(name):
             raise ValueError("Writer writes local files. Write one, and then upload it.")
         given, name = name, os.path.realpath(os.path.expanduser(name))
