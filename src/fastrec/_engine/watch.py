@@ -39,6 +39,7 @@ class Watch:
         self.changes = _core.ChangeLog()  # For the executions that are watched.
         self._suspects: set[str] = set()
         self._warnings = 0
+        self._broken: set[str | None] = set()  # The files whose lost rest has been warned of.
         self._first_skipped: Error | None = None
 
     @property
@@ -73,16 +74,27 @@ class Watch:
         mismatches: Sequence[_core.Mismatch],
         explainer: Explainer,
     ) -> None:
+        for damaged in damage:
+            if damaged.cause == _core.DamageCause.BROKEN_STREAM:
+                self._report_broken(explainer.damage(damaged))
+            elif self._warnings <= _MOST_WARNINGS:
+                self._report_skip(explainer.damage(damaged))
+        for mismatch in mismatches[: _MOST_WARNINGS + 1 - self._warnings]:
+            self._report_skip(explainer.mismatch(mismatch))
+
+    def _report_skip(self, error: Error) -> None:
+        self._first_skipped = self._first_skipped or error
+        self._warnings += 1
         if self._warnings > _MOST_WARNINGS:
-            return
-        errors: list[Error] = [explainer.damage(d) for d in damage[: _MOST_WARNINGS + 1]]
-        errors += [explainer.mismatch(m) for m in mismatches[: _MOST_WARNINGS + 1]]
-        for error in errors:
-            self._first_skipped = self._first_skipped or error
-            self._warnings += 1
-            if self._warnings > _MOST_WARNINGS:
-                warn("more records are being skipped. reader.stats.skipped_records counts them.")
-                return
+            warn("more records are being skipped. reader.stats.skipped_records counts them.")
+        else:
+            warn(f"skipped {error}")
+
+    def _report_broken(self, error: Error) -> None:
+        """No limit holds this back: it counts as one skipped record, but may lose any number."""
+        self._first_skipped = self._first_skipped or error
+        if error.path not in self._broken:
+            self._broken.add(error.path)
             warn(f"skipped {error}")
 
     def check_files(self, numbers: Iterable[int] | None = None) -> None:
