@@ -1,6 +1,7 @@
 import itertools
 import json
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -282,3 +283,22 @@ def test_ctrl_c_ends_a_program_that_waits_for_a_silent_server():
                     assert b"KeyboardInterrupt" in process.communicate(timeout=30)[1]
             finally:
                 process.kill()
+
+
+def test_a_url_that_gives_a_page_may_be_a_folder(server, path):
+    server.files["/set"] = page = b"<html><a href='a'>a</a></html>"
+    with pytest.raises(fastrec.FormatError, match=f'needs a "/" at the end: "{server.url}/set/"'):
+        list(Reader(f"{server.url}/set", IDS))
+    path.write_bytes(page)
+    with pytest.raises(fastrec.FormatError, match=r"Download it again\.$"):
+        list(Reader(path, IDS))
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_an_archive_is_told_of_a_url_that_reads_it(tmp_path, kind):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/a").write_bytes(DATA)
+    archive = shutil.make_archive(tmp_path / "packed", kind, tmp_path, "set")
+    with pytest.raises(fastrec.FormatError, match="in place") as caught:
+        list(Reader(archive, IDS))
+    assert flat(Reader(str(caught.value).split('"')[1], IDS)) == ALL

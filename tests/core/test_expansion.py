@@ -10,7 +10,7 @@ import warnings
 from urllib.parse import unquote
 
 import pytest
-from support import IDS, flat, numbered, write
+from support import IDS, flat, numbered, quietly, write
 
 from fastrec import DataWarning, Reader
 from fastrec._files import expand as expansion
@@ -358,3 +358,63 @@ def test_a_file_url_that_was_never_encoded(root):
     (root / "a b").mkdir()
     with pytest.warns(DataWarning, match="exists too"):
         assert read(f"file://{root}/a%20b") == [0]
+
+
+@pytest.mark.parametrize(
+    ("original", "copy"),
+    [
+        ("", ".repaired"),
+        ("", "_mine"),
+        (".gz", ".fixed.gz"),
+        (".tfrecord", ".repaired2"),
+        (".images", ".images.mine"),
+    ],
+)
+@pytest.mark.parametrize("size", [1, 3])
+def test_a_shard_under_two_endings_is_a_probable_copy(root, original, copy, size):
+    make(root, *(f"k-{n}-of-{size}{original}" for n in range(size)), f"k-0-of-{size}{copy}")
+    with pytest.warns(DataWarning, match=f'-of-{size}{copy}" looks like a copy') as caught:
+        assert len(read(root / "k-*")) == size + 1
+    assert len(caught) == 1
+
+
+def test_companions_are_no_copies_and_do_not_stand_in_for_each_other(root):
+    paths = make(root, *(f"k-{n}-of-2.{kind}" for n in range(2) for kind in ["images", "labels"]))
+    assert expand(root) == paths
+    os.remove(paths[3])
+    with pytest.warns(DataWarning, match=r"1 of the 2 shards of .*\.labels") as caught:
+        expand(root)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize("ending", [".gz", ".repaired", "-mine"])
+def test_endings_make_one_set_together(root, ending):
+    paths = make(root, "k-0-of-4", "k-1-of-4", "k-2-of-4", "k-3-of-4" + ending)
+    assert expand(root) == expand(paths) == paths
+    os.remove(paths[1])
+    with pytest.warns(DataWarning, match=r"only 3 of the 4 .* Missing: 1\.") as caught:
+        expand(root)
+    assert len(caught) == 1
+
+
+def test_namesakes_are_copies_only_if_they_are_equal(root):
+    for day in range(1, 4):
+        write(root / f"day={day}/part-0", numbered(day, 1))
+        write(root / f"day={day}/part-1", [])
+        write(root / f"day={day}/part-2", [], "gzip")
+    assert read(root) == [1, 2, 3]
+    write(root / "day=1/a/part-0", numbered(2, 1))
+    with pytest.warns(DataWarning, match='a/part-0" looks like a copy .*day=2/part-0"') as caught:
+        assert read(root / "**/part-*") == [2, 1, 2, 3]
+    assert len(caught) == 1
+    assert read([root / "day=1/a/part-0", root / "day=2/part-0"]) == [2, 2]
+
+
+@pytest.mark.parametrize("first", [[], ["k-00000-of-00003"]])
+def test_what_failed_is_not_offered_again(root, first):
+    paths = make(root, *first, "k-00001-of-00003.gz", "k-00002-of-00003.gz")
+    with pytest.raises(FileNotFoundError, match="For the shards") as caught:
+        expand(root / "k@3.gz")
+    (offered,) = re.findall(r'"(.*?)"', caught.value.strerror)
+    with quietly():
+        assert expand(offered) == paths

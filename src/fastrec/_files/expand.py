@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from fastrec._base.errors import warn
 from fastrec._base.text import count, listing, quote
@@ -19,8 +19,18 @@ Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Files: TypeAlias = "Path | Iterable[Path]"
 
 
+class Found(NamedTuple):
+    paths: list[str]
+    namesakes: list[list[str]]  # Of one expansion. Only their content can tell if they are copies.
+
+
 def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> list[str]:
     """Absolute paths and URLs. A list keeps its order and its repeats; expansions are sorted."""
+    return find_files(files, storage_options).paths
+
+
+def find_files(files: Files, storage_options: Mapping[str, Any] | None) -> Found:
+    """As `expand`, for a caller that goes on to look into the files."""
     if isinstance(files, str | bytes | os.PathLike):
         files = [files]
     elif isinstance(files, set | frozenset):
@@ -28,6 +38,7 @@ def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> li
     elif not isinstance(files, Iterable):
         raise TypeError(f"files must be a path, a glob, a URL or a list of them, not {files!r}")
     paths: list[str] = []
+    namesakes: list[list[str]] = []
     named = set()
     sets: dict[shards.ShardSet, dict[int, str]] = {}
     for given in files:
@@ -40,9 +51,11 @@ def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> li
             found = _expand_one(
                 os.fsdecode(given), name.removesuffix(store.container), Search(store)
             )
-            copies = leftovers.copies_among(found, store)
+            its_sets = shards.shard_sets(found)
+            copies = dict(shards.under_two_endings(its_sets)) | leftovers.copies_among(found, store)
             leftovers.warn_of_copies(copies)
-            its_sets = _without_stray_copies(shards.shard_sets(found), copies)
+            namesakes += leftovers.namesakes_among((p for p in found if p not in copies), store)
+            its_sets = _without_stray_copies(its_sets, copies)
             shards.warn_of_two_counts(its_sets)
             found = [path + store.container for path in found]
         paths += found
@@ -51,7 +64,7 @@ def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> li
     if not paths:
         raise FileNotFoundError(errno.ENOENT, "the list of files is empty")
     shards.warn_of_missing_shards(sets, named)
-    return paths
+    return Found(paths, namesakes)
 
 
 def _absolute(given: Path) -> str:
@@ -129,6 +142,7 @@ def _advice(name: str, search: Search) -> str:
                 os.lstat(name)  # Raises if the file may well be there, out of our reach.
         return ""
     forms = shards.shards_meant_by(shards.SHARD_COUNT.sub(r"\1\3", glob), names)
+    forms = [form for form in forms if folder + form != name]
     urls = (public_name(folder + form + search.store.container) for form in forms)
     choices = listing(map(quote, urls), "or", limit=4)
     return f". For the shards of that name, pass {choices}" if forms else ""

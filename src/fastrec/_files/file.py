@@ -14,7 +14,7 @@ from fastrec import _core
 from fastrec._base.errors import FormatError
 from fastrec._base.options import Options
 from fastrec._base.text import printable
-from fastrec._files.sniff import HEAD_BYTES, Format, sniff
+from fastrec._files.sniff import HEAD_BYTES, Format, another_name, sniff
 from fastrec._files.store import LOCAL, Stat, changed_error, is_url, public_name, store_for
 
 T = TypeVar("T")
@@ -96,8 +96,8 @@ class File(NamedTuple):
         return store.read(self.location, begin, min(end, self.stat.size), self.stat)
 
     def check_format(self) -> None:
-        if self.format.objection:
-            message = f"{printable(self.name)} {self.format.objection}"
+        if objection := self.format.objection:
+            message = f"{printable(self.name)} {objection}{another_name(objection, self.name)}"
             raise FormatError(message, path=self.name, record=0, offset=0)
 
     def info(self, number: int, changes: _core.ChangeLog | None = None) -> _core.FileInfo:

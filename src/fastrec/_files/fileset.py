@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 
 from fastrec._base.digests import digest
 from fastrec._base.options import Options
-from fastrec._files.expand import Files, expand
+from fastrec._files.expand import Files, find_files
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._files.leftovers import equal_namesakes, warn_of_copies
 from fastrec._files.shards import check_file_count
 from fastrec._files.sniff import Format
 from fastrec._files.store import Stat, is_url
@@ -26,9 +27,11 @@ class FileSet:
 
     @classmethod
     def open(cls: type[Self], files: Files, options: Options) -> Self:
-        paths = expand(files, options.storage_options)
+        paths, namesakes = find_files(files, options.storage_options)
         check_file_count(len(paths))
-        return cls(_examine([(path, None) for path in paths], options), options)
+        examined = _examine([(path, None) for path in paths], options)
+        warn_of_copies(equal_namesakes(namesakes, examined))
+        return cls(examined, options)
 
     def as_plain(self) -> dict[str, Any]:
         """For a pickle: built-in types only. docs/formats.md describes them."""

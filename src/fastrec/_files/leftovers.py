@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from fastrec._base.errors import warn
 from fastrec._base.text import count, listing, quote
+from fastrec._files.file import File
 from fastrec._files.sniff import HEAD_BYTES, sniff
 from fastrec._files.store import LOCAL, Store, public_name
 
@@ -86,6 +88,33 @@ def copies_among(paths: list[str], store: Store) -> dict[str, str]:
             copies[path] = first
     if store is LOCAL:
         copies.update(_linked(paths))
+    return copies
+
+
+def namesakes_among(paths: Iterable[str], store: Store) -> list[list[str]]:
+    """The locations that share a name, group by group, those in the highest folder first."""
+    by_name = defaultdict(list)
+    for path in paths:
+        by_name[path.rpartition("/")[2]].append(path)
+    return [
+        [path + store.container for path in sorted(group, key=lambda path: path.count("/"))]
+        for group in by_name.values()
+        if len(group) > 1
+    ]
+
+
+def equal_namesakes(namesakes: list[list[str]], files: Iterable[File]) -> dict[str, str]:
+    """Each one with the size and the ends of another, with that other. This reads nothing."""
+    by_location = {file.location: file for file in files} if namesakes else {}
+    copies = {}
+    for group in namesakes:
+        first_with: dict[tuple[int, int], str] = {}
+        for path in group:
+            file = by_location[path]
+            if file.format.first_length or file.size > HEAD_BYTES:  # Empty parts are all equal.
+                first = first_with.setdefault((file.size, file.sample), path)
+                if first != path:
+                    copies[path] = first
     return copies
 
 

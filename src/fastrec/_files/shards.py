@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fastrec._base.errors import warn
@@ -14,6 +14,12 @@ from fastrec._files.store import Store, public_name
 
 SHARD_COUNT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)")
 SHARD_NAME = re.compile(r"((?:.*/)?[^/]*?)(\d+)-of-(\d+)([^/]*)")
+
+# Words in an ending that tell how a shard is stored or what was done to it, not what it holds.
+_EMPTY_WORD = re.compile(
+    r"(tf)?rec(ord)?s?|tfr|pb|bin|data?|gz|gzip|zlib|zz|bak|backup|copy|old|new|orig(inal)?|te?mp"
+    r"|fix(ed)?|repair(ed)?|mended|recovered|clean(ed)?|good|ok|bad|broken|damaged|corrupt(ed)?"
+)
 
 _MOST_FILES = 8_000_000  # The core has 23 bits for the number of a record's file.
 
@@ -34,6 +40,52 @@ def shard_sets(paths: Iterable[str]) -> dict[ShardSet, dict[int, str]]:
         if "-of-" in path and (match := SHARD_NAME.fullmatch(public_name(path))):
             sets[match[1], int(match[3]), match[4]][int(match[2])] = path
     return {ShardSet(*key): present for key, present in sets.items()}
+
+
+def under_two_endings(sets: dict[ShardSet, dict[int, str]]) -> Iterator[tuple[str, str]]:
+    """Each shard that is also there under a plainer ending, with that other.
+
+    Endings that each have a word of their own, as ".images" and ".labels" do, hold other data.
+    """
+    for family in _families(sets):
+        if len(family) == 1:
+            continue
+        originals: dict[tuple[int, frozenset[str]], str] = {}
+        for each in sorted(family, key=lambda s: (len(_words(s)), len(s.extension), s.extension)):
+            words = _words(each)
+            plainer = [words, *(words - {word} for word in sorted(words)), frozenset()]
+            for number, path in sets[each].items():
+                if found := [originals[number, w] for w in plainer if (number, w) in originals]:
+                    yield path, found[0]
+                else:
+                    originals[number, words] = path
+
+
+def _families(sets: Iterable[ShardSet]) -> Iterable[list[ShardSet]]:
+    """The sets that differ in their endings alone."""
+    families = defaultdict(list)
+    for each in sets:
+        families[each.stem, each.size].append(each)
+    return families.values()
+
+
+def _words(shards: ShardSet) -> frozenset[str]:
+    """What an ending may tell about the content."""
+    words = re.findall(r"[^\W\d_]+", shards.extension.lower())
+    return frozenset(word for word in words if not _EMPTY_WORD.fullmatch(word))
+
+
+def _joined(sets: dict[ShardSet, dict[int, str]]) -> Iterator[tuple[ShardSet, dict[int, str]]]:
+    """Sets whose endings stand in for each other, as one. Those with other data stay apart."""
+    for family in _families(sets):
+        by_words = defaultdict(list)
+        for each in family:
+            by_words[_words(each)].append(each)
+        numbers = [set().union(*(sets[each] for each in alike)) for alike in by_words.values()]
+        overlap = sum(map(len, numbers)) > len(set().union(*numbers))
+        for alike in by_words.values() if overlap else [family]:
+            name = alike[0] if len(alike) == 1 else alike[0]._replace(extension="")
+            yield name, {n: path for each in alike for n, path in sets[each].items()}
 
 
 def check_file_count(count: int) -> None:
@@ -64,14 +116,22 @@ def numbered_shards(stem: str, count: int, extension: str, store: Store) -> list
 def shards_meant_by(name: str, names: list[str]) -> list[str]:
     """How to ask for each set among a folder's `names` that `name` is the common part of."""
     forms = set()
+    sets = shard_sets(names)
+    numbers = {
+        family[0][:2]: set().union(*(sets[each] for each in family)) for family in _families(sets)
+    }
     for each in names:
         if match := SHARD_NAME.fullmatch(each):
             stem, number, count, extension = match.groups()
             if stem.startswith(name) or stem.rstrip("-_.") + extension == name:
                 form = f"{stem[:-1]}@{int(count)}{extension}"
                 padded = stem.endswith("-") and len(number) >= 5 and count == f"{int(count):05}"
-                if not padded or not SHARD_COUNT.fullmatch(form):
-                    form = f"{glob.escape(stem)}[0-9]*-of-{count}{glob.escape(extension)}"
+                start = f"{glob.escape(stem)}[0-9]*-of-{count}"
+                present = sets[ShardSet(stem, int(count), extension)]
+                if len(present) < len(numbers[stem, int(count)]):  # Others end in another way.
+                    form = start + "*"
+                elif not padded or 0 not in present or not SHARD_COUNT.fullmatch(form):
+                    form = start + glob.escape(extension)
                 forms.add(form)
         elif each.startswith(name) and re.match(r"[-_.]\d+(\.|$)", each[len(name) :]):
             forms.add(glob.escape(each[: len(name) + 1]) + "[0-9]*")
@@ -94,7 +154,7 @@ def warn_of_two_counts(sets: Iterable[ShardSet]) -> None:
 
 def warn_of_missing_shards(sets: dict[ShardSet, dict[int, str]], named: set[str]) -> None:
     """`named` are the paths that were given one by one."""
-    for shards, present in sets.items():
+    for shards, present in _joined(sets):
         count = shards.size
         chosen = named.issuperset(present.values()) and 2 * len(present) <= count
         if len(present) >= count or chosen:

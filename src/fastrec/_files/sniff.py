@@ -8,11 +8,13 @@ import zlib
 from typing import NamedTuple
 
 from fastrec import _core
+from fastrec._base.text import quote
 
 HEAD_BYTES = 4096
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 
 _UNPACK = "Unpack it, and read the files inside."
+_MARKUP = "HTML or XML, perhaps the error page of a failed download. Download it again."
 _DECOMPRESS = "fastrec reads gzip and zlib: decompress it first."
 _OTHER_READER = "It needs a reader for that format."
 
@@ -65,6 +67,20 @@ def sniff(head: bytes, asked: str | None) -> Format:
         found = "not compressed" if compression == "none" else f"compressed with {compression}"
         return Format(objection=f'is {found}, but compression="{asked}". Leave that option out.')
     return Format(compression, None, length or 0)
+
+
+def another_name(objection: str, name: str) -> str:
+    """A sentence to follow the objection, if the data may be readable under another name."""
+    if objection.endswith(_MARKUP) and name.startswith(("http://", "https://")):
+        return f' If it is a folder, its URL needs a "/" at the end: {quote(name + "/")}.'
+    # A tar archive is read through its compression, and a zip archive is not.
+    for kind, words in (("zip", "file: it is a zip archive"), ("tar", "it is a tar archive")):
+        if words in objection and "::" not in name:
+            return (
+                f" Or read them in place: {quote(f'{kind}://**::{name}')} is all of them, and "
+                'a narrower glob can stand for "**".'
+            )
+    return ""
 
 
 def has_blank_checksums(head: bytes) -> bool:
@@ -125,7 +141,7 @@ def _foreign(head: bytes) -> str | None:
     if not _is_text(head):
         return None
     if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"<"):
-        return "HTML or XML, perhaps the error page of a failed download. Download it again."
+        return _MARKUP
     return "text. Check the path, or narrow the glob."
 
 
