@@ -144,3 +144,22 @@ def test_inspect_counts_nan_and_infinities(path):
     assert "3 NaN, 2 infinite" in run("inspect", path).stdout
     [feature] = run_json("inspect", path)["features"]
     assert (feature["nans"], feature["infinities"]) == (3, 2)
+
+
+def test_repair_says_what_to_do_next_and_warns_of_a_false_ending(tmp_path):
+    first, second = write_shards(tmp_path / "in", [5, 5])
+    result = run("repair", first, tmp_path / "one")
+    assert f"into its place, as {first}." in result.stdout.splitlines()[-1]
+    assert result.stderr == ""
+    result = run("repair", first, second, tmp_path / "all.gz")
+    assert "instead of the originals" in result.stdout.splitlines()[-1]
+    assert "will not be compressed with gzip" in result.stderr
+    assert (tmp_path / "all.gz").read_bytes() == first.read_bytes() + second.read_bytes()
+    assert run("repair", write(tmp_path / "z", [b"a"], "gzip"), tmp_path / "z.gz").stderr == ""
+
+
+def test_a_command_advises_its_own_flag_for_skipping(path):
+    path.write_bytes(write(path, numbered(0, 10)).read_bytes()[:-1])
+    advice = run("index", path, status=1).stderr
+    assert "--skip-damage" in advice and "on_damage" not in advice
+    assert 'in Python on_damage="skip"' in run("count", path, status=1).stderr

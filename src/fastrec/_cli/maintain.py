@@ -10,14 +10,15 @@ import click
 
 from fastrec import _core
 from fastrec._api.verify import FileVerification, Verification, verify_file
-from fastrec._api.writer import Writer
-from fastrec._base.errors import DamageError
+from fastrec._api.writer import _SUFFIXES, Writer
+from fastrec._base.errors import DamageError, warn
 from fastrec._base.text import count, printable
 from fastrec._cli.common import describe_error, print_json, progress, reads_files
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog
 from fastrec._files import index_cache
 from fastrec._files.file import File
+from fastrec._messages.faults import SKIP_IN_PYTHON
 
 
 @click.command()
@@ -47,7 +48,14 @@ def repair(files: Catalog, output: str, as_json: bool) -> None:
             f"{printable(output)} exists. repair writes a new file, never in place."
         )
     files.check_formats()
-    with Writer(output, compression=files.files[0].format.compression) as writer:
+    compression = files.files[0].format.compression
+    meant = _SUFFIXES.get(os.path.splitext(output)[1].lower())
+    if meant and compression == "none":  # The Writer takes "none" for a choice, and says nothing.
+        warn(
+            f"{printable(output)} will not be compressed with {meant}: the name does not choose "
+            "that, and the first of FILES is plain. Drop the ending, and compress it afterwards."
+        )
+    with Writer(output, compression=compression) as writer:
 
         def write(records: Iterable[bytes]) -> None:
             for record in records:
@@ -68,10 +76,24 @@ def repair(files: Catalog, output: str, as_json: bool) -> None:
         )
     for problem in found.problems:
         click.echo(f"Left out {problem}")
-    return click.echo(
+    click.echo(
         f"Wrote {count(found.records, 'record')} to {printable(output)}, and left out "
         f"{count(len(found.problems), 'damaged place')} ({count(lost, 'byte')})."
     )
+    return click.echo(_what_next(files, output))
+
+
+def _what_next(files: Catalog, output: str) -> str:
+    if len(files.files) == 1:
+        step = (
+            f"Keep the original outside its folder, and move {printable(output)} into its place, "
+            f"as {printable(files.files[0].name)}."
+        )
+    else:
+        step = (
+            f"Read {printable(output)} instead of the originals, and keep them outside its folder."
+        )
+    return f"{step} A folder or glob that holds both gives the records twice."
 
 
 @click.command()
@@ -88,7 +110,11 @@ def index(files: Catalog, beside: bool, force: bool, skip_damage: bool, as_json:
     if skip_damage:
         files = Catalog(files.files, files.options.replace(on_damage="skip"))
     with progress("Indexing") as report:
-        built = index_all(files, report, force=force)
+        try:
+            built = index_all(files, report, force=force)
+        except DamageError as error:
+            message = str(error).replace(SKIP_IN_PYTHON, "--skip-damage")
+            raise DamageError(message, **vars(error)) from None
     each = []
     for file, found in zip(files.files, built, strict=True):
         path = (

@@ -17,9 +17,10 @@ from fastrec._messages.diagnosis import diagnose
 from fastrec._messages.memory import output_too_large
 from fastrec._schema.columns import Schema
 
+SKIP_IN_PYTHON = 'in Python on_damage="skip"'  # A command with a flag for it names that instead.
 _CURE = (
     "Copy the file again if you can. Otherwise `fastrec repair` saves its good records, and "
-    'on_damage="skip" reads past the damage.'
+    f"{SKIP_IN_PYTHON} reads past the damage."
 )
 _BLANK = (
     "the record's checksums are blank: its writer left them out. Read the file with "
