@@ -20,6 +20,45 @@ test: .venv/fastrec .venv/dev kernels
 test-core: .venv/fastrec .venv/core
 	$(BIN)/python -m pytest -n 2 --dist loadfile tests/core
 
+# The tests on the oldest versions that pyproject.toml allows. Each framework has an environment of
+# its own, with the numpy that pip picks for it: not all of them run on the oldest one. `-k` leaves out
+# the tests that need another framework.
+FLOORS ?= build/floors
+FLOOR_SETS := core tf torch jax ray
+.PHONY: test-floors $(FLOOR_SETS:%=floors-%)
+test-floors: $(FLOOR_SETS:%=floors-%)
+
+floors-core: EXTRAS = remote,s3,gcs
+floors-core: BESIDE = -c $(FLOORS)/numpy.txt 'moto[server]'
+floors-core: TESTS = tests/core tests/adapters/test_remote.py
+floors-tf: TESTS = tests/tf -k 'not snappy_block'
+floors-torch: BESIDE = $(shell grep ^torchdata requirements-dev.txt)
+floors-torch: TESTS = tests/adapters/test_torch.py -k 'not imports_in_any_order'
+floors-jax: BESIDE = jaxlib==$(shell sed -n 's/^jax==//p' $(FLOORS)/pins.txt)
+floors-jax: TESTS = tests/adapters/test_jax.py
+floors-ray: TESTS = tests/adapters/test_ray.py -k 'not grain'
+$(FLOOR_SETS:%=floors-%): floors-%: $(FLOORS)/%/fastrec
+	$(FLOORS)/$*/bin/python -m pytest $(TESTS)
+
+$(FLOOR_SETS:%=$(FLOORS)/%/fastrec): $(FLOORS)/%/fastrec: $(FLOORS)/wheel $(FLOORS)/pins.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --force-reinstall --no-deps $</*.whl
+	$(@D)/bin/pip install --quiet -c $(FLOORS)/pins.txt "$$(echo $</*.whl)[$(or $(EXTRAS),$*)]" \
+		$(BESIDE) crc32c hypothesis ml_dtypes pytest pytest-timeout
+	touch $@
+
+$(FLOORS)/wheel: $(SOURCES) | .venv/pyvenv.cfg
+	rm -rf $@
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir $@ . || (rm -rf $@; false)
+
+# "ray[data]>=2.48" becomes ray==2.48.
+$(FLOORS)/pins.txt: pyproject.toml
+	mkdir -p $(@D)
+	sed -n '/^dependencies/,/^\[project.scripts/p' $< | grep -oE '"[^">]+>=[0-9.]+' | \
+		sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/all.txt
+	grep ^numpy== $(@D)/all.txt > $(@D)/numpy.txt
+	grep -v ^numpy== $(@D)/all.txt > $@
+
 lint: .venv/fastrec .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
