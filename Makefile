@@ -28,9 +28,9 @@ FLOOR_SETS := core tf torch jax ray
 .PHONY: test-floors $(FLOOR_SETS:%=floors-%)
 test-floors: $(FLOOR_SETS:%=floors-%)
 
-floors-core: EXTRAS = remote,s3,gcs
+floors-core: EXTRAS = remote,s3,gcs,hf
 floors-core: BESIDE = -c $(FLOORS)/numpy.txt 'moto[server]'
-floors-core: TESTS = tests/core tests/adapters/test_remote.py
+floors-core: TESTS = tests/core $(addprefix tests/adapters/test_,remote.py stores.py clouds.py)
 floors-tf: TESTS = tests/tf -k 'not snappy_block'
 floors-torch: BESIDE = $(shell grep ^torchdata requirements-dev.txt)
 floors-torch: TESTS = tests/adapters/test_torch.py -k 'not imports_in_any_order'

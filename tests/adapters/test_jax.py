@@ -21,7 +21,7 @@ def test_int64_never_wraps_and_bytes_stay_on_the_host(path):
     )
     with pytest.raises(fastrec.SchemaError, match="2147483648 does not fit int32.*jax_enable_x64"):
         list(fastrec.jax.prefetch(reader))
-    with jax.enable_x64(True):
+    with fastrec.jax._enable_x64(True):
         [batch] = fastrec.jax.prefetch(reader)
     assert batch["id"].tolist() == [2**31] and batch["s"].dtype == object
 
