@@ -54,11 +54,11 @@ void Framer::Settle(Range& range, Run& run) {
     while (!ended_ && (offset = Walk(range, offset, run)) < range.end) {
       offset = TakeOne(range, offset, run);
     }
-    if (copies_) MarkCopies(run);
   } catch (...) {
-    if (copies_) run.records.clear();  // Nothing has made sure that they are no copies.
+    if (copies_) MarkCopies(run);  // The records before an error are delivered too.
     throw;
   }
+  if (copies_) MarkCopies(run);
   cursor_ = offset;
   next_number_ += run.records.size();
 }
@@ -180,7 +180,12 @@ void Framer::MarkCopies(Run& run) {
   for (Record& record : run.records) {
     seen_damage_ |= record.damaged || (!record.data && record.size <= CopyFinder::kReach);
     if (record.damaged || !record.data || !copies_->IsRepeat(record)) continue;
-    if (!trust_) trust_ = source_.AwaitTrust();
+    try {
+      if (!trust_) trust_ = source_.AwaitTrust();
+    } catch (...) {
+      run.records.resize(static_cast<size_t>(&record - run.records.data()));  // It may be a copy.
+      throw;
+    }
     const uint64_t size = record.size, end = record.offset + kFramingBytes + size;
     if (end <= (seen_damage_ ? trust_->checked_until : trust_->plausible_until)) continue;
     run.MarkDamaged(pool_, record, {DamageCause::kCopied, kFramingBytes + size, size});
