@@ -184,3 +184,14 @@ def test_known_frames():
 
     assert our_frame(b"") == bytes.fromhex("0000000000000000 29039807 d8ea82a2")
     assert our_frame(b"abc") == bytes.fromhex("0300000000000000 b099490e 616263 6e57f121")
+
+
+def test_a_quota_of_version_1_counts_on_the_group_of_the_process(tmp_path):
+    from fastrec._base.options import _cpu_quota
+
+    for group, quota in [("cpu", -1), ("cpu/yarn/job", 200_000)]:
+        (tmp_path / group).mkdir(parents=True)
+        (tmp_path / group / "cpu.cfs_quota_us").write_text(str(quota))
+        (tmp_path / group / "cpu.cfs_period_us").write_text("100000")
+    (tmp_path / "cgroup").write_text("5:memory:/other\n4:cpu,cpuacct:/yarn/job\n")
+    assert _cpu_quota(str(tmp_path), str(tmp_path / "cgroup")) == 2

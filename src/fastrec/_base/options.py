@@ -115,10 +115,16 @@ def _ranks_on_this_machine(world_size: int) -> int:
 @functools.cache
 def _cpu_quota(root: str = "/sys/fs/cgroup", membership: str = "/proc/self/cgroup") -> float:
     """The cores' worth of time that our control group and its parents allow."""
-    limits = [_words(f"{root}/cpu/cpu.cfs_quota_us") + _words(f"{root}/cpu/cpu.cfs_period_us")]
-    group = next((line[3:] for line in _words(membership) if line.startswith("0::")), "")
-    parts = group.strip("/").split("/")
-    limits += [_words(os.path.join(root, *parts[:n], "cpu.max")) for n in range(len(parts) + 1)]
+    limits = []
+    for line in ["0::", "0:cpu:", *_words(membership)]:
+        controllers, _, group = line.partition(":")[2].partition(":")
+        parts = group.strip("/").split("/")
+        for folder in ("/".join(parts[:n]) for n in range(len(parts) + 1)):
+            if not controllers:  # Version 2.
+                limits.append(_words(f"{root}/{folder}/cpu.max"))
+            elif "cpu" in controllers.split(","):
+                stem = f"{root}/cpu/{folder}/cpu.cfs"
+                limits.append(_words(f"{stem}_quota_us") + _words(f"{stem}_period_us"))
     quotas = [int(w[0]) / int(w[1]) for w in limits if len(w) == 2 and w[0].isdecimal()]
     return min(quotas, default=float("inf"))
 
