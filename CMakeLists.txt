@@ -3,6 +3,7 @@ project(fastrec LANGUAGES CXX)
 
 option(FASTREC_WERROR "Treat warnings as errors" OFF)
 option(FASTREC_NATIVE_TESTS "Build the C++ tests and fuzzers instead of the Python module" OFF)
+set(FASTREC_IMAGES AUTO CACHE STRING "Decode JPEG and PNG: ON, OFF, or AUTO if the libraries are found")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,6 +21,27 @@ list(FILTER core_sources EXCLUDE REGEX "^cpp/bindings/")
 add_library(fastrec_core STATIC ${core_sources})
 target_include_directories(fastrec_core PUBLIC cpp)
 target_link_libraries(fastrec_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+# Windows and weights are worked out in doubles, which must round alike on every CPU.
+target_compile_options(fastrec_core PRIVATE -ffp-contract=off)
+
+if(FASTREC_IMAGES)
+  find_package(JPEG QUIET)
+  find_package(PNG 1.6 QUIET)
+  if(JPEG_FOUND AND PNG_FOUND)
+    include(CheckCXXSymbolExists)
+    set(CMAKE_REQUIRED_LIBRARIES JPEG::JPEG)
+    check_cxx_symbol_exists(jpeg_crop_scanline "stdio.h;jpeglib.h" JPEG_IS_TURBO)
+  endif()
+  if(JPEG_IS_TURBO)
+    target_compile_definitions(fastrec_core PUBLIC FASTREC_IMAGES)
+    target_link_libraries(fastrec_core PUBLIC JPEG::JPEG PNG::PNG)
+  elseif(FASTREC_IMAGES STREQUAL "AUTO")
+    message(WARNING "Building without fastrec.Image, which needs libjpeg-turbo and libpng")
+  else()
+    message(FATAL_ERROR "Images need libjpeg-turbo and libpng: apt-get install libjpeg-dev libpng-dev")
+  endif()
+endif()
 
 # The x86 kernels enable their instructions function by function. Arm's headers need a flag.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64" AND NOT APPLE)

@@ -15,6 +15,7 @@ FOLDERS = [
     "record",
     "source",
     "proto",
+    "image",
     "batch",
     "decode",
     "pipeline",

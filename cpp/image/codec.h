@@ -1,0 +1,67 @@
+// What the JPEG and PNG decoders have in common. Whatever is wrong with an image throws a Mismatch.
+#pragma once
+
+#include <csetjmp>
+#include <memory>
+
+#include "image/resizer.h"
+#include "proto/mismatch.h"
+
+namespace fastrec {
+
+// Decodes one image, whose header it has read on construction.
+class Codec {
+ public:
+  struct Header {
+    ImageSize size;
+    uint32_t channels = 0;  // As stored. A palette counts as 1, and CMYK as 4.
+    bool sixteen_bits = false;
+    bool palette = false;
+    uint32_t largest_reduction = 1;  // It can divide both sides by any power of two up to this.
+  };
+
+  virtual ~Codec() = default;
+  const Header& header() const { return header_; }
+
+  // Pushes the pixels that `rows` and `columns` touch in the image as reduced, in the form that the
+  // options ask for. Call once. `strip` is memory to work in.
+  virtual void Decode(const ImageOptions& options, uint32_t reduction, Interval rows,
+                      Interval columns, std::vector<uint8_t>& strip, Resizer& resizer) = 0;
+
+ protected:
+  // The libraries leave by longjmp after an error, so `call` must have nothing to destroy.
+  template <class Call>
+  void Guarded(Call call) {
+    if (setjmp(on_error_) != 0) ThrowBroken();
+    call();
+  }
+
+  [[noreturn]] void ThrowBroken() const {
+    if (out_of_memory_) throw std::bad_alloc();
+    Mismatch mismatch(MismatchCause::kBrokenImage);
+    mismatch.detail = message_;
+    throw mismatch;
+  }
+
+  Header header_;
+  std::jmp_buf on_error_;
+  char message_[200] = "";
+  bool out_of_memory_ = false;
+};
+
+// Null if fastrec was built without the libraries.
+std::unique_ptr<Codec> OpenJpeg(Bytes file);
+std::unique_ptr<Codec> OpenPng(Bytes file);
+
+// The weights of ITU-R 601, rounded as Pillow rounds them.
+inline uint32_t GreyOf(uint32_t red, uint32_t green, uint32_t blue) {
+  return static_cast<uint32_t>(
+      (uint64_t{19595} * red + uint64_t{38470} * green + uint64_t{7471} * blue + 0x8000) >> 16);
+}
+
+// Widens 8-bit samples to 16 bits in place, with their values as they are.
+inline void Widen(uint8_t* samples, size_t count) {
+  while (count-- != 0) Store(samples + 2 * count, uint16_t{samples[count]});
+}
+
+}  // namespace fastrec

@@ -1,0 +1,41 @@
+// From a JPEG or PNG file to the pixels of one cell. Whatever is wrong throws a Mismatch.
+#pragma once
+
+#include "image/codec.h"
+
+namespace fastrec {
+
+#ifdef FASTREC_IMAGES
+inline constexpr bool kReadsImages = true;
+#else
+inline constexpr bool kReadsImages = false;
+#endif
+
+// A larger image is refused as soon as its header has been read.
+inline constexpr uint64_t kMostPixels = uint64_t{1} << 27;
+inline constexpr uint32_t kLongestSide = 1 << 20;
+
+// Tells the format by the content, and reads the header.
+std::unique_ptr<Codec> OpenImage(Bytes file);
+
+// One thread's, with the memory that it works in.
+class ImageReader {
+ public:
+  // Reads the header and draws the window; see DrawGeometry for `key`. Returns the output's size.
+  ImageSize Open(Bytes file, const ImageOptions& options, uint64_t key);
+
+  // Decodes no more of the open image than its window needs.
+  void Decode(uint8_t* out);
+
+  const Geometry& geometry() const { return geometry_; }
+
+ private:
+  std::unique_ptr<Codec> codec_;
+  const ImageOptions* options_ = nullptr;
+  Geometry geometry_;
+  ImageSize size_;
+  Resizer resizer_;
+  std::vector<uint8_t> strip_;
+};
+
+}  // namespace fastrec

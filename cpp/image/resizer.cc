@@ -1,0 +1,124 @@
+#include "image/resizer.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+namespace fastrec {
+namespace {
+
+constexpr size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
+
+template <size_t kPixelBytes>
+void Pick(const uint8_t* row, const uint32_t* pixels, size_t count, uint8_t* to) {
+  for (size_t x = 0; x < count; ++x) {
+    std::memcpy(to + x * kPixelBytes, row + pixels[x] * kPixelBytes, kPixelBytes);
+  }
+}
+
+}  // namespace
+
+Interval::Interval(double start, double extent)
+    : begin(start),
+      length(extent),
+      first(static_cast<uint32_t>(start)),
+      count(static_cast<uint32_t>(std::ceil(start + extent)) - first) {}
+
+// `in` has whole pixels. Each output takes the one under its centre.
+void Resizer::Filter::MakeNearest(Interval in, uint32_t outputs, bool reversed) {
+  taps = 0;
+  firsts.resize(outputs);
+  for (uint64_t at = 0, inputs = in.count; at < outputs; ++at) {
+    const uint64_t under_centre = (2 * at + 1) * inputs / (2 * uint64_t{outputs});
+    firsts[reversed ? outputs - 1 - at : at] = static_cast<uint32_t>(under_centre);
+  }
+}
+
+void Resizer::Filter::MakeBilinear(Interval in, uint32_t outputs, bool reversed) {
+  const double scale = in.length / outputs, radius = std::max(scale, 1.0), inputs = in.count;
+  taps = RoundUp(static_cast<size_t>(std::min(std::ceil(2 * radius), inputs)), 4);
+  firsts.assign(RoundUp(outputs, 4), 0);
+  counts.resize(outputs);
+  weights.assign(firsts.size() * taps, 0);
+  for (uint32_t at = 0; at < outputs; ++at) {
+    const double centre = in.begin - in.first + (at + 0.5) * scale;
+    const auto first = static_cast<uint32_t>(std::max(centre - radius + 0.5, 0.0));
+    const auto end = static_cast<uint32_t>(std::min(centre + radius + 0.5, inputs));
+    const auto count = static_cast<uint32_t>(std::min<size_t>(end - first, taps));
+    auto height = [&](uint32_t tap) { return radius - std::abs(first + tap + 0.5 - centre); };
+    double total = 0, so_far = 0;
+    for (uint32_t tap = 0; tap < count; ++tap) total += height(tap);
+
+    // Rounding the running sum, and not each weight, makes them add up exactly.
+    const uint32_t output = reversed ? outputs - 1 - at : at;
+    const double unit = (1 << kWeightBits) / total;
+    int32_t given = 0;
+    for (uint32_t tap = 0; tap < count; ++tap) {
+      const auto due = static_cast<int32_t>((so_far += height(tap)) * unit + 0.5);
+      weights[output * taps + tap] = static_cast<int16_t>(due - std::exchange(given, due));
+    }
+    firsts[output] = first;
+    counts[output] = count;
+  }
+}
+
+void Resizer::Begin(const ImageOptions& options, Interval rows, Interval columns, ImageSize size,
+                    bool flip, uint8_t* out) {
+  size_ = size;
+  channels_ = options.channels;
+  pixel_bytes_ = channels_ * (options.sixteen_bits ? 2 : 1);
+  input_width_ = columns.count;
+  out_ = {out, size.width * pixel_bytes_};
+  rows_pushed_ = rows_written_ = 0;
+  const bool same_size = ImageSize{rows.count, columns.count} == size &&
+                         rows.length == size.height && columns.length == size.width;
+  picks_ = options.nearest || same_size;
+  copies_ = same_size && !flip;
+  if (copies_) return;
+  const auto make = picks_ ? &Filter::MakeNearest : &Filter::MakeBilinear;
+  (across_.*make)(columns, size.width, flip);
+  (down_.*make)(rows, size.height, false);
+  if (picks_) return;
+  // With room for the kernels to overshoot, and a row more since they blend in pairs.
+  const size_t stride = RoundUp(across_.firsts.size() * pixel_bytes_ + 32, 32);
+  memory_.resize(std::max(memory_.size(), stride * (rows.count + 1)));
+  resized_ = {memory_.data(), stride};
+}
+
+size_t Resizer::readable_bytes() const {
+  return (input_width_ + (picks_ ? 0 : across_.taps)) * pixel_bytes_ + 16;
+}
+
+void Resizer::Push(Rows<const uint8_t> rows, size_t count) {
+  const size_t first = std::exchange(rows_pushed_, rows_pushed_ + count);
+  if (copies_) {
+    for (size_t row = 0; row < count; ++row) std::memcpy(out_[first + row], rows[row], out_.stride);
+  } else if (picks_) {
+    for (; rows_written_ < size_.height && down_.firsts[rows_written_] < rows_pushed_;
+         ++rows_written_) {
+      PickPixels(rows[down_.firsts[rows_written_] - first], out_[rows_written_]);
+    }
+  } else {
+    const auto resize =
+        pixel_bytes_ == channels_ ? kernels_->resize_rows : ResizeRowsPortably<uint16_t>;
+    resize(rows, count, channels_, across_.view(), {resized_[first], resized_.stride});
+  }
+}
+
+void Resizer::Finish() {
+  if (picks_) return;
+  const auto blend = pixel_bytes_ == channels_ ? kernels_->blend_rows : BlendRowsPortably<uint16_t>;
+  for (size_t row = 0; row < size_.height; ++row) {
+    blend({resized_[down_.firsts[row]], resized_.stride}, RoundUp(down_.counts[row], 2),
+          &down_.weights[row * down_.taps], out_.stride, out_[row]);
+  }
+}
+
+void Resizer::PickPixels(const uint8_t* row, uint8_t* to) const {
+  constexpr std::array kBySize{Pick<1>, Pick<2>, Pick<3>, Pick<4>,
+                               Pick<5>, Pick<6>, Pick<7>, Pick<8>};
+  kBySize[pixel_bytes_ - 1](row, across_.firsts.data(), size_.width, to);
+}
+
+}  // namespace fastrec
