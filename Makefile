@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv and build/. README.md lists the main ones.
 PYTHON ?= python3
 FUZZ_SECONDS ?= 900
-FUZZERS := framing example columns tensor index
+FUZZERS := framing example columns tensor index image
 BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cpp src -type f -not -name '*.pyc')
@@ -86,7 +86,7 @@ bench: .venv/fastrec .venv/tensorflow
 	touch $@
 
 .venv/core: | .venv/pyvenv.cfg
-	$(PIP) crc32c hypothesis pytest pytest-timeout pytest-xdist fsspec ml_dtypes
+	$(PIP) crc32c hypothesis pytest pytest-timeout pytest-xdist fsspec ml_dtypes pillow
 	touch $@
 
 .venv/dev: requirements-dev.txt | .venv/pyvenv.cfg
@@ -101,8 +101,9 @@ CLANG := -DCMAKE_CXX_COMPILER=clang++
 SANITIZE := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
 
 kernels: .venv/dev
-	$(call native,plain,-DCMAKE_CXX_FLAGS=-O2,test_kernels)
+	$(call native,plain,-DCMAKE_CXX_FLAGS=-O2,test_kernels test_resize)
 	build/plain/tests/native/test_kernels
+	build/plain/tests/native/test_resize
 
 # Needs Clang and its runtime libraries, as the fuzzers do.
 tsan: .venv/dev
@@ -110,7 +111,7 @@ tsan: .venv/dev
 	TSAN_OPTIONS=halt_on_error=1 build/tsan/tests/native/test_pipeline
 
 build/fuzz/corpus: .venv/fastrec .venv/dev $(CPP) tests/native/seeds.py
-	$(call native,fuzz,$(CLANG) -DFASTREC_FUZZERS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)",test_kernels $(FUZZERS:%=fuzz_%))
+	$(call native,fuzz,$(CLANG) -DFASTREC_FUZZERS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)",test_kernels test_resize $(FUZZERS:%=fuzz_%))
 	$(BIN)/python tests/native/seeds.py $@
 	touch $@
 
@@ -126,11 +127,13 @@ $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/corpus
 .PHONY: fuzz-kernels
 fuzz-kernels: build/fuzz/corpus
 	build/fuzz/tests/native/test_kernels
+	build/fuzz/tests/native/test_resize
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, or the like.
 ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 	-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS=-O2 -DCMAKE_EXE_LINKER_FLAGS=-static
 test-arm: .venv/dev
-	$(call native,arm,$(ARM),test_kernels test_pipeline)
+	$(call native,arm,$(ARM) -DFASTREC_IMAGES=OFF,test_kernels test_resize test_pipeline)
 	qemu-aarch64 build/arm/tests/native/test_kernels
+	qemu-aarch64 build/arm/tests/native/test_resize
 	qemu-aarch64 build/arm/tests/native/test_pipeline 50

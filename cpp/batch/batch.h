@@ -58,7 +58,7 @@ struct Piece {
   uint64_t first_row = 0;
   std::vector<Cells> columns;  // Empty if all columns are dense.
   Arena strings;
-  std::vector<Location> locations;  // Of each row kept, if the schema has named dimensions.
+  std::vector<Location> locations;  // Of each row kept, if records set shapes.
   std::vector<uint64_t> skipped_rows;
   uint64_t bytes = 0;
   Skipped skipped;

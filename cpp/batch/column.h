@@ -7,19 +7,23 @@
 #include <optional>
 #include <string>
 
+#include "image/window.h"
 #include "proto/example.h"
 #include "proto/mismatch.h"
 #include "proto/types.h"
 
 namespace fastrec {
 
+// Pickles store these values: add new ones at the end.
 enum class Encoding {
-  kList,     // The Feature's values are the cell's.
-  kRaw,      // Its one bytes value is the cell's memory.
-  kTensor,   // Its one bytes value is a TensorProto.
-  kLength,   // No Feature: the length of another column.
-  kPayload,  // No Feature: the record itself.
-  kOffset,   // No Feature: where the record starts.
+  kList,      // The Feature's values are the cell's.
+  kRaw,       // Its one bytes value is the cell's memory.
+  kTensor,    // Its one bytes value is a TensorProto.
+  kLength,    // No Feature: the length of another column.
+  kPayload,   // No Feature: the record itself.
+  kOffset,    // No Feature: where the record starts.
+  kImage,     // Its one bytes value is a JPEG or PNG file.
+  kGeometry,  // No Feature: what was done to another column's image.
 };
 
 // What becomes of a length that varies.
@@ -51,9 +55,11 @@ struct Column {
   bool free = false;  // The first dimension follows from the number of values.
   std::vector<NamedDimension> named;
   Varying cell;
+  ImageOptions image;
 
-  bool sequence = false;    // Reads the feature list.
-  bool or_feature = false;  // With no such list, cuts the feature of that key into timesteps.
+  bool sequence = false;    // Reads the feature list,
+  bool repeated = false;    // or takes each value of the feature's BytesList for a timestep.
+  bool or_feature = false;  // With no feature list, cuts the feature of that key into timesteps.
   bool required = false;    // An absent feature list is a mismatch.
   Varying timesteps;
 
@@ -62,10 +68,16 @@ struct Column {
   std::vector<std::string> default_value;
   std::string pad;
 
-  size_t length_of = 0;  // For kLength, the column.
+  size_t length_of = 0;  // For kLength and kGeometry, the column.
 
-  bool reads_feature() const { return encoding <= Encoding::kTensor; }
-  bool cells_vary() const { return free || !named.empty(); }
+  bool reads_feature() const {
+    return encoding <= Encoding::kTensor || encoding == Encoding::kImage;
+  }
+  bool reads_feature_list() const { return sequence && !repeated; }
+  bool records_set_shape() const {
+    return !named.empty() || (encoding == Encoding::kImage && !image.size);
+  }
+  bool cells_vary() const { return free || records_set_shape(); }
   bool cells_ragged() const { return free && !cell.padded; }
   bool timesteps_ragged() const { return sequence && !timesteps.padded; }
 

@@ -1,5 +1,6 @@
 #include "batch/schema.h"
 
+#include <algorithm>
 #include <map>
 #include <stdexcept>
 
@@ -8,6 +9,12 @@ namespace {
 
 // More than this many are decoded faster by the vector kernels.
 constexpr uint64_t kMostShortcutValues = 8;
+
+// A piece takes from a tenth of a millisecond to a few, which makes sharing it out cheap beside it.
+uint64_t PieceRowsOfImages(const Column& column, uint64_t cell_bytes) {
+  if (column.sequence) return 1;
+  return std::clamp<uint64_t>((512 << 10) / cell_bytes, 1, 16);
+}
 
 // The memory of the elements that `value` stands for.
 std::string AsElements(Type type, const std::string& value) {
@@ -48,6 +55,11 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit)
         facts.default_cell.size() != Times(facts.elements, facts.width)) {
       throw std::invalid_argument("a default must fill its cell");
     }
+    if (column.encoding == Encoding::kGeometry) geometries.push_back(number);
+    if (column.encoding == Encoding::kImage) {
+      piece_rows =
+          std::min(piece_rows, PieceRowsOfImages(column, Times(facts.elements, facts.width)));
+    }
     if (!column.reads_feature()) continue;
 
     const bool direct = column.encoding == Encoding::kList && column.dense() &&
@@ -58,13 +70,14 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit)
       facts.named_keys.push_back(use_key(named.key, {}));
     }
     if (!column.dense()) growing.push_back(number);
-    reads_feature_lists |= column.sequence;
-    has_named_dimensions |= !column.named.empty();
+    reads_feature_lists |= column.reads_feature_list();
+    records_set_shapes |= column.records_set_shape();
   }
+  for (const size_t column : geometries) derived[columns[column].length_of].has_geometry = true;
   std::vector<unsigned> sections(names.size());
   for (size_t i = 0; i < columns.size(); ++i) {
     if (columns[i].reads_feature())
-      sections[derived[i].key] |= columns[i].sequence ? kFeatureLists : kFeatures;
+      sections[derived[i].key] |= columns[i].reads_feature_list() ? kFeatureLists : kFeatures;
   }
   for (Derived& facts : derived) {
     facts.in_both_sections =

@@ -20,6 +20,7 @@ struct Schema {
     size_t width;                   // Of an element.
     uint64_t elements;              // In a cell, leaving out the dimensions that vary.
     bool in_both_sections = false;  // Another column reads the key from the other section.
+    bool has_geometry = false;      // Another column is its Geometry.
     std::string default_cell;       // As memory, with `Bytes` that point into the column.
     std::string pad_element;        // Likewise.
   };
@@ -39,8 +40,13 @@ struct Schema {
   KeyTable keys;
   std::vector<Shortcut> shortcuts;  // One for each key.
   std::vector<size_t> growing;      // The columns that read features and are not dense.
+  std::vector<size_t> geometries;   // The columns of Encoding::kGeometry.
   bool reads_feature_lists = false;
-  bool has_named_dimensions = false;
+  bool records_set_shapes = false;  // Then those of a batch may disagree.
+
+  // Images take long to decode for their bytes, so threads share a run in pieces of so many rows.
+  uint64_t piece_rows = kUnbounded;
+  bool has_images() const { return piece_rows != kUnbounded; }
 };
 
 }  // namespace fastrec

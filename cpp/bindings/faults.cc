@@ -77,7 +77,13 @@ void BindFaults(py::module_& module) {
       .value("HEADER_AS_RAW", MismatchCause::kHeaderAsRaw)
       .value("TENSOR_TYPE", MismatchCause::kTensorType)
       .value("TENSOR_SHAPE", MismatchCause::kTensorShape)
-      .value("TENSOR_TOO_LARGE", MismatchCause::kTensorTooLarge);
+      .value("TENSOR_TOO_LARGE", MismatchCause::kTensorTooLarge)
+      .value("NOT_AN_IMAGE", MismatchCause::kNotAnImage)
+      .value("BROKEN_IMAGE", MismatchCause::kBrokenImage)
+      .value("IMAGE_TOO_LARGE", MismatchCause::kImageTooLarge)
+      .value("IMAGE_DEPTH", MismatchCause::kImageDepth)
+      .value("BLENDED_INDICES", MismatchCause::kBlendedIndices)
+      .value("FRAMES_DIFFER", MismatchCause::kFramesDiffer);
 
   py::class_<Location>(module, "Location")
       .def(py::init<uint64_t, uint64_t, uint64_t>(), "file"_a, "record"_a, "offset"_a)
@@ -98,6 +104,7 @@ void BindFaults(py::module_& module) {
       .def_readonly("found", &Mismatch::found)
       .def_readonly("shape", &Mismatch::shape)
       .def_readonly("column", &Mismatch::column)
+      .def_property_readonly("detail", [](const Mismatch& m) { return py::bytes(m.detail); })
       .def_readonly("timestep", &Mismatch::timestep)
       .def_property_readonly("payload", [](const Mismatch& m) { return py::bytes(m.payload); });
 

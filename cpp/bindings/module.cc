@@ -1,4 +1,5 @@
 #include "bindings/python.h"
+#include "image/image_reader.h"
 #include "simd/kernels.h"
 
 PYBIND11_MODULE(_core, module) {
@@ -7,6 +8,9 @@ PYBIND11_MODULE(_core, module) {
   module.attr("KERNELS") = fastrec::ActiveKernels().name;
   module.attr("UNBOUNDED") = fastrec::kUnbounded;
   module.attr("LARGEST_RECORD") = fastrec::kLargestRecord;
+  module.attr("HAS_IMAGES") = fastrec::kReadsImages;
+  module.attr("MOST_PIXELS") = fastrec::kMostPixels;
+  module.attr("LONGEST_SIDE") = fastrec::kLongestSide;
   BindFaults(module);
   BindSchema(module);
   BindSources(module);

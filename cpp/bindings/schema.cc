@@ -14,6 +14,28 @@ Varying VaryingFrom(py::handle varying) {
           Get<bool>(varying, "truncate")};
 }
 
+// `spec` is a fastrec.Image.
+ImageOptions ImageOptionsFrom(py::handle spec) {
+  ImageOptions options;
+  if (const auto size = Get<std::optional<std::array<uint32_t, 2>>>(spec, "size")) {
+    options.size = {(*size)[0], (*size)[1]};
+  }
+  options.channels = Get<uint32_t>(spec, "channels");
+  options.sixteen_bits = Get<py::dtype>(spec, "dtype").itemsize() == 2;
+  options.nearest = Get<std::string>(spec, "resample") == "nearest";
+  options.flip = Get<bool>(spec, "flip");
+  const py::object crop = spec.attr("crop");
+  if (py::hasattr(crop, "fraction")) {
+    options.crop = ImageOptions::Crop::kCenter;
+    options.fraction = Get<double>(crop, "fraction");
+  } else if (!crop.is_none()) {
+    options.crop = ImageOptions::Crop::kRandomResized;
+    options.scale = Get<std::array<double, 2>>(crop, "scale");
+    options.ratio = Get<std::array<double, 2>>(crop, "ratio");
+  }
+  return options;
+}
+
 // `source` is a Column of the Python layer.
 Column ColumnFrom(py::handle source) {
   Column column;
@@ -22,13 +44,15 @@ Column ColumnFrom(py::handle source) {
   column.big_endian = Get<bool>(source, "big_endian");
   column.key = Get<std::string>(source, "key");
   for (py::handle size : source.attr("shape")) {
-    const bool named = py::isinstance<py::bytes>(size);
+    const bool named = py::isinstance<py::bytes>(size), given = !named && !size.is_none();
     if (named) column.named.push_back({column.shape.size(), size.cast<std::string>()});
-    column.shape.push_back(named ? -1 : size.cast<int64_t>());
-    column.free |= !named && column.shape.back() < 0;
+    column.shape.push_back(given ? size.cast<int64_t>() : -1);
+    column.free |= given && column.shape.back() < 0;
   }
+  if (column.encoding == Encoding::kImage) column.image = ImageOptionsFrom(source.attr("spec"));
   column.cell = VaryingFrom(source.attr("cell"));
   column.sequence = Get<bool>(source, "sequence");
+  column.repeated = Get<bool>(source, "repeated");
   column.or_feature = Get<bool>(source, "or_feature");
   column.required = Get<bool>(source, "required");
   column.timesteps = VaryingFrom(source.attr("timesteps"));
@@ -101,7 +125,9 @@ void BindSchema(py::module_& module) {
       .value("TENSOR", Encoding::kTensor)
       .value("LENGTH", Encoding::kLength)
       .value("PAYLOAD", Encoding::kPayload)
-      .value("OFFSET", Encoding::kOffset);
+      .value("OFFSET", Encoding::kOffset)
+      .value("IMAGE", Encoding::kImage)
+      .value("GEOMETRY", Encoding::kGeometry);
 
   py::class_<Outputs, std::shared_ptr<Outputs>>(module, "Outputs")
       .def(py::init([](const py::sequence& sources, bool closed, uint64_t largest_cell) {

@@ -42,6 +42,12 @@ TensorProto ParseTensor(Bytes bytes, Type type, const Shape& shape) {
 
 }  // namespace
 
+CellReader::CellReader(const Schema& schema, Pool& pool, Draws draws)
+    : schema_(schema),
+      pool_(pool),
+      images_(schema.has_images() ? std::make_unique<ImageCells>(schema, std::move(draws))
+                                  : nullptr) {}
+
 void CellReader::ThrowWrongKind(const List& list) {
   throw Mismatch(MismatchCause::kWrongKind, static_cast<int64_t>(list.kind));
 }
@@ -93,6 +99,10 @@ void CellReader::ReadEncoded(size_t column, const List& list, const Shape& shape
     if (spec.big_endian) SwapBytes(spec.type, out, value.size);
     return;
   }
+  if (spec.encoding == Encoding::kImage) {
+    images_->Open(column, value);
+    return images_->Decode(out);
+  }
   ParseTensor(value, spec.type, shape).Decode(out);
   if (spec.type != Type::kBytes) return;
   const uint8_t* previous = nullptr;  // The last value may be repeated any number of times.
@@ -103,6 +113,14 @@ void CellReader::ReadEncoded(size_t column, const List& list, const Shape& shape
     previous = string.data;
     Store(at, kept);
   }
+}
+
+// An image with no size of the column's: its header gives the shape.
+void CellReader::ReadStoredImage(size_t column, Bytes file, Shape& shape, GrowingBuffer& values) {
+  const ImageSize size = images_->Open(column, file);
+  shape[0] = size.height;
+  shape[1] = size.width;
+  images_->Decode(values.Extend(pool_, ElementsOf(shape) * schema_.derived[column].width));
 }
 
 // How long the first dimension of a cell is, where `shape` has -1 for it.
@@ -135,8 +153,11 @@ void CellReader::ReadVarying(size_t column, const List& list, Shape& shape, Piec
   if (list.values.size == 0) {
     if (!spec.free) throw Mismatch(MismatchCause::kMissing);
     shape[0] = 0;
+  } else if (list.kind != facts.kind) {
+    ThrowWrongKind(list);
+  } else if (spec.encoding == Encoding::kImage) {
+    ReadStoredImage(column, OnlyString(list), shape, cells.values);
   } else {
-    if (list.kind != facts.kind) ThrowWrongKind(list);
     if (spec.free) shape[0] = FreeLength(column, list, shape);
     const uint64_t count = ElementsOf(shape), size = Times(count, facts.width);
     // A record cannot make us allocate much more than it holds by claiming a shape.

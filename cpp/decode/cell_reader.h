@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch/batch.h"
+#include "decode/image_cells.h"
 #include "simd/kernels.h"
 
 namespace fastrec {
@@ -9,7 +10,10 @@ namespace fastrec {
 // Not thread-safe. Whatever does not fit throws a Mismatch, and may leave part of a cell behind.
 class CellReader {
  public:
-  CellReader(const Schema& schema, Pool& pool) : schema_(schema), pool_(pool) {}
+  CellReader(const Schema& schema, Pool& pool, Draws draws);
+
+  // Null unless the schema has images.
+  ImageCells* images() const { return images_.get(); }
 
   // Where the bytes of strings are kept.
   void KeepStringsIn(Arena& strings) { strings_ = &strings; }
@@ -36,10 +40,12 @@ class CellReader {
   void ReadValues(Type type, const List& list, uint64_t count, uint8_t* out);
   void ReadIntegers(const List& list, uint64_t count, int64_t* out) const;
   void ReadEncoded(size_t column, const List& list, const Shape& shape, uint8_t* out);
+  void ReadStoredImage(size_t column, Bytes file, Shape& shape, GrowingBuffer& values);
   int64_t FreeLength(size_t column, const List& list, const Shape& shape) const;
 
   const Schema& schema_;
   Pool& pool_;
+  const std::unique_ptr<ImageCells> images_;
   Arena* strings_ = nullptr;
   std::vector<int64_t> integers_;
   const decltype(Kernels::decode_varints) decode_varints_ = ActiveKernels().decode_varints;

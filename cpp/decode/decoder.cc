@@ -6,12 +6,12 @@
 
 namespace fastrec {
 
-Decoder::Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool)
+Decoder::Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool, Draws draws)
     : schema_(schema),
       skip_policy_(skip_policy),
       pool_(pool),
       scratch_{pool},
-      cells_(schema, pool),
+      cells_(schema, pool, std::move(draws)),
       finder_(schema, scratch_),
       dense_(schema.columns.size()),
       committed_(schema.columns.size()) {}
@@ -62,6 +62,8 @@ bool Decoder::Saw(size_t column) const {
 void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   // A key of the schema proves an Example. Without one, any other message would take the defaults.
   if (finder_.FoundNone() && !IsExample(record.payload())) ThrowMalformed();
+  ImageCells* const images = cells_.images();
+  if (images) images->BeginRecord(record.location());
   size_t column = 0;
   try {
     for (; column < dense_.size(); ++column) ReadColumn(column, record, row, piece);
@@ -70,6 +72,9 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
     throw;
   } catch (const NoMemory& refused) {
     throw OutputTooLarge(column, {}, refused.bytes);
+  }
+  for (const size_t at : schema_.geometries) {
+    Store(dense_[at] + sizeof(Geometry) * row, images->geometry(schema_.columns[at].length_of));
   }
 }
 
@@ -85,7 +90,10 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
     }
     return;
   }
-  if (spec.sequence) return ReadTimesteps(column, piece.columns[column]);
+  if (spec.sequence) {
+    Piece::Cells& cells = piece.columns[column];
+    return spec.repeated ? ReadRepeated(column, cells) : ReadTimesteps(column, cells);
+  }
 
   List list;
   if (const auto* hit = finder_.Feature(facts.key)) {
@@ -104,23 +112,14 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
 void Decoder::ReadTimesteps(size_t column, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
-  const uint64_t cell_bytes = Times(facts.elements, facts.width);
   uint64_t timesteps = 0;
   if (const auto* hit = finder_.FeatureList(facts.key)) {
     Bytes rest = hit->value;
     timesteps = ReadCanonicalTimesteps(column, rest, cells.values);
     const uint64_t most = spec.timesteps.max_length.value_or(kUnbounded);
-    const bool cells_vary = spec.cells_vary();
     try {
       ForEachDelimited(rest, 1, [&](Bytes feature) {
-        if (timesteps < most) {
-          const List list = ParseFeature(feature, scratch_);
-          if (cells_vary) {
-            ReadVaryingCell(column, list, cells);
-          } else {
-            cells_.ReadFixed(column, list, cells.values.Extend(pool_, cell_bytes));
-          }
-        }
+        if (timesteps < most) ReadTimestep(column, ParseFeature(feature, scratch_), cells);
         ++timesteps;
       });
     } catch (Mismatch& mismatch) {
@@ -135,6 +134,42 @@ void Decoder::ReadTimesteps(size_t column, Piece::Cells& cells) {
     throw Mismatch(MismatchCause::kMissing);
   }
   cells.timesteps.push_back(static_cast<int64_t>(spec.timesteps.KeptLength(timesteps)));
+}
+
+// Reads each value of a BytesList as if it were a timestep's only one.
+void Decoder::ReadRepeated(size_t column, Piece::Cells& cells) {
+  const Column& spec = schema_.columns[column];
+  const Schema::Derived& facts = schema_.derived[column];
+  const auto* hit = finder_.Feature(facts.key);
+  if (!hit && finder_.FeatureList(facts.key) && !facts.in_both_sections) {
+    throw Mismatch(MismatchCause::kWrongSection);
+  }
+  const List list = hit ? ParseFeature(hit->value, scratch_) : List{};
+  if (list.values.size != 0 && list.kind != Kind::kBytes) {
+    throw Mismatch(MismatchCause::kWrongKind, static_cast<int64_t>(list.kind));
+  }
+  const uint64_t kept = spec.timesteps.KeptLength(CountValues(list));
+  uint64_t timestep = 0;
+  const uint8_t* begin = list.values.data;
+  try {
+    ForEachString(list, [&](Bytes value) {
+      const Bytes field{begin, static_cast<size_t>(value.end() - begin)};
+      if (timestep < kept) ReadTimestep(column, {Kind::kBytes, field}, cells);
+      begin = value.end();
+      ++timestep;
+    });
+  } catch (Mismatch& mismatch) {
+    mismatch.timestep = static_cast<int64_t>(timestep);
+    throw;
+  }
+  cells.timesteps.push_back(static_cast<int64_t>(kept));
+}
+
+[[gnu::always_inline]] inline void Decoder::ReadTimestep(size_t column, const List& list,
+                                                         Piece::Cells& cells) {
+  if (schema_.columns[column].cells_vary()) return ReadVaryingCell(column, list, cells);
+  const Schema::Derived& facts = schema_.derived[column];
+  cells_.ReadFixed(column, list, cells.values.Extend(pool_, Times(facts.elements, facts.width)));
 }
 
 // Takes timesteps of float32 or int64 off the front of a feature list for as long as they are
@@ -183,7 +218,7 @@ void Decoder::Commit(const Record& record, Piece& piece) {
     const Piece::Cells& cells = piece.columns[column];
     committed_[column] = {cells.values.size(), cells.shapes.size(), cells.timesteps.size()};
   }
-  if (schema_.has_named_dimensions) piece.locations.push_back(record.location());
+  if (schema_.records_set_shapes) piece.locations.push_back(record.location());
 }
 
 // Throws the mismatch unless it is to be skipped. If it is, removes what the record has added.

@@ -17,7 +17,7 @@ struct SkipPolicy {
 // each column.
 class Decoder {
  public:
-  Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool);
+  Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool, Draws draws = {});
 
   // Writes the records to the rows from `first_row` on. Throws a Damaged or a Mismatch for a
   // record that is not to be skipped; rows_done() then tells which it was.
@@ -35,6 +35,8 @@ class Decoder {
   void ReadColumns(const Record& record, uint64_t row, Piece& piece);
   void ReadColumn(size_t column, const Record& record, uint64_t row, Piece& piece);
   void ReadTimesteps(size_t column, Piece::Cells& cells);
+  void ReadRepeated(size_t column, Piece::Cells& cells);
+  void ReadTimestep(size_t column, const List& list, Piece::Cells& cells);
   uint64_t ReadCanonicalTimesteps(size_t column, Bytes& timesteps, GrowingBuffer& values);
   void ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells);
   void Commit(const Record& record, Piece& piece);

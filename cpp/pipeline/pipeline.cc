@@ -56,7 +56,7 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
 Pipeline::Worker::Worker(Pipeline& pipeline)
     : allowance{pipeline.held_},
       pool(*pipeline.pool_, pipeline.schema_->growing.empty() ? nullptr : &allowance),
-      decoder(*pipeline.schema_, pipeline.options_.skip_policy, pool) {}
+      decoder(*pipeline.schema_, pipeline.options_.skip_policy, pool, pipeline.options_.draws) {}
 
 void Pipeline::Stop() {
   const std::lock_guard one_at_a_time(stop_mutex_);
@@ -234,23 +234,22 @@ void Pipeline::WorkOnRun(bool resumes, Worker& worker, Lock& lock) {
     std::unique_ptr<Job> job = std::move(worker.spare);
     if (resumes) {
       job = std::move(parked_.extract(parked_.begin()).mapped());
-      held_ -= job->run.capacity();
+      held_ -= job->run->capacity();
     } else {
-      if (!job) job = std::make_unique<Job>();
+      if (!job) job = std::make_unique<Job>(Job{std::make_shared<Run>()});
       Read(*job, lock);
     }
     NotifyWaiters();
     bool has_room = true;
-    while (has_room && job->next < job->run.records.size() && !stopped_ &&
+    while (has_room && job->next < job->end && !stopped_ &&
            job->ordinal < std::min(error_ordinal_, bounds_.records())) {
       ordinal = job->ordinal;
       has_room = DecodePiece(*job, worker, lock);
     }
     if (has_room || job->ordinal >= error_ordinal_) {
-      worker.spare = std::move(job);
+      if (job->run.use_count() == 1) worker.spare = std::move(job);
     } else {
-      held_ += job->run.capacity();
-      parked_.emplace(ordinal, std::move(job));
+      Park(std::move(job));
     }
   } catch (...) {
     SetError(ordinal, std::current_exception());
@@ -259,7 +258,7 @@ void Pipeline::WorkOnRun(bool resumes, Worker& worker, Lock& lock) {
 
 // Takes the next run from the source, and learns from it where the epoch ends or fails.
 void Pipeline::Read(Job& job, Lock& lock) {
-  Run& run = job.run;
+  Run& run = *job.run;
   // The source's ordinals include the lead, and ours start after it.
   const uint64_t lead = schedule_.lead;
   bool given;
@@ -271,6 +270,7 @@ void Pipeline::Read(Job& job, Lock& lock) {
     given = source_->Next(run);
     job.next = std::min<uint64_t>(lead - std::min(lead, run.ordinal), run.records.size());
     job.ordinal = std::max(run.ordinal, lead) - lead;
+    job.end = run.records.size();
     job.wanted = 0;
     if (given && schedule_.batch_bytes != 0) {
       bytes = FileBytes(std::span(run.records).subspan(job.next));
@@ -297,12 +297,28 @@ void Pipeline::Read(Job& job, Lock& lock) {
   if (ended) FinishIfFull(*ended, lock);
 }
 
+void Pipeline::Park(std::unique_ptr<Job> job) {
+  const uint64_t ordinal = job->ordinal, bytes = job->run->capacity();
+  parked_.emplace(ordinal, std::move(job));
+  held_ += bytes;
+}
+
+// Parks all but the job's next `kept` records. The first of the rest must belong to an open slot,
+// so that there is room for it at once.
+void Pipeline::LeaveToOthers(Job& job, uint64_t kept) {
+  auto rest = std::make_unique<Job>(job);
+  rest->Advance(kept);
+  job.end = rest->next;
+  if (rest->ordinal < error_ordinal_) Park(std::move(rest));
+  NotifyWaiters();
+}
+
 // Decodes the job's next records that share a step. Returns false if there is no room for them.
 bool Pipeline::DecodePiece(Job& job, Worker& worker, Lock& lock) {
   const uint64_t ordinal = job.ordinal, step = bounds_.StepOf(ordinal);
   const bool watched = !seen_.empty() && ordinal < watch_end_;
   const uint64_t end = std::min(bounds_.End(step), watched ? watch_end_ : kUnbounded);
-  uint64_t rows = std::min<uint64_t>(end - ordinal, job.run.records.size() - job.next);
+  uint64_t rows = std::min<uint64_t>(end - ordinal, job.end - job.next);
   if (!schedule_.Owns(step)) {
     job.Advance(rows);
     return true;
@@ -312,6 +328,7 @@ bool Pipeline::DecodePiece(Job& job, Worker& worker, Lock& lock) {
   Slot& slot = Open(step);
   const uint64_t row = ordinal - bounds_.Begin(step), most_rows = bounds_.RowsOf(step);
   rows = std::min(rows, slot.RowsAlike(row));
+  if (rows > schema_->piece_rows) LeaveToOthers(job, rows = schema_->piece_rows);
   worker.allowance.limit = Limit(step);
   Decoder& decoder = worker.decoder;
   std::optional<Piece> piece;
@@ -320,7 +337,7 @@ bool Pipeline::DecodePiece(Job& job, Worker& worker, Lock& lock) {
     const Unlocked unlocked(lock);
     const BatchBuilder& builder = slot.BuilderFor(row, most_rows, schema_, *pool_);
     began = true;
-    piece = decoder.Decode(std::span(job.run.records).subspan(job.next, rows), builder, row);
+    piece = decoder.Decode(std::span(job.run->records).subspan(job.next, rows), builder, row);
   } catch (const Allowance::Exceeded& exceeded) {
     // The piece is decoded anew later. Doubling keeps the attempts few.
     job.wanted = std::max(exceeded.wanted, 2 * job.wanted);

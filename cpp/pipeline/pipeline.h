@@ -5,13 +5,14 @@
 // may fill many small batches, and many threads may fill one large batch. Each batch under way has
 // a *slot*, and the *head* is the next step to deliver. Work for a later step must fit
 // `prefetch_bytes`. If it does not, a run is *parked*, or the finishing of a full slot is *put
-// off*, and any thread takes it up later.
+// off*, and any thread takes it up later. Images take long to decode, so a thread keeps only a few
+// of its run's, and parks the rest for the others.
 //
 // Invariants
 //   1. The records' order alone decides each one's step and row, so timing never changes a batch.
 //   2. Each record that the source has given is in the run of one active thread, in one parked run,
 //      in a slot, or done with: delivered, in the lead, in a step that is not ours, or at or past
-//      an error.
+//      an error. Parts of one run count as runs here.
 //   3. `held_` is the memory of the slots, the pieces being decoded and the parked runs. Arrays and
 //      values that vary in size are counted before they are made, and only within Limit(). From
 //      `prefetch_bytes` on, only runs that the head needs are read.
@@ -67,6 +68,7 @@ struct PipelineOptions {
   uint64_t prefetch_bytes = 64 << 20;  // The memory for work beyond the next batch.
   uint64_t watched_records = 0;  // Report columns absent from all of the first so many records.
   std::shared_ptr<ChangeLog> changes{};  // That of the source's files.
+  Draws draws{};
 };
 
 // The source did not give as many records as the schedule has: an index is out of date.
@@ -118,7 +120,7 @@ class Pipeline {
  private:
   using Lock = std::unique_lock<std::mutex>;
 
-  // A run, and how much of it has been decoded.
+  // The records of a run, from `next` to `end`, that are still to be decoded.
   struct Job {
     void Advance(uint64_t records) {
       next += records;
@@ -126,8 +128,8 @@ class Pipeline {
       wanted = 0;
     }
 
-    Run run;
-    size_t next = 0;
+    std::shared_ptr<Run> run;  // Shared and released only under `mutex_`.
+    size_t next = 0, end = 0;
     uint64_t ordinal = 0;  // Of the record `next`.
     uint64_t wanted = 0;   // The room to wait for, after its next piece has run out of it.
   };
@@ -150,6 +152,8 @@ class Pipeline {
   bool WorkOnce(Worker& worker, Lock& lock);
   void WorkOnRun(bool resumes, Worker& worker, Lock& lock);
   void Read(Job& job, Lock& lock);
+  void Park(std::unique_ptr<Job> job);
+  void LeaveToOthers(Job& job, uint64_t kept);
   bool DecodePiece(Job& job, Worker& worker, Lock& lock);
   void FinishIfFull(uint64_t step, Lock& lock);
   void Finish(uint64_t step, uint64_t bytes, Lock& lock);

@@ -12,26 +12,32 @@ from fastrec._api.verify import Verification, verify
 from fastrec._api.writer import Writer
 from fastrec._base.errors import DamageError, DataWarning, Error, FormatError, SchemaError
 from fastrec._engine.inference import infer_schema
+from fastrec._schema.images import CenterCrop, Geometry, Image, RandomResizedCrop
 from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.ragged import Ragged
-from fastrec._schema.specs import Fixed, Length, Raw, Sequence, Tensor, VarLen
+from fastrec._schema.specs import Fixed, Length, Raw, Repeated, Sequence, Tensor, VarLen
 from fastrec._stream.protocol import Stats
 from fastrec._stream.stream import Stream
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CenterCrop",
     "DamageError",
     "DataWarning",
     "Error",
     "Fixed",
     "FormatError",
+    "Geometry",
+    "Image",
     "InferredSchema",
     "Length",
     "Ragged",
+    "RandomResizedCrop",
     "Raw",
     "Reader",
     "Records",
+    "Repeated",
     "SchemaError",
     "Segment",
     "Segments",

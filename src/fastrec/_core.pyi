@@ -7,7 +7,10 @@ from typing import Any, TypeAlias
 from fastrec._schema.columns import Column
 from fastrec._schema.dtypes import Array
 
+HAS_IMAGES: bool
 KERNELS: str
+LONGEST_SIDE: int
+MOST_PIXELS: int
 UNBOUNDED: int
 LARGEST_RECORD: int
 
@@ -46,6 +49,12 @@ class MismatchCause(enum.Enum):
     TENSOR_TYPE = ...
     TENSOR_SHAPE = ...
     TENSOR_TOO_LARGE = ...
+    NOT_AN_IMAGE = ...
+    BROKEN_IMAGE = ...
+    IMAGE_TOO_LARGE = ...
+    IMAGE_DEPTH = ...
+    BLENDED_INDICES = ...
+    FRAMES_DIFFER = ...
 
 class Location:
     file: int
@@ -67,6 +76,7 @@ class Mismatch:
     column: int
     timestep: int
     payload: bytes
+    detail: bytes
 
 class FileError:
     file: int
@@ -98,6 +108,8 @@ class Encoding(enum.Enum):
     LENGTH = ...
     PAYLOAD = ...
     OFFSET = ...
+    IMAGE = ...
+    GEOMETRY = ...
 
 class Outputs:
     def __init__(self, columns: Sequence[Column], closed: bool, largest_cell: int) -> None: ...
@@ -233,6 +245,9 @@ class Progress:
     skipped_bytes: int
     wait_seconds: float
 
+class Draws:
+    def __init__(self, key: int, files: Sequence[int] = ()) -> None: ...
+
 class Pipeline:
     def __init__(
         self,
@@ -246,6 +261,7 @@ class Pipeline:
         prefetch_bytes: int,
         watched_records: int,
         changes: ChangeLog | None = None,
+        draws: Draws = ...,
     ) -> None: ...
     def next(self) -> _Delivery | None: ...
     def progress(self) -> Progress: ...
@@ -253,9 +269,20 @@ class Pipeline:
     def stop(self) -> None: ...
 
 def gather(
-    files: FileTable, numbers: Array, checks: Checks, outputs: Outputs, skips: SkipPolicy
+    files: FileTable,
+    numbers: Array,
+    checks: Checks,
+    outputs: Outputs,
+    skips: SkipPolicy,
+    draws: Draws,
 ) -> _Delivery: ...
-def decode(records: tuple[bytes, ...], outputs: Outputs, skips: SkipPolicy) -> _Delivery: ...
+def decode(
+    records: tuple[bytes, ...],
+    outputs: Outputs,
+    skips: SkipPolicy,
+    locations: Sequence[Location] = (),
+    draws: Draws = ...,
+) -> _Delivery: ...
 
 # Single records
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastrec import _core
 from fastrec._api.reader import Reader, records_of
 from fastrec._base.errors import needs_extra
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
@@ -19,6 +20,7 @@ from fastrec._engine.indexes import indexes_of
 from fastrec._engine.watch import Watch, keys_to_watch
 from fastrec._files.expand import Files
 from fastrec._files.file import File
+from fastrec._order.order import draws_key
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import BYTES, Array
 from fastrec._schema.ragged import nest, unnest
@@ -48,10 +50,12 @@ def read(
     on_mismatch: str = "raise",
     max_record_bytes: int = DEFAULT_RECORD_LIMIT,
     storage_options: Mapping[str, Any] | None = None,
+    seed: int | None = None,
 ) -> ray.data.Dataset:
     """A Ray Dataset with a row for each record. The options are Reader's and Ray's own.
 
-    Small files share a task. A large uncompressed file is indexed and split over many.
+    Small files share a task. A large uncompressed file is indexed and split over many. Random
+    crops and flips of images need a `seed`, and are those of a Reader's first epoch with it.
     """
     reader = Reader(
         files,
@@ -63,7 +67,13 @@ def read(
         on_mismatch=on_mismatch,
         max_record_bytes=max_record_bytes,
         storage_options=storage_options,
+        seed=0 if seed is None else seed,
     )
+    if seed is None and (random := records_of(reader).schema.random_outputs):
+        raise ValueError(
+            f"{quote(random[0])} has a random crop or flip, but a Ray Dataset has no epochs, and "
+            "would draw the same each time. Pass seed=, and read with another one for each epoch."
+        )
     source = _Datasource(reader)
     return ray.data.read_datasource(
         source, override_num_blocks=override_num_blocks, ray_remote_args=dict(ray_remote_args or {})
@@ -125,14 +135,14 @@ class _Datasource(ray.data.Datasource):
         options = self._files.options.replace(threads=None)
         large = [f for f in self._files.files if not f.compressed and f.stat.size > 1.5 * share]
         indexes = dict(zip(large, indexes_of(large, options), strict=True))
-        for file in self._files.files:
+        for number, file in enumerate(self._files.files):
             if (index := indexes.get(file)) is None:
-                yield _Part(file, Span(0), _uncompressed_size(file), None)
+                yield _Part(file, Span(number), _uncompressed_size(file), None)
                 continue
             count = round(file.stat.size / share)
             cuts = [index.first_from(file.stat.size * n // count) for n in range(count)]
             for first, end in zip(cuts, [*cuts[1:], index.records], strict=True):
-                span = Span(0, first, index.offset(first), index.offset(end))
+                span = Span(number, first, index.offset(first), index.offset(end))
                 if first < end:
                     yield _Part(file, span, span.end - span.begin, end - first)
 
@@ -176,6 +186,7 @@ def _blocks(
         watch.watched_records,
         batch_bytes=_BLOCK_BYTES,
         changes=watch.changes,
+        draws=_core.Draws(draws_key(options.seed, 0), [part.span.file for part in parts]),
     )
     for batch, events in execution:
         watch.report(events, execution.explainer)

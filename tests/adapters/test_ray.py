@@ -131,3 +131,21 @@ def test_a_nested_schema_gives_structs(path):
     rows = fastrec.ray.read(write(path, numbered(0, 3)), schema, override_num_blocks=1).take_all()
     assert [list(row["a"]["b"]["t"]) for row in rows] == [[], [1], [2, 2]]
     assert [list(row["a"]["id"]) for row in rows] == [[0], [1], [2]]
+
+
+def test_tasks_draw_the_windows_that_a_reader_does(tmp_path):
+    from support.images import encoded, photo, write_images
+
+    file = encoded(photo(30, 40))
+    paths = [write_images(tmp_path / f"part-{n}", [file] * 20, first=20 * n) for n in range(3)]
+    schema = {
+        "id": Fixed("int64"),
+        "image": fastrec.Image((8, 8), crop=fastrec.RandomResizedCrop()),
+    }
+    with pytest.raises(ValueError, match="Pass seed="):
+        fastrec.ray.read(paths, schema)
+    rows = fastrec.ray.read(paths, schema, seed=3, override_num_blocks=6).take_all()
+    [batch] = Reader(paths, schema, seed=3, batch_size=60)
+    assert {row["id"]: row["image"].tolist() for row in rows} == dict(
+        enumerate(batch["image"].tolist())
+    )

@@ -75,11 +75,15 @@ struct Dataset {
     columns[2] = columns[1];
     columns[2].cell = {true, kPaddedLength, true};
     schema = std::make_shared<Schema>(columns, false, kLargestRecord);
+    const auto shared = std::make_shared<Schema>(columns, false, kLargestRecord);
+    shared->piece_rows = 2;
+    costly_schema = shared;
   }
 
   std::shared_ptr<Pool> pool = std::make_shared<Pool>();
   std::deque<File> files;
   std::shared_ptr<const Schema> schema;
+  std::shared_ptr<const Schema> costly_schema;  // Threads share its runs, as they do for images.
 };
 
 // The plan

@@ -4,8 +4,11 @@ import struct
 import sys
 from pathlib import Path
 
+import PIL.Image
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import example, feature_lists, field, floats, ints, strings
+from support.images import encoded, handmade_png, photo
 
 
 def tensor(code, sizes, values):
@@ -52,6 +55,22 @@ records = [example(a=feature, b=ints(2)) + feature_lists(a=[feature] * 3) for fe
 index = struct.pack("<8sII4Q", b"FRECIDX\n", 1, 0, 4, 0, 1, 1) + struct.pack(
     "<4Q5I", 1, 0, 20, 0, 0, 20, 40, 60, 80
 )
+
+
+def image(mode, kind, **options):
+    gradient = PIL.Image.linear_gradient("L").rotate(30).resize((35, 19))
+    return encoded(gradient, kind, mode, **options)
+
+
+images = [
+    *(image(mode, "JPEG", optimize=True) for mode in ("L", "RGB", "CMYK")),
+    image("RGB", "JPEG", progressive=True),
+    image("RGB", "JPEG", subsampling=1, restart_marker_blocks=2),
+    *(image(mode, "PNG") for mode in ("1", "L", "LA", "RGB", "RGBA", "I;16")),
+    image("P", "PNG", transparency=0),
+    handmade_png(photo(9, 11), interlaced=True),
+    handmade_png(photo(5, 7, channels=4).astype("u2")),
+]
 corpora = {
     "framing": [
         b"\x02\x10" + b"\x04\x03abc" * 3 + b"\x00\x00\x01\x40\x04\x00",
@@ -65,6 +84,12 @@ corpora = {
         for edit in edits
     ],
     "tensor": tensors,
+    "image": [
+        bytes([form, side, side + form % 3, form]) + file
+        for file in images
+        for form in range(0, 96, 5)
+        for side in (0, 1, 6, 38)
+    ],
     "index": [index + b"s"],
 }
 for name, seeds in corpora.items():

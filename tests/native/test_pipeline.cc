@@ -299,7 +299,8 @@ void RunOnce(const Dataset& data, Random random) {
 
   Fillers fillers;  // Joined after the pipeline has closed their pipes.
   const uint64_t read_ahead = 1 + random.Below(9000);
-  Pipeline pipeline(MakeSource(data, plan, read_ahead, one_in(2), fillers), data.schema, options,
+  const auto schema = one_in(3) ? data.costly_schema : data.schema;
+  Pipeline pipeline(MakeSource(data, plan, read_ahead, one_in(2), fillers), schema, options,
                     data.pool);
   // Just `lanes` of them is the least that the source allows.
   const size_t extra_fillers = one_in(2) ? plan.interleave.pipes_ahead : 0;

@@ -126,7 +126,10 @@ class Reader(Stream):
         return records_of(self).files.num_records
 
     def gather(self, indices: Any) -> Batch:
-        """One batch of the records with these numbers, in this order. Starts no pass."""
+        """One batch of the records with these numbers, in this order. Starts no pass.
+
+        Images get the windows and flips of the epoch in which the next pass would start.
+        """
         if self._numbering is None:
             self._driver.refreshed()
         source = records_of(self)
@@ -135,7 +138,8 @@ class Reader(Stream):
         self._numbering, numbers = self._numbering.look_up(indices, at_least=_FILES_CHECKED)
         if self._numbering.files is not source.files:
             self._driver.source = dataclasses.replace(source, files=self._numbering.files)
-        return gather(self._numbering, numbers, source.schema, source.options)
+        epoch = self._driver.cursor.start.position.epoch
+        return gather(self._numbering, numbers, source.schema, source.options, epoch)
 
 
 def records_of(reader: Reader) -> RecordSource:

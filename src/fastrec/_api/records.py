@@ -9,7 +9,7 @@ from typing import Any, overload
 from fastrec import _compat, _core
 from fastrec._base.errors import Error
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
-from fastrec._base.text import count
+from fastrec._base.text import count, quote
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import scan
 from fastrec._engine.gather import gather
@@ -117,6 +117,11 @@ def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
     if getattr(getattr(records, "dtype", None), "kind", None) == "S":
         raise TypeError("numpy's S dtype drops trailing zeros. Pass a list or an object array.")
     compiled = Schema.of(schema)
+    if random := compiled.random_outputs:
+        raise ValueError(
+            f"{quote(random[0])} has a random crop or flip, but decode knows no seed, epoch or "
+            "record number, and would draw the same in every call. Use a Reader or its gather."
+        )
     payloads = tuple(r if type(r) is bytes else bytes(memoryview(r)) for r in records)
     try:
         batch, _ = _core.decode(payloads, compiled.native, Options().skips())

@@ -20,6 +20,7 @@ from fastrec._schema.dtypes import Array
 
 PREFETCH_BYTES = 64 << 20
 RUN_BYTES = 256 << 10  # Stays in a core's cache from reading to decoding. No order depends on it.
+NO_DRAWS = _core.Draws(0)  # For a schema with no random output.
 NO_BLOCKS = np.empty((0, 3), np.uint64)
 
 _running: weakref.WeakSet[Execution] = weakref.WeakSet()
@@ -88,6 +89,7 @@ class Execution:
         pool: _core.Pool | None = None,
         watched_records: int = 0,
         changes: _core.ChangeLog | None = None,
+        draws: _core.Draws = NO_DRAWS,
         prefetch_bytes: int = PREFETCH_BYTES,
     ) -> None:
         self._changes = changes
@@ -116,6 +118,7 @@ class Execution:
             prefetch_bytes=prefetch_bytes,
             watched_records=watched_records,
             changes=changes,
+            draws=draws,
         )
         _running.add(self)
         if self._filler:
@@ -184,6 +187,7 @@ def scan(
     *,
     batch_bytes: int = 1 << 20,
     changes: _core.ChangeLog | None = None,
+    draws: _core.Draws = NO_DRAWS,
 ) -> Execution:
     """Reads files in order, once, whatever the options say, leaving out `lead` records.
 
@@ -201,6 +205,7 @@ def scan(
         schedule,
         watched_records=watched_records,
         changes=changes,
+        draws=draws,
         prefetch_bytes=16 << 20,
     )
 

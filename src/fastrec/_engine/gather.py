@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
@@ -11,6 +9,7 @@ from fastrec._engine.execution import Sequential, Span, scan
 from fastrec._engine.numbering import Numbering
 from fastrec._engine.watch import Watch
 from fastrec._messages.faults import Explainer
+from fastrec._order.order import draws_key
 from fastrec._schema.columns import OFFSETS, PAYLOADS, Batch, Schema
 from fastrec._schema.dtypes import Array
 
@@ -18,28 +17,23 @@ _REMOTE_LANES = 16
 _PAYLOADS_AND_OFFSETS = Schema(PAYLOADS.columns + OFFSETS.columns)
 
 
-def gather(numbering: Numbering, numbers: Array, schema: Schema, options: Options) -> Batch:
+def gather(
+    numbering: Numbering, numbers: Array, schema: Schema, options: Options, epoch: int = 0
+) -> Batch:
     files = numbering.files
     explainer, watch = Explainer(files.files, schema, options), Watch(files, schema)
-    locations: list[_core.Location] = []
-
-    def located(facts: Any) -> Any:
-        """The core numbers records from memory by their order in the list."""
-        if locations and isinstance(facts, _core.Mismatch):
-            facts.where = locations[facts.where.record]
-        return facts
-
+    draws = _core.Draws(draws_key(options.seed, epoch))
     try:
         if files.any_piped:
             payloads, locations = _read_through(numbering, numbers, options, watch)
-            batch, events = _core.decode(payloads, schema.native, options.skips())
+            batch, events = _core.decode(payloads, schema.native, options.skips(), locations, draws)
         else:
             arguments = (numbering.table, numbers, options.checks())
-            batch, events = _core.gather(*arguments, schema.native, options.skips())
+            batch, events = _core.gather(*arguments, schema.native, options.skips(), draws)
     except _core.Fault as fault:
-        raise explainer.error(located(fault.args[0])) from None
+        raise explainer.error(fault.args[0]) from None
     if events:
-        watch.report_skips(events.damage, [located(m) for m in events.mismatches], explainer)
+        watch.report_skips(events.damage, events.mismatches, explainer)
     return schema.finish(batch)
 
 

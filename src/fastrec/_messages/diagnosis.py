@@ -7,12 +7,22 @@ import struct
 
 from fastrec import _core
 from fastrec._base.text import count, decode_key, listing, quote
-from fastrec._messages import contents
+from fastrec._messages import contents, images
 from fastrec._messages.contents import Feature
 from fastrec._messages.spelling import nearest_keys
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import TYPE_NAMES, Kind, name_of
-from fastrec._schema.specs import Fixed, Raw, Sequence, Spec, VarLen, format_shape
+from fastrec._schema.images import Image
+from fastrec._schema.specs import (
+    EncodedSpec,
+    Fixed,
+    Raw,
+    Repeated,
+    Sequence,
+    Spec,
+    VarLen,
+    format_shape,
+)
 
 _DTYPES_BY_SIZE = {
     1: "uint8 or int8",
@@ -64,40 +74,49 @@ def _mixed_kinds(wanted: Kind) -> str:
 
 
 class _Case:
-    """One column's mismatch. Each cause has a method of its name."""
+    """One column's mismatch. Each cause has a method of its name, but for those of images."""
 
     def __init__(
         self, facts: _core.Mismatch, column: Column, features: list[Feature], schema: Schema
     ) -> None:
         self.found, self.shape, self.cause = facts.found, facts.shape, facts.cause
-        self.timestep = facts.timestep
+        self.facts, self.timestep = facts, facts.timestep
         self.column, self.features, self.inferred = column, features, schema.inferred
         self.spec = column.spec
         same_key = [feature for feature in features if feature.key == column.feature]
-        same_key.sort(key=lambda feature: feature.is_list != column.sequence)
+        same_key.sort(key=lambda feature: feature.is_list != column.reads_feature_list)
         self.feature = same_key[0] if same_key else None
 
     def explain(self) -> str:
-        text: str = getattr(self, self.cause.name.lower())()
-        return text
+        text = images.explain(self.facts, self.value(), quote(self.column.name))
+        return text or getattr(self, self.cause.name.lower())()
 
     def use(self, spec: Spec) -> str:
+        if self.column.repeated:
+            return repr(
+                Repeated(spec)
+                if isinstance(spec, EncodedSpec)
+                else VarLen("bytes")
+                if spec == Fixed("bytes")
+                else spec
+            )
         wrap = self.column.sequence and not isinstance(spec, Sequence)
         return repr(Sequence(spec) if wrap else spec)
 
     def value(self) -> bytes:
         """The bytes value at fault, if the record is at hand."""
         steps = self.feature.timesteps if self.feature else []
-        kind, values = (
-            steps[max(self.timestep, 0)] if len(steps) > max(self.timestep, 0) else (None, [])
-        )
-        return bytes(values[0]) if kind == Kind.BYTES and values else b""
+        step, item = (0, self.timestep) if self.column.repeated else (self.timestep, 0)
+        kind, values = steps[max(step, 0)] if len(steps) > max(step, 0) else (None, [])
+        return bytes(values[item]) if kind == Kind.BYTES and 0 <= item < len(values) else b""
 
     def missing(self) -> str:
         cure = "give the spec a default="
         if self.column.required and self.timestep < 0:
             cure = "pass allow_missing=True"
-        elif any(isinstance(size, bytes) for size in self.column.shape):
+        elif isinstance(self.spec, Image) and not self.column.sequence:
+            cure = f'use {Repeated(self.spec, pad=0, max_length=1)!r}, or pass on_mismatch="skip"'
+        elif isinstance(self.spec, Image) or any(isinstance(s, bytes) for s in self.column.shape):
             cure = 'pass on_mismatch="skip"'
         elif isinstance(self.spec, Fixed):
             cure = f"use {self.use(VarLen(self.spec.dtype))} or {cure}"
@@ -111,7 +130,10 @@ class _Case:
 
     def wrong_section(self) -> str:
         cure = f" Use {self.feature.spec()!r}." if self.feature else ""
-        if self.column.sequence:
+        if isinstance(self.spec, Image) or self.column.repeated:
+            other = Repeated if self.column.reads_feature_list else Sequence
+            cure = f" Use {other(self.spec)!r}."
+        if self.column.reads_feature_list:
             return f"Sequence reads a feature list, but this is a plain feature.{cure}"
         return f"{self.spec!r} reads a feature, but this is a SequenceExample's feature list.{cure}"
 
@@ -156,10 +178,10 @@ class _Case:
         )
 
     def not_one_value(self) -> str:
-        return (
-            f"{self.spec!r} needs one bytes value, found {self.found:,}. "
-            f"Use {self.use(VarLen('bytes'))}, and decode them yourself."
-        )
+        text = f"{self.spec!r} needs one bytes value, found {self.found:,}."
+        if self.column.sequence:
+            return f"{text} Use {self.use(VarLen('bytes'))}, and decode them yourself."
+        return f'{text} Use {Repeated(self.spec)!r}, or VarLen("bytes") for the values as stored.'
 
     def wrong_size(self) -> str:
         elements = math.prod(size for size in self.shape if size >= 0)
@@ -195,6 +217,11 @@ class _Case:
             return (
                 f"The value is compressed with {encoding}. Read it with {as_bytes}, and pass each "
                 f"value to {encoding}.decompress."
+            )
+        if encoding in ("JPEG", "PNG"):
+            return (
+                f"The value is an encoded {encoding} file. Decode it with fastrec.Image, or read "
+                f"it with {as_bytes}."
             )
         return encoding and (
             f"The value is an encoded {encoding} file. Read it with {as_bytes}, and decode it "
@@ -251,9 +278,11 @@ class _Case:
 
     def shapes_differ(self) -> str:
         rank = len(self.shape) // 2
+        size = "a size or " if isinstance(self.spec, Image) else ""
         return (
             f"Its shape is {format_shape(self.shape[:rank])}, but an earlier one in the batch is "
-            f"{format_shape(self.shape[rank:])}. Give the spec a pad= value, or use batch_size=1."
+            f"{format_shape(self.shape[rank:])}. Give the spec {size}a pad= value"
+            + ("." if self.column.sequence else ", or use batch_size=1.")
         )
 
     def not_a_tensor(self) -> str:

@@ -14,6 +14,7 @@ from fastrec._files.filler import Filler
 from fastrec._files.sniff import HEAD_BYTES, has_blank_checksums
 from fastrec._files.store import changed_error
 from fastrec._messages.diagnosis import diagnose
+from fastrec._messages.images import SKIP_ADVICE
 from fastrec._messages.memory import output_too_large
 from fastrec._schema.columns import Schema
 
@@ -73,6 +74,8 @@ class Explainer:
         where = facts.where
         path, offset = (self._files[where.file].name, where.offset) if self._files else (None, None)
         feature, text = diagnose(facts, self._schema)
+        if self._options.on_mismatch == "skip":
+            text = text.removesuffix(f"\n{SKIP_ADVICE}")
         subject = "" if feature is None else f"feature {quote(feature, 200)} in "
         step = f", step {facts.timestep:,}" if facts.timestep >= 0 else ""
         message = f"{subject}{location(path, where.record, offset)}{step}:\n{text}"

@@ -11,16 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.text import decode_key, encode_key, quote
+from fastrec._base.text import decode_key, encode_key, listing, quote
 from fastrec._schema.dtypes import BYTES, TYPE_CODES, Array, DType, Kind, name_of
+from fastrec._schema.images import Geometry, Image, require_libraries, warn_of_stray_masks
 from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.ragged import Ragged, nest
 from fastrec._schema.specs import (
     FeatureSpec,
     Fixed,
     Length,
+    OutputSpec,
     Raw,
+    Repeated,
     Sequence,
+    StepsSpec,
     Tensor,
     VarLen,
     format_shape,
@@ -51,10 +55,12 @@ class Column:
     encoding: _core.Encoding
     dtype: DType  # Of the output, in native byte order.
     key: bytes = b""
-    shape: tuple[int | bytes, ...] = ()  # Of one cell: sizes, -1, or keys of features.
+    # Of one cell: sizes, -1, keys of features, or None for the sides of an image as stored.
+    shape: tuple[int | bytes | None, ...] = ()
     big_endian: bool = False
     cell: Varying = Varying()  # noqa: RUF009  (It is immutable.)
     sequence: bool = False
+    repeated: bool = False
     or_feature: bool = False
     required: bool = False
     timesteps: Varying = Varying()  # noqa: RUF009
@@ -77,6 +83,10 @@ class Column:
     def kind(self) -> Kind:
         """The kind of list that it reads."""
         return Kind.of(self.dtype) if self.encoding == _core.Encoding.LIST else Kind.BYTES
+
+    @property
+    def reads_feature_list(self) -> bool:
+        return self.sequence and not self.repeated
 
     @property
     def free(self) -> bool:
@@ -132,9 +142,10 @@ class Schema:
         nested = any(isinstance(spec, Mapping) for spec in specs.values())
         numbers = {name: at for at, name in enumerate(flat)}
         for at, (name, spec) in enumerate(flat.items()):
-            if isinstance(spec, Length):
-                measured = _measured(spec, "" if name in specs else name, columns, numbers)
-                columns[at] = dataclasses.replace(columns[at], length_of=measured)
+            if isinstance(spec, OutputSpec):
+                subject = _subject(spec, "" if name in specs else name, columns, numbers)
+                columns[at] = dataclasses.replace(columns[at], length_of=subject)
+        warn_of_stray_masks({c.name: c.spec for c in columns if isinstance(c.spec, Image)})
         if isinstance(specs, InferredSchema):
             columns = [_with_kind_seen(column, specs) for column in columns]
         nesting = _nesting(specs, iter(flat)) if nested else None
@@ -157,6 +168,11 @@ class Schema:
     def is_plain(self) -> bool:
         """Whether the core's dict of columns is the batch, and `finish` has nothing to do."""
         return not self._ragged and self.nesting is None
+
+    @property
+    def random_outputs(self) -> list[str]:
+        """Those whose values depend on the seed and the epoch."""
+        return [c.name for c in self.columns if isinstance(c.spec, Image) and c.spec._random]
 
     def finish(self, batch: Batch) -> Batch:
         """From the core's dict of columns, with `(values, *splits)` for each ragged one."""
@@ -181,8 +197,15 @@ def _column(name: str, spec: Any) -> Column:
         raise TypeError(f"an output's name must be a string, not {name!r}")
     if isinstance(spec, Length):
         return Column(name, _core.Encoding.LENGTH, np.dtype(np.int64))
-    if isinstance(spec, Sequence):
+    if isinstance(spec, Geometry):
+        return Column(name, _core.Encoding.GEOMETRY, np.dtype(np.int32), shape=(7,))
+    if isinstance(spec, StepsSpec):
         return _sequence_column(name, spec)
+    if isinstance(spec, Image):
+        require_libraries()  # It may have been pickled on another machine.
+        shape = (*(spec.size or (None, None)), spec.channels)
+        column = _feature_column(name, spec)
+        return dataclasses.replace(column, encoding=_core.Encoding.IMAGE, shape=shape)
     if isinstance(spec, FeatureSpec):
         return _feature_column(name, spec)
     if is_tensorflow_spec(spec):
@@ -211,7 +234,7 @@ def _feature_column(name: str, spec: FeatureSpec) -> Column:
     )
 
 
-def _sequence_column(name: str, spec: Sequence) -> Column:
+def _sequence_column(name: str, spec: StepsSpec) -> Column:
     step = _column(name, spec.step)
     padded = spec.pad is not None
     pad = _memory(pad_element(spec, step.dtype))[0] if padded else step.pad
@@ -221,6 +244,7 @@ def _sequence_column(name: str, spec: Sequence) -> Column:
         step,
         key=step.key if spec.key is None else encode_key(spec.key),
         sequence=True,
+        repeated=isinstance(spec, Repeated),
         or_feature=False,
         timesteps=Varying(padded or step.timesteps.padded, spec.max_length, spec.truncate),
         cell=step.cell._replace(padded=padded or step.cell.padded),
@@ -254,11 +278,18 @@ def _nesting(specs: Mapping[str, Any], names: Iterator[str]) -> Tree:
     }
 
 
-def _measured(spec: Length, path: str, columns: list[Column], numbers: dict[str, int]) -> int:
-    """The column that a Length at `path` names: one beside it, or else by its whole path."""
+def _subject(spec: OutputSpec, path: str, columns: list[Column], numbers: dict[str, int]) -> int:
+    """The column that a spec at `path` names: one beside it, or else by its whole path."""
     beside = path[: path.rfind("/") + 1] + spec.name
     at = numbers.get(beside, numbers.get(spec.name))
-    if at is None or not (columns[at].sequence or columns[at].free):
+    if isinstance(spec, Geometry):
+        if at is None or columns[at].encoding != _core.Encoding.IMAGE:
+            names = [quote(c.name) for c in columns if c.encoding == _core.Encoding.IMAGE]
+            raise ValueError(
+                f"{spec!r} must name an output of this schema that an Image reads: "
+                f"{listing(names, 'or') if names else 'there is none'}"
+            )
+    elif at is None or not (columns[at].sequence or columns[at].free):
         raise ValueError(f"{spec!r} must name an output of this schema whose length varies")
     return at
 

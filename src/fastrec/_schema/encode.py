@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -97,7 +99,7 @@ def _features(batch: Mapping[str, Any], schema: Schema | None) -> Iterator[_Feat
         try:
             if schema and not column:
                 raise ValueError("the schema has no such output")
-            if column and column.encoding == _core.Encoding.LENGTH:
+            if column and column.encoding in (_core.Encoding.LENGTH, _core.Encoding.GEOMETRY):
                 continue
             if rows is not None:
                 _check_splits(rows)
@@ -149,6 +151,8 @@ def _check_optional(column: Column, present: Array | None) -> None:
     if not (column.default or column.free or (column.sequence and not column.required)):
         where = "" if present is None or len(present) == 1 else f" in row {present.argmin():,}"
         why = "" if present is None else " (it is masked, None or NA)"
+        if column.encoding == _core.Encoding.IMAGE:
+            raise ValueError(f"it has no value{where}{why}. For an optional image, use Repeated")
         raise ValueError(f"it has no value{where}{why}, and the spec has no default")
 
 
@@ -214,6 +218,8 @@ def _guess(name: str, rows: Any) -> Lists:
 
 def _follow(column: Column, rows: Any) -> list[Lists]:
     """The column's feature, and one for each named dimension."""
+    if column.encoding == _core.Encoding.IMAGE:
+        return _follow(_as_files(column, rows), rows)
     steps = splits_of([_length(row, column.timesteps) for row in rows]) if column.sequence else None
     cells = _cells(column, rows)
     samples = cells[:1] if isinstance(cells, np.ndarray) else cells
@@ -229,11 +235,31 @@ def _follow(column: Column, rows: Any) -> list[Lists]:
         packed = np.empty(len(cells), object)
         packed[:] = [pack(column, np.asarray(cell, column.dtype)) for cell in cells]
         made = [_lists(column.key, Kind.BYTES, packed, steps)]
+    if column.repeated and steps is not None:
+        made[0] = made[0]._replace(cell_splits=steps, timestep_splits=None)
     for axis, key in enumerate(column.shape):
         if isinstance(key, bytes):
             sizes = np.array([np.shape(cell)[axis] for cell in cells], np.int64)
             made.append(_lists(key, Kind.INT64, sizes if steps is None else _per_row(sizes, steps)))
     return made
+
+
+def _as_files(column: Column, rows: Any) -> Column:
+    """The column that writes an Image's values, which are files, as they are."""
+    for row in rows:
+        for value in row if column.sequence and np.iterable(row) else [row]:
+            is_bytes = isinstance(value, bytes | bytearray)
+            kind = _core.file_format(bytes(value[:64])) if is_bytes else None
+            if kind in ("JPEG", "PNG"):
+                continue
+            cure = 'Encode pixels first, or write them with Raw("uint8", shape)'
+            if kind:
+                cure = 'Convert it, or write it with Fixed("bytes")'
+            elif isinstance(value, str | os.PathLike):
+                cure = "For a path, pass pathlib.Path(path).read_bytes()"
+            found = f"{kind} data" if kind else f"this {type(value).__name__}"
+            raise ValueError(f"{column.spec!r} takes a JPEG or PNG file, not {found}. {cure}.")
+    return dataclasses.replace(column, encoding=_core.Encoding.LIST, dtype=BYTES, shape=())
 
 
 def _cells(column: Column, rows: Any) -> Any:

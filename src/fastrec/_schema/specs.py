@@ -188,13 +188,8 @@ class Tensor(EncodedSpec):
     __module__ = "fastrec"
 
 
-class Sequence(Spec):
-    """A SequenceExample's feature list, whose every step is read by `step`.
-
-    Gives a Ragged, or with `pad` a dense array.
-    """
-
-    __module__ = "fastrec"
+class StepsSpec(Spec):
+    """A spec that reads any number of steps, each by `step`."""
 
     def __init__(
         self,
@@ -205,30 +200,67 @@ class Sequence(Spec):
         truncate: bool = False,
         key: str | bytes | None = None,
     ) -> None:
-        if not isinstance(step, FeatureSpec) and not is_tensorflow_spec(step):
-            raise TypeError(f"a Sequence's step is a Fixed, VarLen, Raw or Tensor, not {step!r}")
+        self._check_step(step)
         self.step = step
         self._set_key(key)
         self._set_length(pad, max_length, truncate)
         if pad is not None:
             pad_element(self, as_dtype(step.dtype))
 
+    def _check_step(self, step: Any) -> None:
+        raise NotImplementedError
+
     def _positional(self, prefix: str) -> list[str]:
         return [self.step._source(prefix) if isinstance(self.step, Spec) else repr(self.step)]
 
 
-class Length(Spec):
-    """The length of each row of the output `name`, after truncating and before padding."""
+class Sequence(StepsSpec):
+    """A SequenceExample's feature list, whose every step is read by `step`.
+
+    Gives a Ragged, or with `pad` a dense array.
+    """
 
     __module__ = "fastrec"
 
+    def _check_step(self, step: Any) -> None:
+        if not isinstance(step, FeatureSpec) and not is_tensorflow_spec(step):
+            raise TypeError(
+                f"a Sequence's step is a Fixed, VarLen, Raw, Tensor or Image, not {step!r}"
+            )
+
+
+class Repeated(StepsSpec):
+    """A BytesList with one Image, Raw or Tensor value for each step: frames, or masks.
+
+    Gives a Ragged, or with `pad` a dense array.
+    """
+
+    __module__ = "fastrec"
+
+    def _check_step(self, step: Any) -> None:
+        if not isinstance(step, FeatureSpec) or isinstance(step, Fixed | VarLen):
+            raise TypeError(
+                f"a Repeated's step is an Image, Raw or Tensor, not {step!r}. For a plain list of "
+                "any length, use VarLen."
+            )
+
+
+class OutputSpec(Spec):
+    """A spec that reads no feature, and tells of the output `name`."""
+
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
-            raise TypeError(f"Length takes the name of another output, not {name!r}")
+            raise TypeError(f"{type(self).__name__} takes the name of another output, not {name!r}")
         self.name = name
 
     def _positional(self, prefix: str) -> list[str]:
         return [quote(self.name)]
+
+
+class Length(OutputSpec):
+    """The length of each row of the output `name`, after truncating and before padding."""
+
+    __module__ = "fastrec"
 
 
 def is_tensorflow_spec(spec: object) -> bool:

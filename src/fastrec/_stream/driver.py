@@ -105,7 +105,7 @@ class Driver:
             start,
             deliver=deliver,
             hidden_by=hidden_by,
-            more_state=self._state_of_maps(),
+            more_state=self._state_of_seed(),
         )
         self._passes = [*self._passes_to_keep(), pass_]
         return pass_
@@ -127,7 +127,7 @@ class Driver:
             start,
             stride=stride,
             deliver=deliver,
-            more_state=self._state_of_maps(),
+            more_state=self._state_of_seed(),
         )
         self._passes = [pass_]
         return pass_
@@ -172,16 +172,16 @@ class Driver:
 
     def position_in(self, state: Mapping[str, Any]) -> Position:
         position, seed = self.refreshed().load(state), self.options.seed
-        if self._state_of_maps() and state.get("random_map_seed", seed) != seed:
+        if self._state_of_seed() and state.get("random_map_seed", seed) != seed:
             raise ValueError(
                 f"the state was saved with seed={state['random_map_seed']!r}, but this reader has "
-                f"seed={seed}, so random_map would draw other numbers. Use the same seed."
+                f"seed={seed}, so it would draw other random numbers. Use the same seed."
             )
         return position
 
     def state_at(self, start: Start) -> dict[str, Any]:
         data = {"data": start.data} if start.data else {}
-        return self.source.save(start.position) | data | self._state_of_maps()
+        return self.source.save(start.position) | data | self._state_of_seed()
 
     def state(self) -> dict[str, Any]:
         """After the last batch that the user's loop has."""
@@ -209,14 +209,14 @@ class Driver:
     def _stages(self) -> list[Stage]:
         return [functools.partial(map_.open, options=self.options) for map_ in self.maps]
 
-    def _state_of_maps(self) -> dict[str, Any]:
+    def _state_of_seed(self) -> dict[str, Any]:
         """A shuffled order has the seed in its state already."""
-        random = any(map_.random is not None for map_ in self.maps)
+        random = self.source.random_values or any(map_.random is not None for map_ in self.maps)
         return {"random_map_seed": self.options.seed} if random and not self.source.shuffled else {}
 
     def _random_batches(self, start: Start) -> Hashable:
         """What decides a pass's batches, if they are meant to differ from epoch to epoch."""
-        if not self.source.shuffled and not self._state_of_maps():
+        if not self.source.shuffled and not self._state_of_seed():
             return None
         code = [(id(getattr(m.function, "__code__", m.function)), m.threads) for m in self.maps]
         return start.position, *code

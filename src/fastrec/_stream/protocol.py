@@ -77,6 +77,10 @@ class Source(Protocol):
     def shuffled(self) -> bool: ...
 
     @property
+    def random_values(self) -> bool:
+        """Whether a record's values depend on the seed and the epoch."""
+
+    @property
     def steps_per_epoch(self) -> int: ...
 
     def cheap_to_count(self) -> bool:

@@ -15,7 +15,7 @@ from fastrec._engine.execution import Execution
 from fastrec._engine.planner import Planner
 from fastrec._engine.watch import Watch
 from fastrec._order import state as states
-from fastrec._order.order import Order, Position
+from fastrec._order.order import Order, Position, draws_key
 from fastrec._order.steps import Steps, Stride
 from fastrec._schema.columns import Schema
 from fastrec._schema.tree import Tree
@@ -65,6 +65,10 @@ class RecordSource:
     @property
     def shuffled(self) -> bool:
         return self.order.shuffled
+
+    @property
+    def random_values(self) -> bool:
+        return bool(self.schema.random_outputs)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -255,6 +259,7 @@ class RecordItems:
                 pool=self._pool,
                 watched_records=self._watch.watched_records * self._stride.every,
                 changes=self._watch.changes,
+                draws=_core.Draws(draws_key(self._options.seed, epoch)),
             )
         except Exception as error:
             self._waiting_error = error

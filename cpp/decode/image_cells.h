@@ -1,0 +1,40 @@
+// The seam between the decoder and the image codecs: which window each record gets, and what was
+// done to each column's image.
+#pragma once
+
+#include "batch/schema.h"
+#include "image/image_reader.h"
+
+namespace fastrec {
+
+// What random windows and flips depend on, besides a record's location and its image's size.
+struct Draws {
+  uint64_t key = 0;  // Stands for the seed and the epoch.
+
+  // For a source that has only some of the files: each one's number among all of them.
+  std::vector<uint64_t> files{};
+};
+
+// Not thread-safe. Whatever does not fit throws a Mismatch.
+class ImageCells {
+ public:
+  ImageCells(const Schema& schema, Draws draws);
+
+  void BeginRecord(Location where);
+
+  // Reads the header and returns the size of the cell, which Decode then fills.
+  ImageSize Open(size_t column, Bytes file);
+  void Decode(uint8_t* out) { reader_.Decode(out); }
+
+  // Of the column's images in this record. All zeros if it has had none.
+  const Geometry& geometry(size_t column) const { return geometries_[column]; }
+
+ private:
+  const Schema& schema_;
+  const Draws draws_;
+  uint64_t record_key_ = 0;
+  ImageReader reader_;
+  std::vector<Geometry> geometries_;
+};
+
+}  // namespace fastrec

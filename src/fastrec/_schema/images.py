@@ -1,0 +1,174 @@
+"""The specs of images: what to decode, which window to take, and what was done."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from fastrec import _core
+from fastrec._base import validate
+from fastrec._base.errors import warn
+from fastrec._base.text import quote
+from fastrec._schema.dtypes import as_dtype, name_of
+from fastrec._schema.specs import FeatureSpec, OutputSpec
+
+_NO_LIBRARIES = (
+    "this fastrec was built without libjpeg-turbo and libpng, which Image needs. Run\n"
+    "  apt-get install libjpeg-dev libpng-dev   # or: brew install jpeg-turbo libpng\n"
+    "  pip install --force-reinstall --no-deps .   # in the clone of fastrec"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomResizedCrop:
+    """A random window, drawn as torchvision draws it.
+
+    Its share of the image's area is uniform within `scale`, and its width over its height is
+    log-uniform within `ratio`.
+    """
+
+    __module__ = "fastrec"
+
+    scale: tuple[float, float] = (0.08, 1.0)
+    ratio: tuple[float, float] = (3 / 4, 4 / 3)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scale", _range("scale", self.scale, 1))
+        object.__setattr__(self, "ratio", _range("ratio", self.ratio, math.inf))
+
+
+@dataclasses.dataclass(frozen=True)
+class CenterCrop:
+    """The central window of `size`'s proportions: `fraction` of the largest that fits."""
+
+    __module__ = "fastrec"
+
+    fraction: float = 0.875
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fraction", _positive("fraction", self.fraction, 1))
+
+
+class Image(FeatureSpec):
+    """One bytes value that holds a JPEG or PNG file. Gives `[batch, height, width, channels]`.
+
+    The window that `crop` takes, or the whole image, is resized to `size`, which is (height,
+    width). With no size, images come as stored, and those of one batch must agree unless there is
+    a `pad`. `flip` mirrors half of them. `resample` is "bilinear", or "nearest" for masks.
+    """
+
+    __module__ = "fastrec"
+
+    def __init__(
+        self,
+        size: tuple[int, int] | None = None,
+        *,
+        channels: int = 3,
+        dtype: Any = "uint8",
+        crop: RandomResizedCrop | CenterCrop | None = None,
+        flip: bool = False,
+        resample: str = "bilinear",
+        pad: Any = None,
+        key: str | bytes | None = None,
+    ) -> None:
+        require_libraries()
+        self.size = None if size is None else _size(size)
+        self.channels = validate.integer("channels", channels)
+        if not 1 <= self.channels <= 4:
+            raise ValueError(
+                f"channels must be 1 (grey), 2 (with alpha), 3 (RGB) or 4 (RGBA), not {channels}"
+            )
+        super().__init__(dtype, (*(self.size or (0, 0)), self.channels), key)
+        if self.dtype not in (as_dtype("uint8"), as_dtype("uint16")):
+            raise ValueError(
+                f'an Image\'s dtype is "uint8" or "uint16", not {dtype!r}. Convert batches '
+                "afterwards, best on the device."
+            )
+        if not isinstance(crop, RandomResizedCrop | CenterCrop | None):
+            raise TypeError(
+                f"crop must be fastrec.RandomResizedCrop() or fastrec.CenterCrop(), not {crop!r}"
+            )
+        if crop and not self.size:
+            raise ValueError("a crop needs a size to resize its window to, such as (224, 224)")
+        if pad is not None and self.size:
+            raise ValueError("pad is for images as stored. With a size they are all alike.")
+        self.crop = crop
+        self.flip = validate.flag("flip", flip)
+        self.resample = validate.choice("resample", resample, "bilinear", "nearest")
+        self._set_length(pad, None, False)
+
+    @property
+    def _random(self) -> bool:
+        return self.flip or isinstance(self.crop, RandomResizedCrop)
+
+    def _positional(self, prefix: str) -> list[str]:
+        arguments = {
+            f"{self.size}": self.size,
+            f"channels={self.channels}": self.channels != 3,
+            f"dtype={quote(name_of(self.dtype))}": self.dtype.itemsize != 1,
+            f"crop={prefix}{self.crop}": self.crop,
+            "flip=True": self.flip,
+            f"resample={quote(self.resample)}": self.resample != "bilinear",
+        }
+        return [text for text, given in arguments.items() if given]
+
+
+class Geometry(OutputSpec):
+    """What was done to the image output `name`, for moving boxes and points with it.
+
+    Gives int32 `[batch, 7]`: the window's top, left, height and width, whether it was flipped, and
+    the stored height and width.
+    """
+
+    __module__ = "fastrec"
+
+
+def warn_of_stray_masks(images: Mapping[str, Image]) -> None:
+    """A mask is taken to be an output with resample="nearest", and an image any other."""
+    pictures = {name: spec for name, spec in images.items() if spec.resample != "nearest"}
+    windows = {(spec.crop, spec.flip) for spec in pictures.values()}
+    for name, spec in images.items():
+        if windows and (spec.crop, spec.flip) not in windows:
+            warn(
+                f"{quote(name)} has another crop or flip than {quote(next(iter(pictures)))}, so "
+                "it shows another window. If it is that image's mask, give both the same."
+            )
+
+
+def require_libraries() -> None:
+    if not _core.HAS_IMAGES:
+        raise ImportError(_NO_LIBRARIES)
+
+
+def _size(size: Any) -> tuple[int, int]:
+    if not isinstance(size, tuple | list) or len(size) != 2:
+        raise TypeError(f"size must be (height, width), such as (224, 224), not {size!r}")
+    height, width = (validate.integer("a side of size", side, 1) for side in size)
+    if height * width > _core.MOST_PIXELS or max(height, width) > _core.LONGEST_SIDE:
+        raise ValueError(
+            f"size {(height, width)} is over the limit of {_core.MOST_PIXELS:,} pixels, or of "
+            f"{_core.LONGEST_SIDE:,} on a side"
+        )
+    return height, width
+
+
+def _positive(name: str, value: Any, most: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not (0 < float(value) <= most and math.isfinite(value)):
+        limit = f"at most {most}" if math.isfinite(most) else "finite"
+        hint = ". A size in pixels goes in Image(size)" if 8 <= float(value) < math.inf else ""
+        raise ValueError(f"{name} must be above 0 and {limit}, not {value!r}{hint}")
+    return float(value)
+
+
+def _range(name: str, value: Any, most: float) -> tuple[float, float]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{name} must be (lowest, highest), not {value!r}")
+    low, high = (_positive(name, end, most) for end in value)
+    if low > high:
+        raise ValueError(f"{name} must be (lowest, highest), not {value!r}")
+    return low, high
