@@ -13,15 +13,20 @@ import click
 from fastrec._base import text as _text
 from fastrec._base.text import printable, quote
 from fastrec._cli.common import print_json, print_table, progress, reads_files
+from fastrec._cli.head_images import write_sheet
 from fastrec._cli.maintain import index_all
+from fastrec._cli.offers import Offer, flaws, offer_for
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import scan
-from fastrec._engine.inference import infer
+from fastrec._engine.image_survey import ImageSummary
+from fastrec._engine.inference import infer_with_images
 from fastrec._messages import contents
 from fastrec._schema.columns import PAYLOADS
 from fastrec._schema.dtypes import Kind
 from fastrec._schema.inferred import FeatureSummary
 
+_SHOWN_RECORDS = 3
+_DRAWN_RECORDS = 32
 _SHOWN_VALUES = 8
 _SHOWN_STEPS = 4
 _SHOWN_CHARACTERS = 60
@@ -31,12 +36,19 @@ _SHOWN_CHARACTERS = 60
 @reads_files
 def inspect(files: Catalog, as_json: bool) -> None:
     """Show the features, and a schema to paste."""
-    schema = infer(files, warn_of_damage=True)
+    schema, images = infer_with_images(files)
+    offers = {
+        name: offer_for(found, schema.features[name].is_feature_list)
+        for name, found in images.items()
+    }
     if as_json:
         features = [
             {"name": name, **dataclasses.asdict(summary), "spec": repr(schema[name])}
             for name, summary in schema.features.items()
         ]
+        for feature, name in zip(features, schema, strict=True):
+            if name in images:
+                feature["images"] = {**vars(images[name]), **offers[name]._asdict()}
         seen = {"files": len(files.files), "records": schema.records, "complete": schema.complete}
         return print_json({**seen, "features": features, "schema": repr(schema)})
     size = sum(file.stat.size for file in files.files)
@@ -48,7 +60,34 @@ def inspect(files: Catalog, as_json: bool) -> None:
     )
     rows = [_feature_row(summary, schema.records) for summary in schema.features.values()]
     print_table(["feature", "kind", "present", "length", "range", ""], rows, right=[2])
+    if images:
+        click.echo("\nImages (height x width). The schema gives their bytes. For pixels, use:")
+    for name, found in images.items():
+        _print_images(name, found, offers[name])
     return click.echo(f"\nschema = {schema}")
+
+
+def _print_images(name: str, images: ImageSummary, offer: Offer) -> None:
+    facts = [_text.listing(f"{number:,} {format_}" for format_, number in images.formats.items())]
+    if images.heights:
+        facts += [
+            f"{_range(images.heights)} x {_range(images.widths)}",
+            _shares(images.colours),
+            _shares({f"{depth}-bit": number for depth, number in images.depths.items()}),
+        ]
+    summary = "; ".join(filter(None, facts + flaws(images)))
+    if offer.spec:
+        click.echo(f"    {quote(name)}: {offer.spec},  # {summary}")
+    else:
+        click.echo(f"    # No spec for {quote(name)}: {summary}")
+    for advice in offer.advice:
+        click.echo(f"    #   {advice}")
+
+
+def _shares(counts: dict[str, int]) -> str:
+    if len(counts) == 1:
+        return next(iter(counts))
+    return _text.listing(f"{name} ({number:,})" for name, number in counts.items())
 
 
 def _feature_row(feature: FeatureSummary, records: int) -> list[str]:
@@ -68,12 +107,20 @@ def _range(bounds: tuple[float, float] | None) -> str:
 
 @click.command()
 @click.option(
-    "-n", "--records", type=click.IntRange(0), default=3, show_default=True, help="How many."
+    "-n",
+    "--records",
+    type=click.IntRange(0),
+    help=f"How many. By default {_SHOWN_RECORDS}, or {_DRAWN_RECORDS} with --images.",
 )
+@click.option("--images", metavar="OUT.png", help="Draw their images and boxes instead.")
 @reads_files
-def head(files: Catalog, records: int, as_json: bool) -> None:
+def head(files: Catalog, records: int | None, images: str | None, as_json: bool) -> None:
     """Show the first records. With --json, all their values."""
+    if records is None:
+        records = _SHOWN_RECORDS if images is None else _DRAWN_RECORDS
     payloads = islice(_payloads(files), records)
+    if images is not None:
+        return write_sheet(files, payloads, images, as_json)
     if as_json:
         return print_json([_as_json(payload) for payload in payloads])
     for number, payload in enumerate(payloads):

@@ -12,6 +12,7 @@ from fastrec._base.options import Options
 from fastrec._base.text import decode_key, printable
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Sequential, Span, scan
+from fastrec._engine.image_survey import ImageSummary, ImageSurvey
 from fastrec._files.expand import Files
 from fastrec._messages import contents
 from fastrec._messages.notes import note_on
@@ -37,16 +38,27 @@ def infer_schema(
 
 
 def infer(files: Catalog, *, warn_of_damage: bool = False) -> InferredSchema:
+    return _infer(files, warn_of_damage, with_images=False)[0]
+
+
+def infer_with_images(files: Catalog) -> tuple[InferredSchema, dict[str, ImageSummary]]:
+    """Also sums up the images in the same records, by the names of their outputs."""
+    return _infer(files, warn_of_damage=True, with_images=True)
+
+
+def _infer(
+    files: Catalog, warn_of_damage: bool, with_images: bool
+) -> tuple[InferredSchema, dict[str, ImageSummary]]:
     files.check_formats()
     everything = [Span(number) for number in range(len(files.files))]
-    sample = _Sample(files)
+    sample = _Sample(files, with_images)
     small = sum(file.stat.size for file in files.files) <= BUDGET_BYTES
     complete = small and sample.read(everything, BUDGET_BYTES)
     if not complete:
         places = _places(files)
         # What was read of a single compressed file is all that a sample could read.
         if len(places) > 1 or not small:
-            sample = _Sample(files)
+            sample = _Sample(files, with_images)
             for span in places:
                 sample.read([span], BUDGET_BYTES // len(places))
     schema = sample.schema(complete)
@@ -60,7 +72,7 @@ def infer(files: Catalog, *, warn_of_damage: bool = False) -> InferredSchema:
             f"not all records are tf.train.Examples: {others:,} of the {sample.records:,} that "
             "were looked at are left out here. A Reader says where the first one is."
         )
-    return schema
+    return schema, sample.images(schema)
 
 
 def sample_keys(files: Catalog) -> list[str]:
@@ -94,9 +106,10 @@ def _places_in(files: Catalog, number: int, most: int) -> Iterator[Span]:
 
 
 class _Sample:
-    def __init__(self, files: Catalog) -> None:
+    def __init__(self, files: Catalog, with_images: bool = False) -> None:
         self.files = files
         self.survey = _core.Survey()
+        self.image_survey = ImageSurvey() if with_images else None
         self.records = self.examples = 0
         self.first: tuple[str, bytes] | None = None  # A file's name, and its first record.
         self.damage: Error | None = None
@@ -127,6 +140,8 @@ class _Sample:
     def _add(self, records: Any, spans: list[Span]) -> None:
         self.records += len(records)
         self.examples += self.survey.add(records)
+        if self.image_survey:
+            self.image_survey.add(records)
         if self.first is None and len(records):
             files = [self.files.files[span.file] for span in spans]
             self.first = next(file.name for file in files if file.stat.size), records[0]
@@ -153,6 +168,15 @@ class _Sample:
                 name += "_list"  # One key may be both a feature and a feature list.
             schema[name], schema.features[name] = self._describe(tally, key, name)
         return schema
+
+    def images(self, schema: InferredSchema) -> dict[str, ImageSummary]:
+        if self.image_survey is None:
+            return {}
+        return {
+            name: summary
+            for name, tally in zip(schema, self.survey.tallies(), strict=True)
+            if (summary := self.image_survey.summary(tally, self.examples))
+        }
 
     def _describe(self, tally: dict[str, Any], key: str, name: str) -> tuple[Spec, FeatureSummary]:
         lists = tally["lists"]

@@ -24,6 +24,10 @@ class Feature(NamedTuple):
     def kind(self) -> Kind:
         return next((kind for kind, values in self.timesteps if len(values)), Kind.NONE)
 
+    def strings(self) -> list[bytes]:
+        """Its bytes values, in all timesteps."""
+        return [value for kind, values in self.timesteps if kind == Kind.BYTES for value in values]
+
     def spec(self) -> Spec:
         """One that reads it, in this record."""
         counts = {len(values) for _, values in self.timesteps}
