@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fastrec._bench.contenders import Contender, Job, rate
+from fastrec._bench.images import IMAGES
 from fastrec._bench.run import private_cache
 from fastrec._bench.workloads import WORKLOADS
 
@@ -17,10 +18,8 @@ UNCOMPRESSED = ["tiny", "image", "arrays", "floats", "sequence", "tabular", "tok
 @contextlib.contextmanager
 def generated(name: str, megabytes: int = 256) -> Iterator[Job]:
     """One of `fastrec bench`'s workloads, in a temporary folder and in the page cache."""
-    workload = WORKLOADS[name]
     with tempfile.TemporaryDirectory(prefix="fastrec-bench-") as folder, private_cache(folder):
-        paths = workload.write(folder, megabytes * 10**6)
-        yield Job(paths, workload.schema, workload.batch_size, workload.compression or "none")
+        yield (WORKLOADS | IMAGES)[name].job(folder, megabytes * 10**6)
 
 
 def timer(contender: Contender, seconds: float = 0.4) -> Callable[[], float]:

@@ -5,10 +5,7 @@ Each peer gets an environment of its own under build/, and a process of its own 
 """
 
 import contextlib
-import functools
 import json
-import pathlib
-import struct
 import subprocess
 import sys
 import tempfile
@@ -17,37 +14,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 from common import generated, header, in_turns, row, timer
+from peer_setup import HERE, python_for, write_text_index
 
 import fastrec
 from fastrec._bench.checks import Reference
 from fastrec._bench.contenders import Contender, Job, Running, numpy_contender
 from fastrec._bench.workloads import STANDARD
 from fastrec._schema.columns import Schema
-
-HERE = pathlib.Path(__file__).resolve().parent
-PACKAGES = {
-    "dali": ["nvidia-dali-cuda130", "numpy"],
-    "tfrecord": ["tfrecord==1.14.6", "torch==2.13.0"],
-}
-
-
-@functools.cache
-def python_for(peer: str) -> pathlib.Path:
-    folder = HERE.parent / "build" / f"peer-{peer}"
-    if not (folder / "ready").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", *PACKAGES[peer]], check=True)
-        (folder / "ready").touch()
-    return folder / "bin/python"
-
-
-def write_text_index(path: str) -> None:
-    """The "offset size" lines that both peers need."""
-    with open(path, "rb") as data, open(path + ".idx", "w") as index:
-        while length := data.read(8):
-            size = struct.unpack("<Q", length)[0] + 16
-            print(data.tell() - 8, size, file=index)
-            data.seek(size - 8, 1)
 
 
 @contextlib.contextmanager

@@ -20,9 +20,11 @@ class Reference:
     """A digest of each row that fastrec reads in plain order, read no further than needed.
 
     Contenders mix the files or shuffle, so each of their rows is looked for among these.
+    Of images that are cropped at random, only the shape and the dtype can be compared.
     """
 
     def __init__(self, job: Job) -> None:
+        self._job = job
         self._batches = iter(job.reader(shuffle=False, epochs=1))
         self._known = np.empty(0, np.uint64)
 
@@ -30,21 +32,27 @@ class Reference:
         with contender.start() as running:
             if running.batch is None:
                 return
-            wanted = row_digests(running.batch())
+            first = running.batch()
+        name = f"{contender.name} ({contender.variant})" if contender.variant else contender.name
+        if self._job.image_size:
+            images, shape = first["image"], (len(first["label"]), *self._job.image_size, 3)
+            if (images.dtype, images.shape) != (np.uint8, shape):
+                raise Disagreement(
+                    f"{name} gives {images.dtype} images of {images.shape}, not uint8 of {shape}"
+                )
+        wanted = self._digests(first)
         while not (len(wanted) and np.isin(wanted, self._known).all()):
             more = [self._known]
             for batch in self._batches:
-                more.append(row_digests(batch))
+                more.append(self._digests(batch))
                 if len(more) * len(more[-1]) > len(self._known):
                     break
             if len(more) == 1:
-                name = (
-                    f"{contender.name} ({contender.variant})"
-                    if contender.variant
-                    else contender.name
-                )
                 raise Disagreement(f"{name} does not read the same values as fastrec")
             self._known = np.concatenate(more)
+
+    def _digests(self, batch: Batch) -> Array:
+        return row_digests({"label": batch["label"]} if self._job.cropped else batch)
 
 
 def row_digests(batch: Batch) -> Array:

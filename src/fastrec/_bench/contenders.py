@@ -24,6 +24,8 @@ class Job:
     compression: str = "none"
     shuffle: bool = False  # fastrec's only: the peers are always timed unshuffled.
     threads: int | None = None
+    image_size: tuple[int, int] | None = None  # Of the output "image", if images are decoded.
+    cropped: bool = False  # At random, so that no two contenders give the same pixels.
 
     def reader(self, **changes: Any) -> Reader:
         shuffle = self.shuffle and (self.compression == "none" or "blocks")

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import fastrec.tf
 from fastrec._base.options import Options
+from fastrec._bench import decoding
 from fastrec._bench.contenders import Contender, Job, Running
 from fastrec._bench.parsing import parser, to_numpy
 from fastrec._schema.columns import Schema
@@ -29,6 +30,11 @@ def pipelines(job: Job) -> dict[str, Callable[[], tf.data.Dataset]]:
 
     They may give up determinism and mix the files, which fastrec does not.
     """
+    variants = decoding.pipelines(job) if job.image_size else _parsing_pipelines(job)
+    return {name: functools.partial(_prefetched, make) for name, make in variants.items()}
+
+
+def _parsing_pipelines(job: Job) -> dict[str, Callable[[], tf.data.Dataset]]:
     parse, size, cores = parser(job.schema), job.batch_size, Options().thread_count()
     files = tf.data.Dataset.from_tensor_slices(job.paths).repeat
 
@@ -59,7 +65,7 @@ def pipelines(job: Job) -> dict[str, Callable[[], tf.data.Dataset]]:
     }
     if not any(column.sequence or column.free for column in Schema.of(job.schema).columns):
         variants["parallel read, parallel parse, batch"] = parse_then_batch
-    return {name: functools.partial(_prefetched, make) for name, make in variants.items()}
+    return variants
 
 
 def contenders(job: Job) -> list[Contender]:

@@ -78,11 +78,15 @@ def measure(
     records, size = reader.stats.records, reader.stats.bytes
     if records == 0:
         raise ValueError("the files hold no records")
-    entrants = [numpy_contender(job), ceiling_contender(job, records)]
+    entrants = [numpy_contender(job)]
+    if not job.image_size:  # Reading is too small a part of decoding images to be its ceiling.
+        entrants.append(ceiling_contender(job, records))
     if load_tensorflow():
         from fastrec._bench import datasets, queues
 
-        entrants += datasets.contenders(job) + queues.contenders(job)
+        entrants += datasets.contenders(job)
+        if not job.image_size:
+            entrants += queues.contenders(job)
     entrants = sorted(
         (c for c in entrants if c.group in groups), key=lambda c: GROUPS.index(c.group)
     )

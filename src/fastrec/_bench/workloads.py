@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from fastrec._api.writer import Writer
+from fastrec._bench.contenders import Job
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.encode import encode_batch
 from fastrec._schema.ragged import Ragged, splits_of
@@ -29,6 +30,11 @@ class Workload:
     shards: int = 4
     compression: str | None = None
     mixes_keys: bool = False
+
+    def job(self, folder: str, total_bytes: int) -> Job:
+        """Writes the files."""
+        paths = self.write(folder, total_bytes)
+        return Job(paths, self.schema, self.batch_size, self.compression or "none")
 
     def write(self, folder: str, total_bytes: int) -> list[str]:
         """Writes about that many bytes before compression, and at least a batch to each shard."""

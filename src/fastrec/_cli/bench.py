@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,12 +13,15 @@ from fastrec._base.options import Options
 from fastrec._bench import run
 from fastrec._bench.checks import Disagreement
 from fastrec._bench.contenders import GROUPS, Job
-from fastrec._bench.workloads import STANDARD, UNFRIENDLY, WORKLOADS
+from fastrec._bench.images import IMAGES, ImageWorkload
+from fastrec._bench.workloads import STANDARD, UNFRIENDLY, WORKLOADS, Workload
 from fastrec._cli.common import json_option, print_json, print_table, progress
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.inference import infer
 from fastrec._schema.specs import Sequence as SequenceSpec
 from fastrec._schema.specs import VarLen
+
+_WORKLOADS: dict[str, Workload | ImageWorkload] = {**WORKLOADS, **IMAGES}
 
 
 @click.command()
@@ -27,10 +31,11 @@ from fastrec._schema.specs import VarLen
     "--workload",
     "names",
     multiple=True,
-    type=click.Choice(list(WORKLOADS)),
+    type=click.Choice(list(_WORKLOADS)),
     help="Only this one. May be repeated.",
 )
 @click.option("--unfriendly", is_flag=True, help="The workloads that defeat easy optimisations.")
+@click.option("--images", is_flag=True, help="The workloads that decode JPEG and PNG images.")
 @click.option("--shuffle", is_flag=True, help="Shuffle fastrec's reading, but not its peers'.")
 @click.option(
     "--only",
@@ -48,7 +53,7 @@ from fastrec._schema.specs import VarLen
 @click.option(
     "--seconds",
     type=click.FloatRange(0, 3600, min_open=True),
-    help="Of each timing.  [default: 0.5]",
+    help="Of each timing.  [default: 0.5, or 1.5 for images]",
 )
 @click.option("--rounds", type=click.IntRange(1), help="Timings of each contender.  [default: 5]")
 @json_option
@@ -56,6 +61,7 @@ def bench(
     files: Sequence[str],
     names: Sequence[str],
     unfriendly: bool,
+    images: bool,
     shuffle: bool,
     groups: Sequence[str],
     quick: bool,
@@ -70,12 +76,13 @@ def bench(
 
     Checksums are on and the cache is warm. Ratios are to the best of several tf.data pipelines.
     """
-    if files and (names or unfriendly):
+    if files and (names or unfriendly or images):
         raise click.UsageError("give FILES or workloads, not both")
     if files:
         jobs: Iterator[tuple[str, str, Job]] = iter([_own_job(files, batch_size, shuffle, threads)])
     else:
-        names = names or list(UNFRIENDLY if unfriendly else STANDARD)
+        asked = [*(UNFRIENDLY if unfriendly else []), *(IMAGES if images else [])]
+        names = names or asked or list(STANDARD)
         jobs = _generated_jobs(names, megabytes or (32 if quick else 256), shuffle, threads)
     machine = run.machine()
     if not machine["tensorflow"]:
@@ -93,7 +100,7 @@ def bench(
                 result = run.measure(
                     job,
                     groups=groups or GROUPS,
-                    seconds=seconds or (0.2 if quick else 0.5),
+                    seconds=seconds or (0.2 if quick else 0.5) * (3 if job.image_size else 1),
                     rounds=rounds or (2 if quick else 5),
                     on_progress=report,
                 )
@@ -110,18 +117,13 @@ def _generated_jobs(
     names: Sequence[str], megabytes: int, shuffle: bool, threads: int | None
 ) -> Iterator[tuple[str, str, Job]]:
     for name in names:
-        workload = WORKLOADS[name]
+        workload = _WORKLOADS[name]
         with (
             tempfile.TemporaryDirectory(prefix="fastrec-bench-") as folder,
             run.private_cache(folder),
         ):
-            paths = workload.write(folder, megabytes * 10**6)
-            compression = workload.compression or "none"
-            yield (
-                name,
-                workload.record,
-                Job(paths, workload.schema, workload.batch_size, compression, shuffle, threads),
-            )
+            job = workload.job(folder, megabytes * 10**6)
+            yield name, workload.record, dataclasses.replace(job, shuffle=shuffle, threads=threads)
 
 
 def _own_job(
