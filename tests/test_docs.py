@@ -1,17 +1,26 @@
 import re
 
+import numpy as np
 import pytest
-from support import ROOT, example, ints, strings, write
+from support import ROOT, example, floats, ints, strings, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+IMAGES = ROOT / "docs/images.md"
 
 
 def code_of(page):
     return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def run(page):
+    names = {}
+    for code in code_of(page):
+        exec(compile(code, str(page), "exec"), names)
+    return names
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name
+    "page", [page for page in PAGES if code_of(page) and page != IMAGES], ids=lambda page: page.name
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     records = [
@@ -21,10 +30,42 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     write(tmp_path / "data/train-00000-of-00002", records[:500])
     write(tmp_path / "data/train-00001-of-00002", records[500:])
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for code in code_of(page):
-        exec(compile(code, str(page), "exec"), names)
-    assert "reader" in names
+    assert "reader" in run(page)
+
+
+def test_the_image_examples_run_and_their_boxes_stay_on_their_masks(tmp_path, monkeypatch):
+    from support.images import encoded, photo
+
+    file = strings(encoded(photo(100, 160), "JPEG"))
+    records = [example({"image/encoded": file, "image/class/label": ints(n)}) for n in range(1, 41)]
+    write(tmp_path / "imagenet/train-00000-of-00001", records)
+    write(tmp_path / "imagenet/validation-00000-of-00001", records[:9])
+    boxes = np.array([[10, 16, 60, 64], [50, 120, 95, 150]])
+    masks = np.zeros((2, 100, 160), np.uint8)
+    for mask, (top, left, bottom, right) in zip(masks, boxes, strict=True):
+        mask[top:bottom, left:right] = 1
+
+    def record(objects):
+        sides = (boxes[:objects] / [100, 160, 100, 160]).T
+        corners = zip(["ymin", "xmin", "ymax", "xmax"], sides, strict=True)
+        features = {f"image/object/bbox/{name}": floats(*side) for name, side in corners}
+        features["image/object/class/label"] = ints(*range(objects))
+        features["image/object/mask"] = strings(*map(encoded, masks[:objects]))
+        return example({"image/encoded": file, **features})
+
+    write(tmp_path / "coco/train-00000-of-00001", [record(n % 3) for n in range(24)])
+    monkeypatch.chdir(tmp_path)
+    seen = 0
+    for batch in run(IMAGES)["detection"]:
+        visible = batch["visible"]
+        assert not batch["masks"][~visible].any()
+        for mask, box in zip(batch["masks"][visible], batch["boxes"][visible], strict=True):
+            rows, columns, _ = mask.nonzero()
+            if len(rows):
+                found = rows.min(), columns.min(), rows.max() + 1, columns.max() + 1
+                assert np.abs(found - box * 320).max() <= 1
+                seen += 1
+    assert seen > 15
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
