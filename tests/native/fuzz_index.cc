@@ -31,9 +31,13 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   try {
     Run run;
-    FileTable({info}, {index}, size % 2).Fetch(numbers, {}, pool, run);
-    for (const Record& record : run.records) {
-      CHECK(record.damaged || (record.offset % 20 == 0 && record.size == 4));
+    FileTable files({info}, {index}, size % 2);
+    Located located = files.Locate(numbers, {});
+    for (const Located::Part part : located.runs) {
+      files.Fetch(located, part, {}, pool, run);
+      for (const Record& record : run.records) {
+        CHECK(record.damaged || (record.offset % 20 == 0 && record.size == 4));
+      }
     }
   } catch (const Damaged&) {
   }
