@@ -29,7 +29,8 @@ FLOOR_SETS := core tf torch jax ray
 test-floors: $(FLOOR_SETS:%=floors-%)
 
 floors-core: EXTRAS = remote,s3,gcs,hf
-floors-core: BESIDE = -c $(FLOORS)/numpy.txt 'moto[server]'
+# Without a pair that agrees, pip tries hundreds of boto3 releases.
+floors-core: BESIDE = -c $(FLOORS)/numpy.txt 'moto[server]' aiobotocore==2.21.1 boto3==1.37.1 pillow
 floors-core: TESTS = tests/core $(addprefix tests/adapters/test_,remote.py stores.py clouds.py)
 floors-tf: TESTS = tests/tf -k 'not snappy_block'
 floors-torch: BESIDE = $(shell grep ^torchdata requirements-dev.txt)
