@@ -14,7 +14,6 @@ class Codec {
  public:
   struct Header {
     ImageSize size;
-    uint32_t channels = 0;  // As stored. A palette counts as 1, and CMYK as 4.
     bool sixteen_bits = false;
     bool palette = false;
     uint32_t largest_reduction = 1;  // It can divide both sides by any power of two up to this.

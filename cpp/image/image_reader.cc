@@ -7,8 +7,7 @@ namespace {
 
 constexpr size_t kMostKeptBytes = 8 << 20;  // Of working memory, from one image to the next.
 
-}  // namespace
-
+// Tells the format by the content, and reads the header.
 std::unique_ptr<Codec> OpenImage(Bytes file) {
   std::unique_ptr<Codec> codec;
   if (file.text().starts_with("\xff\xd8\xff")) codec = OpenJpeg(file);
@@ -20,6 +19,8 @@ std::unique_ptr<Codec> OpenImage(Bytes file) {
   }
   return codec;
 }
+
+}  // namespace
 
 ImageSize ImageReader::Open(Bytes file, const ImageOptions& options, uint64_t key) {
   codec_ = OpenImage(file);

@@ -15,9 +15,6 @@ inline constexpr bool kReadsImages = false;
 inline constexpr uint64_t kMostPixels = uint64_t{1} << 27;
 inline constexpr uint32_t kLongestSide = 1 << 20;
 
-// Tells the format by the content, and reads the header.
-std::unique_ptr<Codec> OpenImage(Bytes file);
-
 // One thread's, with the memory that it works in.
 class ImageReader {
  public:

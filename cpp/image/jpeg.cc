@@ -37,7 +37,6 @@ class Jpeg final : public Codec {
       needs_end_marker_ = jpeg_has_multiple_scans(&jpeg_) || jpeg_.arith_code;
     });
     header_.size = {jpeg_.image_height, jpeg_.image_width};
-    header_.channels = static_cast<uint32_t>(jpeg_.num_components);
     header_.largest_reduction = 8;
   }
 

@@ -39,7 +39,6 @@ class Png final : public Codec {
     });
     header_.size = {png_get_image_height(png_.png, png_.info),
                     png_get_image_width(png_.png, png_.info)};
-    header_.channels = png_get_channels(png_.png, png_.info);
     header_.sixteen_bits = png_get_bit_depth(png_.png, png_.info) == 16;
     header_.palette = png_get_color_type(png_.png, png_.info) == PNG_COLOR_TYPE_PALETTE;
   }
@@ -100,7 +99,7 @@ class Png final : public Codec {
     if (!colour && options.channels >= 3) png_set_gray_to_rgb(png);
     if (header_.sixteen_bits) png_set_swap(png);
     const bool transparent = png_get_valid(png, png_.info, PNG_INFO_tRNS);
-    const bool stored_alpha = header_.channels % 2 == 0;
+    const bool stored_alpha = png_get_color_type(png, png_.info) & PNG_COLOR_MASK_ALPHA;
     if (options.channels % 2 == 1) {
       if (stored_alpha || transparent) png_set_strip_alpha(png);
     } else if (transparent) {
