@@ -328,7 +328,10 @@ bool Pipeline::DecodePiece(Job& job, Worker& worker, Lock& lock) {
   Slot& slot = Open(step);
   const uint64_t row = ordinal - bounds_.Begin(step), most_rows = bounds_.RowsOf(step);
   rows = std::min(rows, slot.RowsAlike(row));
-  if (rows > schema_->piece_rows) LeaveToOthers(job, rows = schema_->piece_rows);
+  if (rows > schema_->piece_rows) {
+    rows = schema_->piece_rows;
+    LeaveToOthers(job, rows);
+  }
   worker.allowance.limit = Limit(step);
   Decoder& decoder = worker.decoder;
   std::optional<Piece> piece;
