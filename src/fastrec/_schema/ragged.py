@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrec._schema.dtypes import Array
+from fastrec._schema.dtypes import Array, convert
 
 
 class Ragged:
@@ -28,17 +28,52 @@ class Ragged:
     def __len__(self) -> int:
         return len(self.row_splits) - 1
 
-    def __getitem__(self, row: int | slice) -> Any:
-        if isinstance(row, slice):
-            rows = range(len(self))[row]
-            if rows.step != 1:
-                raise ValueError("a Ragged can only be sliced in steps of 1")
-            splits = self.row_splits[rows.start : rows.start + len(rows) + 1]
+    def __getitem__(self, rows: Any) -> Any:
+        """One row, or a Ragged of the rows that a slice, an index array or a mask picks."""
+        if isinstance(rows, slice) and (chosen := range(len(self))[rows]).step == 1:
+            splits = self.row_splits[chosen.start : chosen.start + len(chosen) + 1]
             return type(self)(self.values[splits[0] : splits[-1]], splits - splits[0])
-        if not -len(self) <= operator.index(row) < len(self):
+        if isinstance(rows, tuple):
+            raise TypeError("a Ragged takes one index. Write ragged[i][j], or use to_padded(0).")
+        if isinstance(rows, slice) or np.ndim(rows):
+            return self._take(rows if isinstance(rows, slice) else _on_host(rows))
+        row = operator.index(rows)
+        if not -len(self) <= row < len(self):
             raise IndexError(f"row {row} is out of range for {len(self)} rows")
         row %= len(self)
         return self.values[self.row_splits[row] : self.row_splits[row + 1]]
+
+    def _take(self, rows: Array | slice) -> Ragged:
+        if isinstance(rows, np.ndarray):
+            if rows.ndim != 1:
+                raise IndexError(f"rows are picked by one dimension, not by the shape {rows.shape}")
+            rows = rows if rows.size or rows.dtype == bool else rows.astype(np.int64)
+        splits = _on_host(self.row_splits)
+        starts, lengths = splits[:-1][rows], np.diff(splits)[rows]
+        values = self.values[indices_of(starts, lengths)]
+        return type(self)(values, _like(self.row_splits, splits_of(lengths).astype(splits.dtype)))
+
+    def lengths(self) -> Any:
+        """The length of each row."""
+        return self.row_splits[1:] - self.row_splits[:-1]
+
+    def to_padded(self, value: Any) -> Any:
+        """A dense array, with `value` after each row up to the longest, at every level."""
+        values = self.values.to_padded(value) if isinstance(self.values, Ragged) else self.values
+        splits = _on_host(self.row_splits)
+        lengths = np.diff(splits)
+        filled = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        shape, items = (*filled.shape, *values.shape[1:]), values[splits[0] : splits[-1]]
+        if hasattr(values, "new_full"):  # PyTorch.
+            padded = values.new_full(shape, value)
+        else:
+            padded = np.empty(shape, values.dtype)
+            try:
+                padded[...] = convert(value, padded.dtype)
+            except ValueError as error:
+                raise ValueError(f"cannot pad with {value!r:.60}: {error}") from None
+        padded[filled] = items
+        return padded
 
     def __iter__(self) -> Iterator[Any]:
         return (self.values[start:stop] for start, stop in pairwise(self.row_splits.tolist()))
@@ -81,3 +116,20 @@ def splits_of(lengths: Any) -> Array:
     splits = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=splits[1:])
     return splits
+
+
+def indices_of(starts: Array, lengths: Array) -> Array:
+    """The ranges with these starts and lengths, end to end."""
+    splits = splits_of(lengths)
+    indices: Array = np.repeat(starts - splits[:-1], lengths)
+    indices += np.arange(splits[-1])
+    return indices
+
+
+def _on_host(array: Any) -> Array:
+    """An adapter's Ragged holds that framework's arrays."""
+    return np.asarray(array.cpu() if hasattr(array, "cpu") else array)
+
+
+def _like(model: Any, array: Array) -> Any:
+    return model.new_tensor(array) if hasattr(model, "new_tensor") else array
