@@ -1,0 +1,61 @@
+// The order of a selection's records in one epoch, computed instead of stored. Saved states depend
+// on it: it must never change.
+//
+// Stretches of consecutive record numbers stand end to end, and are shuffled within *rounds* of
+// consecutive positions. Local files make one round. Files that must be read from front to back
+// make as many as it takes for each to fit in memory.
+#pragma once
+
+#include <optional>
+
+#include "source/permutation.h"
+
+namespace fastrec {
+
+// From `begin` up to `end`.
+struct Range {
+  uint64_t begin = 0, end = 0;
+  uint64_t size() const { return end - begin; }
+};
+
+// Which of the parts that begin at `starts`, in rising order, holds `at`. Empty parts hold nothing.
+size_t PartAt(std::span<const uint64_t> starts, uint64_t at);
+
+// Immutable.
+class EpochOrder {
+ public:
+  // `rounds` has the first position of each, and then the end. With no `key` nothing is shuffled.
+  EpochOrder(std::span<const Range> stretches, std::vector<uint64_t> rounds,
+             std::optional<uint64_t> key);
+
+  uint64_t size() const { return starts_.back(); }
+  const std::vector<uint64_t>& rounds() const { return rounds_; }
+
+  // A key for the `n`-th shuffle of something else in this epoch, if the order is shuffled.
+  std::optional<uint64_t> KeyFor(uint64_t n) const;
+
+  // One thread's way through an order. It keeps the permutation of the round that it is in.
+  class Walker {
+   public:
+    explicit Walker(const EpochOrder& order) : order_(order) {}
+
+    // Replaces each position by the number that stands there. The positions must not fall.
+    void Apply(std::span<uint64_t> positions);
+    void Fill(Range positions, std::vector<uint64_t>& numbers);
+
+   private:
+    void Shuffle(std::span<uint64_t> positions);
+
+    const EpochOrder& order_;
+    Range round_;
+    std::optional<Permutation> permutation_;
+  };
+
+ private:
+  std::vector<uint64_t> firsts_;     // Each stretch's first number.
+  std::vector<uint64_t> starts_{0};  // Its first position, and then the end.
+  std::vector<uint64_t> rounds_;
+  std::optional<uint64_t> key_;
+};
+
+}  // namespace fastrec

@@ -1,0 +1,54 @@
+// Which source each row of a mix comes from. Saved states depend on it: it must never change.
+//
+// The sources are the leaves of a balanced tree. Of the first n rows that reach a node, its left
+// side gets n times its share of the weight, rounded. So a source is never further from its own
+// share than half a row for each level, and any row can be found without those before it.
+#pragma once
+
+#include "plan/epoch_order.h"
+
+namespace fastrec {
+
+// Immutable. A source's *draws* count its own rows, from 0 and through all of its epochs.
+class Mixing {
+ public:
+  // The weights must add up to more than 0, and less than 2^62.
+  explicit Mixing(std::span<const uint64_t> weights);
+
+  // The source's draws among the first `rows` rows.
+  uint64_t Draws(uint32_t source, uint64_t rows) const;
+
+  // The inverse: the row of one of them. The source's weight must not be 0.
+  uint64_t RowOf(uint32_t source, uint64_t draw) const;
+
+  struct Dealt {
+    std::vector<uint32_t> sources;             // Of each row.
+    std::vector<std::vector<uint64_t>> draws;  // Of each source.
+  };
+  // The rows of some batches, given by their first rows.
+  Dealt Deal(std::span<const uint64_t> batches, uint64_t batch_size) const;
+
+ private:
+  // Stands over the sources from `begin` up to `end`. Each node has the index of its middle source.
+  struct Node {
+    uint32_t begin, end;
+    uint32_t middle() const { return (begin + end) / 2; }
+    bool is_leaf() const { return end - begin == 1; }
+    Node Towards(uint32_t source) const {
+      return source < middle() ? Node{begin, middle()} : Node{middle(), end};
+    }
+  };
+  struct Split {
+    uint64_t left, remainder;
+  };
+
+  Node root() const { return {0, static_cast<uint32_t>(sums_.size() - 1)}; }
+  uint64_t Weight(Node node) const { return sums_[node.end] - sums_[node.begin]; }
+  uint64_t LeftWeight(Node node) const { return sums_[node.middle()] - sums_[node.begin]; }
+  Split SplitAt(Node node, uint64_t rows) const;
+  uint64_t RowOf(Node node, uint32_t source, uint64_t draw) const;
+
+  std::vector<uint64_t> sums_{0};  // The weight before each source, and then of all.
+};
+
+}  // namespace fastrec
