@@ -107,13 +107,27 @@ Batch BatchBuilder::Finish(uint64_t rows) {
       batch.arrays.push_back({column.type, std::move(shape), std::move(dense_[i])});
     }
   }
+  TakeOverPieces(batch);
+  return batch;
+}
+
+Batch BatchBuilder::FinishWith(
+    const std::function<void(std::span<const Piece>, Batch&)>& assemble) {
+  Batch batch;
+  batch.skipped = TakeSkipped();
+  assemble(pieces_, batch);
+  TakeOverPieces(batch);
+  return batch;
+}
+
+// Keeps alive what the batch's strings point into.
+void BatchBuilder::TakeOverPieces(Batch& batch) {
   for (Piece& piece : pieces_) {
     batch.bytes += piece.bytes;
     if (piece.strings.capacity() != 0) batch.strings.push_back(std::move(piece.strings));
   }
   pieces_.clear();
-  batch.schema = std::move(schema_);
-  return batch;
+  batch.defaults = std::move(schema_);
 }
 
 // Moves the rows that were kept down over those that were skipped.

@@ -1,7 +1,9 @@
 // A batch, while threads fill it and when it is done.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
 
 #include "batch/schema.h"
 
@@ -38,9 +40,9 @@ struct Batch {
 
   // What elements of Type::kBytes point into.
   std::vector<Arena> strings;
-  std::shared_ptr<const Schema> schema;
+  std::shared_ptr<const void> defaults;  // The schema, or the schemas of a plan.
 
-  uint64_t rows = 0;
+  uint64_t rows = 0;   // Its records, that is, if it is packed.
   uint64_t bytes = 0;  // Of its records in the files, uncompressed.
   Skipped skipped;
 
@@ -90,10 +92,14 @@ class BatchBuilder {
   // The pieces must cover rows 0 to `rows`. Throws a Mismatch if shapes that must agree do not.
   Batch Finish(uint64_t rows);
 
+  // The same, but `assemble` makes the arrays and counts the rows. The pieces come in order.
+  Batch FinishWith(const std::function<void(std::span<const Piece>, Batch&)>& assemble);
+
   // For a batch that is dropped unfinished.
   Skipped TakeSkipped();
 
  private:
+  void TakeOverPieces(Batch& batch);
   void CloseGaps(size_t column, uint64_t rows);
 
   std::shared_ptr<const Schema> schema_;

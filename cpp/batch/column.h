@@ -24,6 +24,8 @@ enum class Encoding {
   kOffset,    // No Feature: where the record starts.
   kImage,     // Its one bytes value is a JPEG or PNG file.
   kGeometry,  // No Feature: what was done to another column's image.
+  kNumber,    // No Feature: the record's number.
+  kSource,    // No Feature: which of a mix's sources has it.
 };
 
 // What becomes of a length that varies.

@@ -25,8 +25,13 @@ std::string AsElements(Type type, const std::string& value) {
 
 }  // namespace
 
-Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit)
-    : columns(std::move(all)), closed(is_closed), largest_cell(cell_limit) {
+Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
+               std::vector<size_t> of_one_length, uint64_t length_limit)
+    : columns(std::move(all)),
+      closed(is_closed),
+      largest_cell(cell_limit),
+      measured(std::move(of_one_length)),
+      longest(length_limit) {
   std::vector<std::string> names;
   std::map<std::string, uint32_t> numbers;
   auto use_key = [&](const std::string& name, Shortcut shortcut) {
@@ -56,6 +61,9 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit)
       throw std::invalid_argument("a default must fill its cell");
     }
     if (column.encoding == Encoding::kGeometry) geometries.push_back(number);
+    if (column.encoding == Encoding::kNumber || column.encoding == Encoding::kSource) {
+      labels.push_back(number);
+    }
     if (column.encoding == Encoding::kImage) {
       piece_rows =
           std::min(piece_rows, PieceRowsOfImages(column, Times(facts.elements, facts.width)));

@@ -9,7 +9,8 @@ namespace fastrec {
 struct Schema {
   // In a `closed` schema a key that no column reads is a mismatch.
   // `largest_cell` limits the bytes that a TensorProto may expand to.
-  Schema(std::vector<Column> columns, bool closed, uint64_t largest_cell);
+  Schema(std::vector<Column> columns, bool closed, uint64_t largest_cell,
+         std::vector<size_t> measured = {}, uint64_t longest = kUnbounded);
   Schema(const Schema&) = delete;
 
   // What decoding needs to know about a column, worked out once.
@@ -36,11 +37,16 @@ struct Schema {
   const bool closed;
   const uint64_t largest_cell;
 
+  // Columns of varying length that must be equally long in each record, and at most `longest`.
+  const std::vector<size_t> measured;
+  const uint64_t longest;
+
   std::vector<Derived> derived;
   KeyTable keys;
   std::vector<Shortcut> shortcuts;  // One for each key.
   std::vector<size_t> growing;      // The columns that read features and are not dense.
   std::vector<size_t> geometries;   // The columns of Encoding::kGeometry.
+  std::vector<size_t> labels;       // Those of Encoding::kNumber and Encoding::kSource.
   bool reads_feature_lists = false;
   bool records_set_shapes = false;  // Then those of a batch may disagree.
 

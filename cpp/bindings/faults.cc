@@ -83,7 +83,10 @@ void BindFaults(py::module_& module) {
       .value("IMAGE_TOO_LARGE", MismatchCause::kImageTooLarge)
       .value("IMAGE_DEPTH", MismatchCause::kImageDepth)
       .value("BLENDED_INDICES", MismatchCause::kBlendedIndices)
-      .value("FRAMES_DIFFER", MismatchCause::kFramesDiffer);
+      .value("FRAMES_DIFFER", MismatchCause::kFramesDiffer)
+      .value("LENGTHS_DIFFER", MismatchCause::kLengthsDiffer)
+      .value("OVER_BUDGET", MismatchCause::kOverBudget)
+      .value("UNPLANNED_LENGTH", MismatchCause::kUnplannedLength);
 
   py::class_<Location>(module, "Location")
       .def(py::init<uint64_t, uint64_t, uint64_t>(), "file"_a, "record"_a, "offset"_a)

@@ -14,6 +14,7 @@ PYBIND11_MODULE(_core, module) {
   BindFaults(module);
   BindSchema(module);
   BindSources(module);
+  BindPlans(module);
   BindPipeline(module);
   BindRecords(module);
   BindTensorFlow(module);

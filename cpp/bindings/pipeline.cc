@@ -13,11 +13,13 @@ PythonPipeline Start(std::shared_ptr<Source> source, std::shared_ptr<Outputs> ou
                      std::shared_ptr<Pool> pool, BatchSchedule schedule, SkipPolicy skip_policy,
                      unsigned workers, bool caller_helps, uint64_t prefetch_bytes,
                      uint64_t watched_records, std::shared_ptr<ChangeLog> changes,
-                     const Draws& draws) {
+                     const Labels& labels) {
   const PipelineOptions options{schedule,           skip_policy,    workers,
                                 caller_helps,       prefetch_bytes, watched_records,
-                                std::move(changes), draws};
-  return {{new Pipeline(std::move(source), outputs->schema, options, std::move(pool)),
+                                std::move(changes), labels};
+  // The outputs of a pack are not the columns that it decodes.
+  const auto schema = labels.plan ? labels.plan->decodings->front().schema : outputs->schema;
+  return {{new Pipeline(std::move(source), schema, options, std::move(pool)),
            [](Pipeline* pipeline) {
              if (!pipeline->forked()) delete pipeline;
            }},
@@ -49,22 +51,22 @@ py::object Next(const PythonPipeline& self) {
 }
 
 py::tuple GatherBatch(FileTable& files, const Vector<uint64_t>& numbers, Checks checks,
-                      const Outputs& outputs, SkipPolicy skip_policy, const Draws& draws) {
+                      const Outputs& outputs, SkipPolicy skip_policy, const Labels& labels) {
   const std::vector<uint64_t> fixed(numbers.data(), numbers.data() + numbers.size());
   Delivery delivery;
   WithoutGil(
-      [&] { delivery.batch = Gather(files, fixed, checks, outputs.schema, skip_policy, draws); });
+      [&] { delivery.batch = Gather(files, fixed, checks, outputs.schema, skip_policy, labels); });
   return Wrap(outputs, delivery);
 }
 
 // A tuple of bytes, which no other thread can change while the GIL is released.
 py::tuple DecodeBatch(const py::tuple& records, const Outputs& outputs, SkipPolicy skip_policy,
-                      const std::vector<Location>& locations, const Draws& draws) {
+                      const std::vector<Location>& locations, const Labels& labels) {
   std::vector<Bytes> payloads;
   for (py::handle record : records) payloads.push_back(BytesOf(record));
   Delivery delivery;
   WithoutGil([&] {
-    delivery.batch = DecodePayloads(payloads, locations, outputs.schema, skip_policy, draws);
+    delivery.batch = DecodePayloads(payloads, locations, outputs.schema, skip_policy, labels);
   });
   return Wrap(outputs, delivery);
 }
@@ -74,8 +76,13 @@ py::tuple DecodeBatch(const py::tuple& records, const Outputs& outputs, SkipPoli
 void BindPipeline(py::module_& module) {
   py::class_<SkipPolicy>(module, "SkipPolicy")
       .def(py::init<bool, bool>(), "damage"_a, "mismatch"_a);
-  py::class_<Draws>(module, "Draws")
-      .def(py::init<uint64_t, std::vector<uint64_t>>(), "key"_a, "files"_a = py::tuple());
+  py::class_<Labels>(module, "Labels")
+      .def(py::init([](uint64_t draws_key, std::vector<uint64_t> files,
+                       std::vector<uint64_t> firsts, std::shared_ptr<Plan> plan) {
+             return Labels{{draws_key, std::move(files)}, std::move(firsts), std::move(plan)};
+           }),
+           "draws_key"_a = 0, "files"_a = py::tuple(), "firsts"_a = py::tuple(),
+           "plan"_a = nullptr);
   py::class_<Progress>(module, "Progress")
       .def(py::init<>())
       .def_readonly("steps", &Progress::steps)
@@ -88,7 +95,7 @@ void BindPipeline(py::module_& module) {
   py::class_<PythonPipeline>(module, "Pipeline")
       .def(py::init(&Start), "source"_a, "outputs"_a, "pool"_a, "schedule"_a, "skips"_a,
            "workers"_a, "caller_helps"_a, "prefetch_bytes"_a, "watched_records"_a,
-           "changes"_a = nullptr, "draws"_a = Draws{})
+           "changes"_a = nullptr, "labels"_a = Labels{})
       .def("next", Next)
       .def("progress", [](const PythonPipeline& self) { return self.pipeline->progress(); })
       .def("skipped_in_remainder",
@@ -100,9 +107,9 @@ void BindPipeline(py::module_& module) {
       });
 
   module.def("gather", GatherBatch, "files"_a, "numbers"_a, "checks"_a, "outputs"_a, "skips"_a,
-             "draws"_a);
+             "labels"_a);
   module.def("decode", DecodeBatch, "records"_a, "outputs"_a, "skips"_a,
-             "locations"_a = py::tuple(), "draws"_a = Draws{});
+             "locations"_a = py::tuple(), "labels"_a = Labels{});
 }
 
 }  // namespace fastrec::bindings

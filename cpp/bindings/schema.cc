@@ -127,10 +127,13 @@ void BindSchema(py::module_& module) {
       .value("PAYLOAD", Encoding::kPayload)
       .value("OFFSET", Encoding::kOffset)
       .value("IMAGE", Encoding::kImage)
-      .value("GEOMETRY", Encoding::kGeometry);
+      .value("GEOMETRY", Encoding::kGeometry)
+      .value("NUMBER", Encoding::kNumber)
+      .value("SOURCE", Encoding::kSource);
 
   py::class_<Outputs, std::shared_ptr<Outputs>>(module, "Outputs")
-      .def(py::init([](const py::sequence& sources, bool closed, uint64_t largest_cell) {
+      .def(py::init([](const py::sequence& sources, bool closed, uint64_t largest_cell,
+                       std::vector<size_t> measured, uint64_t longest) {
              auto outputs = std::make_shared<Outputs>();
              std::vector<Column> columns;
              for (py::handle source : sources) {
@@ -138,10 +141,11 @@ void BindSchema(py::module_& module) {
                outputs->names.push_back(source.attr("name"));
                outputs->dtypes.push_back(Get<py::dtype>(source, "dtype"));
              }
-             outputs->schema = std::make_shared<Schema>(std::move(columns), closed, largest_cell);
+             outputs->schema = std::make_shared<Schema>(std::move(columns), closed, largest_cell,
+                                                        std::move(measured), longest);
              return outputs;
            }),
-           "columns"_a, "closed"_a, "largest_cell"_a);
+           "columns"_a, "closed"_a, "largest_cell"_a, "measured"_a, "longest"_a);
 }
 
 }  // namespace fastrec::bindings

@@ -112,13 +112,14 @@ void BindSources(py::module_& module) {
 
   py::class_<FileTable, std::shared_ptr<FileTable>>(module, "FileTable")
       .def(py::init([](std::vector<FileInfo> files,
-                       const std::vector<std::shared_ptr<Index>>& indexes, bool may_map) {
+                       const std::vector<std::shared_ptr<Index>>& indexes, bool may_map,
+                       std::vector<Checks> own_checks) {
              return std::make_shared<FileTable>(
                  std::move(files),
-                 std::vector<std::shared_ptr<const Index>>(indexes.begin(), indexes.end()),
-                 may_map);
+                 std::vector<std::shared_ptr<const Index>>(indexes.begin(), indexes.end()), may_map,
+                 std::move(own_checks));
            }),
-           "files"_a, "indexes"_a, "may_map"_a);
+           "files"_a, "indexes"_a, "may_map"_a, "own_checks"_a = py::tuple());
 
   py::class_<Source, std::shared_ptr<Source>>(module, "Source");
   module.def(

@@ -44,7 +44,7 @@ class EntryFinder {
         at = next != at ? next : ScanAnyField(at, end);
       }
     });
-    return stored_ == std::ssize(schema_.columns);
+    return stored_ == columns_;
   }
 
   // Whether the schema has keys, and the last record has none of them.
@@ -79,6 +79,8 @@ class EntryFinder {
 
   const Schema& schema_;
   Scratch& scratch_;
+  // Those that are read from the record.
+  const int64_t columns_ = std::ssize(schema_.columns) - std::ssize(schema_.labels);
   const KeyTable::Hasher hasher_;
   std::vector<Key> keys_;
   Key start_;            // Stands before a record's first key.

@@ -20,6 +20,7 @@ class ImageCells {
  public:
   ImageCells(const Schema& schema, Draws draws);
 
+  void SetKey(uint64_t key) { draws_.key = key; }
   void BeginRecord(Location where);
 
   // Reads the header and returns the size of the cell, which Decode then fills.
@@ -31,7 +32,7 @@ class ImageCells {
 
  private:
   const Schema& schema_;
-  const Draws draws_;
+  Draws draws_;
   uint64_t record_key_ = 0;
   ImageReader reader_;
   std::vector<Geometry> geometries_;

@@ -1,4 +1,4 @@
-#include "decode/decoder.h"
+#include "decode/record_decoder.h"
 
 #include "decode/canonical_timesteps.h"
 #include "proto/recognise.h"
@@ -6,60 +6,26 @@
 
 namespace fastrec {
 
-Decoder::Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool, Draws draws)
+RecordDecoder::RecordDecoder(const Schema& schema, Pool& pool, Draws draws)
     : schema_(schema),
-      skip_policy_(skip_policy),
       pool_(pool),
       scratch_{pool},
       cells_(schema, pool, std::move(draws)),
       finder_(schema, scratch_),
-      dense_(schema.columns.size()),
-      committed_(schema.columns.size()) {}
+      dense_(schema.columns.size()) {}
 
-Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch,
-                      uint64_t first_row) {
-  Piece piece;
-  piece.first_row = first_row;
+void RecordDecoder::BeginPiece(const BatchBuilder& batch, Piece& piece) {
   cells_.KeepStringsIn(piece.strings);
   finder_.BeginPiece(batch);
-  rows_done_ = 0;
   for (size_t column = 0; column < dense_.size(); ++column) dense_[column] = batch.dense(column);
-  const bool grows = !schema_.growing.empty();
-  if (grows) piece.columns.resize(dense_.size());
-  for (const size_t column : schema_.growing) {
-    // Twice what the last piece needed, so that the buffer seldom has to move.
-    const size_t expected = std::exchange(committed_[column], {}).values;
-    piece.columns[column].values.Reserve(pool_, std::min<size_t>(2 * expected, 1 << 20));
-  }
-
-  for (const Record& record : records) {
-    const uint64_t row = first_row + rows_done_;
-    if (record.damaged) [[unlikely]] {
-      const Damaged damaged{record.location(), record.damage()};
-      if (!skip_policy_.damage) throw damaged;
-      piece.skipped.damage.push_back(damaged);
-      piece.skipped.bytes += damaged.damage.skipped_bytes;
-      piece.skipped_rows.push_back(row);
-    } else {
-      try {
-        if (!finder_.Scan(record.payload(), row)) ReadColumns(record, row, piece);
-        if (grows) Commit(record, piece);
-        piece.bytes += kFramingBytes + record.size;
-      } catch (Mismatch& mismatch) {
-        Skip(record, row, mismatch, piece);
-      }
-    }
-    ++rows_done_;
-  }
-  return piece;
 }
 
-bool Decoder::Saw(size_t column) const {
+bool RecordDecoder::Saw(size_t column) const {
   const uint32_t number = schema_.derived[column].key;
   return number == KeyTable::kAbsent || finder_.Saw(number);
 }
 
-void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
+void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   // A key of the schema proves an Example. Without one, any other message would take the defaults.
   if (finder_.FoundNone() && !IsExample(record.payload())) ThrowMalformed();
   ImageCells* const images = cells_.images();
@@ -78,8 +44,8 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   }
 }
 
-[[gnu::always_inline]] inline void Decoder::ReadColumn(size_t column, const Record& record,
-                                                       uint64_t row, Piece& piece) {
+[[gnu::always_inline]] inline void RecordDecoder::ReadColumn(size_t column, const Record& record,
+                                                             uint64_t row, Piece& piece) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
   if (facts.key == KeyTable::kAbsent) {
@@ -109,7 +75,7 @@ void Decoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   }
 }
 
-void Decoder::ReadTimesteps(size_t column, Piece::Cells& cells) {
+void RecordDecoder::ReadTimesteps(size_t column, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
   uint64_t timesteps = 0;
@@ -137,7 +103,7 @@ void Decoder::ReadTimesteps(size_t column, Piece::Cells& cells) {
 }
 
 // Reads each value of a BytesList as if it were a timestep's only one.
-void Decoder::ReadRepeated(size_t column, Piece::Cells& cells) {
+void RecordDecoder::ReadRepeated(size_t column, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
   const auto* hit = finder_.Feature(facts.key);
@@ -165,8 +131,8 @@ void Decoder::ReadRepeated(size_t column, Piece::Cells& cells) {
   cells.timesteps.push_back(static_cast<int64_t>(kept));
 }
 
-[[gnu::always_inline]] inline void Decoder::ReadTimestep(size_t column, const List& list,
-                                                         Piece::Cells& cells) {
+[[gnu::always_inline]] inline void RecordDecoder::ReadTimestep(size_t column, const List& list,
+                                                               Piece::Cells& cells) {
   if (schema_.columns[column].cells_vary()) return ReadVaryingCell(column, list, cells);
   const Schema::Derived& facts = schema_.derived[column];
   cells_.ReadFixed(column, list, cells.values.Extend(pool_, Times(facts.elements, facts.width)));
@@ -174,7 +140,8 @@ void Decoder::ReadRepeated(size_t column, Piece::Cells& cells) {
 
 // Takes timesteps of float32 or int64 off the front of a feature list for as long as they are
 // canonical, and returns their number.
-uint64_t Decoder::ReadCanonicalTimesteps(size_t column, Bytes& timesteps, GrowingBuffer& values) {
+uint64_t RecordDecoder::ReadCanonicalTimesteps(size_t column, Bytes& timesteps,
+                                               GrowingBuffer& values) {
   const Column& spec = schema_.columns[column];
   const uint64_t count = schema_.derived[column].elements;
   const bool floats = spec.type == Type::kFloat32;
@@ -192,7 +159,7 @@ uint64_t Decoder::ReadCanonicalTimesteps(size_t column, Bytes& timesteps, Growin
   return taken;
 }
 
-void Decoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells) {
+void RecordDecoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   shape_ = spec.shape;
   for (size_t i = 0; i < spec.named.size(); ++i) {
@@ -210,31 +177,6 @@ void Decoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cel
     }
   }
   cells_.ReadVarying(column, list, shape_, cells);
-}
-
-// Notes the sizes to which Skip returns if the next record does not match.
-void Decoder::Commit(const Record& record, Piece& piece) {
-  for (const size_t column : schema_.growing) {
-    const Piece::Cells& cells = piece.columns[column];
-    committed_[column] = {cells.values.size(), cells.shapes.size(), cells.timesteps.size()};
-  }
-  if (schema_.records_set_shapes) piece.locations.push_back(record.location());
-}
-
-// Throws the mismatch unless it is to be skipped. If it is, removes what the record has added.
-void Decoder::Skip(const Record& record, uint64_t row, Mismatch& mismatch, Piece& piece) {
-  mismatch.where = record.location();
-  if (piece.skipped.mismatches.empty()) mismatch.payload = record.payload().text();
-  if (!skip_policy_.mismatch) throw mismatch;
-  for (const size_t column : schema_.growing) {
-    Piece::Cells& cells = piece.columns[column];
-    cells.values.Truncate(committed_[column].values);
-    cells.shapes.resize(committed_[column].shapes);
-    cells.timesteps.resize(committed_[column].timesteps);
-  }
-  piece.skipped.mismatches.push_back(std::move(mismatch));
-  piece.skipped.bytes += kFramingBytes + record.size;
-  piece.skipped_rows.push_back(row);
 }
 
 }  // namespace fastrec

@@ -10,9 +10,9 @@ constexpr size_t kRunBytes = 256 << 10;
 // `fill(first_row, pool, run)` puts at least one record into the run.
 template <class Fill>
 Batch MakeBatch(size_t rows, std::shared_ptr<const Schema> schema, SkipPolicy skip_policy,
-                const Draws& draws, Fill fill) {
+                const Labels& labels, Fill fill) {
   Pool pool;
-  Decoder decoder(*schema, skip_policy, pool, draws);
+  Decoder decoder(*schema, skip_policy, pool, labels);
   BatchBuilder builder(schema, rows, pool);
   Run run;
   for (size_t row = 0; row < rows; row += run.records.size()) {
@@ -26,7 +26,7 @@ Batch MakeBatch(size_t rows, std::shared_ptr<const Schema> schema, SkipPolicy sk
 }  // namespace
 
 Batch Gather(FileTable& files, std::span<const uint64_t> numbers, const Checks& checks,
-             std::shared_ptr<const Schema> schema, SkipPolicy skip_policy, const Draws& draws) {
+             std::shared_ptr<const Schema> schema, SkipPolicy skip_policy, const Labels& labels) {
   for (const uint64_t number : numbers) {
     if (number >= files.records()) throw std::out_of_range("no record has this number");
   }
@@ -35,12 +35,12 @@ Batch Gather(FileTable& files, std::span<const uint64_t> numbers, const Checks& 
   auto fill = [&](size_t, Pool& pool, Run& run) {
     files.Fetch(located, *part++, checks, pool, run);
   };
-  return MakeBatch(numbers.size(), std::move(schema), skip_policy, draws, fill);
+  return MakeBatch(numbers.size(), std::move(schema), skip_policy, labels, fill);
 }
 
 Batch DecodePayloads(std::span<const Bytes> payloads, std::span<const Location> locations,
                      std::shared_ptr<const Schema> schema, SkipPolicy skip_policy,
-                     const Draws& draws) {
+                     const Labels& labels) {
   auto fill = [&](size_t row, Pool& pool, Run& run) {
     for (; row < payloads.size() && run.capacity() < kRunBytes; ++row) {
       // Copied, because the decoder needs kSlack readable bytes after a payload.
@@ -49,7 +49,7 @@ Batch DecodePayloads(std::span<const Bytes> payloads, std::span<const Location> 
       run.records.push_back(Record::At(where, copy.data, copy.size));
     }
   };
-  return MakeBatch(payloads.size(), std::move(schema), skip_policy, draws, fill);
+  return MakeBatch(payloads.size(), std::move(schema), skip_policy, labels, fill);
 }
 
 }  // namespace fastrec

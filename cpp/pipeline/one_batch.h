@@ -8,11 +8,11 @@ namespace fastrec {
 
 // The records with these numbers, in this order.
 Batch Gather(FileTable& files, std::span<const uint64_t> numbers, const Checks& checks,
-             std::shared_ptr<const Schema> schema, SkipPolicy skip_policy, const Draws& draws);
+             std::shared_ptr<const Schema> schema, SkipPolicy skip_policy, const Labels& labels);
 
 // Payloads anywhere in memory. With no `locations`, each one's index stands for its record number.
 Batch DecodePayloads(std::span<const Bytes> payloads, std::span<const Location> locations,
                      std::shared_ptr<const Schema> schema, SkipPolicy skip_policy,
-                     const Draws& draws);
+                     const Labels& labels);
 
 }  // namespace fastrec

@@ -1,5 +1,7 @@
 #include "pipeline/pipeline.h"
 
+#include "plan/packed_batch.h"
+
 namespace fastrec {
 namespace {
 
@@ -56,7 +58,7 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
 Pipeline::Worker::Worker(Pipeline& pipeline)
     : allowance{pipeline.held_},
       pool(*pipeline.pool_, pipeline.schema_->growing.empty() ? nullptr : &allowance),
-      decoder(*pipeline.schema_, pipeline.options_.skip_policy, pool, pipeline.options_.draws) {}
+      decoder(*pipeline.schema_, pipeline.options_.skip_policy, pool, pipeline.options_.labels) {}
 
 void Pipeline::Stop() {
   const std::lock_guard one_at_a_time(stop_mutex_);
@@ -340,7 +342,8 @@ bool Pipeline::DecodePiece(Job& job, Worker& worker, Lock& lock) {
     const Unlocked unlocked(lock);
     const BatchBuilder& builder = slot.BuilderFor(row, most_rows, schema_, *pool_);
     began = true;
-    piece = decoder.Decode(std::span(job.run->records).subspan(job.next, rows), builder, row);
+    piece =
+        decoder.Decode(std::span(job.run->records).subspan(job.next, rows), builder, row, ordinal);
   } catch (const Allowance::Exceeded& exceeded) {
     // The piece is decoded anew later. Doubling keeps the attempts few.
     job.wanted = std::max(exceeded.wanted, 2 * job.wanted);
@@ -371,7 +374,7 @@ void Pipeline::FinishIfFull(uint64_t step, Lock& lock) {
   uint64_t bytes = 0;
   if (!schema_->growing.empty()) {
     const Unlocked unlocked(lock);
-    bytes = slot->BytesToFinish();
+    bytes = packs() ? PackedBytes(*plan_, step) : slot->BytesToFinish();
   }
   if (bounds_.Begin(step) >= error_ordinal_) return;
   if (bytes == 0 || Fits(step, bytes)) return Finish(step, bytes, lock);
@@ -389,7 +392,9 @@ void Pipeline::Finish(uint64_t step, uint64_t bytes, Lock& lock) {
   Batch batch;
   try {
     const Unlocked unlocked(lock);
-    batch = slot.Finish(schema_, *pool_);
+    batch =
+        packs() ? PackedBatch(*plan_, step, slot.builder(), *pool_) : slot.Finish(schema_, *pool_);
+    if (plan_) batch.defaults = plan_->decodings;
   } catch (...) {
     return SetError(bounds_.Begin(step), std::current_exception());
   }

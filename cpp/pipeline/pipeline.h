@@ -68,11 +68,8 @@ struct PipelineOptions {
   uint64_t prefetch_bytes = 64 << 20;  // The memory for work beyond the next batch.
   uint64_t watched_records = 0;  // Report columns absent from all of the first so many records.
   std::shared_ptr<ChangeLog> changes{};  // That of the source's files.
-  Draws draws{};
+  Labels labels{};
 };
-
-// The source did not give as many records as the schedule has: an index is out of date.
-struct CountError {};
 
 struct Delivery {
   Batch batch;
@@ -168,6 +165,7 @@ class Pipeline {
   uint64_t CostToOpen(uint64_t step) const;
   Slot& Open(uint64_t step);
   uint64_t NeededFrontier() const { return bounds_.NeededFrontier(head_); }
+  bool packs() const { return plan_ && plan_->row_length != 0; }
   bool Idle() const;
   std::optional<Outcome> ReadyOutcome() const;
   void Deliver(Delivery& delivery);
@@ -175,6 +173,7 @@ class Pipeline {
   const std::shared_ptr<const Schema> schema_;
   const PipelineOptions options_;
   const BatchSchedule& schedule_ = options_.schedule;
+  const Plan* const plan_ = options_.labels.plan.get();
   const std::shared_ptr<Pool> pool_;
   const uint64_t watch_end_;  // Records before this ordinal are watched for their keys.
   const uint64_t slot_cost_;  // What a slot counts for besides its arrays.

@@ -40,6 +40,8 @@ class Slot {
   uint64_t BytesToFinish() const { return builder_->BytesToFinish(); }
   Batch Finish(const std::shared_ptr<const Schema>& schema, Pool& pool);
 
+  BatchBuilder& builder() { return *builder_; }
+
   // For a batch that is dropped unfinished.
   Skipped TakeSkipped() { return builder_ ? builder_->TakeSkipped() : Skipped{}; }
 

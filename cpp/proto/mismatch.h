@@ -10,29 +10,32 @@
 namespace fastrec {
 
 enum class MismatchCause {
-  kMalformed,       // Not protobuf wire format, or another message than an Example.
-  kUnknownKey,      // The schema is closed, and lacks a key of the record.
-  kMissing,         // No value, and no default.
-  kWrongSection,    // A feature that exists only as a feature list, or the reverse.
-  kWrongKind,       // found: the Kind
-  kWrongCount,      // found: values
-  kNotOneValue,     // found: bytes values
-  kWrongSize,       // found: bytes. shape: the expected one, with -1 for a free dimension
-  kOutOfRange,      // found: the value, or a float's bits
-  kTooLong,         // found: the length
-  kBadDimension,    // found: the axis whose feature is not one non-negative integer
-  kShapesDiffer,    // shape: this record's, and then the batch's first
-  kNotATensor,      // Not a sound TensorProto.
-  kHeaderAsRaw,     // A TensorProto or a file, where an array's memory was expected.
-  kTensorType,      // found: TensorFlow's dtype code
-  kTensorShape,     // shape: the tensor's
-  kTensorTooLarge,  // shape: the tensor's
-  kNotAnImage,      // Neither JPEG nor PNG. found: bytes. detail: the first of them
-  kBrokenImage,     // detail: what the library says
-  kImageTooLarge,   // shape: its height and width
-  kImageDepth,      // 16 bits, for an output of 8.
-  kBlendedIndices,  // A palette's indices would be averaged.
-  kFramesDiffer,    // One Geometry for two sizes. shape: this frame's, and then the first's
+  kMalformed,        // Not protobuf wire format, or another message than an Example.
+  kUnknownKey,       // The schema is closed, and lacks a key of the record.
+  kMissing,          // No value, and no default.
+  kWrongSection,     // A feature that exists only as a feature list, or the reverse.
+  kWrongKind,        // found: the Kind
+  kWrongCount,       // found: values
+  kNotOneValue,      // found: bytes values
+  kWrongSize,        // found: bytes. shape: the expected one, with -1 for a free dimension
+  kOutOfRange,       // found: the value, or a float's bits
+  kTooLong,          // found: the length
+  kBadDimension,     // found: the axis whose feature is not one non-negative integer
+  kShapesDiffer,     // shape: this record's, and then the batch's first
+  kNotATensor,       // Not a sound TensorProto.
+  kHeaderAsRaw,      // A TensorProto or a file, where an array's memory was expected.
+  kTensorType,       // found: TensorFlow's dtype code
+  kTensorShape,      // shape: the tensor's
+  kTensorTooLarge,   // shape: the tensor's
+  kNotAnImage,       // Neither JPEG nor PNG. found: bytes. detail: the first of them
+  kBrokenImage,      // detail: what the library says
+  kImageTooLarge,    // shape: its height and width
+  kImageDepth,       // 16 bits, for an output of 8.
+  kBlendedIndices,   // A palette's indices would be averaged.
+  kFramesDiffer,     // One Geometry for two sizes. shape: this frame's, and then the first's
+  kLengthsDiffer,    // Of columns that are packed together. shape: this one's, and the first's
+  kOverBudget,       // Longer than a row or a batch may be. shape: the length
+  kUnplannedLength,  // Not as long as when it was measured. shape: its length now, and then
 };
 
 // Thrown inside the decoder. Callers catch it on the way up to add the timestep, column and

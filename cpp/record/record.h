@@ -98,4 +98,10 @@ struct Checks {
   uint64_t max_record_bytes = kLargestRecord;
 };
 
+// Which faults lose just their record, instead of ending the pass.
+struct SkipPolicy {
+  bool damage = false;
+  bool mismatch = false;
+};
+
 }  // namespace fastrec

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <vector>
 
 #include "base/bytes.h"
@@ -33,11 +34,15 @@ struct BatchSchedule {
   // remainder. The functions below leave it out: see StepBounds.
   uint64_t batch_bytes = 0;
 
+  // If set, the first ordinal of each of the `full_steps`, and then the end.
+  std::shared_ptr<const std::vector<uint64_t>> begins{};
+
   bool counted() const { return full_steps != kUnbounded; }
   uint64_t steps() const { return full_steps + tail.size(); }  // Only if counted.
   bool Owns(uint64_t step) const { return stride == 1 || step % stride == phase; }
 
   uint64_t Begin(uint64_t step) const {
+    if (begins) return (*begins)[std::min(step, full_steps)];
     uint64_t ordinal = std::min(step, full_steps) * batch_size;
     for (size_t i = 0; i < tail.size() && full_steps + i < step; ++i) ordinal += tail[i];
     return ordinal;
@@ -45,6 +50,10 @@ struct BatchSchedule {
   uint64_t End(uint64_t step) const { return Begin(step + 1); }
 
   uint64_t StepOf(uint64_t ordinal) const {
+    if (begins) {
+      return static_cast<uint64_t>(std::ranges::upper_bound(*begins, ordinal) - begins->begin() -
+                                   1);
+    }
     uint64_t step = std::min(ordinal / batch_size, full_steps);
     while (step >= full_steps && step < steps() && End(step) <= ordinal) ++step;
     return step;

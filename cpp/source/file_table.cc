@@ -14,6 +14,7 @@ constexpr uint64_t kRunBytes = 256 << 10;      // Stays in a core's cache from r
 constexpr size_t kMostOpenFiles = 64;          // Later files are opened for each read.
 constexpr size_t kMostMappedFiles = 16384;     // A quarter of Linux's limit for a process.
 constexpr uint64_t kLargestMapped = 16 << 10;  // Past this, a system call costs little.
+constexpr uint64_t kLargestGap = 4 << 10;  // Reading past this much costs less than another call.
 
 // A count that rises when this thread reads from a disk.
 long DiskActivity() {
@@ -26,19 +27,30 @@ long DiskActivity() {
 
 uint8_t* HeaderOf(const Record& record) { return const_cast<uint8_t*>(record.data) - kHeaderBytes; }
 
+// The bytes from the end of a sound record to the start of the next in a run, if the two are read
+// at once. Otherwise kUnbounded.
+uint64_t GapBetween(const Record& before, const Record& record) {
+  const uint64_t gap = record.offset - (before.offset + kFramingBytes + before.size);
+  return gap <= kLargestGap && record.file == before.file && !before.damaged ? gap : kUnbounded;
+}
+
+// The room to leave before a record.
+uint64_t GapBefore(const Record& record, const Record* first) {
+  const uint64_t gap = &record == first ? kUnbounded : GapBetween((&record)[-1], record);
+  return gap == kUnbounded ? 0 : gap;
+}
+
 // Calls `use(first, bytes)` for each stretch of sound records that are neighbours in their file.
 template <class Use>
 void ForEachStretch(const Run& run, Use use) {
   for (auto record = run.records.begin(); record != run.records.end();) {
     const Record& first = *record++;
     if (first.damaged) continue;
-    uint64_t bytes = kFramingBytes + first.size;
-    for (; record != run.records.end() && record->offset == first.offset + bytes &&
-           record->file == first.file && !record->damaged;
-         ++record) {
-      bytes += kFramingBytes + record->size;
+    while (record != run.records.end() && !record->damaged &&
+           GapBetween(record[-1], *record) != kUnbounded) {
+      ++record;
     }
-    use(first, bytes);
+    use(first, record[-1].offset + kFramingBytes + record[-1].size - first.offset);
   }
 }
 
@@ -81,8 +93,8 @@ struct FileTable::Entry {
 };
 
 FileTable::FileTable(std::vector<FileInfo> files, std::vector<std::shared_ptr<const Index>> indexes,
-                     bool may_map)
-    : firsts_{0} {
+                     bool may_map, std::vector<Checks> own_checks)
+    : firsts_{0}, own_checks_(std::move(own_checks)) {
   uint64_t bytes = 0;
   for (size_t i = 0; i < files.size(); ++i) {
     bytes += files[i].size;
@@ -114,6 +126,7 @@ void FileTable::Fetch(Located& located, Located::Part part, const Checks& checks
       run.MarkDamaged(pool, record, WhyUnread(record));
       continue;
     }
+    header += GapBefore(record, run.records.data());
     record.data = header + kHeaderBytes;
     header += kFramingBytes + record.size;
   }
@@ -130,7 +143,7 @@ void FileTable::Fetch(Located& located, Located::Part part, const Checks& checks
     if (record.damaged) continue;
     const bool sound = checks.crc && Load<uint64_t>(HeaderOf(record)) == record.size &&
                        check_record(HeaderOf(record), record.size);
-    if (!sound) Check(record, entries_[record.file]->info, checks, pool, run);
+    if (!sound) Check(record, entries_[record.file]->info, ChecksFor(record, checks), pool, run);
   }
 }
 
@@ -157,19 +170,28 @@ Located FileTable::Locate(std::span<const uint64_t> numbers, const Checks& check
     const uint64_t end = index.Offset(record.number + 1), framed = end - record.offset;
     const uint64_t size = framed - kFramingBytes;
     if ((!index.damaged().empty() && index.DamagedAt(record.number)) || framed < kFramingBytes ||
-        end > entry.info.size || size > checks.max_record_bytes) {
+        end > entry.info.size || size > ChecksFor(record, checks).max_record_bytes) {
       record.damaged = 1;
       continue;
     }
     record.size = size & kLargestRecord;
-    if (bytes + framed > kRunBytes && bytes != 0) [[unlikely]] {
+    const uint64_t gap = GapBefore(record, records.data());
+    if (bytes + gap + framed > kRunBytes && bytes != 0) [[unlikely]] {
       const auto at = static_cast<size_t>(&record - records.data());
       runs.push_back({std::exchange(begin, at), at, std::exchange(bytes, 0)});
     }
-    bytes += framed;
+    bytes += gap + framed;
   }
   runs.push_back({begin, records.size(), bytes});
   return {std::move(records), std::move(runs)};
+}
+
+uint64_t FileTable::BytesToRead(std::span<const Record> records) {
+  uint64_t bytes = 0;
+  for (const Record& record : records) {
+    if (!record.damaged) bytes += GapBefore(record, records.data()) + kFramingBytes + record.size;
+  }
+  return bytes;
 }
 
 // The damage of a record that Locate has marked. Throws it if the index is wrong.

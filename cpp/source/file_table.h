@@ -13,7 +13,7 @@ namespace fastrec {
 struct Located {
   struct Part {
     size_t begin = 0, end = 0;
-    uint64_t bytes = 0;  // To be read.
+    uint64_t bytes = 0;  // To be read, with the gaps that are read through.
   };
 
   std::vector<Record> records;  // With no data yet. One that is not to be read is marked damaged.
@@ -23,14 +23,18 @@ struct Located {
 // Records are numbered through all files. Thread-safe and lock-free, so it also survives a fork.
 class FileTable {
  public:
-  // Without `may_map`, every record is read by a system call.
+  // Without `may_map`, every record is read by a system call. If there are `own_checks`, one for
+  // each file, they stand in for those of a call, which must ask for checksums.
   FileTable(std::vector<FileInfo> files, std::vector<std::shared_ptr<const Index>> indexes,
-            bool may_map);
+            bool may_map, std::vector<Checks> own_checks = {});
   ~FileTable();
 
   uint64_t records() const { return firsts_.back(); }
 
   Located Locate(std::span<const uint64_t> numbers, const Checks& checks) const;
+
+  // Of some located records, as one run.
+  static uint64_t BytesToRead(std::span<const Record> records);
 
   // Fills an empty run with the checked records of one of the parts, each of which may be fetched
   // once. Throws FileError, or Damaged for a wrong index.
@@ -38,6 +42,9 @@ class FileTable {
 
  private:
   struct Entry;
+  const Checks& ChecksFor(const Record& record, const Checks& given) const {
+    return own_checks_.empty() ? given : own_checks_[record.file];
+  }
   Damage WhyUnread(const Record& record) const;
   bool CopyMapped(const Run& run);
   void ReadEach(const Run& run);
@@ -47,6 +54,7 @@ class FileTable {
 
   std::vector<std::unique_ptr<Entry>> entries_;
   std::vector<uint64_t> firsts_;  // Each file's first record number, then the total.
+  std::vector<Checks> own_checks_;
   bool maps_ = false;
   std::atomic<size_t> next_to_check_{0};
   std::atomic<bool> on_disk_{false};  // The last fetch did not come from the page cache.

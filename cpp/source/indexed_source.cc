@@ -12,11 +12,11 @@ constexpr uint64_t kLotRecords = 2048;
 IndexedSource::IndexedSource(std::shared_ptr<FileTable> files, BatchSchedule schedule, Share share,
                              std::optional<uint64_t> shuffle_key, Checks checks,
                              std::shared_ptr<Pool> pool)
-    : files_(std::move(files)),
+    : pool_(std::move(pool)),
+      files_(std::move(files)),
       schedule_(std::move(schedule)),
       share_(std::move(share)),
       checks_(checks),
-      pool_(std::move(pool)),
       total_(schedule_.Begin(schedule_.steps())) {
   if (shuffle_key) permutation_.emplace(files_->records(), *shuffle_key);
 }
@@ -29,16 +29,21 @@ bool IndexedSource::Next(Run& run) {
   const std::shared_ptr<Lot> lot = lots_.front();
   const Located::Part part = lot->located.runs[lot->runs_given];
   if (++lot->runs_given == lot->located.runs.size()) lots_.pop_front();
+  const uint64_t ticket = runs_++;
   lock.unlock();
 
   run.ordinal = lot->ordinal + part.begin;
   try {
-    files_->Fetch(lot->located, part, checks_, *pool_, run);
+    Fetch(lot->located, part, ticket, run);
   } catch (...) {
     run.records.clear();
     run.error = std::current_exception();
   }
   return true;
+}
+
+void IndexedSource::Fetch(Located& located, Located::Part part, uint64_t, Run& run) {
+  files_->Fetch(located, part, checks_, *pool_, run);
 }
 
 // Releases the lock for a while. Even with no records left it takes its turn, so that an empty
@@ -50,7 +55,10 @@ void IndexedSource::QueueNextLot(std::unique_lock<std::mutex>& lock, Run& run) {
   lock.unlock();
   std::shared_ptr<Lot> lot;
   try {
-    if (count != 0) lot = LookUp(run.ordinal, count);
+    if (count != 0) {
+      lot = std::make_shared<Lot>(
+          Lot{run.ordinal, files_->Locate(Numbers(run.ordinal, count), checks_)});
+    }
   } catch (...) {
     run.error = std::current_exception();
   }
@@ -77,7 +85,7 @@ uint64_t IndexedSource::Claim(uint64_t& count) {
   return ordinal;
 }
 
-std::shared_ptr<IndexedSource::Lot> IndexedSource::LookUp(uint64_t first, uint64_t count) const {
+std::vector<uint64_t> IndexedSource::Numbers(uint64_t first, uint64_t count) const {
   std::vector<uint64_t> numbers(count);
   for (uint64_t done = 0; done < count;) {
     const uint64_t ordinal = first + done, step = schedule_.StepOf(ordinal);
@@ -89,7 +97,7 @@ std::shared_ptr<IndexedSource::Lot> IndexedSource::LookUp(uint64_t first, uint64
     if (position > files_->records()) throw std::out_of_range("a share lies past the last record");
   }
   if (permutation_) permutation_->Apply(numbers);
-  return std::make_shared<Lot>(Lot{first, files_->Locate(numbers, checks_)});
+  return numbers;
 }
 
 }  // namespace fastrec

@@ -23,13 +23,22 @@ struct Share {
   std::vector<uint64_t> tail;  // The position of each shorter step's first record.
 };
 
-class IndexedSource final : public Source {
+class IndexedSource : public Source {
  public:
   // With no `shuffle_key`, the epoch's order is that of the record numbers.
   IndexedSource(std::shared_ptr<FileTable> files, BatchSchedule schedule, Share share,
                 std::optional<uint64_t> shuffle_key, Checks checks, std::shared_ptr<Pool> pool);
 
-  bool Next(Run& run) override;
+  bool Next(Run& run) final;
+
+ protected:
+  // The record numbers of some consecutive ordinals.
+  virtual std::vector<uint64_t> Numbers(uint64_t first, uint64_t count) const;
+
+  // Fills the run, whose ordinal is set. Tickets count the runs in their order.
+  virtual void Fetch(Located& located, Located::Part part, uint64_t ticket, Run& run);
+
+  const std::shared_ptr<Pool> pool_;
 
  private:
   struct Lot {
@@ -40,20 +49,18 @@ class IndexedSource final : public Source {
 
   void QueueNextLot(std::unique_lock<std::mutex>& lock, Run& run);
   uint64_t Claim(uint64_t& count);
-  std::shared_ptr<Lot> LookUp(uint64_t first, uint64_t count) const;
 
   const std::shared_ptr<FileTable> files_;
   const BatchSchedule schedule_;
   const Share share_;
   std::optional<Permutation> permutation_;
   const Checks checks_;
-  const std::shared_ptr<Pool> pool_;
   const uint64_t total_;
 
   Turnstile queueing_;
   std::mutex mutex_;  // Guards all below.
   std::deque<std::shared_ptr<Lot>> lots_;
-  uint64_t claimed_ = 0, tickets_ = 0;
+  uint64_t claimed_ = 0, tickets_ = 0, runs_ = 0;
 };
 
 }  // namespace fastrec

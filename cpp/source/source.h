@@ -5,6 +5,9 @@
 
 namespace fastrec {
 
+// The files do not have as many records as was planned: an index is out of date.
+struct CountError {};
+
 // Where a pass's records come from. Thread-safe: the slow part of Next runs in parallel.
 class Source {
  public:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from fastrec._api.mix import mix
 from fastrec._api.reader import Reader
 from fastrec._api.records import Records, decode
 from fastrec._api.segments import Segment, Segments
@@ -15,7 +16,16 @@ from fastrec._engine.inference import infer_schema
 from fastrec._schema.images import CenterCrop, Geometry, Image, RandomResizedCrop
 from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.ragged import Ragged
-from fastrec._schema.specs import Fixed, Length, Raw, Repeated, Sequence, Tensor, VarLen
+from fastrec._schema.specs import (
+    Fixed,
+    Length,
+    Raw,
+    RecordNumber,
+    Repeated,
+    Sequence,
+    Tensor,
+    VarLen,
+)
 from fastrec._stream.protocol import Stats
 from fastrec._stream.stream import Stream
 
@@ -36,6 +46,7 @@ __all__ = [
     "RandomResizedCrop",
     "Raw",
     "Reader",
+    "RecordNumber",
     "Records",
     "Repeated",
     "SchemaError",
@@ -50,6 +61,7 @@ __all__ = [
     "Writer",
     "decode",
     "infer_schema",
+    "mix",
     "verify",
 ]
 

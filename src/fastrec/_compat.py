@@ -14,6 +14,7 @@ from typing import Any
 import fastrec._schema
 
 PICKLE_VERSION = 2
+PLANNED_PICKLE_VERSION = 3  # Of selections, packs, buckets and mixes.
 
 _OLD_CLASSES = {
     "_gather": ["Gatherer"],
@@ -47,7 +48,7 @@ def current_pickle(
     """The state that `__setstate__` was given, in today's version."""
     if "version" not in state:
         return upgrade(state)
-    if state["version"] != PICKLE_VERSION:
+    if state["version"] not in (PICKLE_VERSION, PLANNED_PICKLE_VERSION):
         raise ValueError(
             f"this pickle has version {state['version']!r}, which this fastrec does not know. "
             "Upgrade fastrec."

@@ -13,6 +13,7 @@ LONGEST_SIDE: int
 MOST_PIXELS: int
 UNBOUNDED: int
 LARGEST_RECORD: int
+LONGEST_ROW: int
 
 # Faults
 
@@ -55,6 +56,9 @@ class MismatchCause(enum.Enum):
     IMAGE_DEPTH = ...
     BLENDED_INDICES = ...
     FRAMES_DIFFER = ...
+    LENGTHS_DIFFER = ...
+    OVER_BUDGET = ...
+    UNPLANNED_LENGTH = ...
 
 class Location:
     file: int
@@ -110,9 +114,18 @@ class Encoding(enum.Enum):
     OFFSET = ...
     IMAGE = ...
     GEOMETRY = ...
+    NUMBER = ...
+    SOURCE = ...
 
 class Outputs:
-    def __init__(self, columns: Sequence[Column], closed: bool, largest_cell: int) -> None: ...
+    def __init__(
+        self,
+        columns: Sequence[Column],
+        closed: bool,
+        largest_cell: int,
+        measured: Sequence[int],
+        longest: int,
+    ) -> None: ...
 
 # Sources
 
@@ -206,7 +219,11 @@ class BatchSchedule:
 
 class FileTable:
     def __init__(
-        self, files: Sequence[FileInfo], indexes: Sequence[Index], may_map: bool
+        self,
+        files: Sequence[FileInfo],
+        indexes: Sequence[Index],
+        may_map: bool,
+        own_checks: Sequence[Checks] = (),
     ) -> None: ...
 
 class Source: ...
@@ -230,6 +247,59 @@ def indexed_source(
 def permutation(count: int, key: int) -> Array: ...
 def read_check_and_copy(files: Sequence[FileInfo], threads: int) -> int: ...
 
+# Plans
+
+class EpochOrder:
+    def __init__(self, stretches: Array, rounds: Array, key: int | None) -> None: ...
+
+class Layout:
+    size: int
+    def __init__(self, order: EpochOrder) -> None: ...
+    def reach(self, row: int, /) -> tuple[int, int]: ...
+    def numbers(self, rows: Array, /) -> Array: ...
+
+class SplitPacking(Layout):
+    def __init__(self, order: EpochOrder, lengths: Array, row_length: int) -> None: ...
+
+class WholePacking(Layout):
+    def __init__(self, order: EpochOrder, lengths: Array, row_length: int) -> None: ...
+
+class Buckets(Layout):
+    def __init__(
+        self,
+        order: EpochOrder,
+        lengths: Array,
+        batch_size: int,
+        max_tokens: int,
+        drop_remainder: bool,
+    ) -> None: ...
+    def cuts(self) -> Array: ...
+
+class Mixing:
+    def __init__(self, weights: Sequence[int], /) -> None: ...
+    def draws(self, source: int, rows: int) -> int: ...
+    def rows_of(self, source: int, first_draw: int, end_draw: int) -> Array: ...
+    def deal(self, batches: Array, batch_size: int) -> tuple[Array, list[Array]]: ...
+
+class Reels:
+    def __init__(self, sources: Sequence[Source], stretches: Array, budget_bytes: int) -> None: ...
+    def cancel(self) -> None: ...
+
+class Origin:
+    def __init__(self, source: int, decoding: int, draws_key: int, reels: Reels | None) -> None: ...
+
+class Plan:
+    def __init__(
+        self,
+        decodings: Sequence[tuple[Outputs, SkipPolicy]],
+        parts: Sequence[tuple[Origin, Layout, Array, int, Array | None]],
+        sources: Array,
+        step_rows: Array,
+        row_length: int,
+    ) -> None: ...
+    def schedule(self) -> BatchSchedule: ...
+    def source(self, files: FileTable, pool: Pool) -> Source: ...
+
 # Batches
 
 _Delivery: TypeAlias = tuple[dict[str, Any], Events | None]
@@ -245,8 +315,14 @@ class Progress:
     skipped_bytes: int
     wait_seconds: float
 
-class Draws:
-    def __init__(self, key: int, files: Sequence[int] = ()) -> None: ...
+class Labels:
+    def __init__(
+        self,
+        draws_key: int = 0,
+        files: Sequence[int] = (),
+        firsts: Sequence[int] = (),
+        plan: Plan | None = None,
+    ) -> None: ...
 
 class Pipeline:
     def __init__(
@@ -261,7 +337,7 @@ class Pipeline:
         prefetch_bytes: int,
         watched_records: int,
         changes: ChangeLog | None = None,
-        draws: Draws = ...,
+        labels: Labels = ...,
     ) -> None: ...
     def next(self) -> _Delivery | None: ...
     def progress(self) -> Progress: ...
@@ -274,14 +350,14 @@ def gather(
     checks: Checks,
     outputs: Outputs,
     skips: SkipPolicy,
-    draws: Draws,
+    labels: Labels,
 ) -> _Delivery: ...
 def decode(
     records: tuple[bytes, ...],
     outputs: Outputs,
     skips: SkipPolicy,
     locations: Sequence[Location] = (),
-    draws: Draws = ...,
+    labels: Labels = ...,
 ) -> _Delivery: ...
 
 # Single records

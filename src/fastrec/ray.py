@@ -85,6 +85,7 @@ class _Part(NamedTuple):
     span: Span
     size: int  # Uncompressed bytes.
     records: int | None
+    first: int = 0  # The number of the file's first record, if the schema has a RecordNumber.
 
 
 class _Datasource(ray.data.Datasource):
@@ -112,6 +113,8 @@ class _Datasource(ray.data.Datasource):
         groups: dict[int, list[_Part]] = {}
         before = 0
         for part in self._parts(share):
+            if self._schema.numbered:
+                part = part._replace(first=int(self._files.firsts[part.span.file]))
             groups.setdefault((before + part.size // 2) // share, []).append(part)
             before += part.size
         return [
@@ -186,7 +189,9 @@ def _blocks(
         watch.watched_records,
         batch_bytes=_BLOCK_BYTES,
         changes=watch.changes,
-        draws=_core.Draws(draws_key(options.seed, 0), [part.span.file for part in parts]),
+        labels=_core.Labels(
+            draws_key(options.seed, 0), [p.span.file for p in parts], [p.first for p in parts]
+        ),
     )
     for batch, events in execution:
         watch.report(events, execution.explainer)

@@ -51,7 +51,11 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
     def __len__(self) -> int:
         steps = self._driver.steps_in_pass()
         if steps is None:
-            raise TypeError("a reader with epochs=None has no length")
+            if self._driver.options.epochs is None:
+                raise TypeError("a reader with epochs=None has no length")
+            raise TypeError(
+                "this stream has no length: its epochs differ in their numbers of steps"
+            )
         return steps
 
     def __iter__(self) -> Iterator[Any]:

@@ -17,6 +17,7 @@ FOLDERS = [
     "proto",
     "image",
     "batch",
+    "plan",
     "decode",
     "pipeline",
     "tensorflow",

@@ -428,8 +428,8 @@ def test_a_pickle_names_nothing_private_and_has_a_version(path):
     twin, mapped, records, segments, _ = PublicOnly(io.BytesIO(pickle.dumps(things))).load()
     assert [len(list(each)) for each in (segments, twin, mapped, records)] == [9, 3, 2, 5]
     assert twin.schema.features == reader.schema.features
-    with pytest.raises(ValueError, match="version 3.*Upgrade"):
-        twin.__setstate__({**reader.__getstate__(), "version": 3})
+    with pytest.raises(ValueError, match="version 99.*Upgrade"):
+        twin.__setstate__({**reader.__getstate__(), "version": 99})
 
 
 def test_a_state_is_small_json(tmp_path):

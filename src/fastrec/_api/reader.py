@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Literal, cast
+from typing import Any, Literal, TypeVar, cast
 
+from fastrec import _core
+from fastrec._base import validate
 from fastrec._base.errors import warn
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, Options
 from fastrec._base.text import count
@@ -16,12 +18,17 @@ from fastrec._engine.numbering import Numbering
 from fastrec._engine.watch import keys_to_watch
 from fastrec._files.expand import Files
 from fastrec._order.order import Position
+from fastrec._order.selection import Selection, check_fractions, numbers_in
 from fastrec._schema.columns import Batch, Schema
+from fastrec._schema.dtypes import Array
+from fastrec._stream.by_length import Bucketed, Packed
 from fastrec._stream.cursor import Start
 from fastrec._stream.driver import Driver
+from fastrec._stream.planned import Selected
 from fastrec._stream.records import RecordSource
-from fastrec._stream.stream import Stream, driver_of
+from fastrec._stream.stream import Stream, driver_of, stream_of
 
+Made = TypeVar("Made", bound=Stream)
 _FILES_CHECKED = 64  # By any call of `gather`; see Numbering.current.
 
 
@@ -102,9 +109,10 @@ class Reader(Stream):
             )
 
     def __repr__(self) -> str:
-        source = records_of(self)
+        source, chosen = records_of(self), self._chosen()
+        selected = "" if chosen is None else f"{count(len(chosen), 'record')} of "
         return (
-            f"<fastrec.Reader of {count(len(source.files.files), 'file')}, "
+            f"<fastrec.Reader of {selected}{count(len(source.files.files), 'file')}, "
             f"{count(len(source.schema.columns), 'output')}, "
             f"batch_size={source.options.batch_size}>"
         )
@@ -121,30 +129,122 @@ class Reader(Stream):
 
     @property
     def num_records(self) -> int:
-        """The records in all files. Counts them on first use, unless an index is at hand."""
+        """The records in all files, or in the selection. Counts them on first use."""
         self._driver.refreshed()
-        return records_of(self).files.num_records
+        return len(self._selection())
 
     def gather(self, indices: Any) -> Batch:
         """One batch of the records with these numbers, in this order. Starts no pass.
 
         Images get the windows and flips of the epoch in which the next pass would start.
         """
+        numbering, numbers, known_as = self._look_up(indices)
+        source, epoch = records_of(self), self._driver.cursor.start.position.epoch
+        return gather(numbering, numbers, source.schema, source.options, epoch, known_as)
+
+    def locate(self, number: int) -> tuple[str, int, int]:
+        """A record's file, its number in that file, and its offset in the uncompressed bytes."""
+        numbering, numbers, _ = self._look_up([validate.integer("a record number", number, None)])
+        files, file = numbering.files, int(numbering.files_of(numbers)[0])
+        record = int(numbers[0] - files.firsts[file])
+        return files.files[file].name, record, files.indexes[file].offset(record)
+
+    def select(self, which: Any) -> Reader:
+        """A Reader of some of the records, which it numbers anew from 0 in ascending order.
+
+        Args:
+            which: A slice, a boolean mask, or record numbers, which may repeat.
+        """
+        self._driver.refreshed()
+        return self._selected(self._selection().select(which))
+
+    def split(self, *fractions: float, seed: int = 0) -> tuple[Reader, ...]:
+        """Readers of disjoint pseudo-random parts, which together hold every record.
+
+        The parts depend only on the number of records, the fractions and this seed.
+        """
+        check_fractions(fractions)
+        seed = validate.integer("seed", seed, None)
+        self._driver.refreshed()
+        whole = self._selection()
+        parts = whole.split([float(fraction) for fraction in fractions], seed)
+        for fraction, part in zip(fractions, parts, strict=True):
+            if len(part) == 0:
+                warn(f"{fraction} of {count(len(whole), 'record')} is none, so that part is empty.")
+        return tuple(map(self._selected, parts))
+
+    def pack(self, length: int, *, split: bool = True) -> Stream:
+        """Batches of `batch_size` rows, each with several records in `length` places.
+
+        Each output `k` comes padded with 0, with `k_segment_ids` and `k_positions`.
+
+        Args:
+            split: Join the records and cut them wherever a row ends. Otherwise they stay whole.
+        """
+        if (length := validate.integer("length", length, 1)) > _core.LONGEST_ROW:
+            raise ValueError(f"length must be at most {_core.LONGEST_ROW:,}, not {length:,}")
+        split = validate.flag("split", split)
+        return self._made(Packed(records_of(self), self._chosen(), length, split), Stream)
+
+    def bucket(self, by: str, *, max_tokens: int | None = None) -> Stream:
+        """Batches of records in which the output `by` is of similar length.
+
+        Args:
+            max_tokens: In place of `batch_size`: the most that rows times the longest row may be.
+        """
+        if max_tokens is not None:
+            max_tokens = validate.integer("max_tokens", max_tokens, 1)
+        return self._made(Bucketed(records_of(self), self._chosen(), by, max_tokens), Stream)
+
+    def _chosen(self) -> Selection | None:
+        source = self._driver.source
+        return source.selection if isinstance(source, Selected) else None
+
+    def _selection(self) -> Selection:
+        chosen = self._chosen()
+        return Selection(records_of(self).files.num_records) if chosen is None else chosen
+
+    def _selected(self, selection: Selection) -> Reader:
+        return self._made(Selected(records_of(self), selection), Reader)
+
+    def _made(self, source: Selected, kind: type[Made]) -> Made:
+        """A stream that starts with the epoch that this one is in."""
+        source.outputs  # noqa: B018  (It raises if the schema does not suit.)
+        epoch, records = self._driver.cursor.start.position
+        if records:
+            warn(
+                "this reader stands in the middle of an epoch, which a stream of other batches "
+                "cannot take over: it starts that epoch again. Call load_state_dict or seek on "
+                "the stream that you loop over."
+            )
+        return stream_of(Driver(source, [], Start(Position(epoch)), self._driver), kind)
+
+    def _look_up(self, indices: Any) -> tuple[Numbering, Array, Array | None]:
+        """The numbers among all files' records, and those in the selection if there is one."""
         if self._numbering is None:
             self._driver.refreshed()
-        source = records_of(self)
-        if self._numbering is None or self._numbering.files is not source.files:
-            self._numbering = Numbering(source.files)
-        self._numbering, numbers = self._numbering.look_up(indices, at_least=_FILES_CHECKED)
-        if self._numbering.files is not source.files:
-            self._driver.source = dataclasses.replace(source, files=self._numbering.files)
-        epoch = self._driver.cursor.start.position.epoch
-        return gather(self._numbering, numbers, source.schema, source.options, epoch)
+        records, chosen, known_as = records_of(self), self._chosen(), None
+        if self._numbering is None or self._numbering.files is not records.files:
+            self._numbering = Numbering(records.files)
+        if chosen is not None:
+            known_as = numbers_in(
+                indices if hasattr(indices, "__len__") else list(indices), len(chosen)
+            )
+            indices = chosen.members[known_as]
+        numbering, numbers = self._numbering.look_up(indices, at_least=_FILES_CHECKED)
+        if numbering.files is not records.files:
+            if chosen is None:
+                self._driver.source = dataclasses.replace(records, files=numbering.files)
+            else:
+                self._driver.refreshed()  # Raises unless the files hold what they held.
+        self._numbering = numbering
+        return numbering, numbers, known_as
 
 
 def records_of(reader: Reader) -> RecordSource:
     """A reader's files and schema, as of its last look at them."""
-    return cast(RecordSource, driver_of(reader, "fastrec").source)
+    source = driver_of(reader, "fastrec").source
+    return source.records if isinstance(source, Selected) else cast(RecordSource, source)
 
 
 def _copy_of(specs: Mapping[str, Any]) -> dict[str, Any]:

@@ -122,6 +122,11 @@ def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
             f"{quote(random[0])} has a random crop or flip, but decode knows no seed, epoch or "
             "record number, and would draw the same in every call. Use a Reader or its gather."
         )
+    if numbered := compiled.numbered:
+        raise ValueError(
+            f"{quote(numbered[0])} is a RecordNumber, but decode does not know where records came "
+            "from. Use a Reader or its gather."
+        )
     payloads = tuple(r if type(r) is bytes else bytes(memoryview(r)) for r in records)
     try:
         batch, _ = _core.decode(payloads, compiled.native, Options().skips())

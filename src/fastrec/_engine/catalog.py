@@ -12,7 +12,10 @@ from fastrec._engine.execution import Span
 from fastrec._files import index_cache
 from fastrec._files.file import File
 from fastrec._files.fileset import FileSet
+from fastrec._order.order import draws_key
+from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
+from fastrec._schema.ragged import splits_of
 
 # Counting this much takes about a second from a warm cache.
 _CHEAP_PLAIN_BYTES = 4 << 30
@@ -37,6 +40,18 @@ class Catalog(FileSet):
     @functools.cached_property
     def num_records(self) -> int:
         return sum(index.records for index in self.indexes)
+
+    @functools.cached_property
+    def firsts(self) -> Array:
+        """Each file's first record number, and then the total."""
+        return splits_of([index.records for index in self.indexes]).astype(np.uint64)
+
+    def labels(self, schema: Schema, epoch: int) -> _core.Labels:
+        firsts = self.firsts.tolist() if schema.numbered else []
+        return _core.Labels(draws_key(self.options.seed, epoch), firsts=firsts)
+
+    def bytes_between(self, file: int, first: int, end: int) -> int:
+        return self.indexes[file].offset(end) - self.indexes[file].offset(first)
 
     def cheap_to_count(self) -> bool:
         def cost(file: File) -> float:

@@ -12,7 +12,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._files.file import File
-from fastrec._files.filler import Filler
+from fastrec._files.filler import Filler, PipeFaults
 from fastrec._messages.faults import Explainer
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._schema.columns import Batch, Schema
@@ -20,7 +20,7 @@ from fastrec._schema.dtypes import Array
 
 PREFETCH_BYTES = 64 << 20
 RUN_BYTES = 256 << 10  # Stays in a core's cache from reading to decoding. No order depends on it.
-NO_DRAWS = _core.Draws(0)  # For a schema with no random output.
+NO_LABELS = _core.Labels()  # For a schema with no random output and no RecordNumber.
 NO_BLOCKS = np.empty((0, 3), np.uint64)
 
 _running: weakref.WeakSet[Execution] = weakref.WeakSet()
@@ -59,6 +59,23 @@ class Lookup(NamedTuple):
     shuffle_key: int | None
 
 
+class Planned(NamedTuple):
+    """The records of a plan."""
+
+    plan: _core.Plan
+    table: _core.FileTable
+    explainer: Explainer
+    waits: bool  # For reels.
+
+
+def native_span(
+    file: File, span: Span, filler: Filler | None, changes: _core.ChangeLog | None
+) -> _core.Span:
+    """A piped file needs the filler."""
+    pipe = filler.add(span.file, file, span.begin, span.end) if filler and file.piped else None
+    return _core.Span(file.info(span.file, changes), *span[1:4], pipe, *span[4:])
+
+
 def open_schedule(
     options: Options, lead: int = 0, stride: Stride = EVERY_STEP, batch_bytes: int = 0
 ) -> _core.BatchSchedule:
@@ -83,30 +100,35 @@ class Execution:
         files: Sequence[File],
         schema: Schema,
         options: Options,
-        reading: Sequential | Lookup,
+        reading: Sequential | Lookup | Planned,
         schedule: _core.BatchSchedule,
         *,
         pool: _core.Pool | None = None,
         watched_records: int = 0,
         changes: _core.ChangeLog | None = None,
-        draws: _core.Draws = NO_DRAWS,
+        labels: _core.Labels = NO_LABELS,
         prefetch_bytes: int = PREFETCH_BYTES,
     ) -> None:
         self._changes = changes
         pool = pool or _core.Pool()
         threads = options.thread_count()
         self._filler: Filler | None = None
-        if isinstance(reading, Lookup):
+        self._faults = PipeFaults()
+        self.explainer = Explainer(files, schema, options, self._faults)
+        waits = False
+        if isinstance(reading, Planned):
+            source, self.explainer = reading.plan.source(reading.table, pool), reading.explainer
+            waits = reading.waits
+        elif isinstance(reading, Lookup):
             source = _core.indexed_source(
                 reading.table, schedule, reading.share, reading.shuffle_key, options.checks(), pool
             )
         else:
             source = self._sequential_source(files, options, reading, pool, threads)
-        self.explainer = Explainer(files, schema, options, self._filler)
+            waits = self._filler is not None or options.on_damage == "skip"
         # The caller stands in for one worker, unless it could be kept waiting, deaf to Ctrl-C:
         # for a pipe, or for a search through damage.
-        searches = options.on_damage == "skip" and isinstance(reading, Sequential)
-        helps = threads > 1 and self._filler is None and not searches
+        helps = threads > 1 and not waits
         self.pipeline = _core.Pipeline(
             source,
             schema.native,
@@ -118,7 +140,7 @@ class Execution:
             prefetch_bytes=prefetch_bytes,
             watched_records=watched_records,
             changes=changes,
-            draws=draws,
+            labels=labels,
         )
         _running.add(self)
         if self._filler:
@@ -133,16 +155,10 @@ class Execution:
         threads: int,
     ) -> _core.Source:
         ahead = min(threads, 8) - 1 if reading.lanes == 1 else 1
-        spans = []
-        for span in reading.spans:
-            file, pipe = files[span.file], None
-            if file.piped:
-                self._filler = self._filler or Filler(
-                    options, pool, reading.lanes, reading.lanes + ahead, self._changes
-                )
-                pipe = self._filler.add(span.file, file, span.begin, span.end)
-            info = file.info(span.file, self._changes)
-            spans.append(_core.Span(info, *span[1:4], pipe, *span[4:]))
+        if any(files[span.file].piped for span in reading.spans):
+            lanes = reading.lanes
+            self._filler = Filler(options, pool, lanes, lanes + ahead, self._changes, self._faults)
+        spans = [native_span(files[s.file], s, self._filler, self._changes) for s in reading.spans]
         indexed = [
             (files[n].info(n, self._changes), index) for n, index in enumerate(reading.indexes)
         ]
@@ -187,7 +203,7 @@ def scan(
     *,
     batch_bytes: int = 1 << 20,
     changes: _core.ChangeLog | None = None,
-    draws: _core.Draws = NO_DRAWS,
+    labels: _core.Labels = NO_LABELS,
 ) -> Execution:
     """Reads files in order, once, whatever the options say, leaving out `lead` records.
 
@@ -205,7 +221,7 @@ def scan(
         schedule,
         watched_records=watched_records,
         changes=changes,
-        draws=draws,
+        labels=labels,
         prefetch_bytes=16 << 20,
     )
 

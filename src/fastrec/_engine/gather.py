@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
@@ -9,7 +11,6 @@ from fastrec._engine.execution import Sequential, Span, scan
 from fastrec._engine.numbering import Numbering
 from fastrec._engine.watch import Watch
 from fastrec._messages.faults import Explainer
-from fastrec._order.order import draws_key
 from fastrec._schema.columns import OFFSETS, PAYLOADS, Batch, Schema
 from fastrec._schema.dtypes import Array
 
@@ -18,22 +19,33 @@ _PAYLOADS_AND_OFFSETS = Schema(PAYLOADS.columns + OFFSETS.columns)
 
 
 def gather(
-    numbering: Numbering, numbers: Array, schema: Schema, options: Options, epoch: int = 0
+    numbering: Numbering,
+    numbers: Array,
+    schema: Schema,
+    options: Options,
+    epoch: int = 0,
+    known_as: Array | None = None,
 ) -> Batch:
+    """`known_as` has the numbers that a selection gives the records."""
     files = numbering.files
     explainer, watch = Explainer(files.files, schema, options), Watch(files, schema)
-    draws = _core.Draws(draws_key(options.seed, epoch))
+    labels = files.labels(schema, epoch)
     try:
         if files.any_piped:
             payloads, locations = _read_through(numbering, numbers, options, watch)
-            batch, events = _core.decode(payloads, schema.native, options.skips(), locations, draws)
+            batch, events = _core.decode(
+                payloads, schema.native, options.skips(), locations, labels
+            )
         else:
             arguments = (numbering.table, numbers, options.checks())
-            batch, events = _core.gather(*arguments, schema.native, options.skips(), draws)
+            batch, events = _core.gather(*arguments, schema.native, options.skips(), labels)
     except _core.Fault as fault:
         raise explainer.error(fault.args[0]) from None
     if events:
         watch.report_skips(events.damage, events.mismatches, explainer)
+    if known_as is not None:
+        for name in schema.numbered:
+            batch[name] = known_as[np.isin(numbers, batch[name].view(np.uint64))].astype(np.int64)
     return schema.finish(batch)
 
 
@@ -42,9 +54,7 @@ def _read_through(
 ) -> tuple[tuple[bytes, ...], list[_core.Location]]:
     """Reads through pipes what the core cannot fetch. Records that are skipped are left out."""
     files, in_file = numbering.files, numbering.files_of(numbers)
-    wanted = list(
-        zip(in_file.tolist(), (numbers - numbering.firsts[in_file]).tolist(), strict=True)
-    )
+    wanted = list(zip(in_file.tolist(), (numbers - files.firsts[in_file]).tolist(), strict=True))
     found: dict[tuple[int, int], bytes] = {}
     for file in sorted(set(in_file.tolist())):
         records = sorted({record for number, record in wanted if number == file})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
 from fastrec._messages.faults import Explainer
 from fastrec._schema.columns import OFFSETS
 
+T = TypeVar("T")
+
 
 def indexes_of(
     files: Sequence[File],
@@ -26,35 +29,43 @@ def indexes_of(
     on_done: Callable[[File], None] = lambda file: None,
 ) -> list[_core.Index]:
     """Loads or builds them. Raises damage to the framing, unless the options skip it."""
-    distinct = list({file.location: file for file in files}.values())
-    for file in distinct:
+    for file in files:
         file.check_format()
-    threads = options.thread_count()
-    each = options.replace(threads=max(1, threads // max(len(distinct), 1)))
-    given_up = threading.Event()
 
-    def obtain(file: File) -> _core.Index:
+    def obtain(file: File, each: Options, given_up: threading.Event) -> _core.Index:
         index = None if force else index_cache.load(file, options)
         if index is None:
             index = _build_and_cache(file, each, given_up)
         on_done(file)
         return index
 
-    # Ranks start at different files, and so find much of the work done by the others.
-    turn = len(distinct) * options.rank // options.world_size
-    distinct = distinct[turn:] + distinct[:turn]
-    try:
-        at_once = REMOTE_REQUESTS // 4 if any(file.remote for file in files) else 1
-        found = map_in_threads(obtain, distinct, max(threads, at_once))
-    finally:
-        given_up.set()
-    by_location = {file.location: index for file, index in zip(distinct, found, strict=True)}
-    indexes = [by_location[file.location] for file in files]
+    indexes = for_each_file(obtain, files, options)
     if options.on_damage == "raise":
         for number, index in enumerate(indexes):
             for damaged in index.damage(number)[:1]:
                 raise Explainer(files, OFFSETS, options).error(damaged)
     return indexes
+
+
+def for_each_file(
+    obtain: Callable[[File, Options, threading.Event], T], files: Sequence[File], options: Options
+) -> list[T]:
+    """Calls it once for each distinct file, several at a time, with its share of the threads and an
+    event that tells it to give up."""
+    distinct = list({file.location: file for file in files}.values())
+    threads = options.thread_count()
+    each = options.replace(threads=max(1, threads // max(len(distinct), 1)))
+    given_up = threading.Event()
+    # Ranks start at different files, and so find much of the work done by the others.
+    turn = len(distinct) * options.rank // options.world_size
+    distinct = distinct[turn:] + distinct[:turn]
+    try:
+        at_once = max(threads, REMOTE_REQUESTS // 4 if any(file.remote for file in files) else 1)
+        found = map_in_threads(lambda file: obtain(file, each, given_up), distinct, at_once)
+    finally:
+        given_up.set()
+    by_location = {file.location: result for file, result in zip(distinct, found, strict=True)}
+    return [by_location[file.location] for file in files]
 
 
 def _build_and_cache(file: File, options: Options, given_up: threading.Event) -> _core.Index:

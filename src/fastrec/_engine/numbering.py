@@ -11,8 +11,8 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.errors import warn
 from fastrec._engine.catalog import Catalog
+from fastrec._order.selection import numbers_in
 from fastrec._schema.dtypes import Array
-from fastrec._schema.ragged import splits_of
 
 _FILES_CHECKED = 16  # For each record that is asked for.
 
@@ -28,26 +28,11 @@ class Numbering:
     def table(self) -> _core.FileTable:
         return self.files.table(may_map=False)
 
-    @functools.cached_property
-    def firsts(self) -> Array:
-        """Each file's first record number, and then the total."""
-        return splits_of([index.records for index in self.files.indexes]).astype(np.uint64)
-
     def files_of(self, numbers: Array) -> Array:
-        return np.asarray(self.firsts.searchsorted(numbers, "right") - 1)
+        return np.asarray(self.files.firsts.searchsorted(numbers, "right") - 1)
 
     def numbers(self, indices: Any) -> Array:
-        """Negative indices count from the end."""
-        numbers, total = np.asarray(indices), self.files.num_records
-        if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
-            raise TypeError(
-                f"indices must be a list of integers, not {numbers.dtype} {numbers.shape}"
-            )
-        if numbers.size:
-            for extreme in (int(numbers.min()), int(numbers.max())):
-                if not -total <= extreme < total:
-                    raise IndexError(f"record {extreme:,} is out of range: there are {total:,}")
-        return (numbers.astype(np.int64) % max(total, 1)).astype(np.uint64)
+        return numbers_in(indices, self.files.num_records)
 
     def look_up(self, indices: Any, at_least: int = 0) -> tuple[Numbering, Array]:
         """The `current` numbering, and the numbers in it."""
@@ -77,7 +62,11 @@ class Numbering:
         if not any(files[number].has_changed() for number in checked):
             return self
         new = Numbering(self.files.refreshed())
-        if partial and self.files.counted and not np.array_equal(new.firsts, self.firsts):
+        if (
+            partial
+            and self.files.counted
+            and not np.array_equal(new.files.firsts, self.files.firsts)
+        ):
             warn(
                 "a file has changed, so the records have new numbers from here on. The last few "
                 "that were read may have had their old ones."

@@ -81,12 +81,15 @@ class Planner:
             done = whole.records_before(rank + 1, taken) - whole.records_before(rank, taken)
         if not self._order.shuffled:
             begin, done = begin + done, 0  # Only a shuffle has to be replayed.
-        blocks = self._files_and_blocks(start.epoch)
-        whole_files = blocks[:, 2] == _WHOLE
-        counts = np.array([index.records for index in files.indexes], np.uint64)
-        blocks[whole_files, 2] = counts[blocks[whole_files, 0]]
-        reading = self._sequential(_cut(blocks, begin, end), start.epoch)
+        reading = self._sequential(_cut(self.counted_blocks(start.epoch), begin, end), start.epoch)
         return Plan(reading, self._schedule(steps, done, stride), steps)
+
+    def counted_blocks(self, epoch: int) -> Array:
+        """The epoch's order of whole files and blocks, each with its true end."""
+        blocks = self._files_and_blocks(epoch)
+        whole_files = blocks[:, 2] == _WHOLE
+        blocks[whole_files, 2] = np.diff(self._files.firsts)[blocks[whole_files, 0]]
+        return blocks
 
     @functools.cached_property
     def _table(self) -> _core.FileTable:

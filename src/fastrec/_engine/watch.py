@@ -57,15 +57,23 @@ class Watch:
         if events.unseen_columns:
             self._report_absent([self._schema.columns[n].feature for n in events.unseen_columns])
 
-    def _report_absent(self, keys: list[str]) -> None:
+    def check_keys(self) -> None:
+        """For where the core cannot look out for them: goes by a sample of the first records."""
+        if self._unwarned_keys:
+            self._unwarned_keys.difference_update(sample_keys(self._files))
+            self._report_absent(sorted(self._unwarned_keys), "the first records")
+
+    def _report_absent(
+        self, keys: list[str], where: str = f"the first {_WATCHED_RECORDS:,} records"
+    ) -> None:
         absent = [key for key in dict.fromkeys(keys) if key in self._unwarned_keys]
         present = sample_keys(self._files) if absent else []
         for number, key in enumerate(absent):
             self._unwarned_keys.discard(key)
             hint = nearest_keys(key, present) if number < _MOST_HINTS else _INSPECT
             warn(
-                f"the feature {quote(key)} is in none of the first {_WATCHED_RECORDS:,} "
-                f"records, so it reads as its default or as empty. {hint}"
+                f"the feature {quote(key)} is in none of {where}, so it reads as its default or as "
+                f"empty. {hint}"
             )
 
     def report_skips(

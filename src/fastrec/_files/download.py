@@ -36,8 +36,9 @@ class Downloader:
     lock. So neither takes it.
     """
 
-    def __init__(self, options: Options, lanes: int) -> None:
+    def __init__(self, options: Options, lanes: int, sharers: int = 1) -> None:
         self._options = options
+        self._most = max(1, MOST_RANGES // sharers)
         self._most_each = max(2, MOST_RANGES // lanes)
         self._lock = threading.Lock()
         self._unfinished: deque[Download] = deque()  # With ranges still to request.
@@ -78,7 +79,7 @@ class Downloader:
             unfinished.popleft()
         for download in unfinished:
             while download.wants_more and len(download.ranges) < self._most_each:
-                if held >= MOST_RANGES:
+                if held >= self._most:
                     return
                 self._request(download)
                 held += 1

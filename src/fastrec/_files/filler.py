@@ -23,8 +23,19 @@ _LOCAL_BLOCK_BYTES = 256 << 10
 _assessed: dict[File, tuple[int, int]] = {}  # A File includes its version, so none goes stale.
 
 
+class PipeFaults:
+    """By file number: why a pipe has failed, or how its compressed stream is broken."""
+
+    def __init__(self) -> None:
+        self.errors: dict[int, Exception] = {}
+        self.breaks: dict[int, str] = {}
+
+
 class Filler:
-    """Fills pipes in the order of `add`, `at_once` at a time, as the core comes to want them."""
+    """Fills pipes in the order of `add`, `at_once` at a time, as the core comes to want them.
+
+    `sharers` is how many Fillers the pass has.
+    """
 
     def __init__(
         self,
@@ -33,6 +44,8 @@ class Filler:
         lanes: int,
         at_once: int,
         changes: _core.ChangeLog | None,
+        faults: PipeFaults,
+        sharers: int = 1,
     ) -> None:
         self._changes = changes
         self._options = options
@@ -43,20 +56,20 @@ class Filler:
         self._threads: list[threading.Thread] = []
         self._downloader: Downloader | None = None
         self._process = os.getpid()
-        # By file number: why a pipe has failed, or how its compressed stream is broken.
-        self.errors: dict[int, Exception] = {}
-        self.breaks: dict[int, str] = {}
+        self._faults = faults
+        self._sharers = sharers
 
     def add(self, number: int, file: File, begin: int, end: int) -> _core.Pipe:
         """`begin` and `end` are offsets in an uncompressed file; any other is read whole."""
-        pipe = _core.Pipe(
-            self._pool, number, begin, READ_AHEAD_BYTES // self._at_once, file.compressed
-        )
+        read_ahead = READ_AHEAD_BYTES // (self._at_once * self._sharers)
+        pipe = _core.Pipe(self._pool, number, begin, read_ahead, file.compressed)
         download = None
         if file.remote:
             from fastrec._files.download import Downloader
 
-            self._downloader = self._downloader or Downloader(self._options, self._lanes)
+            self._downloader = self._downloader or Downloader(
+                self._options, self._lanes, self._sharers
+            )
             download = self._downloader.add(file, begin, end)
         self._jobs.append((pipe, number, file, download))
         return pipe
@@ -90,7 +103,7 @@ class Filler:
                 if pipe.await_demand():
                     ending = self._fill(pipe, number, file, download)
             except Exception as error:
-                self.errors[number] = error
+                self._faults.errors[number] = error
             finally:
                 pipe.end(ending)
 
@@ -106,7 +119,7 @@ class Filler:
                 if file.compressed and pipe.wants_trust():
                     self._tell_trust(pipe, file)
         except BrokenStream as how:
-            self.breaks[number] = str(how)
+            self._faults.breaks[number] = str(how)
             if self._options.on_damage == "skip":
                 self._tell_trust(pipe, file)
             return _core.Ending.BROKEN

@@ -7,7 +7,7 @@ import struct
 
 from fastrec import _core
 from fastrec._base.text import count, decode_key, listing, quote
-from fastrec._messages import contents, images
+from fastrec._messages import contents, images, lengths
 from fastrec._messages.contents import Feature
 from fastrec._messages.spelling import nearest_keys
 from fastrec._schema.columns import Column, Schema
@@ -43,6 +43,8 @@ def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
             f"{contents.NOT_EXAMPLES_ADVICE}\n"
             'If it is among Examples, leave its file out, or pass on_mismatch="skip".'
         )
+    if column and (text := lengths.explain(facts, schema)):
+        return column.feature, text
     if column is None:
         feature, text = _unknown_key(features or [], schema)
     else:

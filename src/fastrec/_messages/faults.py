@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import bisect
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from fastrec import _core
 from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
 from fastrec._base.text import count, location, quote
 from fastrec._files.file import File
-from fastrec._files.filler import Filler
+from fastrec._files.filler import PipeFaults
 from fastrec._files.sniff import HEAD_BYTES, has_blank_checksums
 from fastrec._files.store import changed_error
 from fastrec._messages.diagnosis import diagnose
@@ -34,12 +36,16 @@ class Explainer:
     """Knows what the numbers in a fault stand for. With no files, records came from memory."""
 
     def __init__(
-        self, files: Sequence[File], schema: Schema, options: Options, filler: Filler | None = None
+        self,
+        files: Sequence[File],
+        schema: Schema,
+        options: Options,
+        pipes: PipeFaults | None = None,
     ) -> None:
         self._files = files
         self._schema = schema
         self._options = options
-        self._filler = filler
+        self._pipes = pipes
 
     def error(self, facts: object) -> Exception:
         if isinstance(facts, _core.Damaged):
@@ -55,8 +61,8 @@ class Explainer:
                 if facts.code
                 else changed_error(path)
             )
-        if isinstance(facts, _core.PipeError) and self._filler:
-            return self._filler.errors[facts.file]
+        if isinstance(facts, _core.PipeError) and self._pipes:
+            return self._pipes.errors[facts.file]
         return DamageError(
             "the files no longer hold as many records as their indexes say. If nothing is writing "
             "to them, run `fastrec index --force --skip-damage` on them."
@@ -131,7 +137,7 @@ class Explainer:
                     "Such a stream can make copies, so it is taken for one."
                 )
             case cause.BROKEN_STREAM:
-                breaks = self._filler.breaks if self._filler else {}
+                breaks = self._pipes.breaks if self._pipes else {}
                 how = breaks.get(facts.where.file, "is cut short or damaged")
                 compression = self._files[facts.where.file].format.compression
                 return f"the compressed {compression} stream {how}. The rest of the file is lost."
@@ -139,3 +145,23 @@ class Explainer:
             "the record is not where the file's index says. If nothing is writing to the file, "
             "run `fastrec index --force --skip-damage` on it."
         )
+
+
+class JointExplainer(Explainer):
+    """For a mix: passes each fault to its source's Explainer, going by the file."""
+
+    def __init__(self, explainers: Sequence[Explainer], first_files: Sequence[int]) -> None:
+        self._explainers, self._first_files = explainers, first_files
+
+    def error(self, facts: object) -> Exception:
+        located = isinstance(facts, _core.Damaged | _core.Mismatch)
+        return (self._of(facts) if located else self._explainers[0]).error(facts)
+
+    def damage(self, facts: _core.Damaged, cure: str = "") -> DamageError:
+        return self._of(facts).damage(facts, cure)
+
+    def mismatch(self, facts: _core.Mismatch) -> SchemaError:
+        return self._of(facts).mismatch(facts)
+
+    def _of(self, facts: Any) -> Explainer:
+        return self._explainers[bisect.bisect_right(self._first_files, facts.where.file) - 1]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastrec._base.errors import warn
@@ -12,8 +13,21 @@ from fastrec._order import order as orders
 from fastrec._order.order import Order, Position
 
 VERSION = 2
+PLANNED_VERSION = 3  # Of selections, packs, buckets and mixes.
 _ORDER_KEYS = [field.name for field in dataclasses.fields(Order)]
 _KEYS_BETWEEN_EPOCHS = ["order", "seed"]  # There, ranks may split the next epoch in any way.
+_SHARING_KEYS = set(_ORDER_KEYS) - set(_KEYS_BETWEEN_EPOCHS)
+_STREAMS = {
+    None: "a Reader of all its records",
+    "selection": "a Reader made by select or split",
+    "pack": "a packed stream",
+    "bucket": "a bucketed stream",
+    "mix": "a mix",
+}
+_CURES = {
+    "selection": "Select the same records, or split with the same fractions and seed",
+    "lengths": "The records' lengths differ, so use the same specs, and skip the same records",
+}
 _RESTART = "call set_epoch(state['epoch']) to start that epoch again"
 
 
@@ -31,23 +45,10 @@ def save(position: Position, data: str, order: Order) -> dict[str, Any]:
 
 def load(state: Mapping[str, Any], data: str, order: Order) -> Position:
     """Raises ValueError unless the state was saved for this data in this order."""
-    if not isinstance(state, Mapping) or not {"version", "epoch", "position"} <= set(state):
-        raise ValueError(f"a state is the dict that state_dict() gives, not {state!r:.80}")
-    if state["version"] not in (1, VERSION) or state.get("order_version") != orders.VERSION:
-        raise ValueError(
-            f"the state has version {state['version']!r} and order version "
-            f"{state.get('order_version')!r}, which this fastrec does not know. Upgrade fastrec."
-        )
-    position = Position(state["epoch"], state["position"])
-    if not all(type(number) is int and 0 <= number < 2**62 for number in position):
-        raise ValueError(f"the state's epoch and position must be counts, not {tuple(position)}")
-    if state.get("data") != data:
-        raise ValueError(
-            "the state was saved for other data: the files differ in number, order, size or "
-            f"content. Use the same files, or {_RESTART}."
-        )
+    position = _position_in(state, None)
+    _compare_data(state, data)
     saved = _upgraded(state, order) if state["version"] == 1 else state
-    _compare(saved, order, _ORDER_KEYS if position.records else _KEYS_BETWEEN_EPOCHS)
+    _compare(saved, vars(order), _ORDER_KEYS if position.records else _KEYS_BETWEEN_EPOCHS)
     if state["version"] == 1 and position.records and order.whole_files:
         # No DataWarning: programs that turn those into errors could load this state before.
         warn(
@@ -59,6 +60,104 @@ def load(state: Mapping[str, Any], data: str, order: Order) -> Position:
     return position
 
 
+def save_planned(position: Position, data: str, facts: Mapping[str, Any]) -> dict[str, Any]:
+    """`facts` is all that decides the stream's rows, besides the data."""
+    return {
+        "version": PLANNED_VERSION,
+        "order_version": orders.VERSION,
+        "data": data,
+        "epoch": position.epoch,
+        "position": position.records,
+        **_given(facts),
+    }
+
+
+def load_planned(state: Mapping[str, Any], data: str, facts: Mapping[str, Any]) -> Position:
+    position = _position_in(state, facts["stream"])
+    _compare_data(state, data)
+    keys = [
+        key
+        for key in {**dict.fromkeys(_ORDER_KEYS), **facts}
+        if position.records or key not in _SHARING_KEYS
+    ]
+    _compare(state, facts, keys)
+    return position
+
+
+def save_mix(
+    position: Position,
+    data: str,
+    facts: Mapping[str, Any],
+    sources: Sequence[Mapping[str, Any]],
+    places: Sequence[tuple[int, int]],
+) -> dict[str, Any]:
+    """`sources` has the facts of each, and `places` its epoch and its next row in that."""
+    each = [
+        {**_given(source), "epoch": epoch, "position": row}
+        for source, (epoch, row) in zip(sources, places, strict=True)
+    ]
+    return save_planned(position, data, copy.deepcopy(facts)) | {"sources": each}
+
+
+def load_mix(
+    state: Mapping[str, Any], facts: Mapping[str, Any], sources: Sequence[Mapping[str, Any]]
+) -> tuple[Position, list[Position]]:
+    position = _position_in(state, "mix")
+    saved = state.get("sources")
+    if not isinstance(saved, list | tuple) or len(saved) != len(sources) or position.epoch:
+        raise ValueError(
+            f"the state was saved for other sources, with weights={state.get('weights')!r:.200}. "
+            f"This mix has {len(sources)}. Mix the same streams, in the same order."
+        )
+    _compare(
+        {**state, "weights": list(state.get("weights", ()))}, facts, ["weights"], "this mix", ""
+    )
+    for number, (theirs, ours) in enumerate(zip(saved, sources, strict=True)):
+        _compare_data(theirs, ours["data"], f" in source {number}", "")
+        _compare(theirs, ours, list({**dict.fromkeys(_ORDER_KEYS), **ours}), f"source {number}", "")
+    _compare(state, facts, ["batch_size", "seed"], "this mix", "")
+    return position, [_counts(source) for source in saved]
+
+
+def _given(facts: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in facts.items() if value is not None}
+
+
+def _position_in(state: Mapping[str, Any], stream: str | None) -> Position:
+    if not isinstance(state, Mapping) or not {"version", "epoch", "position"} <= set(state):
+        raise ValueError(f"a state is the dict that state_dict() gives, not {state!r:.80}")
+    known = state["version"] in (1, VERSION, PLANNED_VERSION)
+    if not known or state.get("order_version") != orders.VERSION:
+        raise ValueError(
+            f"the state has version {state['version']!r} and order version "
+            f"{state.get('order_version')!r}, which this fastrec does not know. Upgrade fastrec."
+        )
+    saved = state.get("stream", "") if state["version"] == PLANNED_VERSION else None
+    if saved != stream:
+        raise ValueError(
+            f"the state is that of {_STREAMS.get(saved, 'a stream of an unknown kind')}, but this "
+            f"is {_STREAMS[stream]}. Save and load on the stream that you loop over."
+        )
+    return _counts(state)
+
+
+def _counts(state: Mapping[str, Any]) -> Position:
+    position = Position(state.get("epoch", -1), state.get("position", -1))
+    if not all(type(number) is int and 0 <= number < 2**62 for number in position):
+        raise ValueError(f"the state's epoch and position must be counts, not {tuple(position)}")
+    return position
+
+
+def _compare_data(
+    state: Mapping[str, Any], data: str, where: str = "", otherwise: str = f", or {_RESTART}"
+) -> None:
+    if state.get("data") != data:
+        raise ValueError(
+            f"the state was saved for other data{where}: the files differ in number, order, size "
+            f"or content. Use the same files{otherwise}."
+        )
+
+
 def _upgraded(state: Mapping[str, Any], order: Order) -> dict[str, Any]:
     """Version 1 lacks two keys. It has a world size exactly where ranks have ranges."""
     world_size = state.get("world_size")
@@ -67,17 +166,24 @@ def _upgraded(state: Mapping[str, Any], order: Order) -> dict[str, Any]:
     return {**state, "sharing": "ranges", "whole_files": order.whole_files}
 
 
-def _compare(saved: Mapping[str, Any], order: Order, keys: list[str]) -> None:
-    ours = vars(order)
-    differing = [key for key in keys if saved.get(key) != ours[key]]
+def _compare(
+    saved: Mapping[str, Any],
+    ours: Mapping[str, Any],
+    keys: list[str],
+    subject: str = "this reader",
+    otherwise: str = f", or {_RESTART}",
+) -> None:
+    differing = [key for key in keys if saved.get(key) != ours.get(key)]
     if not differing:
         return
-    shown = [key for key in differing if None not in (saved.get(key), ours[key])] or differing
-    by_storage = {"order", "sharing", "whole_files"}.intersection(differing)
+    if len(differing) > 1 and "lengths" in differing:  # They follow from the rest.
+        differing.remove("lengths")
+    shown = [key for key in differing if None not in (saved.get(key), ours.get(key))] or differing
+    cure = _CURES.get(shown[0], "Use the same options")
+    if {"order", "sharing", "whole_files"}.intersection(differing):
+        cure += " and the same kind of storage (local or remote)"
+    theirs, own = (listing(f"{k}={side.get(k)!r:.200}" for k in shown) for side in (saved, ours))
     raise ValueError(
-        f"the state was saved with {listing(f'{key}={saved.get(key)!r}' for key in shown)}, but "
-        f"this reader has {listing(f'{key}={ours[key]!r}' for key in shown)}, so it cannot go on "
-        f"exactly. Use the same options"
-        + (" and the same kind of storage (local or remote)" if by_storage else "")
-        + f", or {_RESTART}."
+        f"the state was saved with {theirs}, but {subject} has {own}, so it cannot go on exactly. "
+        f"{cure}{otherwise}."
     )

@@ -22,6 +22,7 @@ from fastrec._schema.specs import (
     Length,
     OutputSpec,
     Raw,
+    RecordNumber,
     Repeated,
     Sequence,
     StepsSpec,
@@ -45,6 +46,14 @@ class Varying(NamedTuple):
     padded: bool = False
     max_length: int | None = None
     truncate: bool = False
+
+
+class Measure(NamedTuple):
+    """Columns whose lengths a pack or buckets are planned from, and which must be equal."""
+
+    columns: tuple[int, ...] = ()
+    longest: int = _core.UNBOUNDED
+    packs: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +113,12 @@ class Column:
             return self.pad
         return np.frombuffer(self.pad or bytes(self.dtype.itemsize), self.dtype)[0]
 
+    def unpadded(self) -> Column:
+        """With its first dimension after the batch's left ragged."""
+        if self.sequence:
+            return dataclasses.replace(self, timesteps=self.timesteps._replace(padded=False))
+        return dataclasses.replace(self, cell=self.cell._replace(padded=False))
+
     @functools.cached_property
     def output(self) -> Output:
         name = decode_key(encode_key(self.name))  # At the top of a schema it may be bytes.
@@ -128,6 +143,7 @@ class Schema:
     inferred: bool = False  # Then a key that it lacks is a mismatch: it would be lost unasked.
     largest_cell: int = 2**31
     nesting: Tree = None  # Dicts whose leaves are the columns' names, unless the schema is flat.
+    measure: Measure = Measure()  # noqa: RUF009  (It is immutable.)
 
     @classmethod
     def of(
@@ -153,7 +169,7 @@ class Schema:
 
     @functools.cached_property
     def native(self) -> _core.Outputs:
-        return _core.Outputs(self.columns, self.inferred, self.largest_cell)
+        return _core.Outputs(self.columns, self.inferred, self.largest_cell, *self.measure[:2])
 
     @functools.cached_property
     def tree(self) -> Tree:
@@ -174,6 +190,11 @@ class Schema:
         """Those whose values depend on the seed and the epoch."""
         return [c.name for c in self.columns if isinstance(c.spec, Image) and c.spec._random]
 
+    @property
+    def numbered(self) -> list[str]:
+        """The outputs that are a RecordNumber."""
+        return [c.name for c in self.columns if c.encoding == _core.Encoding.NUMBER]
+
     def finish(self, batch: Batch) -> Batch:
         """From the core's dict of columns, with `(values, *splits)` for each ragged one."""
         for name in self._ragged:
@@ -184,7 +205,7 @@ class Schema:
         return flat if self.nesting is None else dict(map_leaves(flat.__getitem__, self.nesting))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.inferred, self.largest_cell, self.nesting)
+        return Schema, (self.columns, self.inferred, self.largest_cell, self.nesting, self.measure)
 
 
 PAYLOADS = Schema((Column("payload", _core.Encoding.PAYLOAD, BYTES),))
@@ -197,6 +218,8 @@ def _column(name: str, spec: Any) -> Column:
         raise TypeError(f"an output's name must be a string, not {name!r}")
     if isinstance(spec, Length):
         return Column(name, _core.Encoding.LENGTH, np.dtype(np.int64))
+    if isinstance(spec, RecordNumber):
+        return Column(name, _core.Encoding.NUMBER, np.dtype(np.int64))
     if isinstance(spec, Geometry):
         return Column(name, _core.Encoding.GEOMETRY, np.dtype(np.int32), shape=(7,))
     if isinstance(spec, StepsSpec):

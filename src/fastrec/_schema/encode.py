@@ -99,7 +99,7 @@ def _features(batch: Mapping[str, Any], schema: Schema | None) -> Iterator[_Feat
         try:
             if schema and not column:
                 raise ValueError("the schema has no such output")
-            if column and column.encoding in (_core.Encoding.LENGTH, _core.Encoding.GEOMETRY):
+            if column and column.spec is None:  # It is not read from a feature.
                 continue
             if rows is not None:
                 _check_splits(rows)

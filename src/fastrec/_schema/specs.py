@@ -263,6 +263,15 @@ class Length(OutputSpec):
     __module__ = "fastrec"
 
 
+class RecordNumber(Spec):
+    """Each record's number, as its Reader's `gather`, `locate` and `select` take it."""
+
+    __module__ = "fastrec"
+
+    def _positional(self, prefix: str) -> list[str]:
+        return []
+
+
 def is_tensorflow_spec(spec: object) -> bool:
     return isinstance(spec, tuple) and type(spec).__module__.startswith("tensorflow")
 

@@ -18,7 +18,6 @@ from fastrec._stream.loop import Usage, find_loop
 from fastrec._stream.map import Map
 from fastrec._stream.passes import Batches, Pass
 from fastrec._stream.protocol import Source, Stage, Stats, end_epoch_of
-from fastrec._stream.records import RecordSource
 
 
 class Driver:
@@ -43,7 +42,7 @@ class Driver:
     @property
     def native(self) -> bool:
         """Whether the batches are the core's own, so that `Pass.pipeline` can serve them."""
-        return isinstance(self.source, RecordSource) and not self.maps
+        return not self.maps
 
     @property
     def tree(self) -> Tree:
@@ -64,19 +63,20 @@ class Driver:
     @property
     def constant_rows(self) -> int | None:
         """The rows of every batch, if they are sure to have the same number."""
-        options = self.options
-        full = options.drop_remainder and options.on_damage == options.on_mismatch == "raise"
-        return options.batch_size if full and not self.maps else None
+        return None if self.maps else self.source.constant_rows
 
     def refreshed(self) -> Source:
         self.source = self.source.refreshed()
         return self.source
 
     def steps_in_pass(self) -> int | None:
-        """The batches of the next pass, counted from its epoch's start. None if it is endless."""
+        """The batches of the next pass, counted from its epoch's start. None if it is endless, or
+        if that would not hold for later passes."""
         epoch = self.cursor.start.position.epoch
         end = end_epoch_of(epoch, self.options)
-        return end and (end - epoch) * self.refreshed().steps_per_epoch
+        if end is None or not self.source.even_epochs:
+            return None
+        return (end - epoch) * self.refreshed().steps_in(epoch)
 
     def in_mid_pass(self) -> bool:
         """Whether the next pass is the rest of one, and so shorter than those after it."""
@@ -219,7 +219,7 @@ class Driver:
         if not self.source.shuffled and not self._state_of_seed():
             return None
         code = [(id(getattr(m.function, "__code__", m.function)), m.threads) for m in self.maps]
-        return start.position, *code
+        return self.source.identity, start.position, *code
 
     def _note_unseen_use(self) -> None:
         for pass_ in self._passes:

@@ -1,4 +1,4 @@
-"""Warns of the mistakes that come from taking a mapped stream's position for its Reader's.
+"""Warns of the mistakes that come from taking a derived stream's position for its Reader's.
 
 Each could be meant, so these are no DataWarnings, which programs turn into errors.
 """
@@ -10,7 +10,7 @@ from collections.abc import Hashable
 
 from fastrec._base.errors import warn
 
-_OWN_POSITION = "A stream made by map has a position of its own."
+_OWN_POSITION = "A stream made from another has a position of its own."
 
 
 @dataclasses.dataclass

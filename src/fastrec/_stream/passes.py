@@ -11,6 +11,7 @@ from fastrec import _core
 from fastrec._order.order import Position
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._stream.cursor import Cursor, Start
+from fastrec._stream.executed import ExecutedItems
 from fastrec._stream.loop import Usage
 from fastrec._stream.protocol import (
     Items,
@@ -21,7 +22,6 @@ from fastrec._stream.protocol import (
     closed_error,
     end_epoch_of,
 )
-from fastrec._stream.records import RecordItems
 
 # How many batches the user has, when the last came, the position after it, and whether that ends
 # the pass. Of two receipts, the later is the greater.
@@ -157,13 +157,13 @@ class Pass:
         self._close_items()
 
     def pipeline(self, events: _core.Events | None) -> _core.Pipeline | None:
-        """In place of `take`, for a pass of records with no stages; see RecordItems.pipeline."""
+        """In place of `take`, for a pass with no stages; see ExecutedItems.pipeline."""
         if self._ended:
             return None
         if self._closed:
             raise closed_error()
         items = self._items or self.open()
-        assert isinstance(items, RecordItems)
+        assert isinstance(items, ExecutedItems)
         try:
             pipeline = items.pipeline(events)
         except BaseException as error:

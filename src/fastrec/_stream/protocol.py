@@ -81,10 +81,21 @@ class Source(Protocol):
         """Whether a record's values depend on the seed and the epoch."""
 
     @property
-    def steps_per_epoch(self) -> int: ...
+    def identity(self) -> str:
+        """Differs between sources that are made from one Reader, and give other batches."""
+
+    @property
+    def constant_rows(self) -> int | None:
+        """The rows of every batch, if they are sure to have the same number."""
+
+    @property
+    def even_epochs(self) -> bool:
+        """Whether all epochs have the same number of steps."""
+
+    def steps_in(self, epoch: int) -> int: ...
 
     def cheap_to_count(self) -> bool:
-        """Whether `steps_per_epoch` takes little time, or time that a pass would take anyway."""
+        """Whether `steps_in` takes little time, or time that a pass would take anyway."""
 
     def refreshed(self) -> Source:
         """This source if the data has not changed, else one of the data as it is now."""

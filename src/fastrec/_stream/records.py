@@ -15,11 +15,12 @@ from fastrec._engine.execution import Execution
 from fastrec._engine.planner import Planner
 from fastrec._engine.watch import Watch
 from fastrec._order import state as states
-from fastrec._order.order import Order, Position, draws_key
+from fastrec._order.order import Order, Position
 from fastrec._order.steps import Steps, Stride
 from fastrec._schema.columns import Schema
 from fastrec._schema.tree import Tree
-from fastrec._stream.protocol import Item, Stats, add_stats, closed_error, end_epoch_of
+from fastrec._stream.executed import ExecutedItems, options_of_worker
+from fastrec._stream.protocol import Item, end_epoch_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,9 @@ class RecordSource:
     specs: Mapping[str, Any]  # As given or inferred.
     schema: Schema
     unwarned_keys: set[str]  # See Watch.
+
+    identity = "records"
+    even_epochs = True
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> RecordSource:
@@ -71,7 +75,12 @@ class RecordSource:
         return bool(self.schema.random_outputs)
 
     @property
-    def steps_per_epoch(self) -> int:
+    def constant_rows(self) -> int | None:
+        options = self.options
+        full = options.drop_remainder and options.on_damage == options.on_mismatch == "raise"
+        return options.batch_size if full else None
+
+    def steps_in(self, epoch: int) -> int:
         return Steps.of(self.files.num_records, self.options).total
 
     def cheap_to_count(self) -> bool:
@@ -146,20 +155,15 @@ class RecordSource:
         return position if remaining else Position(position.epoch + 1)
 
 
-class RecordItems:
-    """Reads from `start` up to the epoch `end_epoch`, or without end if that is None.
-
-    An epoch's execution starts as soon as the one before has ended, so that it reads ahead. If
-    that fails, the error waits for the next batch.
-    """
+class RecordItems(ExecutedItems):
+    """Reads from `start` up to the epoch `end_epoch`, or without end if that is None."""
 
     def __init__(
         self, source: RecordSource, start: Position, end_epoch: int | None, stride: Stride
     ) -> None:
+        super().__init__()
         self._source = source
-        self._options = options = source.options
-        if stride.every > 1:  # The other workers need cores too.
-            self._options = options.replace(threads=max(1, options.thread_count() // stride.every))
+        self._options = options_of_worker(source.options, stride)
         self._finish = None if source.schema.is_plain else source.schema.finish
         self._start = start  # Of the current epoch's execution, or of the next one.
         self._end_epoch = end_epoch
@@ -168,23 +172,13 @@ class RecordItems:
         keys = source.unwarned_keys if stride.phase == 0 else None  # One worker warns for all.
         self._watch = Watch(source.files, source.schema, keys)
         self._planner: Planner | None = Planner(source.files, source.order, self._watch.changes)
-        self._execution: Execution | None = None
-        self._served: Execution | None = None  # See `pipeline`.
         self._steps = Steps(0, 1, 1, 0, ())  # The execution's.
         self._index = 0  # Of the next batch, among the execution's steps.
         self._arithmetic = (0, 0, 0, 0, 0, 0)  # What `next` needs of them, as quick plain numbers.
-        self._earlier = Stats()
-        self._waiting_error: Exception | None = None
         self._open_epoch()
 
     @property
-    def stats(self) -> Stats:
-        execution, earlier = self._execution, self._earlier
-        return add_stats(earlier, execution.pipeline.progress()) if execution else earlier
-
-    @property
     def end(self) -> Position | None:
-        """Where the pass has ended, once it has."""
         return self._start if self._start.epoch == self._end_epoch else None
 
     def next(self) -> Item | None:
@@ -195,7 +189,7 @@ class RecordItems:
             except _core.Fault as fault:
                 raise execution.explainer.error(fault.args[0]) from None
             if delivery is None:
-                self._finish_epoch(execution)
+                self._go_on(execution)
                 continue
             batch, events = delivery
             epoch, first, every, start, width, full = self._arithmetic
@@ -212,34 +206,9 @@ class RecordItems:
         self._require_end()
         return None
 
-    def pipeline(self, events: _core.Events | None) -> _core.Pipeline | None:
-        """In place of `next`, for TensorFlow's op, which takes batches from the pipeline itself.
-
-        It calls with a batch's events, or with None if it has no pipeline or finds it at its end.
-        Returns the pipeline to go on with. Without events, None is the end of the pass.
-        """
-        execution = self._execution
-        if execution and events:
-            self._handle_events(execution, events)
-        elif execution and execution is self._served:
-            execution.next()  # Raises the fault that has stopped the op, if one has.
-            self._finish_epoch(execution)
-        self._served = self._execution
-        if not (self._served or events):
-            self._require_end()
-        return self._served.pipeline if self._served else None
-
     def close(self) -> None:
         self._planner = self._pool = self._served = None
         self._stop_execution()
-
-    def _require_end(self) -> None:
-        """With no execution: raises the reason, unless the pass has ended."""
-        if self._waiting_error:
-            error, self._waiting_error = self._waiting_error, None
-            raise error
-        if not self.end:
-            raise closed_error()
 
     def _open_epoch(self) -> None:
         planner, source = self._planner, self._source
@@ -259,25 +228,14 @@ class RecordItems:
                 pool=self._pool,
                 watched_records=self._watch.watched_records * self._stride.every,
                 changes=self._watch.changes,
-                draws=_core.Draws(draws_key(self._options.seed, epoch)),
+                labels=source.files.labels(source.schema, epoch),
             )
         except Exception as error:
             self._waiting_error = error
         if self._planner is None:  # Another thread has closed us meanwhile.
             self._stop_execution()
 
-    def _stop_execution(self) -> None:
-        if execution := self._execution:
-            self._earlier, self._execution = self.stats, None
-            execution.stop()
-
-    def _handle_events(self, execution: Execution, events: _core.Events) -> None:
-        """Warns of skipped records and unseen keys, and ends the epoch after its last batch."""
-        self._watch.report(events, execution.explainer)
-        if events.last:
-            self._finish_epoch(execution)
-
-    def _finish_epoch(self, execution: Execution) -> None:
+    def _go_on(self, execution: Execution) -> None:
         start, (every, phase) = self._start, self._stride
         self._watch.report(execution.pipeline.skipped_in_remainder(), execution.explainer)
         self._watch.check_files()

@@ -16,16 +16,18 @@ from fastrec._schema.tree import leaves, map_leaves
 from fastrec._stream.cursor import Start
 from fastrec._stream.driver import Driver
 from fastrec._stream.map import Map, check_function
+from fastrec._stream.mixed import Mixed, no_epochs_error
 from fastrec._stream.passes import Batches
 from fastrec._stream.protocol import Stats
-from fastrec._stream.records import RecordSource
+from fastrec._stream.unpickle import source_from
 
 Self = TypeVar("Self", bound="Stream")
 _MOST_THREADS = 1024
 
 
 class Stream:
-    """Batches in a reproducible order, with exact resume. A Reader is one, and `map` makes more.
+    """Batches in a reproducible order, with exact resume. A Reader is one, and so is all that is
+    made from one.
 
     It can be pickled, and iterated again and again; each iteration is a *pass*. A pass that hands
     out its last batch moves the stream on to the next epoch, and an unfinished one moves nothing.
@@ -58,13 +60,17 @@ class Stream:
 
     def __repr__(self) -> str:
         maps, batch_size = count(len(self._driver.maps), "map"), self._driver.options.batch_size
-        return f"<fastrec.Stream with {maps}, batch_size={batch_size}>"
+        kind = getattr(self._driver.source, "kind", "selection")
+        of = "" if kind == "selection" else f" ({kind})"
+        return f"<fastrec.Stream{of} with {maps}, batch_size={batch_size}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        start = self._driver.cursor.start
+        start, source = self._driver.cursor.start, self._driver.source.as_plain()
         return {
-            "version": _compat.PICKLE_VERSION,
-            "records": self._driver.source.as_plain(),
+            "version": _compat.PLANNED_PICKLE_VERSION
+            if "stream" in source
+            else _compat.PICKLE_VERSION,
+            "records": source,
             "maps": [tuple(map_) for map_ in self._driver.maps],
             "start": (*start.position, start.data),
         }
@@ -72,7 +78,7 @@ class Stream:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _compat.current_pickle(state, _compat.upgrade_reader)
         epoch, records, data = state["start"]
-        source, maps = RecordSource.from_plain(state["records"]), [Map(*m) for m in state["maps"]]
+        source, maps = source_from(state["records"]), [Map(*m) for m in state["maps"]]
         self._driver = Driver(source, maps, Start(Position(epoch, records), data))
 
     def map(self, function: Callable[[Any], Any], *, threads: int = 1) -> Stream:
@@ -95,9 +101,10 @@ class Stream:
     def _with_map(self, function: Callable[..., Any], threads: int, random: int | None) -> Stream:
         check_function(function, takes_rng=random is not None)
         map_ = Map(function, min(validate.integer("threads", threads, 1), _MOST_THREADS), random)
-        driver, stream = self._driver, object.__new__(Stream)
-        stream._driver = Driver(driver.source, [*driver.maps, map_], driver.cursor.start, driver)
-        return stream
+        driver = self._driver
+        return stream_of(
+            Driver(driver.source, [*driver.maps, map_], driver.cursor.start, driver), Stream
+        )
 
     def close(self) -> None:
         """Stops every open pass and closes all files. The stream can still start a new pass."""
@@ -105,8 +112,11 @@ class Stream:
 
     @property
     def steps_per_epoch(self) -> int:
-        """The batches in an epoch, which is the same number on every rank."""
-        return self._driver.refreshed().steps_per_epoch
+        """The batches in an epoch, which is the same number on every rank.
+
+        Where epochs differ, it is that of the epoch in which the next pass starts.
+        """
+        return self._driver.refreshed().steps_in(self._driver.cursor.start.position.epoch)
 
     @property
     def stats(self) -> Stats:
@@ -132,7 +142,15 @@ class Stream:
 
     def set_epoch(self, n: int) -> None:
         """Makes the next pass start at the beginning of this epoch."""
+        if isinstance(self._driver.source, Mixed):
+            raise no_epochs_error()
         self._driver.seek(Position(validate.integer("the epoch", n)))
+
+
+def stream_of(driver: Driver, kind: type[Self]) -> Self:
+    stream = object.__new__(kind)
+    stream._driver = driver
+    return stream
 
 
 def driver_of(stream: object, user: str) -> Driver:

@@ -121,6 +121,7 @@ class _Starter:
         self._flatten = Flattener(tree, checks=bool(driver.maps))
         self._length = None if cardinality == tf.data.INFINITE_CARDINALITY else cardinality
         self._resumed = driver.options.epochs is not None and driver.in_mid_pass()
+        self._uneven = driver.options.epochs is not None and not driver.source.even_epochs
 
     def __call__(self) -> Pass:
         driver = self._driver
@@ -140,6 +141,13 @@ class _Starter:
                 "this dataset was made in the middle of a pass, and Keras cuts every later epoch "
                 "to the length of that first, short one. To resume under Keras, "
                 "give the Reader epochs=None, and fit steps_per_epoch=reader.steps_per_epoch."
+            )
+        if self._uneven and _keras_is_fitting():
+            self._uneven = False
+            warn(
+                "this stream's epochs differ in their numbers of steps, and Keras cuts every later "
+                "one to the length of the first. Give the Reader epochs=None, and fit "
+                "steps_per_epoch=stream.steps_per_epoch."
             )
         return driver.start(deliver=self._flatten, hidden_by="TensorFlow")
 

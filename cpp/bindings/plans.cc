@@ -1,0 +1,159 @@
+// Layouts, mixes and plans. Arrays of numbers are borrowed, and the work is done without the GIL.
+#include "bindings/python.h"
+#include "plan/buckets.h"
+#include "plan/mixing.h"
+#include "plan/packing.h"
+#include "plan/planned_source.h"
+
+namespace fastrec::bindings {
+namespace {
+
+template <class T>
+Vector<T> ArrayOf(const std::vector<T>& values) {
+  return Vector<T>(std::ssize(values), values.data());
+}
+
+std::vector<uint64_t> VectorOf(const Vector<uint64_t>& array) {
+  return {array.data(), array.data() + array.size()};
+}
+
+// The rows of an array, each as a struct of as many numbers.
+template <class Row>
+std::vector<Row> RowsOf(const Vector<uint64_t>& array) {
+  std::vector<Row> rows(static_cast<size_t>(array.nbytes()) / sizeof(Row));
+  std::copy_n(reinterpret_cast<const char*>(array.data()), rows.size() * sizeof(Row),
+              reinterpret_cast<char*>(rows.data()));
+  return rows;
+}
+
+template <class T, class... Arguments>
+std::shared_ptr<T> MakeWithoutGil(Arguments&&... arguments) {
+  std::shared_ptr<T> made;
+  WithoutGil([&] { made = std::make_shared<T>(std::forward<Arguments>(arguments)...); });
+  return made;
+}
+
+template <class T>
+void BindPacking(py::module_& module, const char* name) {
+  py::class_<T, Layout, std::shared_ptr<T>>(module, name)
+      .def(py::init([](std::shared_ptr<EpochOrder> order, const Vector<uint32_t>& lengths,
+                       uint32_t row_length) {
+             return MakeWithoutGil<T>(order, SpanOf(lengths), row_length);
+           }),
+           "order"_a, "lengths"_a.noconvert(), "row_length"_a, py::keep_alive<1, 3>());
+}
+
+void BindLayouts(py::module_& module) {
+  py::class_<EpochOrder, std::shared_ptr<EpochOrder>>(module, "EpochOrder")
+      .def(py::init([](const Vector<uint64_t>& stretches, const Vector<uint64_t>& rounds,
+                       std::optional<uint64_t> key) {
+             return std::make_shared<EpochOrder>(RowsOf<Range>(stretches), VectorOf(rounds), key);
+           }),
+           "stretches"_a, "rounds"_a, "key"_a);
+  py::class_<Layout, std::shared_ptr<Layout>>(module, "Layout")
+      .def(py::init<std::shared_ptr<EpochOrder>>(), "order"_a)
+      .def_property_readonly("size", &Layout::size)
+      .def("reach",
+           [](const Layout& layout, uint64_t row) {
+             const Range reach = layout.Reach(row);
+             return std::pair(reach.begin, reach.end);
+           })
+      .def("numbers", [](const Layout& layout, const Vector<uint64_t>& rows) {
+        RowRecords taken;
+        WithoutGil([&] { taken = layout.Take(SpanOf(rows)); });
+        return ArrayOf(taken.numbers);
+      });
+  module.attr("LONGEST_ROW") = Packing::kLongestRow;
+  BindPacking<SplitPacking>(module, "SplitPacking");
+  BindPacking<WholePacking>(module, "WholePacking");
+  py::class_<Buckets, Layout, std::shared_ptr<Buckets>>(module, "Buckets")
+      .def(py::init([](std::shared_ptr<EpochOrder> order, const Vector<uint32_t>& lengths,
+                       uint64_t batch_size, uint64_t max_tokens, bool drop_remainder) {
+             return MakeWithoutGil<Buckets>(order, SpanOf(lengths),
+                                            BucketOptions{batch_size, max_tokens, drop_remainder});
+           }),
+           "order"_a, "lengths"_a, "batch_size"_a, "max_tokens"_a, "drop_remainder"_a)
+      .def("cuts", [](const Buckets& buckets) { return ArrayOf(buckets.cuts()); });
+}
+
+void BindMixing(py::module_& module) {
+  py::class_<Mixing>(module, "Mixing")
+      .def(py::init([](const std::vector<uint64_t>& weights) { return Mixing(weights); }))
+      .def("draws", &Mixing::Draws, "source"_a, "rows"_a)
+      .def(
+          "rows_of",
+          [](const Mixing& mixing, uint32_t source, uint64_t draw, uint64_t end) {
+            std::vector<uint64_t> rows;
+            WithoutGil([&] {
+              while (draw < end) rows.push_back(mixing.RowOf(source, draw++));
+            });
+            return ArrayOf(rows);
+          },
+          "source"_a, "first_draw"_a, "end_draw"_a)
+      .def(
+          "deal",
+          [](const Mixing& mixing, const Vector<uint64_t>& batches, uint64_t batch_size) {
+            Mixing::Dealt dealt;
+            WithoutGil([&] { dealt = mixing.Deal(SpanOf(batches), batch_size); });
+            py::list draws;
+            for (const auto& each : dealt.draws) draws.append(ArrayOf(each));
+            return py::make_tuple(ArrayOf(dealt.sources), draws);
+          },
+          "batches"_a, "batch_size"_a);
+}
+
+using PythonDecoding = std::pair<std::shared_ptr<Outputs>, SkipPolicy>;
+
+// An origin, a layout, its rows, its first record, and the members of its selection or None.
+using PythonPart =
+    std::tuple<Plan::Origin, std::shared_ptr<Layout>, Vector<uint64_t>, uint64_t, py::object>;
+
+std::shared_ptr<Plan> MakePlan(const std::vector<PythonDecoding>& python_decodings,
+                               const std::vector<PythonPart>& python_parts,
+                               const Vector<uint32_t>& sources, const Vector<uint64_t>& step_rows,
+                               uint32_t row_length) {
+  std::vector<Plan::Decoding> decodings;
+  for (const auto& [outputs, skips] : python_decodings)
+    decodings.push_back({outputs->schema, skips});
+  std::vector<Plan::Part> parts;
+  for (const auto& [origin, layout, rows, first_record, members] : python_parts) {
+    Plan::Part& part = parts.emplace_back(Plan::Part{origin, *layout, SpanOf(rows), first_record});
+    if (Vector<uint32_t>::check_(members)) {
+      part.members = SpanOf(members.cast<Vector<uint32_t>>());
+    } else if (Vector<uint64_t>::check_(members)) {
+      part.wide_members = SpanOf(members.cast<Vector<uint64_t>>());
+    } else if (!members.is_none()) {
+      throw py::type_error("a selection's members are a contiguous array of uint32 or uint64");
+    }
+  }
+  return MakeWithoutGil<Plan>(std::move(decodings), parts, SpanOf(sources), VectorOf(step_rows),
+                              row_length);
+}
+
+}  // namespace
+
+void BindPlans(py::module_& module) {
+  BindLayouts(module);
+  BindMixing(module);
+  py::class_<Reels, std::shared_ptr<Reels>>(module, "Reels")
+      .def(py::init([](std::vector<std::shared_ptr<Source>> sources,
+                       const Vector<uint64_t>& stretches, uint64_t budget_bytes) {
+             return MakeForkSafe<Reels>(sources, RowsOf<Reels::Stretch>(stretches), budget_bytes);
+           }),
+           "sources"_a, "stretches"_a, "budget_bytes"_a)
+      .def("cancel", &Reels::Cancel);
+  py::class_<Plan::Origin>(module, "Origin")
+      .def(py::init<uint32_t, uint32_t, uint64_t, std::shared_ptr<Reels>>(), "source"_a,
+           "decoding"_a, "draws_key"_a, "reels"_a);
+  py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
+      .def(py::init(&MakePlan), "decodings"_a, "parts"_a, "sources"_a, "step_rows"_a,
+           "row_length"_a)
+      .def("schedule", [](std::shared_ptr<Plan> plan) { return ScheduleOf(plan); })
+      .def(
+          "source",
+          [](std::shared_ptr<Plan> plan, std::shared_ptr<FileTable> files, SharedPool pool)
+              -> std::shared_ptr<Source> { return MakeForkSafe<PlannedSource>(files, plan, pool); },
+          "files"_a, "pool"_a);
+}
+
+}  // namespace fastrec::bindings

@@ -1,0 +1,149 @@
+#include "decode/decoder.h"
+
+namespace fastrec {
+namespace {
+
+// Of the record that was decoded last.
+int64_t LengthOf(const Column& column, const Piece::Cells& cells) {
+  return column.sequence ? cells.timesteps.back() : cells.shapes.end()[-std::ssize(column.shape)];
+}
+
+}  // namespace
+
+Decoder::Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool, Labels labels)
+    : schema_(schema),
+      pool_(pool),
+      labels_(std::move(labels)),
+      readers_(plan_ ? plan_->decodings->size() : 1),
+      committed_(schema.columns.size()) {
+  readers_[0] = {std::make_unique<RecordDecoder>(schema, pool, labels_.draws), skip_policy};
+}
+
+Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch,
+                      uint64_t first_row, uint64_t ordinal) {
+  Piece piece;
+  piece.first_row = first_row;
+  rows_done_ = 0;
+  readers_[0].piece = ++pieces_;
+  readers_[0].decoder->BeginPiece(batch, piece);
+  if (!schema_.growing.empty()) piece.columns.resize(committed_.size());
+  for (const size_t column : schema_.growing) {
+    // Twice what the last piece needed, so that the buffer seldom has to move.
+    const size_t expected = std::exchange(committed_[column], {}).values;
+    piece.columns[column].values.Reserve(pool_, std::min<size_t>(2 * expected, 1 << 20));
+  }
+  const bool plain = readers_.size() == 1 && schema_.labels.empty() && schema_.measured.empty() &&
+                     !(plan_ && schema_.has_images());
+  plain ? DecodeEach<true>(records, batch, ordinal, piece)
+        : DecodeEach<false>(records, batch, ordinal, piece);
+  return piece;
+}
+
+template <bool kPlain>
+void Decoder::DecodeEach(std::span<const Record> records, const BatchBuilder& batch,
+                         uint64_t ordinal, Piece& piece) {
+  const bool grows = !schema_.growing.empty();
+  Reader& first = readers_[0];
+  for (const Record& record : records) {
+    const uint64_t row = piece.first_row + rows_done_;
+    Reader& reader = kPlain || !plan_ ? first : ReaderFor(ordinal, batch, piece);
+    if (record.damaged) [[unlikely]] {
+      const Damaged damaged{record.location(), record.damage()};
+      if (!reader.skip_policy.damage) throw damaged;
+      piece.skipped.damage.push_back(damaged);
+      piece.skipped.bytes += damaged.damage.skipped_bytes;
+      piece.skipped_rows.push_back(row);
+    } else {
+      try {
+        reader.decoder->Read(record, row, piece);
+        if (!kPlain) {
+          CheckLengths(reader.decoder->schema(), ordinal, piece);
+          Label(record, ordinal, batch, row);
+        }
+        if (grows) Commit(record, piece);
+        piece.bytes += kFramingBytes + record.size;
+      } catch (Mismatch& mismatch) {
+        Skip(record, row, mismatch, reader.skip_policy.mismatch, piece);
+      }
+    }
+    ++rows_done_, ++ordinal;
+  }
+}
+
+inline Decoder::Reader& Decoder::ReaderFor(uint64_t ordinal, const BatchBuilder& batch,
+                                           Piece& piece) {
+  const Plan::Origin& origin = plan_->OriginOf(ordinal);
+  Reader& reader = readers_[origin.decoding];
+  if (reader.piece != pieces_) [[unlikely]] {
+    if (!reader.decoder) {
+      const auto& [schema, skip_policy] = plan_->decodings->at(origin.decoding);
+      reader = {std::make_unique<RecordDecoder>(*schema, pool_, labels_.draws), skip_policy};
+    }
+    reader.piece = pieces_;
+    reader.decoder->BeginPiece(batch, piece);
+  }
+  reader.decoder->SetDrawsKey(origin.draws_key);
+  return reader;
+}
+
+inline void Decoder::Label(const Record& record, uint64_t ordinal, const BatchBuilder& batch,
+                           uint64_t row) const {
+  for (const size_t column : schema_.labels) {
+    if (schema_.columns[column].encoding == Encoding::kSource) {
+      Store(batch.dense(column) + 4 * row, plan_ ? plan_->OriginOf(ordinal).source : 0);
+    } else {
+      Store(batch.dense(column) + 8 * row,
+            plan_ ? plan_->numbers[ordinal] : labels_.firsts.at(record.file) + record.number);
+    }
+  }
+}
+
+inline void Decoder::CheckLengths(const Schema& schema, uint64_t ordinal,
+                                  const Piece& piece) const {
+  if (schema.measured.empty()) return;
+  const size_t first = schema.measured[0];
+  const int64_t length = LengthOf(schema.columns[first], piece.columns[first]);
+  auto fail = [](MismatchCause cause, size_t column, Shape lengths) {
+    Mismatch mismatch(cause, 0, std::move(lengths));
+    mismatch.column = static_cast<int64_t>(column);
+    throw mismatch;
+  };
+  for (const size_t column : std::span(schema.measured).subspan(1)) {
+    const int64_t other = LengthOf(schema.columns[column], piece.columns[column]);
+    if (other != length) fail(MismatchCause::kLengthsDiffer, column, {other, length});
+  }
+  if (static_cast<uint64_t>(length) > schema.longest) {
+    fail(MismatchCause::kOverBudget, first, {length});
+  }
+  if (plan_ && plan_->row_length && length != plan_->lengths[ordinal]) {
+    fail(MismatchCause::kUnplannedLength, first, {length, plan_->lengths[ordinal]});
+  }
+}
+
+// Notes the sizes to which Skip returns if the next record does not match.
+void Decoder::Commit(const Record& record, Piece& piece) {
+  for (const size_t column : schema_.growing) {
+    const Piece::Cells& cells = piece.columns[column];
+    committed_[column] = {cells.values.size(), cells.shapes.size(), cells.timesteps.size()};
+  }
+  if (schema_.records_set_shapes) piece.locations.push_back(record.location());
+}
+
+// Throws the mismatch unless skipping is `allowed`. If it is, removes what the record has added.
+void Decoder::Skip(const Record& record, uint64_t row, Mismatch& mismatch, bool allowed,
+                   Piece& piece) {
+  mismatch.where = record.location();
+  if (piece.skipped.mismatches.empty() || !allowed) mismatch.payload = record.payload().text();
+  if (!allowed || mismatch.cause == MismatchCause::kUnplannedLength) throw mismatch;
+  for (const size_t column : schema_.growing) {
+    Piece::Cells& cells = piece.columns[column];
+    cells.values.Truncate(committed_[column].values);
+    cells.shapes.resize(committed_[column].shapes);
+    cells.timesteps.resize(committed_[column].timesteps);
+  }
+  piece.skipped.mismatches.push_back(std::move(mismatch));
+  piece.skipped.bytes += kFramingBytes + record.size;
+  piece.skipped_rows.push_back(row);
+}
+
+}  // namespace fastrec

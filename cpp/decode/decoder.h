@@ -1,0 +1,63 @@
+// Decodes records into the rows of a batch, and leaves out those that are to be skipped.
+#pragma once
+
+#include <span>
+
+#include "decode/record_decoder.h"
+#include "plan/plan.h"
+
+namespace fastrec {
+
+// What is known of records besides their bytes and locations.
+struct Labels {
+  Draws draws{};
+  std::vector<uint64_t> firsts{};      // Each file's first record number, for Encoding::kNumber.
+  std::shared_ptr<const Plan> plan{};  // If there is one, it has the draws' keys and the numbers.
+};
+
+// Not thread-safe: each thread has its own.
+class Decoder {
+ public:
+  // With a plan, the schema and the policy are those of its first decoding.
+  Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool, Labels labels = {});
+
+  // Writes the records to the rows from `first_row` on. Throws a Damaged or a Mismatch for a
+  // record that is not to be skipped; rows_done() then tells which it was. `ordinal` is the first
+  // record's, and matters only with a plan.
+  Piece Decode(std::span<const Record> records, const BatchBuilder& batch, uint64_t first_row,
+               uint64_t ordinal = 0);
+  size_t rows_done() const { return rows_done_; }
+
+  // Whether any record of the last piece had this column's key. Only for a single decoding.
+  bool Saw(size_t column) const { return readers_[0].decoder->Saw(column); }
+
+ private:
+  struct Sizes {
+    size_t values = 0, shapes = 0, timesteps = 0;
+  };
+  struct Reader {
+    std::unique_ptr<RecordDecoder> decoder;
+    SkipPolicy skip_policy;
+    uint64_t piece = 0;  // The last that it has begun.
+  };
+
+  template <bool kPlain>
+  void DecodeEach(std::span<const Record> records, const BatchBuilder& batch, uint64_t ordinal,
+                  Piece& piece);
+  Reader& ReaderFor(uint64_t ordinal, const BatchBuilder& batch, Piece& piece);
+  void Label(const Record& record, uint64_t ordinal, const BatchBuilder& batch, uint64_t row) const;
+  void CheckLengths(const Schema& schema, uint64_t ordinal, const Piece& piece) const;
+  void Commit(const Record& record, Piece& piece);
+  void Skip(const Record& record, uint64_t row, Mismatch& mismatch, bool allowed, Piece& piece);
+
+  const Schema& schema_;
+  Pool& pool_;
+  const Labels labels_;
+  const Plan* const plan_ = labels_.plan.get();
+  std::vector<Reader> readers_;   // One for each decoding, made on first use.
+  std::vector<Sizes> committed_;  // Of each column, after the last record that matched.
+  uint64_t pieces_ = 0;
+  size_t rows_done_ = 0;
+};
+
+}  // namespace fastrec

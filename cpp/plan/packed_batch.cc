@@ -1,0 +1,137 @@
+#include "plan/packed_batch.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fastrec {
+namespace {
+
+uint64_t ItemBytes(const Schema& schema, size_t column) {
+  return schema.derived[column].elements * schema.derived[column].width;
+}
+
+class Packer {
+ public:
+  Packer(const Plan& plan, uint64_t step, std::span<const Piece> pieces, Pool& pool)
+      : plan_(plan),
+        schema_(plan.schema()),
+        pool_(pool),
+        rows_{plan.step_rows[step], plan.step_rows[step + 1]},
+        first_entry_(plan.step_entries[step]),
+        places_(plan.step_entries[step + 1] - first_entry_) {
+    for (size_t number = 0; number < pieces.size(); ++number) {
+      const Piece& piece = pieces[number];
+      const uint64_t end =
+          number + 1 < pieces.size() ? pieces[number + 1].first_row : places_.size();
+      auto skipped = piece.skipped_rows.begin();
+      uint64_t items = 0;
+      for (uint64_t entry = piece.first_row; entry < end; ++entry) {
+        if (skipped != piece.skipped_rows.end() && *skipped == entry) {
+          ++skipped;
+        } else {
+          places_[entry] = {&piece, items};
+          items += plan.lengths[first_entry_ + entry];
+        }
+      }
+    }
+  }
+
+  void AddColumn(size_t column, std::vector<Array>& arrays) const {
+    const Column& spec = schema_.columns[column];
+    const uint64_t size = ItemBytes(schema_, column), length = plan_.row_length;
+    Shape item(spec.shape.begin() + spec.free, spec.shape.end());
+    uint8_t* items = Add(spec.type, item, size, column, arrays);
+    auto* ids = reinterpret_cast<int32_t*>(Add(Type::kInt32, {}, 4, column, arrays));
+    auto* positions = reinterpret_cast<int32_t*>(Add(Type::kInt32, {}, 4, column, arrays));
+    for (uint64_t row = rows_.begin; row < rows_.end; ++row) {
+      uint64_t at = 0;
+      int32_t id = 0;
+      for (const Plan::Placed segment : SegmentsOf(row)) {
+        const Place place = places_[segment.entry];
+        if (!place.piece || segment.count == 0) continue;
+        const uint8_t* values = place.piece->columns[column].values.bytes().data;
+        Copy(items + at * size,
+             {values + (place.item + segment.from) * size, segment.count * size});
+        std::fill_n(ids + at, segment.count, ++id);
+        std::iota(positions + at, positions + at + segment.count, 0);
+        at += segment.count;
+      }
+      std::fill(items + at * size, items + length * size, 0);
+      std::fill(ids + at, ids + length, 0);
+      std::fill(positions + at, positions + length, 0);
+      items += length * size, ids += length, positions += length;
+    }
+  }
+
+  Array Sources() const {
+    Buffer sources(pool_, 4 * rows_.size());
+    for (uint64_t row = rows_.begin; row < rows_.end; ++row) {
+      const uint64_t entry = first_entry_ + SegmentsOf(row)[0].entry;
+      Store(sources.data() + 4 * (row - rows_.begin), plan_.OriginOf(entry).source);
+    }
+    return {Type::kInt32, {static_cast<int64_t>(rows_.size())}, std::move(sources)};
+  }
+
+  // A record that is cut counts in the step that has its beginning.
+  uint64_t Records() const {
+    uint64_t records = 0;
+    for (uint64_t row = rows_.begin; row < rows_.end; ++row) {
+      for (const Plan::Placed segment : SegmentsOf(row)) {
+        records += segment.from == 0 && places_[segment.entry].piece;
+      }
+    }
+    return records;
+  }
+
+ private:
+  // Where an entry's items lie. Null if it was skipped.
+  struct Place {
+    const Piece* piece = nullptr;
+    uint64_t item = 0;
+  };
+
+  std::span<const Plan::Placed> SegmentsOf(uint64_t row) const {
+    const Plan::Placed* all = plan_.segments.data();
+    return {all + plan_.row_segments[row], all + plan_.row_segments[row + 1]};
+  }
+
+  uint8_t* Add(Type type, Shape shape, uint64_t item_bytes, size_t column,
+               std::vector<Array>& arrays) const {
+    shape.insert(shape.begin(), {static_cast<int64_t>(rows_.size()), plan_.row_length});
+    const uint64_t bytes = Times(Times(rows_.size(), plan_.row_length), item_bytes);
+    try {
+      return arrays.emplace_back(Array{type, shape, Buffer(pool_, bytes)}).buffer.data();
+    } catch (const NoMemory&) {
+      throw OutputTooLarge(column, {shape.begin(), shape.end()}, bytes);
+    }
+  }
+
+  const Plan& plan_;
+  const Schema& schema_;
+  Pool& pool_;
+  const Range rows_;
+  const uint64_t first_entry_;
+  std::vector<Place> places_;
+};
+
+}  // namespace
+
+uint64_t PackedBytes(const Plan& plan, uint64_t step) {
+  const Schema& schema = plan.schema();
+  uint64_t bytes = 0;
+  for (const size_t column : schema.growing) bytes += ItemBytes(schema, column) + 8;
+  const uint64_t rows = plan.step_rows[step + 1] - plan.step_rows[step];
+  return std::min(Times(Times(rows, plan.row_length), bytes), kLargestRecord);
+}
+
+Batch PackedBatch(const Plan& plan, uint64_t step, BatchBuilder& decoded, Pool& pool) {
+  return decoded.FinishWith([&](std::span<const Piece> pieces, Batch& batch) {
+    const Schema& schema = plan.schema();
+    const Packer packer(plan, step, pieces, pool);
+    for (const size_t column : schema.growing) packer.AddColumn(column, batch.arrays);
+    if (!schema.labels.empty()) batch.arrays.push_back(packer.Sources());
+    batch.rows = packer.Records();
+  });
+}
+
+}  // namespace fastrec

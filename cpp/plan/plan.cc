@@ -1,0 +1,118 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+
+namespace fastrec {
+namespace {
+
+// The record among those of all files, for each number.
+std::vector<uint64_t> RecordsOf(const Plan::Part& part, std::vector<uint64_t> numbers) {
+  if (!part.members.empty()) {
+    for (uint64_t& number : numbers) number = part.members[number];
+  } else if (!part.wide_members.empty()) {
+    for (uint64_t& number : numbers) number = part.wide_members[number];
+  }
+  for (uint64_t& number : numbers) number += part.first_record;
+  return numbers;
+}
+
+}  // namespace
+
+// Takes each row from the front of its source's rows.
+class Plan::Builder {
+ public:
+  Builder(Plan& plan, std::span<const Part> parts) : plan_(plan), parts_(parts) {
+    size_t entries = 0;
+    for (uint32_t number = 0; number < parts.size(); ++number) {
+      const Part& part = parts[number];
+      RowRecords rows = part.layout.Take(part.rows);
+      entries += rows.numbers.size();
+      records_.push_back(RecordsOf(part, rows.numbers));
+      rows_.push_back(std::move(rows));
+      if (part.origin.source >= fronts_.size()) fronts_.resize(part.origin.source + 1, {number});
+    }
+    if (!IsPlain()) {
+      plan.numbers.reserve(entries);
+      plan.records.reserve(entries);
+    }
+  }
+
+  void Build(std::span<const uint32_t> sources) {
+    if (IsPlain()) {
+      plan_.numbers = std::move(rows_[0].numbers);
+      plan_.records = std::move(records_[0]);
+      plan_.step_entries = plan_.step_rows;
+      return;
+    }
+    for (size_t step = 0; step + 1 < plan_.step_rows.size(); ++step) {
+      plan_.step_entries.push_back(plan_.records.size());
+      for (uint64_t row = plan_.step_rows[step]; row < plan_.step_rows[step + 1]; ++row) {
+        Front& front = fronts_.at(sources.empty() ? 0 : sources[row]);
+        while (front.row == parts_[front.part].rows.size()) front = {front.part + 1};
+        plan_.row_length ? AddSegments(front) : AddEntry(front, front.row);
+        ++front.row;
+      }
+    }
+    plan_.step_entries.push_back(plan_.records.size());
+    plan_.row_segments.push_back(plan_.segments.size());
+  }
+
+ private:
+  struct Front {
+    uint32_t part = 0;
+    size_t row = 0;
+    uint64_t last_entry = kUnbounded;
+  };
+
+  bool IsPlain() const { return parts_.size() == 1 && !plan_.row_length && !plan_.has_reels; }
+
+  void AddEntry(Front& front, size_t at) {
+    const Part& part = parts_[front.part];
+    front.last_entry = plan_.records.size();
+    plan_.numbers.push_back(rows_[front.part].numbers[at]);
+    plan_.records.push_back(records_[front.part][at]);
+    if (parts_.size() > 1) plan_.entry_origins.push_back(front.part);
+    if (plan_.has_reels) {
+      plan_.floors.push_back(part.origin.reels ? part.layout.Reach(part.rows[front.row]).begin : 0);
+    }
+  }
+
+  // A record that goes on from its source's row before is read once for both, if they share a step.
+  void AddSegments(Front& front) {
+    const RowRecords& rows = rows_[front.part];
+    const uint64_t first_entry = plan_.step_entries.back();
+    plan_.row_segments.push_back(plan_.segments.size());
+    for (size_t at = front.row ? rows.ends[front.row - 1] : 0; at < rows.ends[front.row]; ++at) {
+      const Segment segment = rows.segments[at];
+      const bool at_hand = segment.from != 0 && front.last_entry != kUnbounded &&
+                           front.last_entry >= first_entry &&
+                           plan_.numbers[front.last_entry] == rows.numbers[at];
+      if (!at_hand) {
+        AddEntry(front, at);
+        plan_.lengths.push_back(segment.length);
+      }
+      const auto entry = static_cast<uint32_t>(front.last_entry - first_entry);
+      plan_.segments.push_back({entry, segment.from, segment.count});
+    }
+  }
+
+  Plan& plan_;
+  const std::span<const Part> parts_;
+  std::vector<RowRecords> rows_;                // Of each part,
+  std::vector<std::vector<uint64_t>> records_;  // with the record for each of their numbers.
+  std::vector<Front> fronts_;                   // Of each source.
+};
+
+Plan::Plan(std::vector<Decoding> all_decodings, std::span<const Part> parts,
+           std::span<const uint32_t> sources, std::vector<uint64_t> first_rows, uint32_t length)
+    : decodings(std::make_shared<std::vector<Decoding>>(std::move(all_decodings))),
+      row_length(length),
+      step_rows(std::move(first_rows)) {
+  for (const Part& part : parts) {
+    origins.push_back(part.origin);
+    has_reels |= part.origin.reels != nullptr;
+  }
+  Builder(*this, parts).Build(sources);
+}
+
+}  // namespace fastrec

@@ -1,0 +1,78 @@
+// Some steps of one rank, spelt out: which records each has, and where their items go.
+//
+// This is how selections, packs, buckets and mixes reach the pipeline. An *entry* is one record
+// that is read for one step, and its index is its ordinal.
+#pragma once
+
+#include "batch/schema.h"
+#include "plan/layout.h"
+#include "plan/reels.h"
+
+namespace fastrec {
+
+// Immutable, but for what its reels hold.
+struct Plan {
+  // How some of the records are decoded. All decodings of a plan make the same arrays.
+  struct Decoding {
+    std::shared_ptr<const Schema> schema;
+    SkipPolicy skip_policy;
+  };
+
+  // One epoch of one source.
+  struct Origin {
+    uint32_t source = 0, decoding = 0;
+    uint64_t draws_key = 0;
+    std::shared_ptr<Reels> reels;  // Null if the records are fetched by number.
+  };
+
+  // The rows that an origin gives to a plan.
+  struct Part {
+    Origin origin;
+    const Layout& layout;
+    std::span<const uint64_t> rows;
+    uint64_t first_record = 0;  // Its files' first, among those of all sources.
+    // The record that each number of the selection stands for, if there is one: either is empty.
+    std::span<const uint32_t> members{};
+    std::span<const uint64_t> wide_members{};
+  };
+
+  struct Placed {
+    uint32_t entry;  // Counted from the first of its step.
+    uint32_t from, count;
+  };
+
+  // A source's parts stand together, and are used up in order. `sources` has that of each row, or
+  // is empty if there is just one. `step_rows` has the first row of each step, and then the end.
+  // `row_length` is 0 unless the layouts pack.
+  Plan(std::vector<Decoding> decodings, std::span<const Part> parts,
+       std::span<const uint32_t> sources, std::vector<uint64_t> step_rows, uint32_t row_length);
+
+  const Schema& schema() const { return *decodings->front().schema; }
+  const Origin& OriginOf(uint64_t entry) const {
+    return origins[entry_origins.empty() ? 0 : entry_origins[entry]];
+  }
+
+  const std::shared_ptr<const std::vector<Decoding>> decodings;  // Batches keep them alive.
+  const uint32_t row_length;
+  std::vector<Origin> origins;
+  bool has_reels = false;
+
+  const std::vector<uint64_t> step_rows;
+  std::vector<uint64_t> step_entries;  // The first of each step, and then the end.
+
+  // For each entry:
+  std::vector<uint64_t> numbers;        // in its selection,
+  std::vector<uint64_t> records;        // and among the records of all files.
+  std::vector<uint32_t> entry_origins;  // Empty if there is one origin.
+  std::vector<uint64_t> floors;         // If there are reels; see Reels::Fetch.
+  std::vector<uint32_t> lengths;        // If packed.
+
+  // If packed: each row's first segment, and then the end.
+  std::vector<uint64_t> row_segments;
+  std::vector<Placed> segments;
+
+ private:
+  class Builder;
+};
+
+}  // namespace fastrec

@@ -1,0 +1,115 @@
+"""Mixtures."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import Any
+
+from fastrec._base.errors import warn
+from fastrec._base.text import count
+from fastrec._order.order import Position
+from fastrec._stream.by_length import Bucketed
+from fastrec._stream.cursor import Start
+from fastrec._stream.driver import Driver
+from fastrec._stream.mixed import WHOLE_WEIGHT, Mixed
+from fastrec._stream.planned import Selected
+from fastrec._stream.records import RecordSource
+from fastrec._stream.stream import Stream, driver_of, stream_of
+
+
+def mix(
+    streams: Iterable[Stream], weights: Iterable[float], *, source: str | None = None
+) -> Stream:
+    """An endless stream of the rows of several Readers, or of several packed streams.
+
+    Each runs through epochs of its own from epoch 0, so the proportions never drift.
+
+    Args:
+        streams: They must agree on `batch_size`, `shard` and their outputs.
+        weights: Each one's share of the rows, in any unit.
+        source: The name of an int32 output to add, which tells each row's stream.
+    """
+    for name, given in (("streams", streams), ("weights", weights)):
+        if isinstance(given, Stream | Mapping | str) or not isinstance(given, Iterable):
+            raise TypeError(
+                f"{name} must be a list, not {given!r:.60}. Call mix([web, code], [0.7, 0.3])."
+            )
+    if not isinstance(source, str | None):
+        raise TypeError(f'source is the name of an output, such as "source", not {source!r:.60}')
+    sources = [_source_of(number, stream) for number, stream in enumerate(streams)]
+    shares = _shares(list(weights), len(sources))
+    for number, each in enumerate(sources):
+        _check_agreement(sources[0], number, each)
+    sharers = sum(each.uses_reels and each.shuffled for each in sources)
+    sources = [
+        dataclasses.replace(each, sharers=sharers) if each.uses_reels and sharers > 1 else each
+        for each in sources
+    ]
+    for number, each in enumerate(sources):
+        if each.size == 0:
+            raise ValueError(f"source {number} has no records. Leave it out of the mix.")
+    mixed = Mixed(tuple(sources), shares, source)
+    mixed.decoded, mixed.outputs  # noqa: B018  (They raise if the outputs disagree.)
+    return stream_of(Driver(mixed, [], Start(Position())), Stream)
+
+
+def _source_of(number: int, stream: Any) -> Selected:
+    driver = driver_of(stream, "fastrec.mix")
+    if driver.maps:
+        raise TypeError(f"source {number} is a mapped stream. Mix first, and map the mix.")
+    source = driver.refreshed()
+    if isinstance(source, Mixed):
+        raise TypeError(f"source {number} is a mix. List its sources, with their shares of it.")
+    if isinstance(source, Bucketed):
+        raise TypeError(f"source {number} is bucketed, and mix would undo that. Mix its Reader.")
+    if driver.cursor.start.position.records:
+        warn(
+            f"source {number} stands in the middle of an epoch, but a mix starts each source at "
+            "epoch 0. Call load_state_dict or seek on the mix."
+        )
+    if isinstance(source, RecordSource):
+        return Selected(source, None)
+    assert isinstance(source, Selected)
+    return source
+
+
+def _shares(weights: list[Any], sources: int) -> tuple[int, ...]:
+    if not sources:
+        raise ValueError("a mix needs at least one stream")
+    if len(weights) != sources:
+        raise ValueError(
+            f"there are {count(sources, 'stream')} and {count(len(weights), 'weight')}. "
+            "Give one weight for each."
+        )
+    for weight in weights:
+        if not isinstance(weight, numbers.Real):
+            raise TypeError(f"a weight must be a number, not {weight!r:.60}")
+        if not 0 <= float(weight) < math.inf:
+            raise ValueError(f"a weight must be finite and at least 0, not {weight}")
+    exact = [Fraction(float(weight)) for weight in weights]
+    if not (total := sum(exact)):
+        raise ValueError("all weights are 0. At least one must be above that.")
+    return tuple(max(round(each / total * WHOLE_WEIGHT), int(each > 0)) for each in exact)
+
+
+def _check_agreement(first: Selected, number: int, other: Selected) -> None:
+    for name in ("batch_size", "shard"):
+        ours, theirs = getattr(first.options, name), getattr(other.options, name)
+        if ours != theirs:
+            raise ValueError(
+                f"source 0 has {name}={ours}, but source {number} has {name}={theirs}. Give all "
+                f"the {name} that the mix is to have."
+            )
+    if first.row_length != other.row_length:
+        ours, theirs = (
+            f"packed to a length of {each.row_length}" if each.row_length else "not packed"
+            for each in (first, other)
+        )
+        raise ValueError(
+            f"source 0 is {ours}, but source {number} is {theirs}. Pack all to the same length. "
+            "pack(length, split=False) leaves a record of that length in a row of its own."
+        )

@@ -1,0 +1,169 @@
+"""Makes and executes the core's plans, over the files of one source or of all in a mix."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastrec import _core
+from fastrec._base.options import Options
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.execution import Execution, Planned
+from fastrec._engine.reels import Reels
+from fastrec._engine.watch import Watch
+from fastrec._files.filler import PipeFaults
+from fastrec._messages.faults import Explainer, JointExplainer
+from fastrec._order.order import draws_key
+from fastrec._order.rounds import Rounds
+from fastrec._schema.columns import Schema
+from fastrec._schema.dtypes import Array
+
+_ONE_SOURCE = np.empty(0, np.uint32)
+
+
+class Supply(NamedTuple):
+    """Where a source's records come from."""
+
+    files: Catalog
+    members: Array | None  # Of its selection.
+    schema: Schema  # What is decoded.
+
+
+class Epoch(NamedTuple):
+    """What a source's rows are in one epoch."""
+
+    number: int
+    layout: _core.Layout
+    rounds: Rounds | None  # None if records are fetched by number.
+    buffer_bytes: int = 0  # Up to which its reels read ahead.
+
+
+class Part(NamedTuple):
+    """The rows that one epoch of one source gives to a plan."""
+
+    source: int
+    epoch: Epoch
+    rows: Array
+    reels: Reels | None
+
+
+class Plans:
+    """For one pass. The sources share its threads, its memory and its Watch.
+
+    Args:
+        outputs: The columns of a batch.
+        row_length: Unless 0, the rows are packed.
+        scattered: Whether the records come in another order than the files'.
+    """
+
+    def __init__(
+        self,
+        supplies: Sequence[Supply],
+        outputs: Schema,
+        options: Options,
+        *,
+        row_length: int,
+        scattered: bool,
+        unwarned_keys: set[str] | None = None,
+    ) -> None:
+        self._supplies, self._options, self._row_length = supplies, options, row_length
+        self.outputs = outputs
+        self._pool, self._faults = _core.Pool(), PipeFaults()
+        self._reels: weakref.WeakSet[Reels] = weakref.WeakSet()
+        self._files = files = [file for supply in supplies for file in supply.files.files]
+        self._first_files = [0, *itertools.accumulate(len(s.files.files) for s in supplies)]
+        self._first_records = [0, *itertools.accumulate(s.files.num_records for s in supplies)]
+        self._own_numbers = [n for supply in supplies for n in range(len(supply.files.files))]
+        self.watch = Watch(Catalog(files, options), supplies[0].schema, unwarned_keys)
+        self._explainer = JointExplainer(
+            [Explainer(files, s.schema, s.files.options, self._faults) for s in supplies],
+            self._first_files,
+        )
+        self._table = self._file_table(scattered)
+        keys = [_decoding_key(supply) for supply in supplies]
+        distinct = dict(zip(keys, supplies, strict=True))
+        self._decoding_of = [list(distinct).index(key) for key in keys]
+        self._decodings = [(s.schema.native, s.files.options.skips()) for s in distinct.values()]
+        self._piped = sum(supply.files.any_piped for supply in supplies)
+
+    def open_reels(self, source: int, epoch: Epoch, first_row: int, last_row: int) -> Reels | None:
+        """For these rows and those between them, which plans must then take in order."""
+        if epoch.rounds is None:
+            return None
+        reach = epoch.layout.reach(first_row)[0], epoch.layout.reach(last_row)[1]
+        supply = self._supplies[source]
+        reels = Reels(
+            supply.files,
+            supply.members,
+            epoch.rounds,
+            epoch.rounds.reaching(*reach),
+            first_file=self._first_files[source],
+            buffer_bytes=epoch.buffer_bytes,
+            sharers=max(self._piped, 1),
+            threads=self._options.thread_count(),
+            pool=self._pool,
+            changes=self.watch.changes,
+            faults=self._faults,
+        )
+        self._reels.add(reels)
+        return reels
+
+    def make(self, parts: Sequence[Part], sizes: Array, sources: Array = _ONE_SOURCE) -> _core.Plan:
+        """`sizes` has the rows of each step. The Reels must outlive the plan's execution."""
+        native = []
+        for source, epoch, rows, reels in parts:
+            files, members, _ = self._supplies[source]
+            key = draws_key(files.options.seed, epoch.number)
+            origin = _core.Origin(
+                source, self._decoding_of[source], key, reels.native if reels else None
+            )
+            first = self._first_records[source]
+            native.append((origin, epoch.layout, rows.view(np.uint64), first, members))
+        step_rows = np.append(0, np.cumsum(sizes)).astype(np.uint64)
+        return _core.Plan(self._decodings, native, sources, step_rows, self._row_length)
+
+    def execute(self, plan: _core.Plan, watched_records: int) -> Execution:
+        return Execution(
+            self._files,
+            self.outputs,
+            self._options,
+            Planned(plan, self._table, self._explainer, waits=bool(self._reels)),
+            plan.schedule(),
+            pool=self._pool,
+            watched_records=watched_records,
+            changes=self.watch.changes,
+            labels=_core.Labels(files=self._own_numbers, plan=plan),
+        )
+
+    def files_of(self, source: int) -> range:
+        return range(*self._first_files[source : source + 2])
+
+    def close(self) -> None:
+        for reels in list(self._reels):
+            reels.close()
+
+    def _file_table(self, may_map: bool) -> _core.FileTable:
+        """A piped file is there for its index alone."""
+        indexes = [index for supply in self._supplies for index in supply.files.indexes]
+        infos = [
+            _core.FileInfo(number, b"", index.offset(index.records))
+            if file.piped
+            else file.info(number, self.watch.changes)
+            for number, (file, index) in enumerate(zip(self._files, indexes, strict=True))
+        ]
+        checks = [
+            check
+            for s in self._supplies
+            for check in [s.files.options.checks()] * len(s.files.files)
+        ]
+        return _core.FileTable(infos, indexes, may_map, checks)
+
+
+def _decoding_key(supply: Supply) -> str:
+    """The same for sources that one decoder can serve."""
+    options = supply.files.options
+    return repr((supply.schema, options.on_damage, options.on_mismatch))

@@ -1,0 +1,33 @@
+"""Says why a record's length does not suit a pack or a bucket."""
+
+from __future__ import annotations
+
+from fastrec import _core
+from fastrec._base.text import quote
+from fastrec._schema.columns import Schema
+
+
+def explain(facts: _core.Mismatch, schema: Schema) -> str | None:
+    """None for any other cause."""
+    causes, measure = _core.MismatchCause, schema.measure
+    if facts.cause == causes.LENGTHS_DIFFER:
+        name, first = (quote(schema.columns[at].name) for at in (facts.column, measure.columns[0]))
+        return (
+            f"{name} has a length of {facts.shape[0]:,}, but {first} of {facts.shape[1]:,}, and "
+            "outputs that are packed together must be equally long. Leave one out of the schema, "
+            'or pass on_mismatch="skip".'
+        )
+    if facts.cause == causes.OVER_BUDGET:
+        limit = f"max_tokens={measure.longest}. Raise that"
+        if measure.packs:
+            limit = f"a row's {measure.longest:,}. Pack with split=True"
+        return (
+            f"Its length, {facts.shape[0]:,}, is more than {limit}, give the spec "
+            f'max_length={measure.longest} and truncate=True, or pass on_mismatch="skip".'
+        )
+    if facts.cause == causes.UNPLANNED_LENGTH:
+        return (
+            f"Its length is {facts.shape[0]:,}, but was {facts.shape[1]:,} when the pack was "
+            "planned, so the file has changed. Let whatever writes it finish, and start again."
+        )
+    return None

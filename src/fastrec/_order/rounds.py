@@ -1,0 +1,119 @@
+"""The order of a selection, a pack or buckets on files that must be read from front to back.
+
+The epoch's blocks are cut into a group for each rank, and a group's blocks are dealt to *reels*,
+which are read side by side. Each *round* takes the next part of every reel, as much as fits the
+buffer, and is shuffled by itself. Saved states depend on every constant and rule here.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+PLAIN_ROUND_BYTES = 4 << 20  # Where nothing is shuffled or sorted, so no order depends on it.
+
+# Ranks share rows, which follow the groups only roughly. A rank that runs into the next group reads
+# that one's first round, but one that starts in the last round of the group before must inflate
+# all of its files. So groups start this much of their size early.
+_HEAD_START = 0.01
+
+Numbers = NDArray[np.int64]
+
+
+class Rounds(NamedTuple):
+    """Each of the first four has an element for each stretch of the order."""
+
+    stretches: Numbers  # Its first number in the selection, and the end.
+    reels: Numbers
+    blocks: Numbers  # Which it is part of. A block that two groups share counts as two.
+    expiries: Numbers  # The position at which its round ends.
+    starts: Numbers  # The first position of each round, and then the end.
+
+    def reaching(self, begin: int, end: int) -> slice:
+        """The stretches of the rounds that have any of these positions."""
+        last = self.starts[self.starts.searchsorted(end)]
+        first, stop = self.expiries.searchsorted([begin, last], "right").tolist()
+        return slice(first, stop)
+
+
+def cut_into_rounds(
+    blocks: Numbers,
+    block_bytes: NDArray[Any],
+    lengths: NDArray[Any] | None,
+    *,
+    ranks: int,
+    reels: int,
+    round_bytes: int,
+) -> Rounds:
+    """`blocks` has a row for each: its first number in the selection, and the end.
+
+    The groups have equal sums of `lengths`, or else equal numbers of records.
+    """
+    sizes = blocks[:, 1] - blocks[:, 0]
+    before = _sums(sizes)
+    found: list[tuple[int, ...]] = []
+    starts = [0]
+    for group, (begin, end) in enumerate(itertools.pairwise(_groups(blocks, lengths, ranks))):
+        low, high = (np.clip(at - before[:-1], 0, sizes) for at in (begin, end))
+        ours = np.flatnonzero(low < high)
+        counts = high - low
+        weights = block_bytes * (counts / np.maximum(sizes, 1))
+        rounds = max(1, min(math.ceil(math.fsum(weights[ours]) / round_bytes), end - begin))
+        pieces = [
+            (round_, group * reels + reel, group * len(blocks) + block, first, stop)
+            for reel in range(min(reels, len(ours)))
+            for its in [ours[reel::reels]]
+            for round_, block, first, stop in _cut_reel(
+                its, (blocks[:, 0] + low)[its], counts[its], weights[its], rounds
+            )
+        ]
+        pieces.sort(key=lambda piece: piece[0])
+        for _, together in itertools.groupby(pieces, lambda piece: piece[0]):
+            listed = list(together)
+            starts.append(starts[-1] + sum(stop - first for *_, first, stop in listed))
+            found += [
+                (first, stop, reel, block, starts[-1]) for _, reel, block, first, stop in listed
+            ]
+    table = np.array(found, np.int64).reshape(-1, 5)
+    return Rounds(table[:, :2], table[:, 2], table[:, 3], table[:, 4], np.array(starts, np.int64))
+
+
+def _groups(blocks: Numbers, lengths: NDArray[Any] | None, ranks: int) -> list[int]:
+    """The position at which each group starts, and then the end."""
+    before = _sums(blocks[:, 1] - blocks[:, 0])
+    shares = [(rank - _HEAD_START) / ranks for rank in range(1, ranks)]
+    if lengths is None or not shares:
+        return [0, *(int(share * before[-1]) for share in shares), int(before[-1])]
+    items = _sums([lengths[first:end].sum(dtype=np.int64) for first, end in blocks.tolist()])
+    cuts = []
+    for wanted in (int(share * items[-1]) for share in shares):
+        block = min(int(items.searchsorted(wanted, "right")), len(blocks)) - 1
+        within = _sums(lengths[slice(*blocks[block])]).searchsorted(wanted - items[block], "right")
+        cuts.append(int(before[block] + within - 1))
+    return [0, *cuts, int(before[-1])]
+
+
+def _cut_reel(
+    blocks: Numbers, firsts: Numbers, counts: Numbers, weights: NDArray[Any], rounds: int
+) -> list[list[int]]:
+    """Rows of a round, a block, a first number and an end. A block's bytes count as spread evenly
+    over its records."""
+    before, sizes = _sums(counts), np.maximum(weights.astype(np.int64), 1)
+    bytes_before = _sums(sizes)
+    wanted = (np.arange(rounds) * (bytes_before[-1] / rounds)).astype(np.int64)
+    at = bytes_before.searchsorted(wanted, "right") - 1
+    starts = before[at] + ((wanted - bytes_before[at]) / sizes[at] * counts[at]).astype(np.int64)
+    cuts = np.union1d(starts, before)
+    block = before.searchsorted(cuts[:-1], "right") - 1
+    shift = firsts[block] - before[block]
+    round_ = starts.searchsorted(cuts[:-1], "right") - 1
+    table = np.column_stack([round_, blocks[block], cuts[:-1] + shift, cuts[1:] + shift])
+    return list(table.tolist())
+
+
+def _sums(values: Any) -> Numbers:
+    return np.concatenate([[0], np.cumsum(values, dtype=np.int64)])

@@ -1,0 +1,81 @@
+"""What all Items share that take their batches from one Execution after another."""
+
+from __future__ import annotations
+
+from fastrec import _core
+from fastrec._base.options import Options
+from fastrec._engine.execution import Execution
+from fastrec._engine.watch import Watch
+from fastrec._order.order import Position
+from fastrec._order.steps import Stride
+from fastrec._stream.protocol import Stats, add_stats, closed_error
+
+
+class ExecutedItems:
+    """An execution starts as soon as the one before has ended, so that it reads ahead. If that
+    fails, the error waits for the next batch."""
+
+    _watch: Watch
+
+    def __init__(self) -> None:
+        self._execution: Execution | None = None
+        self._served: Execution | None = None  # See `pipeline`.
+        self._earlier = Stats()
+        self._waiting_error: Exception | None = None
+
+    @property
+    def end(self) -> Position | None:
+        """Where the pass has ended, once it has."""
+        raise NotImplementedError
+
+    def _go_on(self, execution: Execution) -> None:
+        """After an execution's last batch: stops it, and starts the next if there is one."""
+        raise NotImplementedError
+
+    @property
+    def stats(self) -> Stats:
+        execution, earlier = self._execution, self._earlier
+        return add_stats(earlier, execution.pipeline.progress()) if execution else earlier
+
+    def pipeline(self, events: _core.Events | None) -> _core.Pipeline | None:
+        """In place of `next`, for TensorFlow's op, which takes batches from the pipeline itself.
+
+        It calls with a batch's events, or with None if it has no pipeline or finds it at its end.
+        Returns the pipeline to go on with. Without events, None is the end of the pass.
+        """
+        execution = self._execution
+        if execution and events:
+            self._handle_events(execution, events)
+        elif execution and execution is self._served:
+            execution.next()  # Raises the fault that has stopped the op, if one has.
+            self._go_on(execution)
+        self._served = self._execution
+        if not (self._served or events):
+            self._require_end()
+        return self._served.pipeline if self._served else None
+
+    def _require_end(self) -> None:
+        """With no execution: raises the reason, unless the pass has ended."""
+        if self._waiting_error:
+            error, self._waiting_error = self._waiting_error, None
+            raise error
+        if not self.end:
+            raise closed_error()
+
+    def _stop_execution(self) -> None:
+        if execution := self._execution:
+            self._earlier, self._execution = self.stats, None
+            execution.stop()
+
+    def _handle_events(self, execution: Execution, events: _core.Events) -> None:
+        """Warns of skipped records and unseen keys, and goes on after the last batch."""
+        self._watch.report(events, execution.explainer)
+        if events.last:
+            self._go_on(execution)
+
+
+def options_of_worker(options: Options, stride: Stride) -> Options:
+    """The other workers need cores too."""
+    if stride.every == 1:
+        return options
+    return options.replace(threads=max(1, options.thread_count() // stride.every))

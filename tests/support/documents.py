@@ -1,0 +1,41 @@
+"""Documents whose every token tells which document it is of, and its place there."""
+
+import numpy as np
+
+import fastrec
+from support import example, ints, write
+
+TOKENS = {"tokens": fastrec.VarLen("int64")}
+PLACES = 100_000  # A token is its document's number times this, and then its place from 1.
+
+
+def tokens_of(document, length):
+    return [document * PLACES + place + 1 for place in range(length)]
+
+
+def write_documents(folder, lengths, files=1, compression="none", first=0, key="tokens"):
+    """Numbered from `first`, which each also has as its id."""
+    payloads = [
+        example({key: ints(*tokens_of(number, length))}, id=ints(number))
+        for number, length in enumerate(lengths, first)
+    ]
+    cuts = np.linspace(0, len(payloads), files + 1).astype(int)
+    return [
+        write(folder / f"{first}-{n:03}", payloads[cuts[n] : cuts[n + 1]], compression)
+        for n in range(files)
+    ]
+
+
+def segments_of(batch, name="tokens"):
+    """For each packed row, the tokens of each segment. Checks its ids, positions and padding."""
+    rows = []
+    columns = (batch[name + suffix].tolist() for suffix in ("", "_segment_ids", "_positions"))
+    for tokens, ids, positions in zip(*columns, strict=True):
+        row = [[t for t, i in zip(tokens, ids, strict=True) if i == n + 1] for n in range(max(ids))]
+        padding = [0] * (len(tokens) - sum(map(len, row)))
+        assert all(row)
+        assert tokens == [token for segment in row for token in segment] + padding
+        assert ids == [n for n, segment in enumerate(row, 1) for _ in segment] + padding
+        assert positions == [place for segment in row for place in range(len(segment))] + padding
+        rows.append(row)
+    return rows
