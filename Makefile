@@ -108,8 +108,9 @@ kernels: .venv/dev
 
 # Needs Clang and its runtime libraries, as the fuzzers do.
 tsan: .venv/dev
-	$(call native,tsan,$(CLANG) -DCMAKE_CXX_FLAGS="-O1 -g -fsanitize=thread",test_pipeline)
+	$(call native,tsan,$(CLANG) -DCMAKE_CXX_FLAGS="-O1 -g -fsanitize=thread",test_pipeline test_plans)
 	TSAN_OPTIONS=halt_on_error=1 build/tsan/tests/native/test_pipeline
+	TSAN_OPTIONS=halt_on_error=1 build/tsan/tests/native/test_plans
 
 build/fuzz/corpus: .venv/fastrec .venv/dev $(CPP) tests/native/seeds.py
 	$(call native,fuzz,$(CLANG) -DFASTREC_FUZZERS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)",test_kernels test_resize $(FUZZERS:%=fuzz_%))

@@ -1,7 +1,7 @@
 # Tests of the C++ core alone, for sanitizers and other CPUs. The Makefile has a target for each.
 option(FASTREC_FUZZERS "Build the fuzzers, which need Clang" OFF)
 
-foreach(test kernels resize pipeline)
+foreach(test kernels resize pipeline plans)
   add_executable(test_${test} test_${test}.cc)
   target_link_libraries(test_${test} PRIVATE fastrec_core)
 endforeach()

@@ -307,10 +307,10 @@ Expectation Expect(const Schema& schema, Bytes record, Pool& pool) {
 
 // The decoder
 
-std::vector<Values> ValuesOf(const Batch& batch) {
+std::vector<Values> ValuesOf(const Schema& schema, const Batch& batch) {
   std::vector<Values> columns;
   auto array = batch.arrays.begin();
-  for (const Column& column : batch.schema->columns) {
+  for (const Column& column : schema.columns) {
     Values& values = columns.emplace_back();
     const uint8_t* data = array->buffer.data();
     const size_t count = ElementsOf(array++->shape);
@@ -363,7 +363,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     for (const Mismatch& mismatch : batch.skipped.mismatches)
       skipped.push_back(mismatch.where.record);
     CHECK(skipped == to_skip);
-    CHECK(ValuesOf(batch) == expected);
+    CHECK(ValuesOf(*schema, batch) == expected);
   }
   return 0;
 }

@@ -152,7 +152,7 @@ struct Order {
   std::optional<int64_t> error;
 };
 
-struct Plan {
+struct ModelPlan {
   struct FileUse {
     Storage storage = Storage::kLocal;
     Version version = kSound;
@@ -175,7 +175,7 @@ struct Plan {
 // The model
 
 // The rank's part of each step from `first_step` on, where ranks share one order.
-inline Order DealtOrder(const Dataset& data, const Plan& plan, const Steps& steps,
+inline Order DealtOrder(const Dataset& data, const ModelPlan& plan, const Steps& steps,
                         uint64_t first_step) {
   std::vector<int64_t> ids;
   for (size_t file = 0; file < plan.files.size(); ++file) {
@@ -196,7 +196,7 @@ inline Order DealtOrder(const Dataset& data, const Plan& plan, const Steps& step
 }
 
 // Lanes take turns, each giving the records that start in its next `turn_bytes`.
-inline Order InterleavedOrder(const Dataset& data, const Plan& plan) {
+inline Order InterleavedOrder(const Dataset& data, const ModelPlan& plan) {
   struct Lane {
     const Span* span;
     uint64_t record, offset;
@@ -212,7 +212,7 @@ inline Order InterleavedOrder(const Dataset& data, const Plan& plan) {
     lanes.pop_front();
     const Span& span = *lane.span;
     const File& file = data.files[span.file.number];
-    const Plan::FileUse use = plan.files[span.file.number];
+    const ModelPlan::FileUse use = plan.files[span.file.number];
     lane.offset = std::min(span.end, lane.offset + plan.interleave.turn_bytes);
     const uint64_t stop = std::min(file.records(), span.keep_until);
     for (; lane.record < stop && file.offsets[lane.record] < lane.offset; ++lane.record) {
@@ -246,7 +246,7 @@ struct ModelEpoch {
 
 // How many of the ids from `at` on fit the schedule's bytes, both as records and as dense rows. A
 // step that the bytes end is known to be over only once the next record has been seen.
-inline uint64_t SizeByBytes(const Dataset& data, const Plan& plan, uint64_t at) {
+inline uint64_t SizeByBytes(const Dataset& data, const ModelPlan& plan, uint64_t at) {
   const BatchSchedule& schedule = plan.schedule;
   const uint64_t most =
       std::clamp<uint64_t>(schedule.batch_bytes / sizeof(int64_t), 1, schedule.batch_size);
@@ -260,7 +260,7 @@ inline uint64_t SizeByBytes(const Dataset& data, const Plan& plan, uint64_t at) 
 }
 
 // Cuts the plan's order into steps. Damage counts only in steps that the schedule owns.
-inline ModelEpoch ExpectedEpoch(const Dataset& data, const Plan& plan) {
+inline ModelEpoch ExpectedEpoch(const Dataset& data, const ModelPlan& plan) {
   auto is_damaged = [&](int64_t id) {
     const auto file = static_cast<size_t>(id / kIdsPerFile);
     return plan.files[file].version != kSound && id == IdOf({file, data.files[file].middle(), 0});

@@ -59,7 +59,7 @@ class Fillers {
 // Planning
 
 // Ranks share each step of one order, and fetch their records by number.
-void PlanIndexed(const Dataset& data, const Steps& whole, const Steps& rest, Plan& plan) {
+void PlanIndexed(const Dataset& data, const Steps& whole, const Steps& rest, ModelPlan& plan) {
   plan.indexed = true;
   plan.schedule.full_steps = rest.full;
   plan.schedule.tail = rest.TailOf(plan.rank);
@@ -72,7 +72,7 @@ void PlanIndexed(const Dataset& data, const Steps& whole, const Steps& rest, Pla
 }
 
 // The epoch's order of whole files and, in a shuffle, of blocks.
-std::vector<Stretch> PlanStretches(const Dataset& data, const Plan& plan, Random& random) {
+std::vector<Stretch> PlanStretches(const Dataset& data, const ModelPlan& plan, Random& random) {
   std::vector<Stretch> stretches;
   const uint64_t block_records = 5 + random.Below(60);
   for (size_t file = 0; file < plan.files.size(); ++file) {
@@ -91,7 +91,7 @@ std::vector<Stretch> PlanStretches(const Dataset& data, const Plan& plan, Random
   return stretches;
 }
 
-Span SpanOf(const Dataset& data, const Plan& plan, Stretch stretch) {
+Span SpanOf(const Dataset& data, const ModelPlan& plan, Stretch stretch) {
   const File& file = data.files[stretch.file];
   Span span;
   span.file = file.infos[plan.files[stretch.file].version];
@@ -109,7 +109,7 @@ Span SpanOf(const Dataset& data, const Plan& plan, Stretch stretch) {
 
 // A rank has a range of the epoch's order to itself, and knows how many records that holds.
 void PlanRange(const Dataset& data, const Steps& whole, const Steps& rest, Random& random,
-               Plan& plan) {
+               ModelPlan& plan) {
   const uint64_t taken = whole.total() - rest.total();
   const uint64_t done =
       whole.RecordsBelow(plan.rank + 1, taken) - whole.RecordsBelow(plan.rank, taken);
@@ -130,9 +130,9 @@ void PlanRange(const Dataset& data, const Steps& whole, const Steps& rest, Rando
   }
 }
 
-Plan MakePlan(const Dataset& data, Random& random) {
+ModelPlan MakePlan(const Dataset& data, Random& random) {
   auto one_in = [&](uint64_t n) { return random.Below(n) == 0; };
-  Plan plan;
+  ModelPlan plan;
   const bool all_local = one_in(2), any_damage = one_in(2);
   plan.files.resize(1 + random.Below(data.files.size()));
   uint64_t records = 0;
@@ -182,7 +182,7 @@ Plan MakePlan(const Dataset& data, Random& random) {
 
 // Running
 
-std::shared_ptr<Source> MakeSource(const Dataset& data, const Plan& plan, uint64_t read_ahead,
+std::shared_ptr<Source> MakeSource(const Dataset& data, const ModelPlan& plan, uint64_t read_ahead,
                                    bool may_map, Fillers& fillers) {
   const Checks checks{.skip_damage = plan.skip_damage};
   if (plan.indexed) {
@@ -212,7 +212,7 @@ std::shared_ptr<Source> MakeSource(const Dataset& data, const Plan& plan, uint64
 }
 
 // What the source gives to one thread, with no pipeline.
-Order ReadOnOneThread(const Dataset& data, const Plan& plan) {
+Order ReadOnOneThread(const Dataset& data, const ModelPlan& plan) {
   Fillers fillers;
   const auto source = MakeSource(data, plan, kUnbounded / 2, false, fillers);
   fillers.FillNow();
@@ -230,7 +230,7 @@ Order ReadOnOneThread(const Dataset& data, const Plan& plan) {
 
 // The model has no block shuffle, so its order comes from one thread. It must hold the model's
 // records, less those that an error has left in the piles.
-Order ShuffledOrder(const Dataset& data, const Plan& plan) {
+Order ShuffledOrder(const Dataset& data, const ModelPlan& plan) {
   const Order order = ReadOnOneThread(data, plan);
   std::vector<int64_t> given = order.ids, all = plan.order.ids;
   std::sort(given.begin(), given.end());
@@ -283,7 +283,7 @@ bool Drain(Pipeline& pipeline, Clock::duration timeout, ModelEpoch& found) {
 
 void RunOnce(const Dataset& data, Random random) {
   auto one_in = [&](uint64_t n) { return random.Below(n) == 0; };
-  Plan plan = MakePlan(data, random);
+  ModelPlan plan = MakePlan(data, random);
   if (!plan.indexed && plan.shuffle_key) plan.order = ShuffledOrder(data, plan);
   const ModelEpoch expected = ExpectedEpoch(data, plan);
 
@@ -327,7 +327,7 @@ void RunOnce(const Dataset& data, Random random) {
 
 // Saved states depend on this order, with damaged records in it too.
 void TestBlockShuffleIsFrozen(const Dataset& data) {
-  Plan plan;
+  ModelPlan plan;
   plan.files.resize(data.files.size(), {Storage::kLocal, kBadPayload});
   for (const File& file : data.files) plan.spans.emplace_back().file = file.infos[kBadPayload];
   plan.spans.resize(20);
