@@ -61,7 +61,8 @@ void Decoder::DecodeEach(std::span<const Record> records, const BatchBuilder& ba
           Label(record, ordinal, batch, row);
         }
         if (grows) Commit(record, piece);
-        piece.bytes += kFramingBytes + record.size;
+        const bool counted = !kPlain && plan_ && plan_->row_length && plan_->continued[ordinal];
+        if (!counted) piece.bytes += kFramingBytes + record.size;
       } catch (Mismatch& mismatch) {
         Skip(record, row, mismatch, reader.skip_policy.mismatch, piece);
       }

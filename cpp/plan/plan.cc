@@ -90,6 +90,7 @@ class Plan::Builder {
       if (!at_hand) {
         AddEntry(front, at);
         plan_.lengths.push_back(segment.length);
+        plan_.continued.push_back(segment.from != 0);
       }
       const auto entry = static_cast<uint32_t>(front.last_entry - first_entry);
       plan_.segments.push_back({entry, segment.from, segment.count});

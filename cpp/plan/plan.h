@@ -66,6 +66,7 @@ struct Plan {
   std::vector<uint32_t> entry_origins;  // Empty if there is one origin.
   std::vector<uint64_t> floors;         // If there are reels; see Reels::Fetch.
   std::vector<uint32_t> lengths;        // If packed.
+  std::vector<bool> continued;          // If packed: whether another step has its beginning.
 
   // If packed: each row's first segment, and then the end.
   std::vector<uint64_t> row_segments;

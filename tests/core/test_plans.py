@@ -26,7 +26,9 @@ class Case:
         self.kind, self.random = kind, random.Random(f"{kind} {seed}")
         draw = self.random.choice
         longest = draw([3, ROW]) if kind != "pack" else draw([3, ROW, 5 * ROW])
-        self.lengths = [self.random.randint(0, longest) for _ in range(draw([12, 40, 40, 200, 700]))]
+        self.lengths = [
+            self.random.randint(0, longest) for _ in range(draw([12, 40, 40, 200, 700]))
+        ]
         self.lengths[0] = longest
         compression = draw(["none", "none", "gzip"])
         self.paths = write_documents(folder, self.lengths, draw([1, 3, 20]), compression, first)
@@ -109,6 +111,10 @@ def test_each_once_in_equal_steps_and_the_same_after_a_resume(tmp_path, kind, se
         assert len(epochs[-1]) == expected
         assert Counter(chain(*chain(*epochs[-1]))) == case.items()
     assert sum(stream.stats.records for stream in streams) == len(case.documents)
+    if not case.chosen and case.elastic:
+        assert sum(s.stats.bytes for s in streams) == sum(
+            path.stat().st_size for path in case.paths
+        )
     if not case.options["shuffle"] or len(case.documents) > 100:
         assert (epochs[0] != epochs[1]) == bool(case.options["shuffle"])
 
