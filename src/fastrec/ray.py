@@ -25,6 +25,7 @@ from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import BYTES, Array
 from fastrec._schema.ragged import nest, unnest
 from fastrec._schema.tree import Output, Tree, leaves
+from fastrec._stream.stream import Stream
 
 with needs_extra("ray", "fastrec.ray"):
     import pyarrow as pa
@@ -57,6 +58,11 @@ def read(
     Small files share a task. A large uncompressed file is indexed and split over many. Random
     crops and flips of images need a `seed`, and are those of a Reader's first epoch with it.
     """
+    if isinstance(files, Stream):
+        raise TypeError(
+            "fastrec.ray.read takes files, not a stream. Call fastrec.ray.read(files, schema), "
+            "and select or split with the Ray Dataset's own methods."
+        )
     reader = Reader(
         files,
         schema,
@@ -127,7 +133,8 @@ class _Datasource(ray.data.Datasource):
         """Bytes in Arrow for each byte of records, going by the first ones."""
         files = self._files.files
         options = self._files.options.replace(batch_size=1024)
-        execution = scan(files, self._schema, options)
+        labels = _core.Labels(firsts=[0] * len(files))  # Only a RecordNumber's size matters here.
+        execution = scan(files, self._schema, options, labels=labels)
         for batch, _ in execution:
             return float(
                 _table(batch, self._schema).nbytes / max(execution.pipeline.progress().bytes, 1)

@@ -149,3 +149,18 @@ def test_tasks_draw_the_windows_that_a_reader_does(tmp_path):
     assert {row["id"]: row["image"].tolist() for row in rows} == dict(
         enumerate(batch["image"].tolist())
     )
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_record_numbers_run_through_all_tasks(tmp_path, compression):
+    write_shards(tmp_path, [900, 0, 300], compression)
+    schema = IDS | {"n": fastrec.RecordNumber()}
+    rows = fastrec.ray.read(tmp_path, schema, override_num_blocks=4).take_all()
+    assert sorted((row["n"], row["id"]) for row in rows) == [(n, n) for n in range(1200)]
+
+
+def test_a_stream_is_refused_unread(path):
+    reader = Reader(write(path, numbered(0, 5)), IDS, batch_size=1)
+    with pytest.raises(TypeError, match="takes files, not a stream"):
+        fastrec.ray.read(reader)
+    assert reader.state_dict()["position"] == 0
