@@ -192,11 +192,14 @@ class Mixed:
     def _rates(self, start: int) -> tuple[float, float]:
         """The records in a row on average, and the most rows of all ranks that a leg may span."""
         records, most = 0.0, float("inf")
+        piped = [source.records.files.any_piped for source in self.sources]
         for number, source, weight in zip(itertools.count(), self.sources, self.weights):
             if share := weight / WHOLE_WEIGHT:
                 epoch, _ = self._starts[number].find(self._mixing.draws(number, start))
                 records += share * max(source.size / source.rows_in(epoch), 1)
-                most = min(most, _MOST_EPOCHS_A_LEG * source.rows_in(epoch) / share)
+                # Each epoch of a piped source has threads from the time that it is planned.
+                epochs = max(_MOST_EPOCHS_A_LEG // (sum(piped) if piped[number] else 1), 1)
+                most = min(most, epochs * source.rows_in(epoch) / share)
         return records, most
 
 
