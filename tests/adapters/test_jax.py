@@ -1,6 +1,7 @@
 import jax
 import pytest
 from support import IDS, example, ints, numbered, run_python, strings, write
+from support.documents import KINDS, as_lists, some_documents, stream_of_kind
 
 import fastrec
 from fastrec import Fixed, Reader, VarLen
@@ -58,3 +59,10 @@ def test_a_mapped_stream(path):
     numbers, more = next(batches := iter(fastrec.jax.prefetch(stream)))
     assert isinstance(numbers, jax.Array) and more == {"rows": 2, "name": "n"}
     assert batches.state_dict()["position"] == stream.state_dict()["position"] == 2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_planned_streams(tmp_path, kind):
+    ours, plain = (stream_of_kind(kind, some_documents(tmp_path / name)) for name in "ab")
+    assert as_lists(fastrec.jax.prefetch(ours), 3) == as_lists(plain, 3)
+    assert ours.state_dict() == plain.state_dict()

@@ -14,6 +14,7 @@ import pytest
 from click.testing import CliRunner
 from moto.server import ThreadedMotoServer
 from support import IDS, compress, flat, frame, ids, numbered, quietly
+from support.documents import KINDS, as_lists, some_documents, stream_of_kind
 from support.servers import http_server
 
 import fastrec
@@ -302,3 +303,18 @@ def test_an_archive_is_told_of_a_url_that_reads_it(tmp_path, kind):
     with pytest.raises(fastrec.FormatError, match="in place") as caught:
         list(Reader(archive, IDS))
     assert flat(Reader(str(caught.value).split('"')[1], IDS)) == ALL
+
+
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_planned_streams_resume_on_remote_files(server, tmp_path, kind, compression):
+    paths = some_documents(tmp_path, compression)
+    server.files = {f"/{path.name}": path.read_bytes() for path in paths}
+    urls = [server.url + name for name in server.files]
+    local = as_lists(stream_of_kind(kind, paths, shuffle=False))
+    assert as_lists(stream_of_kind(kind, urls, shuffle=False)) == local
+    stream, resumed = (stream_of_kind(kind, urls, shard=(1, 2)) for _ in range(2))
+    batches = iter(stream)
+    as_lists(batches, 2)
+    resumed.load_state_dict(batches.state_dict())
+    assert as_lists(resumed) == as_lists(batches) != []

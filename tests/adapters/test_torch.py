@@ -19,6 +19,7 @@ from support import (
     write,
     write_shards,
 )
+from support.documents import KINDS, as_lists, some_documents, stream_of_kind
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -267,3 +268,67 @@ def test_a_peek_does_not_disarm_the_guard_for_workers(make_reader):
     next(iter(reader))
     with pytest.raises(RuntimeError, match="DataLoader"):
         reader.state_dict()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_planned_streams_with_workers_and_a_resume(tmp_path, kind):
+    paths = some_documents(tmp_path, "gzip" if "pack" in kind else "none")
+    expected = as_lists(stream_of_kind(kind, paths))
+    assert as_lists(prefetch(stream_of_kind(kind, paths), "cpu")) == expected
+    first, second = (loader(stream_of_kind(kind, paths), 2, StatefulDataLoader) for _ in range(2))
+    found = as_lists(first, 3)
+    second.load_state_dict(first.state_dict())
+    assert found + as_lists(second, 27) == expected
+
+
+def test_a_ragged_of_tensors_picks_and_pads(make_reader):
+    ragged = next(iter(loader(make_reader(shuffle=False), 0)))["tokens"]
+    picked = ragged[torch.tensor([2, 0])]
+    assert torch.equal(picked.lengths(), torch.tensor([2, 0]))
+    assert torch.equal(picked.to_padded(-1), torch.tensor([[2, 2], [-1, -1]]))
+    assert ragged[ragged.lengths() > 1].tolist() == ragged[2:].tolist() == [[2, 2], [3, 3, 3]]
+
+
+MIXING_RANK = """
+import itertools, json, pathlib, sys, torch, fastrec
+folder, rank, ranks = pathlib.Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+torch.distributed.init_process_group("gloo", f"file://{folder}/meet-{ranks}", rank=rank, world_size=ranks)
+options = {"batch_size": 6 // ranks, "shuffle": True, "seed": 5, "shard": (rank, ranks)}
+reader = fastrec.Reader(folder / "data", {"tokens": fastrec.VarLen("int64")}, **options)
+stream = fastrec.mix([part.pack(12) for part in reader.split(0.75, 0.25)], [2, 1])
+weight, seen = torch.ones(12, requires_grad=True), []
+if ranks == 3:
+    state, weight = torch.load(folder / "checkpoint")
+    stream.load_state_dict(state)
+for batch in itertools.islice(fastrec.torch.prefetch(stream, "cpu"), 6):
+    (batch["tokens_positions"] * weight).square().sum().backward()
+    torch.distributed.all_reduce(weight.grad)
+    weight = (weight - 1e-4 * weight.grad).detach().requires_grad_()
+    seen.append(batch["tokens"].tolist())
+if (rank, ranks) == (1, 2):
+    torch.save((stream.state_dict(), weight), folder / "checkpoint")
+print(json.dumps([seen, weight.tolist()]))
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_two_ranks_train_on_a_packed_mix_and_go_on_as_three(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
+    paths, steps = some_documents(tmp_path / "data"), []
+    for ranks in (2, 3):
+        command = [sys.executable, "-c", MIXING_RANK, tmp_path]
+        processes = [
+            subprocess.Popen([*command, str(rank), str(ranks)], stdout=subprocess.PIPE, text=True)
+            for rank in range(ranks)
+        ]
+        try:
+            outputs = [process.communicate(timeout=200)[0] for process in processes]
+        finally:
+            for process in processes:
+                process.kill()
+        seen, weights = zip(*(json.loads(out.splitlines()[-1]) for out in outputs), strict=True)
+        steps += [list(itertools.chain(*step)) for step in zip(*seen, strict=True)]
+    alone = as_lists(stream_of_kind("packed mix", paths, shuffle=True, batch_size=6), 12)
+    assert steps == [batch["tokens"] for batch in alone]
+    squares = torch.tensor([batch["tokens_positions"] for batch in alone]).square().sum(1)
+    assert weights == (pytest.approx((1 - 2e-4 * squares).prod(0).tolist(), rel=1e-4),) * 3

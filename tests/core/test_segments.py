@@ -1,7 +1,11 @@
+import itertools
+
 import numpy as np
 import pytest
+from support import example, feature_lists, ints, write
 from support.golden import GOLDEN, SCHEMA, write_golden
 
+import fastrec
 from fastrec import Fixed, Reader, SchemaError, Segments, Sequence, VarLen, Writer
 
 
@@ -72,3 +76,14 @@ def test_a_saved_state_is_never_cut_to_fit(path):
 def test_the_key_is_the_output_that_has_one_string(path):
     reader = Reader(write_golden(path), {"keys": VarLen("bytes", key="key"), **SCHEMA})
     assert next(iter(Segments(reader, 4, 2, key="key"))).key.tolist() == GOLDEN[0]["key"]
+
+
+@pytest.mark.parametrize("kind", ["select", "bucket", "mix"])
+def test_planned_streams_are_cut_too(path, kind):
+    write(path, [example(id=ints(n)) + feature_lists(x=[ints(n)] * (n + 1)) for n in range(5)])
+    schema = {"id": fastrec.Fixed("int64"), "x": fastrec.Sequence(fastrec.Fixed("int64"))}
+    reader = fastrec.Reader(path, schema, batch_size=2).select([1, 4])
+    stream = {"select": reader, "bucket": reader.bucket("x"), "mix": fastrec.mix([reader], [1])}
+    segments = itertools.islice(fastrec.Segments(stream[kind], num_unroll=3, batch_size=1), 3)
+    found = sorted(segment.sequences["x"].tolist() for segment in segments)
+    assert found == [[[1, 1, 0]], [[4, 4, 0]], [[4, 4, 4]]]

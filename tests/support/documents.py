@@ -1,5 +1,7 @@
 """Documents whose every token tells which document it is of, and its place there."""
 
+from itertools import islice
+
 import numpy as np
 
 import fastrec
@@ -39,3 +41,39 @@ def segments_of(batch, name="tokens"):
         assert positions == [place for segment in row for place in range(len(segment))] + padding
         rows.append(row)
     return rows
+
+
+KINDS = ["split", "pack", "pack whole", "bucket", "mix", "packed mix"]
+
+
+def stream_of_kind(kind, paths, **options):
+    """One of each kind of planned stream, over documents of at most 12 tokens."""
+    schema = TOKENS if "pack" in kind else TOKENS | {"n": fastrec.RecordNumber()}
+    options = {"batch_size": 4, "shuffle": "blocks", "seed": 5} | options
+    reader = fastrec.Reader(paths, schema, **options)
+    if kind == "bucket":
+        return reader.bucket("tokens", max_tokens=36)
+    if kind in ("pack", "pack whole"):
+        return reader.pack(12, split=kind == "pack")
+    parts = reader.split(0.75, 0.25)
+    if kind == "split":
+        return parts[0]
+    parts = [part.pack(12) for part in parts] if kind == "packed mix" else parts
+    return fastrec.mix(parts, [2, 1], source="source")
+
+
+def some_documents(folder, compression="none"):
+    return write_documents(folder, [n * 5 % 13 for n in range(80)], 3, compression)
+
+
+def as_lists(batches, limit=30):
+    """Batches of any framework. The limit is past the first epoch of `some_documents`."""
+
+    def listed(output):
+        if hasattr(output, "to_list"):
+            return output.to_list()
+        return output.tolist() if hasattr(output, "tolist") else output.numpy().tolist()
+
+    return [
+        {name: listed(batch[name]) for name in sorted(batch)} for batch in islice(batches, limit)
+    ]

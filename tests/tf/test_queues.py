@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
 from support import IDS, numbered, write
+from support.documents import as_lists, some_documents, stream_of_kind
 from support.golden import GOLDEN, SCHEMA, write_golden
 
 import fastrec
@@ -233,3 +234,14 @@ def test_a_function_may_wrap_its_one_value_in_a_tuple():
     with tf.Session() as session:
         session.run(enqueue_op(queue, lambda: (np.arange(3),)))
         assert session.run(queue.dequeue()).tolist() == [0, 1, 2]
+
+
+def test_a_packed_stream_fills_a_queue(tmp_path, native):
+    paths = some_documents(tmp_path)
+    names = ["tokens", "tokens_segment_ids", "tokens_positions"]
+    queue = tf.FIFOQueue(10, [tf.int64, tf.int32, tf.int32], [[12]] * 3, names)
+    runner = QueueRunner(queue, stream_of_kind("pack", paths), threads=1)
+    tf.train.add_queue_runner(runner)
+    batch = runner.dequeue_up_to(4)
+    with tf.train.MonitoredSession() as session:
+        assert as_lists(drain(session, batch)) == as_lists(stream_of_kind("pack", paths))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import IDS, numbered, write
+from support.documents import KINDS, as_lists, some_documents, stream_of_kind
 from support.golden import GOLDEN, SCHEMA, write_golden
 
 import fastrec
@@ -97,3 +98,19 @@ def test_windows_of_a_mapped_stream(path):
         batch = fastrec.tf.batch_sequences_with_states(stream, {}, 4, 2, key="k")
         for step in GOLDEN:
             assert session.run(batch.sequences)["in"]["x"].tolist() == step["data"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_planned_streams(tmp_path, native, kind):
+    paths = some_documents(tmp_path, "none" if native else "gzip")
+    expected = as_lists(stream_of_kind(kind, paths))
+    stream = stream_of_kind(kind, paths)
+    stream.seek(2)
+    assert as_lists(fastrec.tf.dataset(stream), 28) == expected[2:]
+    assert as_lists(fastrec.tf.dataset(stream_of_kind(kind, paths).map(dict))) == expected
+    if "pack" in kind:
+        stream = stream_of_kind(kind, paths)
+        signature = fastrec.tf.signature(stream)
+        assert (
+            as_lists(tf.data.Dataset.from_generator(stream, output_signature=signature)) == expected
+        )
