@@ -1,10 +1,29 @@
 #include "plan/packed_batch.h"
 
 #include <algorithm>
+#include <array>
+#include <cwchar>
 #include <numeric>
 
 namespace fastrec {
 namespace {
+
+// These two go through the C library, whose loops use the CPU's widest stores.
+void FillWith(int32_t* to, size_t count, int32_t value) {
+  static_assert(sizeof(wchar_t) == sizeof(int32_t));
+  std::wmemset(reinterpret_cast<wchar_t*>(to), static_cast<wchar_t>(value), count);
+}
+
+void CountUp(int32_t* to, size_t count) {
+  static constexpr auto kRamp = [] {
+    std::array<int32_t, 2048> ramp{};
+    std::iota(ramp.begin(), ramp.end(), 0);
+    return ramp;
+  }();
+  const size_t copied = std::min(count, kRamp.size());
+  std::memcpy(to, kRamp.data(), copied * sizeof(int32_t));
+  std::iota(to + copied, to + count, static_cast<int32_t>(copied));
+}
 
 uint64_t ItemBytes(const Schema& schema, size_t column) {
   return schema.derived[column].elements * schema.derived[column].width;
@@ -52,8 +71,8 @@ class Packer {
         const uint8_t* values = place.piece->columns[column].values.bytes().data;
         Copy(items + at * size,
              {values + (place.item + segment.from) * size, segment.count * size});
-        std::fill_n(ids + at, segment.count, ++id);
-        std::iota(positions + at, positions + at + segment.count, 0);
+        FillWith(ids + at, segment.count, ++id);
+        CountUp(positions + at, segment.count);
         at += segment.count;
       }
       std::fill(items + at * size, items + length * size, 0);

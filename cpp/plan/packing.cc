@@ -41,6 +41,11 @@ void Packing::Records::Load(const Packing& packing, Range positions) {
 
 RowRecords Packing::Take(std::span<const uint64_t> rows) const {
   RowRecords taken;
+  // An eighth over the average, so that the vectors seldom have to move.
+  const uint64_t expected = (order_->size() / std::max<uint64_t>(rows_, 1) + 2) * rows.size();
+  taken.numbers.reserve(expected + expected / 8);
+  taken.segments.reserve(expected + expected / 8);
+  taken.ends.reserve(rows.size());
   TakeFilled({rows.begin(), std::lower_bound(rows.begin(), rows.end(), rows_)}, taken);
   for (Records last{EpochOrder::Walker(*order_)}; taken.ends.size() < rows.size();) {
     last.Load(*this, {order_->size() - 1, order_->size()});

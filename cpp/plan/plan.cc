@@ -35,6 +35,10 @@ class Plan::Builder {
       plan.numbers.reserve(entries);
       plan.records.reserve(entries);
     }
+    if (plan.row_length) {
+      plan.lengths.reserve(entries);
+      plan.segments.reserve(entries);
+    }
   }
 
   void Build(std::span<const uint32_t> sources) {
@@ -44,11 +48,11 @@ class Plan::Builder {
       plan_.step_entries = plan_.step_rows;
       return;
     }
+    if (!plan_.row_length && !plan_.has_reels) return Interleave(sources);
     for (size_t step = 0; step + 1 < plan_.step_rows.size(); ++step) {
       plan_.step_entries.push_back(plan_.records.size());
       for (uint64_t row = plan_.step_rows[step]; row < plan_.step_rows[step + 1]; ++row) {
-        Front& front = fronts_.at(sources.empty() ? 0 : sources[row]);
-        while (front.row == parts_[front.part].rows.size()) front = {front.part + 1};
+        Front& front = FrontFor(sources, row);
         plan_.row_length ? AddSegments(front) : AddEntry(front, front.row);
         ++front.row;
       }
@@ -65,6 +69,27 @@ class Plan::Builder {
   };
 
   bool IsPlain() const { return parts_.size() == 1 && !plan_.row_length && !plan_.has_reels; }
+
+  Front& FrontFor(std::span<const uint32_t> sources, uint64_t row) {
+    Front& front = fronts_.at(sources.empty() ? 0 : sources[row]);
+    while (front.row == parts_[front.part].rows.size()) front = {front.part + 1};
+    return front;
+  }
+
+  // Where each row is one entry, and needs no floor.
+  void Interleave(std::span<const uint32_t> sources) {
+    const uint64_t rows = plan_.step_rows.back();
+    plan_.step_entries = plan_.step_rows;
+    plan_.numbers.resize(rows);
+    plan_.records.resize(rows);
+    plan_.entry_origins.resize(rows);
+    for (uint64_t row = 0; row < rows; ++row) {
+      Front& front = FrontFor(sources, row);
+      plan_.numbers[row] = rows_[front.part].numbers[front.row];
+      plan_.records[row] = records_[front.part][front.row++];
+      plan_.entry_origins[row] = front.part;
+    }
+  }
 
   void AddEntry(Front& front, size_t at) {
     const Part& part = parts_[front.part];
