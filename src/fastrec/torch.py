@@ -52,7 +52,7 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
         steps = self._driver.steps_in_pass()
         if steps is None:
             if self._driver.options.epochs is None:
-                raise TypeError("a reader with epochs=None has no length")
+                raise TypeError("a mix or a reader with epochs=None is endless, and has no length")
             raise TypeError(
                 "this stream has no length: its epochs differ in their numbers of steps"
             )

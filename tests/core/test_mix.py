@@ -124,3 +124,10 @@ def test_sources_share_threads_and_closing_releases_all(tmp_path, compression):
     assert 0 < (held() - before)[0] <= 4 + inflaters
     stream.close()
     assert (held() <= before).all()
+
+
+def test_repeated_loops_get_advice_that_suits_a_mix(tmp_path):
+    mixed = fastrec.mix([fastrec.Reader(write_documents(tmp_path, [1, 2]), TOKENS)], [1])
+    assert next(iter(mixed))["tokens"].tolist() == next(iter(mixed))["tokens"].tolist()
+    with pytest.warns(fastrec.DataWarning, match="Keep one iterator"):
+        iter(mixed)

@@ -150,7 +150,7 @@ def test_a_bad_record_raises_or_is_skipped_once(path, fault, bad, compression, s
 
 
 def test_a_misspelt_key_is_named(tmp_path):
-    with pytest.raises(ValueError, match='nothing to pack: "tokns".*"tokens"'):
+    with pytest.raises(ValueError, match='nothing to pack in .*: "tokns".*"tokens"'):
         list(Reader(write_documents(tmp_path, [3]), {"tokns": VarLen("int64")}).pack(4))
 
 
@@ -197,3 +197,11 @@ def test_lengths_are_measured_unless_the_cache_is_right(tmp_path, cache, monkeyp
     assert measures([2, 5, 3]) == 1
     monkeypatch.setenv("FASTREC_CACHE_DIR", str(path / "no folder"))
     assert [measures([2, 5, 3]), measures([2, 5, 3])] == [1, 1]
+
+
+def test_a_file_that_adds_nothing_gets_a_warning(tmp_path):
+    paths = write_documents(tmp_path, [2] * 60) + write_documents(
+        tmp_path, [2] * 60, first=60, key="ids"
+    )
+    with pytest.warns(fastrec.DataWarning, match="all of .*60-000, which so adds nothing"):
+        assert fastrec.Reader(paths, TOKENS, batch_size=1).pack(8).steps_per_epoch == 15

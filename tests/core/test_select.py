@@ -123,3 +123,15 @@ def test_a_selection_of_files_that_have_changed_is_refused(path):
     for use in list, lambda reader: reader.gather([0]):
         with pytest.raises(ValueError, match="changed since select"):
             use(selected)
+
+
+def test_the_usual_slips_with_masks_are_noticed(tmp_path):
+    reader = fastrec.Reader(write_shards(tmp_path, [6]), IDS)
+    mask = np.arange(6) % 2 == 1
+    assert flat(reader.select(np.where(mask))) == [1, 3, 5]
+    with pytest.warns(fastrec.DataWarning, match="astype.bool"):
+        reader.select(mask.astype(int))
+    with pytest.warns(UserWarning, match="selection is empty"):
+        reader.select(mask & False)
+    with pytest.raises(AttributeError, match="split or select first"):
+        reader.map(dict).split(0.5, 0.5)

@@ -36,7 +36,8 @@ def mix(
     for name, given in (("streams", streams), ("weights", weights)):
         if isinstance(given, Stream | Mapping | str) or not isinstance(given, Iterable):
             raise TypeError(
-                f"{name} must be a list, not {given!r:.60}. Call mix([web, code], [0.7, 0.3])."
+                f"{name} must be a list, not a {type(given).__name__}. "
+                "Call mix([web, code], [0.7, 0.3])."
             )
     if not isinstance(source, str | None):
         raise TypeError(f'source is the name of an output, such as "source", not {source!r:.60}')

@@ -12,9 +12,13 @@ from fastrec._base.text import listing
 LARGEST_INTEGER = 2**62
 
 
+def _holds_several(value: Any) -> bool:
+    return bool(getattr(value, "ndim", 0)) and len(value) != 1
+
+
 def integer(name: str, value: Any, lowest: int | None = 0) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if isinstance(value, bool) or not hasattr(value, "__index__") or _holds_several(value):
+        raise TypeError(f"{name} must be an integer, not {value!r:.80}")
     number = operator.index(value)
     if lowest is not None and number < lowest:
         raise ValueError(f"{name} must be at least {lowest}, not {number}")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from fastrec import _core
 from fastrec._base.digests import key
+from fastrec._base.errors import warn
 from fastrec._base.text import count
 
 _AT_ONCE = 1 << 16  # Records whose part in a split is worked out together.
@@ -47,6 +48,8 @@ class Selection:
             chosen = range(len(self))[which]
             chosen = chosen if chosen.step > 0 else chosen[::-1]
             return self._narrowed("slice", chosen.start, max(chosen.stop, 0), chosen.step)
+        if isinstance(which, tuple) and len(which) == 1 and np.ndim(which[0]) == 1:
+            which = which[0]  # As np.where gives them.
         given = np.asarray(list(which) if isinstance(which, Set) else which)
         if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
             kind = f"{given.dtype} {given.shape}" if given.ndim else f"{which!r:.60}"
@@ -55,6 +58,11 @@ class Selection:
                 "To choose by value, read that feature first, and pass a mask such as labels != 3."
             )
         if given.dtype.kind != "b":
+            if len(given) == len(self) > 2 and given.min() >= 0 and given.max() <= 1:
+                warn(
+                    "these integers are taken for record numbers, so only records 0 and 1 are "
+                    "selected. If they are a mask, pass mask.astype(bool)."
+                )
             return self._narrowed(
                 "numbers", np.sort(numbers_in(given, len(self))).astype(self._dtype)
             )
@@ -64,6 +72,8 @@ class Selection:
                 f"{count(len(self), 'record')}. Give one for each. If a pass has made the mask, it "
                 "may have skipped or dropped records: select by their fastrec.RecordNumber()."
             )
+        if len(given) and not given.any():
+            warn("the mask is False for every record, so the selection is empty.", UserWarning)
         return self._narrowed("numbers", np.flatnonzero(given).astype(self._dtype))
 
     def split(self, fractions: Sequence[float], seed: int) -> list[Selection]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import zlib
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.errors import NoRecordsError
-from fastrec._base.text import quote
+from fastrec._base.errors import NoRecordsError, warn
+from fastrec._base.text import printable, quote
 from fastrec._engine.inference import sample_keys
 from fastrec._engine.lengths import lengths_of
 from fastrec._messages.spelling import nearest_keys
@@ -21,6 +22,8 @@ from fastrec._schema import measured
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
 from fastrec._stream.planned import Selected
+
+_TELLING_RECORDS = 50  # So many empty ones in a file, and nothing else, are no accident.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,14 +82,25 @@ class Packed(_Measured):
     @functools.cached_property
     def _items(self) -> int:
         items = int(self.lengths.sum(dtype=np.uint64))
+        key, files = self.decoded.columns[0].feature, self.records.files
         if self.size and not items:
-            key = self.decoded.columns[0].feature
-            present = sample_keys(self.records.files)
+            present = sample_keys(files)
+            hint = f"{nearest_keys(key, present)} A spec's key= reads a feature of another name."
             raise NoRecordsError(
-                f"there is nothing to pack: {quote(key)} is empty or skipped in every record. "
-                + ("" if key in present else nearest_keys(key, present)),
+                f"there is nothing to pack in {printable(files.files[0].name)}"
+                f"{' and the other files' * (len(files.files) > 1)}: {quote(key)} is empty or "
+                f"skipped in every record. {'' if key in present else hint}",
                 feature=key,
             )
+        firsts, members = files.firsts, self.members
+        firsts = firsts if members is None else members.searchsorted(firsts.astype(members.dtype))
+        for file, (first, end) in zip(files.files, pairwise(firsts.tolist()), strict=True):
+            if end - first >= _TELLING_RECORDS and not self.lengths[first:end].any():
+                warn(
+                    f"{quote(key)} is empty or skipped in all of {printable(file.name)}, which so "
+                    "adds nothing. If its key is another, give it a Reader of its own, and mix."
+                )
+                break
         return items
 
     def _weights(self) -> Array:

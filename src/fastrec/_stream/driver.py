@@ -16,6 +16,7 @@ from fastrec._stream.cursor import Cursor, Start
 from fastrec._stream.family import Member
 from fastrec._stream.loop import Usage, find_loop
 from fastrec._stream.map import Map
+from fastrec._stream.mixed import Mixed
 from fastrec._stream.passes import Batches, Pass
 from fastrec._stream.protocol import Source, Stage, Stats, end_epoch_of
 
@@ -143,7 +144,13 @@ class Driver:
             if source.shuffled:
                 raise ValueError(message)
             warn(message)  # In plain order it is still right if records were only added last.
-        if begun == 3 and source.shuffled:
+        if begun == 3 and isinstance(source, Mixed):
+            warn(
+                "this is the third pass in a row over this mix from the same position, so it "
+                "repeats the same batches. Keep one iterator, `batches = iter(mix)`, for all your "
+                "loops, or call seek(step) before each."
+            )
+        elif begun == 3 and source.shuffled:
             warn(
                 "this is the third shuffled pass in a row from the same position, so it repeats "
                 "the same batches: only a finished pass moves on to the next epoch. Call "

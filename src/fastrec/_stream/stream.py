@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from types import FrameType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastrec import _compat
 from fastrec._base import validate
@@ -51,6 +51,16 @@ class Stream:
         as_it_is = not driver.maps and not any(o.ragged_rank for o in leaves(driver.tree))
         deliver = None if as_it_is else _with_pairs
         return Batches(driver.start(deliver=deliver, hidden_by=_caller_that_reads_ahead()))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            hint = ""
+            if name in ("select", "split", "pack", "bucket"):
+                hint = ". Only a Reader has it: split or select first, then pack, mix and map"
+            elif name in ("filter", "take", "skip"):
+                hint = ". To choose records, use a Reader's select or split"
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
     def __enter__(self: Self) -> Self:
         return self
