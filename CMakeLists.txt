@@ -25,6 +25,13 @@ target_link_libraries(fastrec_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 # Windows and weights are worked out in doubles, which must round alike on every CPU.
 target_compile_options(fastrec_core PRIVATE -ffp-contract=off)
 
+# For Raw(compression="zlib"). Compressed files are inflated in Python, and do not need it.
+find_package(ZLIB QUIET)
+if(ZLIB_FOUND)
+  target_compile_definitions(fastrec_core PUBLIC FASTREC_ZLIB)
+  target_link_libraries(fastrec_core PUBLIC ZLIB::ZLIB)
+endif()
+
 if(FASTREC_IMAGES)
   find_package(JPEG QUIET)
   find_package(PNG 1.6 QUIET)

@@ -135,7 +135,7 @@ fuzz-kernels: build/fuzz/corpus
 ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 	-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS=-O2 -DCMAKE_EXE_LINKER_FLAGS=-static
 test-arm: .venv/dev
-	$(call native,arm,$(ARM) -DFASTREC_IMAGES=OFF,test_kernels test_resize test_pipeline)
+	$(call native,arm,$(ARM) -DFASTREC_IMAGES=OFF -DCMAKE_DISABLE_FIND_PACKAGE_ZLIB=ON,test_kernels test_resize test_pipeline)
 	qemu-aarch64 build/arm/tests/native/test_kernels
 	qemu-aarch64 build/arm/tests/native/test_resize
 	qemu-aarch64 build/arm/tests/native/test_pipeline 50

@@ -93,6 +93,7 @@ class GrowingBuffer {
 
   size_t size() const { return size_; }
   Bytes bytes() const { return {buffer_.data(), size_}; }
+  uint8_t* end() { return buffer_.data() + size_; }
   Buffer Take();
 
  private:

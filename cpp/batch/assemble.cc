@@ -36,6 +36,39 @@ Array SplitsOf(Sizes lengths, Pool& pool) {
   return ArrayOf(splits, pool);
 }
 
+// The lengths of the rows at each level, from the outermost in. Without partitions, those are the
+// numbers of `items`. Otherwise `cuts` has them, as Piece::Cells describes.
+std::vector<std::vector<int64_t>> Levels(const Varying& varying, Sizes items, Sizes cuts) {
+  const size_t depth = varying.partitions.size();
+  if (depth == 0) return {{items.begin(), items.end()}};
+  std::vector<std::vector<int64_t>> levels(1 + depth);
+  while (!cuts.empty()) {
+    for (size_t level = depth; level > 0; --level) {
+      const Sizes lengths = cuts.subspan(1, static_cast<size_t>(cuts[0]));
+      levels[level].insert(levels[level].end(), lengths.begin(), lengths.end());
+      if (level == 1) levels[0].push_back(std::ssize(lengths));
+      cuts = cuts.subspan(1 + lengths.size());
+    }
+  }
+  return levels;
+}
+
+// Puts each value's row before its indices.
+Array SparseIndices(Sizes lengths, Sizes indices, size_t rank, Pool& pool) {
+  const size_t count = indices.size() / rank;
+  Buffer buffer(pool, sizeof(int64_t) * count * (1 + rank));
+  auto* to = reinterpret_cast<int64_t*>(buffer.data());
+  const int64_t* from = indices.data();
+  for (size_t row = 0; row < lengths.size(); ++row) {
+    for (int64_t left = lengths[row]; left > 0; --left, from += rank) {
+      *to++ = static_cast<int64_t>(row);
+      to = std::copy_n(from, rank, to);
+    }
+  }
+  const Shape shape{static_cast<int64_t>(count), static_cast<int64_t>(1 + rank)};
+  return {Type::kInt64, shape, std::move(buffer)};
+}
+
 Shape Prepend(int64_t size, Shape shape) {
   shape.insert(shape.begin(), size);
   return shape;
@@ -118,12 +151,31 @@ class Assembler {
       Pad(row_sizes, {Narrowed(ElementsOf(shape))});
       shape = Prepend(std::ssize(timesteps_), shape);
     }
-    arrays.push_back({column_.type, std::move(shape), JoinParts()});
-    if (column_.timesteps_ragged()) arrays.push_back(SplitsOf(timesteps_, pool_));
-    if (column_.cells_ragged()) arrays.push_back(SplitsOf(lengths, pool_));
+    Array values{column_.type, std::move(shape), JoinParts()};
+    if (column_.sparse) return AddSparse(std::move(values), lengths, arrays);
+    arrays.push_back(std::move(values));
+    if (column_.timesteps_ragged()) {
+      AddSplits(column_.timesteps, timesteps_, &Piece::Cells::of_timesteps, arrays);
+    }
+    if (column_.cells_ragged()) AddSplits(column_.cell, lengths, &Piece::Cells::of_cells, arrays);
   }
 
  private:
+  void AddSplits(const Varying& varying, Sizes items, std::vector<int64_t> Piece::Cells::* cuts,
+                 std::vector<Array>& arrays) const {
+    for (const auto& lengths : Levels(varying, items, Joined(pieces_, number_, cuts))) {
+      arrays.push_back(SplitsOf(lengths, pool_));
+    }
+  }
+
+  void AddSparse(Array values, Sizes lengths, std::vector<Array>& arrays) const {
+    const Shape& size = column_.sparse->size;
+    const auto indices = Joined(pieces_, number_, &Piece::Cells::of_cells);
+    arrays.push_back(SparseIndices(lengths, indices, size.size(), pool_));
+    arrays.push_back(std::move(values));
+    arrays.push_back(ArrayOf(Prepend(std::ssize(lengths), size), pool_));
+  }
+
   static int64_t Narrowed(uint64_t size) {
     if (size > INT64_MAX) throw NoMemory(size);
     return static_cast<int64_t>(size);
@@ -264,8 +316,14 @@ uint64_t BytesToAssemble(const Schema& schema, size_t column, std::span<const Pi
 Array AssembleLengths(const Schema& schema, size_t column, std::span<const Piece> pieces,
                       Pool& pool) {
   const Column& of = schema.columns[column];
-  if (of.sequence) return ArrayOf(Joined(pieces, column, &Piece::Cells::timesteps), pool);
-  return ArrayOf(EveryNth(Joined(pieces, column, &Piece::Cells::shapes), of.shape.size()), pool);
+  auto joined = [&](auto list) { return Joined(pieces, column, list); };
+  using Cells = Piece::Cells;
+  if (of.sequence) {
+    return ArrayOf(Levels(of.timesteps, joined(&Cells::timesteps), joined(&Cells::of_timesteps))[0],
+                   pool);
+  }
+  const auto items = EveryNth(joined(&Cells::shapes), of.shape.size());
+  return ArrayOf(Levels(of.cell, items, joined(&Cells::of_cells))[0], pool);
 }
 
 }  // namespace fastrec

@@ -35,7 +35,9 @@ size_t Batch::capacity() const {
 size_t Piece::capacity() const {
   size_t total = strings.capacity();
   for (const Cells& cells : columns) {
-    total += cells.values.size() + sizeof(int64_t) * (cells.shapes.size() + cells.timesteps.size());
+    total +=
+        cells.values.size() + sizeof(int64_t) * (cells.shapes.size() + cells.timesteps.size() +
+                                                 cells.of_cells.size() + cells.of_timesteps.size());
   }
   return total;
 }

@@ -35,7 +35,8 @@ struct Skipped {
 };
 
 struct Batch {
-  // For each column its values, then the row splits of its timesteps and of its cells, if ragged.
+  // For each column its values, then the row splits of its timesteps and of its cells, if ragged,
+  // from the outermost in. A sparse column has its indices, its values and its dense shape.
   std::vector<Array> arrays;
 
   // What elements of Type::kBytes point into.
@@ -55,6 +56,9 @@ struct Piece {
     GrowingBuffer values;
     std::vector<int64_t> shapes;     // Of each cell, end to end, if they vary.
     std::vector<int64_t> timesteps;  // Of each row, in a sequence.
+    // For each cell, and each row's timesteps, that is partitioned: from the innermost partition
+    // out, its number of rows and then their lengths. A sparse cell has its values' indices here.
+    std::vector<int64_t> of_cells, of_timesteps;
   };
 
   uint64_t first_row = 0;

@@ -26,6 +26,36 @@ enum class Encoding {
   kGeometry,  // No Feature: what was done to another column's image.
   kNumber,    // No Feature: the record's number.
   kSource,    // No Feature: which of a mix's sources has it.
+  kPresent,   // Whether the Feature, or the feature list, has a value.
+};
+
+// Cuts the items of one cell, or the timesteps of one record, into rows.
+struct Partition {
+  // All but the last are TensorFlow's. kEvenRows makes `size` rows of one length.
+  enum class Kind {
+    kRowLengths,
+    kRowSplits,
+    kRowStarts,
+    kRowLimits,
+    kValueRowIds,
+    kUniformRowLength,
+    kEvenRows
+  };
+
+  Kind kind;
+  std::string key;   // The integers that say where,
+  int64_t size = 0;  // or else this, which is above 0.
+
+  bool has_key() const { return kind < Kind::kUniformRowLength; }
+};
+
+inline constexpr int64_t kMostRowIds = 1 << 24;  // Rows that kValueRowIds may make in one cell.
+
+// Where a cell's values stand in a larger array.
+struct SparseIndex {
+  std::vector<std::string> keys;  // One for each axis,
+  Shape size;                     // with its size.
+  bool already_sorted = false;
 };
 
 // What becomes of a length that varies.
@@ -33,9 +63,14 @@ struct Varying {
   bool padded = false;  // Or else ragged.
   std::optional<uint64_t> max_length;
   bool truncate = false;
+  bool exact = false;                   // Any other length than `max_length` is a mismatch.
+  std::vector<Partition> partitions{};  // Outermost first. Only if ragged, with no `max_length`.
 
   // Throws a Mismatch if the length is over the limit and may not be truncated.
   uint64_t KeptLength(uint64_t length) const {
+    if (exact && length != *max_length) {
+      throw Mismatch(MismatchCause::kWrongSteps, static_cast<int64_t>(length));
+    }
     if (!max_length || length <= *max_length) return length;
     if (!truncate) throw Mismatch(MismatchCause::kTooLong, static_cast<int64_t>(length));
     return *max_length;
@@ -44,20 +79,27 @@ struct Varying {
 
 struct NamedDimension {
   size_t axis;
-  std::string key;  // The feature that holds its size.
+  std::string key;  // The feature that holds its size,
+  // which unless it is its only value is the one at `index + stride * timestep`.
+  std::optional<uint64_t> index{};
+  uint64_t stride = 0;
 };
 
 struct Column {
   Encoding encoding = Encoding::kList;
   Type type = Type::kInt64;
   bool big_endian = false;
+  bool compressed = false;   // The bytes value is a zlib stream.
+  bool reinterpret = false;  // An Int64List's bits are taken as they are.
   std::string key;
+  std::vector<std::string> stacked;  // In place of `key`: one for each place on the last axis.
 
   Shape shape;        // Of a cell, with -1 for each dimension that varies.
   bool free = false;  // The first dimension follows from the number of values.
   std::vector<NamedDimension> named;
   Varying cell;
   ImageOptions image;
+  std::optional<SparseIndex> sparse;
 
   bool sequence = false;    // Reads the feature list,
   bool repeated = false;    // or takes each value of the feature's BytesList for a timestep.
@@ -65,15 +107,16 @@ struct Column {
   bool required = false;    // An absent feature list is a mismatch.
   Varying timesteps;
 
-  // A missing cell's value, and the padding. For numbers the default is one string with the cell's
-  // memory; for Type::kBytes it has a string for each element.
+  // A missing cell's (or member's) value, and the padding. For numbers the default is one string
+  // with the cell's memory; for Type::kBytes it has a string for each element.
   std::vector<std::string> default_value;
   std::string pad;
 
   size_t length_of = 0;  // For kLength and kGeometry, the column.
 
   bool reads_feature() const {
-    return encoding <= Encoding::kTensor || encoding == Encoding::kImage;
+    return encoding <= Encoding::kTensor || encoding == Encoding::kImage ||
+           encoding == Encoding::kPresent;
   }
   bool reads_feature_list() const { return sequence && !repeated; }
   bool records_set_shape() const {
@@ -82,6 +125,13 @@ struct Column {
   bool cells_vary() const { return free || records_set_shape(); }
   bool cells_ragged() const { return free && !cell.padded; }
   bool timesteps_ragged() const { return sequence && !timesteps.padded; }
+
+  // The arrays of int64 that follow its values in a batch; see Batch::arrays.
+  size_t structure_arrays() const {
+    if (sparse) return 2;
+    return size_t{timesteps_ragged()} + timesteps.partitions.size() + size_t{cells_ragged()} +
+           cell.partitions.size();
+  }
 
   // Whether each row has a size that is known ahead, and can be written straight into the output.
   bool dense() const { return encoding != Encoding::kLength && !sequence && !cells_vary(); }

@@ -39,30 +39,43 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     if (added) {
       names.push_back(name);
       shortcuts.push_back(shortcut);
+      sections.push_back(0);
     } else {
       shortcuts[known->second] = {};
     }
     return known->second;
+  };
+  auto keys_of = [&](const std::vector<Partition>& partitions) {
+    std::vector<uint32_t> used;
+    for (const Partition& partition : partitions) {
+      used.push_back(partition.has_key() ? use_key(partition.key, {}) : KeyTable::kAbsent);
+    }
+    return used;
   };
 
   for (uint32_t number = 0; number < columns.size(); ++number) {
     const Column& column = columns[number];
     Derived& facts = derived.emplace_back();
     facts.kind = column.kind();
+    facts.read_as = column.reinterpret ? Type::kInt64 : column.type;
     facts.width = SizeOf(column.type);
     facts.elements = ElementsOf(column.shape);
+    const size_t members = std::max<size_t>(column.stacked.size(), 1);
+    facts.member_elements = facts.elements / members;
     for (const std::string& value : column.default_value) {
       facts.default_cell += AsElements(column.type, value);
     }
     facts.pad_element = AsElements(column.type, column.pad);
     facts.pad_element.resize(facts.width);
     if (!column.default_value.empty() &&
-        facts.default_cell.size() != Times(facts.elements, facts.width)) {
+        facts.default_cell.size() != Times(facts.member_elements, facts.width)) {
       throw std::invalid_argument("a default must fill its cell");
     }
     if (column.encoding == Encoding::kGeometry) geometries.push_back(number);
     if (column.encoding == Encoding::kNumber || column.encoding == Encoding::kSource) {
       labels.push_back(number);
+    } else {
+      parts += static_cast<int64_t>(members);
     }
     if (column.encoding == Encoding::kImage) {
       piece_rows =
@@ -70,10 +83,27 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     }
     if (!column.reads_feature()) continue;
 
+    // A member's values lie apart, so it has a shortcut only if there is one of them.
     const bool direct = column.encoding == Encoding::kList && column.dense() &&
-                        facts.elements - 1 < kMostShortcutValues &&
-                        (column.type == Type::kFloat32 || column.type == Type::kInt64);
-    facts.key = use_key(column.key, {direct ? facts.kind : Kind::kNone, number});
+                        facts.member_elements - 1 < (members == 1 ? kMostShortcutValues : 1) &&
+                        (facts.read_as == Type::kFloat32 || facts.read_as == Type::kInt64);
+    auto use_for_values = [&](const std::string& name, size_t member) {
+      const uint32_t key =
+          use_key(name, {direct ? facts.kind : Kind::kNone, number, static_cast<uint32_t>(member)});
+      if (column.encoding == Encoding::kPresent) return key;
+      sections[key] |= column.reads_feature_list() ? kFeatureLists : kFeatures;
+      return key;
+    };
+    for (const std::string& name : column.stacked) {
+      facts.member_keys.push_back(use_for_values(name, facts.member_keys.size()));
+    }
+    facts.key = column.stacked.empty() ? use_for_values(column.key, 0) : facts.member_keys[0];
+    facts.cell_partition_keys = keys_of(column.cell.partitions);
+    facts.timestep_partition_keys = keys_of(column.timesteps.partitions);
+    if (column.sparse) {
+      for (const std::string& name : column.sparse->keys)
+        facts.index_keys.push_back(use_key(name, {}));
+    }
     for (const NamedDimension& named : column.named) {
       facts.named_keys.push_back(use_key(named.key, {}));
     }
@@ -82,15 +112,6 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     records_set_shapes |= column.records_set_shape();
   }
   for (const size_t column : geometries) derived[columns[column].length_of].has_geometry = true;
-  std::vector<unsigned> sections(names.size());
-  for (size_t i = 0; i < columns.size(); ++i) {
-    if (columns[i].reads_feature())
-      sections[derived[i].key] |= columns[i].reads_feature_list() ? kFeatureLists : kFeatures;
-  }
-  for (Derived& facts : derived) {
-    facts.in_both_sections =
-        facts.key != KeyTable::kAbsent && sections[facts.key] == (kFeatures | kFeatureLists);
-  }
   keys = KeyTable(names);
 }
 

@@ -16,14 +16,16 @@ struct Schema {
   // What decoding needs to know about a column, worked out once.
   struct Derived {
     uint32_t key = KeyTable::kAbsent;
-    std::vector<uint32_t> named_keys;
+    std::vector<uint32_t> named_keys, member_keys, index_keys;
+    std::vector<uint32_t> cell_partition_keys, timestep_partition_keys;  // Some may be kAbsent.
     Kind kind;
-    size_t width;                   // Of an element.
-    uint64_t elements;              // In a cell, leaving out the dimensions that vary.
-    bool in_both_sections = false;  // Another column reads the key from the other section.
-    bool has_geometry = false;      // Another column is its Geometry.
-    std::string default_cell;       // As memory, with `Bytes` that point into the column.
-    std::string pad_element;        // Likewise.
+    Type read_as;               // What a list's values are converted to.
+    size_t width;               // Of an element.
+    uint64_t elements;          // In a cell, leaving out the dimensions that vary.
+    uint64_t member_elements;   // The same for one member, if the column is a stack.
+    bool has_geometry = false;  // Another column is its Geometry.
+    std::string default_cell;   // As memory, with `Bytes` that point into the column.
+    std::string pad_element;    // Likewise.
   };
 
   // A key that just one column reads, as a few float32 or int64, is stored in its row during the
@@ -31,7 +33,11 @@ struct Schema {
   struct Shortcut {
     Kind kind = Kind::kNone;
     uint32_t column = 0;
+    uint32_t member = 0;
   };
+
+  // Whether one column reads the key as a feature, and another as a feature list.
+  bool InBothSections(uint32_t key) const { return sections[key] == (kFeatures | kFeatureLists); }
 
   const std::vector<Column> columns;
   const bool closed;
@@ -44,6 +50,8 @@ struct Schema {
   std::vector<Derived> derived;
   KeyTable keys;
   std::vector<Shortcut> shortcuts;  // One for each key.
+  std::vector<unsigned> sections;   // Likewise: those that columns read it from.
+  int64_t parts = 0;                // The columns and members that are read from the record.
   std::vector<size_t> growing;      // The columns that read features and are not dense.
   std::vector<size_t> geometries;   // The columns of Encoding::kGeometry.
   std::vector<size_t> labels;       // Those of Encoding::kNumber and Encoding::kSource.

@@ -86,7 +86,16 @@ void BindFaults(py::module_& module) {
       .value("FRAMES_DIFFER", MismatchCause::kFramesDiffer)
       .value("LENGTHS_DIFFER", MismatchCause::kLengthsDiffer)
       .value("OVER_BUDGET", MismatchCause::kOverBudget)
-      .value("UNPLANNED_LENGTH", MismatchCause::kUnplannedLength);
+      .value("UNPLANNED_LENGTH", MismatchCause::kUnplannedLength)
+      .value("IMAGE_SIZE", MismatchCause::kImageSize)
+      .value("WRONG_STEPS", MismatchCause::kWrongSteps)
+      .value("BROKEN_ZLIB", MismatchCause::kBrokenZlib)
+      .value("INFLATES_TOO_FAR", MismatchCause::kInflatesTooFar)
+      .value("MEMBERS_DIFFER", MismatchCause::kMembersDiffer)
+      .value("BAD_PARTITION", MismatchCause::kBadPartition)
+      .value("PARTITION_STEPS", MismatchCause::kPartitionSteps)
+      .value("INDEX_COUNT", MismatchCause::kIndexCount)
+      .value("INDEX_OUT_OF_RANGE", MismatchCause::kIndexOutOfRange);
 
   py::class_<Location>(module, "Location")
       .def(py::init<uint64_t, uint64_t, uint64_t>(), "file"_a, "record"_a, "offset"_a)
@@ -108,6 +117,7 @@ void BindFaults(py::module_& module) {
       .def_readonly("shape", &Mismatch::shape)
       .def_readonly("column", &Mismatch::column)
       .def_property_readonly("detail", [](const Mismatch& m) { return py::bytes(m.detail); })
+      .def_readonly("member", &Mismatch::member)
       .def_readonly("timestep", &Mismatch::timestep)
       .def_property_readonly("payload", [](const Mismatch& m) { return py::bytes(m.payload); });
 

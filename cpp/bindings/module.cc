@@ -9,6 +9,8 @@ PYBIND11_MODULE(_core, module) {
   module.attr("UNBOUNDED") = fastrec::kUnbounded;
   module.attr("LARGEST_RECORD") = fastrec::kLargestRecord;
   module.attr("HAS_IMAGES") = fastrec::kReadsImages;
+  module.attr("HAS_ZLIB") = fastrec::kReadsZlib;
+  module.attr("MOST_ROW_IDS") = fastrec::kMostRowIds;
   module.attr("MOST_PIXELS") = fastrec::kMostPixels;
   module.attr("LONGEST_SIDE") = fastrec::kLongestSide;
   BindFaults(module);

@@ -10,8 +10,21 @@ T Get(py::handle object, const char* name) {
 }
 
 Varying VaryingFrom(py::handle varying) {
-  return {Get<bool>(varying, "padded"), Get<std::optional<uint64_t>>(varying, "max_length"),
-          Get<bool>(varying, "truncate")};
+  Varying made{Get<bool>(varying, "padded"), Get<std::optional<uint64_t>>(varying, "max_length"),
+               Get<bool>(varying, "truncate"), Get<bool>(varying, "exact")};
+  for (py::handle partition : varying.attr("partitions")) {
+    made.partitions.push_back({Get<Partition::Kind>(partition, "kind"),
+                               Get<std::string>(partition, "key"),
+                               Get<int64_t>(partition, "size")});
+  }
+  return made;
+}
+
+// `size` is a key, or an Element.
+NamedDimension NamedFrom(size_t axis, py::handle size) {
+  if (py::isinstance<py::bytes>(size)) return {axis, size.cast<std::string>()};
+  return {axis, Get<std::string>(size, "key"), Get<uint64_t>(size, "position"),
+          Get<uint64_t>(size, "stride")};
 }
 
 // `spec` is a fastrec.Image.
@@ -20,9 +33,10 @@ ImageOptions ImageOptionsFrom(py::handle spec) {
   if (const auto size = Get<std::optional<std::array<uint32_t, 2>>>(spec, "size")) {
     options.size = {(*size)[0], (*size)[1]};
   }
-  options.channels = Get<uint32_t>(spec, "channels");
+  options.channels = Get<uint32_t>(spec, "_decoded_channels");
   options.sixteen_bits = Get<py::dtype>(spec, "dtype").itemsize() == 2;
   options.nearest = Get<std::string>(spec, "resample") == "nearest";
+  options.exact = options.size && Get<std::string>(spec, "resample") == "none";
   options.flip = Get<bool>(spec, "flip");
   const py::object crop = spec.attr("crop");
   if (py::hasattr(crop, "fraction")) {
@@ -43,9 +57,16 @@ Column ColumnFrom(py::handle source) {
   column.type = static_cast<Type>(Get<uint8_t>(source, "type_code"));
   column.big_endian = Get<bool>(source, "big_endian");
   column.key = Get<std::string>(source, "key");
+  column.compressed = Get<bool>(source, "compressed");
+  column.reinterpret = Get<bool>(source, "reinterpret");
+  column.stacked = Get<std::vector<std::string>>(source, "stacked");
+  if (const py::object sparse = source.attr("sparse"); !sparse.is_none()) {
+    column.sparse = {Get<std::vector<std::string>>(sparse, "keys"), Get<Shape>(sparse, "size"),
+                     Get<bool>(sparse, "already_sorted")};
+  }
   for (py::handle size : source.attr("shape")) {
-    const bool named = py::isinstance<py::bytes>(size), given = !named && !size.is_none();
-    if (named) column.named.push_back({column.shape.size(), size.cast<std::string>()});
+    const bool given = py::isinstance<py::int_>(size);
+    if (!given && !size.is_none()) column.named.push_back(NamedFrom(column.shape.size(), size));
     column.shape.push_back(given ? size.cast<int64_t>() : -1);
     column.free |= given && column.shape.back() < 0;
   }
@@ -104,12 +125,16 @@ py::dict Outputs::Wrap(Batch& batch) const {
   auto array = batch.arrays.begin();
   for (size_t i = 0; i < names.size(); ++i) {
     const Column& column = schema->columns[i];
-    py::object output = ToNumpy(*array++, dtypes[i]);
-    if (const size_t depth = size_t{column.timesteps_ragged()} + size_t{column.cells_ragged()}) {
-      py::tuple parts(1 + depth);
-      parts[0] = output;
-      for (size_t j = 1; j <= depth; ++j) parts[j] = ToNumpy(*array++, py::dtype::of<int64_t>());
+    py::object output;
+    if (const size_t more = column.structure_arrays()) {
+      py::tuple parts(1 + more);
+      const size_t values = column.sparse ? 1 : 0;
+      for (size_t j = 0; j <= more; ++j) {
+        parts[j] = ToNumpy(*array++, j == values ? dtypes[i] : py::dtype::of<int64_t>());
+      }
       output = parts;
+    } else {
+      output = ToNumpy(*array++, dtypes[i]);
     }
     if (PyDict_SetItem(outputs.ptr(), names[i].ptr(), output.ptr()) != 0) {
       throw py::error_already_set();
@@ -129,7 +154,16 @@ void BindSchema(py::module_& module) {
       .value("IMAGE", Encoding::kImage)
       .value("GEOMETRY", Encoding::kGeometry)
       .value("NUMBER", Encoding::kNumber)
-      .value("SOURCE", Encoding::kSource);
+      .value("SOURCE", Encoding::kSource)
+      .value("PRESENT", Encoding::kPresent);
+  py::enum_<Partition::Kind>(module, "PartitionKind")
+      .value("ROW_LENGTHS", Partition::Kind::kRowLengths)
+      .value("ROW_SPLITS", Partition::Kind::kRowSplits)
+      .value("ROW_STARTS", Partition::Kind::kRowStarts)
+      .value("ROW_LIMITS", Partition::Kind::kRowLimits)
+      .value("VALUE_ROW_IDS", Partition::Kind::kValueRowIds)
+      .value("UNIFORM_ROW_LENGTH", Partition::Kind::kUniformRowLength)
+      .value("EVEN_ROWS", Partition::Kind::kEvenRows);
 
   py::class_<Outputs, std::shared_ptr<Outputs>>(module, "Outputs")
       .def(py::init([](const py::sequence& sources, bool closed, uint64_t largest_cell,

@@ -115,6 +115,17 @@ void CellReader::ReadEncoded(size_t column, const List& list, const Shape& shape
   }
 }
 
+// Where the size is known, a little more than that is inflated, which is enough to diagnose a
+// wrong dtype.
+List CellReader::Inflated(size_t column, const List& list, const Shape& shape) {
+  uint64_t limit = schema_.largest_cell;
+  if (!schema_.columns[column].free) {
+    const uint64_t expected = Times(ElementsOf(shape), schema_.derived[column].width);
+    limit = std::min(limit, std::max<uint64_t>(Times(expected, 8), 1 << 20));
+  }
+  return inflater_.Inflate(OnlyString(list), limit);
+}
+
 // An image with no size of the column's: its header gives the shape.
 void CellReader::ReadStoredImage(size_t column, Bytes file, Shape& shape, GrowingBuffer& values) {
   const ImageSize size = images_->Open(column, file);
@@ -126,7 +137,7 @@ void CellReader::ReadStoredImage(size_t column, Bytes file, Shape& shape, Growin
 // How long the first dimension of a cell is, where `shape` has -1 for it.
 int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& shape) const {
   const Column& spec = schema_.columns[column];
-  const uint64_t item = ElementsOf(shape);
+  const uint64_t item = ElementsOf(shape) / std::max<size_t>(spec.stacked.size(), 1);
   if (spec.encoding == Encoding::kList) {
     const uint64_t count = CountValues(list);
     if (item == 0 || count % item != 0) ThrowWrongCount(list);
@@ -147,7 +158,7 @@ int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& sha
   return static_cast<int64_t>(value.size / item_bytes);
 }
 
-void CellReader::ReadVarying(size_t column, const List& list, Shape& shape, Piece::Cells& cells) {
+void CellReader::ReadVarying(size_t column, List list, Shape& shape, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
   if (list.values.size == 0) {
@@ -158,6 +169,7 @@ void CellReader::ReadVarying(size_t column, const List& list, Shape& shape, Piec
   } else if (spec.encoding == Encoding::kImage) {
     ReadStoredImage(column, OnlyString(list), shape, cells.values);
   } else {
+    if (spec.compressed) list = Inflated(column, list, shape);
     if (spec.free) shape[0] = FreeLength(column, list, shape);
     const uint64_t count = ElementsOf(shape), size = Times(count, facts.width);
     // A record cannot make us allocate much more than it holds by claiming a shape.
@@ -173,7 +185,7 @@ void CellReader::ReadVarying(size_t column, const List& list, Shape& shape, Piec
     const size_t before = cells.values.size();
     uint8_t* out = cells.values.Extend(pool_, size);
     if (spec.encoding == Encoding::kList) {
-      ReadValues(spec.type, list, count, out);
+      ReadValues(facts.read_as, list, count, out);
     } else {
       ReadEncoded(column, list, shape, out);
     }
@@ -190,8 +202,8 @@ uint64_t CellReader::ReadMany(size_t column, const List& list, GrowingBuffer& va
   const Schema::Derived& facts = schema_.derived[column];
   if (list.kind != facts.kind) ThrowWrongKind(list);
   const auto cells = static_cast<uint64_t>(FreeLength(column, list, spec.shape));
-  const uint64_t count = cells * facts.elements;
-  ReadValues(spec.type, list, count, values.Extend(pool_, count * facts.width));
+  const uint64_t count = cells * facts.member_elements;
+  ReadValues(facts.read_as, list, count, values.Extend(pool_, count * facts.width));
   return cells;
 }
 

@@ -3,6 +3,7 @@
 
 #include "batch/batch.h"
 #include "decode/image_cells.h"
+#include "proto/inflate.h"
 #include "simd/kernels.h"
 
 namespace fastrec {
@@ -22,16 +23,26 @@ class CellReader {
   [[gnu::always_inline]] void ReadFixed(size_t column, const List& list, uint8_t* out) {
     const Column& spec = schema_.columns[column];
     const Schema::Derived& facts = schema_.derived[column];
+    if (spec.encoding == Encoding::kList) return ReadList(column, list, facts.elements, out);
     if (list.values.size == 0) return ReadMissing(column, out);
     if (list.kind != facts.kind) ThrowWrongKind(list);
-    if (spec.encoding != Encoding::kList) return ReadEncoded(column, list, spec.shape, out);
-    ReadValues(spec.type, list, facts.elements, out);
+    ReadEncoded(column, spec.compressed ? Inflated(column, list, spec.shape) : list, spec.shape,
+                out);
+  }
+
+  // The same for a cell, or a stack's member, of Encoding::kList and `count` elements.
+  [[gnu::always_inline]] void ReadList(size_t column, const List& list, uint64_t count,
+                                       uint8_t* out) {
+    const Schema::Derived& facts = schema_.derived[column];
+    if (list.values.size == 0) return ReadMissing(column, out);
+    if (list.kind != facts.kind) ThrowWrongKind(list);
+    ReadValues(facts.read_as, list, count, out);
   }
 
   // For one whose cells vary. `shape` is the column's, with its named dimensions filled in.
-  void ReadVarying(size_t column, const List& list, Shape& shape, Piece::Cells& cells);
+  void ReadVarying(size_t column, List list, Shape& shape, Piece::Cells& cells);
 
-  // Cuts a list into cells that are all alike, and returns their number.
+  // Cuts a list into cells (or a member into items) that are all alike, and returns their number.
   uint64_t ReadMany(size_t column, const List& list, GrowingBuffer& values);
 
  private:
@@ -40,12 +51,14 @@ class CellReader {
   void ReadValues(Type type, const List& list, uint64_t count, uint8_t* out);
   void ReadIntegers(const List& list, uint64_t count, int64_t* out) const;
   void ReadEncoded(size_t column, const List& list, const Shape& shape, uint8_t* out);
+  List Inflated(size_t column, const List& list, const Shape& shape);
   void ReadStoredImage(size_t column, Bytes file, Shape& shape, GrowingBuffer& values);
   int64_t FreeLength(size_t column, const List& list, const Shape& shape) const;
 
   const Schema& schema_;
   Pool& pool_;
   const std::unique_ptr<ImageCells> images_;
+  Inflater inflater_{pool_};
   Arena* strings_ = nullptr;
   std::vector<int64_t> integers_;
   const decltype(Kernels::decode_varints) decode_varints_ = ActiveKernels().decode_varints;

@@ -125,7 +125,8 @@ inline void Decoder::CheckLengths(const Schema& schema, uint64_t ordinal,
 void Decoder::Commit(const Record& record, Piece& piece) {
   for (const size_t column : schema_.growing) {
     const Piece::Cells& cells = piece.columns[column];
-    committed_[column] = {cells.values.size(), cells.shapes.size(), cells.timesteps.size()};
+    committed_[column] = {cells.values.size(), cells.shapes.size(), cells.timesteps.size(),
+                          cells.of_cells.size(), cells.of_timesteps.size()};
   }
   if (schema_.records_set_shapes) piece.locations.push_back(record.location());
 }
@@ -141,6 +142,8 @@ void Decoder::Skip(const Record& record, uint64_t row, Mismatch& mismatch, bool 
     cells.values.Truncate(committed_[column].values);
     cells.shapes.resize(committed_[column].shapes);
     cells.timesteps.resize(committed_[column].timesteps);
+    cells.of_cells.resize(committed_[column].of_cells);
+    cells.of_timesteps.resize(committed_[column].of_timesteps);
   }
   piece.skipped.mismatches.push_back(std::move(mismatch));
   piece.skipped.bytes += kFramingBytes + record.size;

@@ -33,7 +33,7 @@ class Decoder {
 
  private:
   struct Sizes {
-    size_t values = 0, shapes = 0, timesteps = 0;
+    size_t values = 0, shapes = 0, timesteps = 0, of_cells = 0, of_timesteps = 0;
   };
   struct Reader {
     std::unique_ptr<RecordDecoder> decoder;

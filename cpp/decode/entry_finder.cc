@@ -13,12 +13,11 @@ constexpr int64_t kNotAllStored = INT64_MIN / 2;
 
 [[gnu::always_inline]] inline bool EntryFinder::Store(const Key& key, Bytes feature, uint64_t row) {
   using enum Shortcut;
-  if (key.shortcut == kOneInteger) return StoreShortIntegers(feature, 1, key.rows + 8 * row);
-  if (key.shortcut == kOneFloat) return StoreShortFloats(feature, 1, key.rows + 4 * row);
-  const uint64_t count = key.count;
-  if (key.shortcut == kIntegers)
-    return StoreShortIntegers(feature, count, key.rows + 8 * count * row);
-  return key.shortcut == kFloats && StoreShortFloats(feature, count, key.rows + 4 * count * row);
+  uint8_t* const out = key.rows + key.stride * row;
+  if (key.shortcut == kOneInteger) return StoreShortIntegers(feature, 1, out);
+  if (key.shortcut == kOneFloat) return StoreShortFloats(feature, 1, out);
+  if (key.shortcut == kIntegers) return StoreShortIntegers(feature, key.count, out);
+  return key.shortcut == kFloats && StoreShortFloats(feature, key.count, out);
 }
 
 EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
@@ -30,8 +29,12 @@ EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
     Key& key = keys_[number];
     key.fingerprint = schema.keys.fingerprint(number);
     key.size = static_cast<uint32_t>(std::min<size_t>(schema.keys.size(number), UINT32_MAX));
-    key.count = schema.derived[schema.shortcuts[number].column].elements;
     const Kind kind = schema.shortcuts[number].kind;
+    if (kind != Kind::kNone) {
+      const Schema::Derived& facts = schema.derived[schema.shortcuts[number].column];
+      key.count = static_cast<uint32_t>(facts.member_elements);
+      key.stride = static_cast<uint32_t>(facts.elements * facts.width);
+    }
     if (kind == Kind::kInt64)
       key.shortcut = key.count == 1 ? Shortcut::kOneInteger : Shortcut::kIntegers;
     if (kind == Kind::kFloat)
@@ -45,7 +48,9 @@ EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
 void EntryFinder::BeginPiece(const BatchBuilder& batch) {
   piece_stamp_ = stamp_;
   for (size_t number = 0; number < keys_.size(); ++number) {
-    keys_[number].rows = batch.dense(schema_.shortcuts[number].column);
+    const auto [kind, column, member] = schema_.shortcuts[number];
+    if (kind == Kind::kNone) continue;
+    keys_[number].rows = batch.dense(column) + member * schema_.derived[column].width;
   }
 }
 

@@ -44,7 +44,7 @@ class EntryFinder {
         at = next != at ? next : ScanAnyField(at, end);
       }
     });
-    return stored_ == columns_;
+    return stored_ == parts_;
   }
 
   // Whether the schema has keys, and the last record has none of them.
@@ -65,7 +65,8 @@ class EntryFinder {
     uint32_t prefix = 0;  // Its entry's first four bytes, with 0 for the entry's size.
     Key* next = nullptr;  // The short key that last followed it.
     Shortcut shortcut = Shortcut::kNone;
-    uint64_t count = 0;       // The shortcut's values in a row.
+    uint32_t count = 0;       // The shortcut's values in a row,
+    uint32_t stride = 0;      // and the bytes from one row to the next.
     uint8_t* rows = nullptr;  // The first row of the shortcut's column.
     Hit feature, feature_list;
   };
@@ -79,16 +80,15 @@ class EntryFinder {
 
   const Schema& schema_;
   Scratch& scratch_;
-  // Those that are read from the record.
-  const int64_t columns_ = std::ssize(schema_.columns) - std::ssize(schema_.labels);
+  const int64_t parts_ = schema_.parts;
   const KeyTable::Hasher hasher_;
   std::vector<Key> keys_;
   Key start_;            // Stands before a record's first key.
   Key* last_ = nullptr;  // The last short key met, whose `next` is the prediction.
   uint64_t stamp_ = 0, piece_stamp_ = 0;
 
-  // The columns of this record that shortcuts have stored. Far below zero once an entry has been
-  // left for the general code, so that it cannot add up to the number of columns again. So it is
+  // The parts of this record that shortcuts have stored. Far below zero once an entry has been
+  // left for the general code, so that it cannot add up to the number of parts again. So it is
   // zero just if the record has no key of the schema.
   int64_t stored_ = 0;
 };

@@ -1,5 +1,7 @@
 #include "decode/record_decoder.h"
 
+#include <algorithm>
+
 #include "decode/canonical_timesteps.h"
 #include "proto/recognise.h"
 #include "simd/varint.h"
@@ -21,8 +23,9 @@ void RecordDecoder::BeginPiece(const BatchBuilder& batch, Piece& piece) {
 }
 
 bool RecordDecoder::Saw(size_t column) const {
-  const uint32_t number = schema_.derived[column].key;
-  return number == KeyTable::kAbsent || finder_.Saw(number);
+  const Schema::Derived& facts = schema_.derived[column];
+  auto saw = [&](uint32_t key) { return key == KeyTable::kAbsent || finder_.Saw(key); };
+  return saw(facts.key) && std::ranges::all_of(facts.member_keys, saw);
 }
 
 void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
@@ -60,32 +63,53 @@ void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece
     Piece::Cells& cells = piece.columns[column];
     return spec.repeated ? ReadRepeated(column, cells) : ReadTimesteps(column, cells);
   }
+  uint8_t* const out =
+      dense_[column] ? dense_[column] + facts.elements * facts.width * row : nullptr;
+  if (spec.encoding == Encoding::kPresent) return Store(out, IsPresent(facts.key));
+  if (!facts.member_keys.empty()) {
+    return out ? stacks_.ReadFixed(column, out)
+               : stacks_.ReadVarying(column, piece.columns[column]);
+  }
 
   List list;
   if (const auto* hit = finder_.Feature(facts.key)) {
     if (!hit->value.data) return;  // A shortcut has stored it.
     list = ParseFeature(hit->value, scratch_);
-  } else if (finder_.FeatureList(facts.key) && !facts.in_both_sections) {
+  } else if (finder_.FeatureList(facts.key) && !schema_.InBothSections(facts.key)) {
     throw Mismatch(MismatchCause::kWrongSection);
   }
-  if (dense_[column]) {
-    cells_.ReadFixed(column, list, dense_[column] + facts.elements * facts.width * row);
-  } else {
-    ReadVaryingCell(column, list, piece.columns[column]);
+  out ? cells_.ReadFixed(column, list, out)
+      : ReadVaryingCell(column, list, 0, piece.columns[column]);
+}
+
+bool RecordDecoder::IsPresent(uint32_t key) {
+  const auto* feature = finder_.Feature(key);
+  if (feature && ParseFeature(feature->value, scratch_).values.size != 0) return true;
+  bool any = false;
+  if (const auto* list = finder_.FeatureList(key)) {
+    ForEachDelimited(list->value, 1, [&](Bytes) { any = true; });
   }
+  return any;
 }
 
 void RecordDecoder::ReadTimesteps(size_t column, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
   uint64_t timesteps = 0;
-  if (const auto* hit = finder_.FeatureList(facts.key)) {
+  const auto* hit = finder_.FeatureList(facts.key);
+  if (!spec.cell.partitions.empty()) {
+    uint64_t count = 0;
+    if (hit) ForEachDelimited(hit->value, 1, [&](Bytes) { ++count; });
+    structure_.BeginTimesteps(column, count);
+  }
+  if (hit) {
     Bytes rest = hit->value;
     timesteps = ReadCanonicalTimesteps(column, rest, cells.values);
     const uint64_t most = spec.timesteps.max_length.value_or(kUnbounded);
     try {
       ForEachDelimited(rest, 1, [&](Bytes feature) {
-        if (timesteps < most) ReadTimestep(column, ParseFeature(feature, scratch_), cells);
+        if (timesteps < most)
+          ReadTimestep(column, ParseFeature(feature, scratch_), timesteps, cells);
         ++timesteps;
       });
     } catch (Mismatch& mismatch) {
@@ -94,7 +118,7 @@ void RecordDecoder::ReadTimesteps(size_t column, Piece::Cells& cells) {
     }
   } else if (const auto* feature = finder_.Feature(facts.key); feature && spec.or_feature) {
     timesteps = cells_.ReadMany(column, ParseFeature(feature->value, scratch_), cells.values);
-  } else if (feature && !facts.in_both_sections) {
+  } else if (feature && !schema_.InBothSections(facts.key)) {
     throw Mismatch(MismatchCause::kWrongSection);
   } else if (spec.required) {
     throw Mismatch(MismatchCause::kMissing);
@@ -107,7 +131,7 @@ void RecordDecoder::ReadRepeated(size_t column, Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   const Schema::Derived& facts = schema_.derived[column];
   const auto* hit = finder_.Feature(facts.key);
-  if (!hit && finder_.FeatureList(facts.key) && !facts.in_both_sections) {
+  if (!hit && finder_.FeatureList(facts.key) && !schema_.InBothSections(facts.key)) {
     throw Mismatch(MismatchCause::kWrongSection);
   }
   const List list = hit ? ParseFeature(hit->value, scratch_) : List{};
@@ -120,7 +144,7 @@ void RecordDecoder::ReadRepeated(size_t column, Piece::Cells& cells) {
   try {
     ForEachString(list, [&](Bytes value) {
       const Bytes field{begin, static_cast<size_t>(value.end() - begin)};
-      if (timestep < kept) ReadTimestep(column, {Kind::kBytes, field}, cells);
+      if (timestep < kept) ReadTimestep(column, {Kind::kBytes, field}, timestep, cells);
       begin = value.end();
       ++timestep;
     });
@@ -129,11 +153,13 @@ void RecordDecoder::ReadRepeated(size_t column, Piece::Cells& cells) {
     throw;
   }
   cells.timesteps.push_back(static_cast<int64_t>(kept));
+  if (!spec.timesteps.partitions.empty()) structure_.PartitionTimesteps(column, cells);
 }
 
 [[gnu::always_inline]] inline void RecordDecoder::ReadTimestep(size_t column, const List& list,
+                                                               uint64_t timestep,
                                                                Piece::Cells& cells) {
-  if (schema_.columns[column].cells_vary()) return ReadVaryingCell(column, list, cells);
+  if (schema_.columns[column].cells_vary()) return ReadVaryingCell(column, list, timestep, cells);
   const Schema::Derived& facts = schema_.derived[column];
   cells_.ReadFixed(column, list, cells.values.Extend(pool_, Times(facts.elements, facts.width)));
 }
@@ -159,24 +185,34 @@ uint64_t RecordDecoder::ReadCanonicalTimesteps(size_t column, Bytes& timesteps,
   return taken;
 }
 
-void RecordDecoder::ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells) {
+void RecordDecoder::ReadVaryingCell(size_t column, const List& list, uint64_t timestep,
+                                    Piece::Cells& cells) {
   const Column& spec = schema_.columns[column];
   shape_ = spec.shape;
+  if (sizes_.size() < spec.named.size()) sizes_.resize(spec.named.size());
   for (size_t i = 0; i < spec.named.size(); ++i) {
-    const auto* hit = finder_.Feature(schema_.derived[column].named_keys[i]);
-    const List sizes = hit ? ParseFeature(hit->value, scratch_) : List{};
-    const Bytes packed = sizes.values;
-    int64_t& size = shape_[spec.named[i].axis];
-    const bool sound = sizes.kind == Kind::kInt64 &&
-                       DecodeVarintsSingly(packed.data, packed.end(), &size, 0, 1) == 1 &&
-                       size >= 0;
-    if (list.values.size == 0) {
-      size = 0;  // A missing cell needs no dimensions.
-    } else if (!sound) {
-      throw Mismatch(MismatchCause::kBadDimension, static_cast<int64_t>(spec.named[i].axis));
-    }
+    // A missing cell needs no dimensions.
+    shape_[spec.named[i].axis] = list.values.size == 0 ? 0 : NamedSize(column, i, timestep);
   }
   cells_.ReadVarying(column, list, shape_, cells);
+  if (!spec.cell.partitions.empty()) structure_.PartitionCell(column, timestep, cells);
+  if (spec.sparse) structure_.IndexCell(column, cells);
+}
+
+int64_t RecordDecoder::NamedSize(size_t column, size_t dimension, uint64_t timestep) {
+  const NamedDimension& named = schema_.columns[column].named[dimension];
+  std::vector<int64_t>& sizes = sizes_[dimension];
+  if (timestep == 0 || named.stride == 0) {  // With a stride, the list is as long as the timesteps.
+    const auto* hit = finder_.Feature(schema_.derived[column].named_keys[dimension]);
+    const List list = hit ? ParseFeature(hit->value, scratch_) : List{};
+    sizes.clear();
+    if (list.kind == Kind::kInt64) DecodeIntegers(list, sizes);
+  }
+  const uint64_t at = named.index.value_or(0) + named.stride * timestep;
+  if (at >= sizes.size() || sizes[at] < 0 || (!named.index && sizes.size() != 1)) {
+    throw Mismatch(MismatchCause::kBadDimension, static_cast<int64_t>(named.axis));
+  }
+  return sizes[at];
 }
 
 }  // namespace fastrec

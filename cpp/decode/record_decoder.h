@@ -3,6 +3,8 @@
 
 #include "decode/cell_reader.h"
 #include "decode/entry_finder.h"
+#include "decode/stack_reader.h"
+#include "decode/structure_reader.h"
 
 namespace fastrec {
 
@@ -26,7 +28,7 @@ class RecordDecoder {
     if (!finder_.Scan(record.payload(), row)) ReadColumns(record, row, piece);
   }
 
-  // Whether any record of the last piece had this column's key.
+  // Whether any record of the last piece had this column's key, or each of a stack's.
   bool Saw(size_t column) const;
 
  private:
@@ -34,17 +36,22 @@ class RecordDecoder {
   void ReadColumn(size_t column, const Record& record, uint64_t row, Piece& piece);
   void ReadTimesteps(size_t column, Piece::Cells& cells);
   void ReadRepeated(size_t column, Piece::Cells& cells);
-  void ReadTimestep(size_t column, const List& list, Piece::Cells& cells);
+  void ReadTimestep(size_t column, const List& list, uint64_t timestep, Piece::Cells& cells);
   uint64_t ReadCanonicalTimesteps(size_t column, Bytes& timesteps, GrowingBuffer& values);
-  void ReadVaryingCell(size_t column, const List& list, Piece::Cells& cells);
+  void ReadVaryingCell(size_t column, const List& list, uint64_t timestep, Piece::Cells& cells);
+  int64_t NamedSize(size_t column, size_t dimension, uint64_t timestep);
+  bool IsPresent(uint32_t key);
 
   const Schema& schema_;
   Pool& pool_;
   Scratch scratch_;
   CellReader cells_;
   EntryFinder finder_;
+  StackReader stacks_{schema_, finder_, cells_, scratch_};
+  StructureReader structure_{schema_, finder_, scratch_};
   std::vector<uint8_t*> dense_;  // The first row of each dense column.
   Shape shape_;
+  std::vector<std::vector<int64_t>> sizes_;  // The list of each named dimension of a column.
 };
 
 }  // namespace fastrec

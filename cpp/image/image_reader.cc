@@ -31,6 +31,9 @@ ImageSize ImageReader::Open(Bytes file, const ImageOptions& options, uint64_t ke
     throw Mismatch(MismatchCause::kImageTooLarge, 0, {height, width});
   }
   if (header.sixteen_bits && !options.sixteen_bits) throw Mismatch(MismatchCause::kImageDepth);
+  if (options.exact && options.size != header.size) {
+    throw Mismatch(MismatchCause::kImageSize, 0, {height, width});
+  }
   geometry_ = DrawGeometry(options, header.size, key);
   size_ = options.size.value_or(header.size);
   if (header.palette && options.channels == 1 && options.size && !options.nearest) {

@@ -17,6 +17,7 @@ struct ImageOptions {
   enum class Crop { kNone, kRandomResized, kCenter };
 
   std::optional<ImageSize> size;  // Or else as stored. A crop needs one.
+  bool exact = false;             // An image of another size is a mismatch, and is not resized.
   uint32_t channels = 3;          // Grey, grey and alpha, RGB, or RGB and alpha.
   bool sixteen_bits = false;      // Of the output's samples.
   bool nearest = false;           // Or else bilinear.

@@ -36,6 +36,15 @@ enum class MismatchCause {
   kLengthsDiffer,    // Of columns that are packed together. shape: this one's, and the first's
   kOverBudget,       // Longer than a row or a batch may be. shape: the length
   kUnplannedLength,  // Not as long as when it was measured. shape: its length now, and then
+  kImageSize,        // Not the one size that is allowed. shape: its height and width
+  kWrongSteps,       // Not the one number that is allowed. found: timesteps
+  kBrokenZlib,       // detail: why
+  kInflatesTooFar,   // found: the limit in bytes
+  kMembersDiffer,    // Of a stack. shape: this member's length, and the first's
+  kBadPartition,     // detail: its key. found: its kind. shape: the items to cut, and its size
+  kPartitionSteps,   // detail: its key. found: its timesteps. shape: those of the values
+  kIndexCount,       // detail: its key. found: indices, or -1 for another kind. shape: the values
+  kIndexOutOfRange,  // detail: its key. found: the index. shape: the size of its axis
 };
 
 // Thrown inside the decoder. Callers catch it on the way up to add the timestep, column and
@@ -50,6 +59,7 @@ struct Mismatch {
   std::string detail;
   int64_t column = -1;
   int64_t timestep = -1;  // In a feature list.
+  size_t member = 0;      // In a stack.
   Location where;
   std::string payload;  // The record, for the diagnosis. Empty if it was not kept.
 };

@@ -13,9 +13,11 @@ from fastrec._api.verify import Verification, verify
 from fastrec._api.writer import Writer
 from fastrec._base.errors import DamageError, DataWarning, Error, FormatError, SchemaError
 from fastrec._engine.inference import infer_schema
+from fastrec._schema.composites import Nested, Present, Stack
 from fastrec._schema.images import CenterCrop, Geometry, Image, RandomResizedCrop
 from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.ragged import Ragged
+from fastrec._schema.sparse import Sparse
 from fastrec._schema.specs import (
     Fixed,
     Length,
@@ -42,6 +44,8 @@ __all__ = [
     "Image",
     "InferredSchema",
     "Length",
+    "Nested",
+    "Present",
     "Ragged",
     "RandomResizedCrop",
     "Raw",
@@ -53,6 +57,8 @@ __all__ = [
     "Segment",
     "Segments",
     "Sequence",
+    "Sparse",
+    "Stack",
     "Stats",
     "Stream",
     "Tensor",

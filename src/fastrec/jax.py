@@ -11,7 +11,7 @@ from fastrec._base.errors import SchemaError, needs_extra
 from fastrec._base.text import quote
 from fastrec._schema.dtypes import BYTES, Array, convert
 from fastrec._schema.ragged import Ragged, map_arrays
-from fastrec._schema.tree import Output, leaves, named_leaves, rebuild
+from fastrec._schema.tree import Output, leaves, named_leaves, rebuild, sparse_nodes
 from fastrec._stream.prefetch import Prefetcher
 from fastrec._stream.stream import Stream, driver_of
 
@@ -76,6 +76,8 @@ def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
         return map_arrays(lambda array: put(name, array), leaf)
 
     def prepare(batch: Any) -> Any:
+        if sharded and sparse_nodes(batch):
+            raise ValueError("a Sparse cannot be sharded: make it dense in a `map`")
         with _enable_x64(wide), jax.default_device(default_device):
             return rebuild(batch, [put_leaf(*named) for named in named_leaves(batch)])
 

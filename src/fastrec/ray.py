@@ -24,6 +24,7 @@ from fastrec._order.order import draws_key
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import BYTES, Array
 from fastrec._schema.ragged import nest, unnest
+from fastrec._schema.sparse import Sparse
 from fastrec._schema.tree import Output, Tree, leaves
 from fastrec._stream.stream import Stream
 
@@ -219,9 +220,19 @@ def _fields(tree: Tree, batch: dict[str, Any]) -> dict[str, pa.Array]:
     for name, child in tree.items():
         if isinstance(child, Output):
             fields[name] = _arrow(child, batch[name])
+        elif isinstance(child, Sparse):
+            fields[name] = _sparse(batch[name])
         elif inner := _fields(child, batch[name]):
             fields[name] = pa.StructArray.from_arrays(list(inner.values()), list(inner))
     return fields
+
+
+def _sparse(sparse: Sparse) -> pa.Array:
+    """For each row, its values and their indices within it."""
+    splits = sparse.indices[:, 0].searchsorted(np.arange(sparse.dense_shape[0] + 1))
+    parts = [_lists(sparse.indices[:, 1:]), _lists(sparse.values)]
+    lists = [pa.LargeListArray.from_arrays(splits, part) for part in parts]
+    return pa.StructArray.from_arrays(lists, ["indices", "values"])
 
 
 def _arrow(output: Output, leaf: Any) -> pa.Array:

@@ -257,18 +257,6 @@ def test_raw_is_decode_raw(dtype):
     )
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [
-        tf.io.SparseFeature("i", "v", tf.float32, 9),
-        tf.io.RaggedFeature(tf.int64, partitions=[tf.io.RaggedFeature.RowLengths("n")]),
-    ],
-)
-def test_other_tf_specs_are_refused(spec):
-    with pytest.raises(TypeError, match="does not read tf.io.*VarLen"):
-        decode([], {"x": spec})
-
-
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
 def test_tensorflow_reads_what_the_writer_writes(path, compression):
     schema = {"n": Fixed("int64", 2), "s": VarLen("bytes"), "steps": Sequence(Fixed("float32", 2))}

@@ -111,7 +111,19 @@ def _measure(
 def _description(schema: Schema, options: Options) -> str:
     """All that the lengths depend on, besides the file."""
     columns = [
-        (c.key, c.spec, c.sequence, c.repeated, c.or_feature, c.required, *c.cell, *c.timesteps)
+        (
+            c.key,
+            c.spec,
+            c.sequence,
+            c.repeated,
+            c.or_feature,
+            c.required,
+            *c.cell[:3],
+            *c.timesteps[:3],
+            *c.stacked,
+            *c.partitions,
+        )
+        + ("exact",) * c.timesteps.exact
         for c in schema.columns[:-2]
     ]
     checks = options.check_crc, options.on_damage, options.max_record_bytes

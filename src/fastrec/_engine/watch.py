@@ -21,7 +21,7 @@ _INSPECT = "`fastrec inspect` lists the keys."
 
 
 def keys_to_watch(schema: Schema) -> set[str]:
-    return set() if schema.inferred else {c.feature for c in schema.columns if c.spec}
+    return set() if schema.inferred else {key for c in schema.columns for key in c.keys}
 
 
 class Watch:
@@ -55,7 +55,12 @@ class Watch:
             self.check_files(changed)
         self.report_skips(events.damage, events.mismatches, explainer)
         if events.unseen_columns:
-            self._report_absent([self._schema.columns[n].feature for n in events.unseen_columns])
+            unseen = [self._schema.columns[number] for number in events.unseen_columns]
+            # The core does not say which key of a stack it has missed.
+            seen = set(sample_keys(self._files)) if any(c.stacked for c in unseen) else set()
+            self._report_absent(
+                [k for c in unseen for k in c.keys if not (c.stacked and k in seen)]
+            )
 
     def check_keys(self) -> None:
         """For where the core cannot look out for them: goes by a sample of the first records."""

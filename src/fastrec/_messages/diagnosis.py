@@ -7,7 +7,7 @@ import struct
 
 from fastrec import _core
 from fastrec._base.text import count, decode_key, listing, quote
-from fastrec._messages import contents, images, lengths
+from fastrec._messages import contents, images, lengths, structure
 from fastrec._messages.contents import Feature
 from fastrec._messages.spelling import nearest_keys
 from fastrec._schema.columns import Column, Schema
@@ -35,7 +35,7 @@ _DTYPES_BY_SIZE = {
 def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
     """The feature at fault, if one is, and the explanation."""
     features = contents.parse(facts.payload)
-    column = schema.columns[facts.column] if facts.column >= 0 else None
+    column = schema.columns[facts.column].member(facts.member) if facts.column >= 0 else None
     absent = facts.cause in (_core.MismatchCause.MISSING, _core.MismatchCause.UNKNOWN_KEY)
     if facts.cause == _core.MismatchCause.MALFORMED or (features is None and absent):
         return column.feature if column else None, (
@@ -91,6 +91,7 @@ class _Case:
 
     def explain(self) -> str:
         text = images.explain(self.facts, self.value(), quote(self.column.name))
+        text = text or structure.explain(self.facts, self.column, self.features, self.value())
         return text or getattr(self, self.cause.name.lower())()
 
     def use(self, spec: Spec) -> str:

@@ -57,7 +57,8 @@ class Image(FeatureSpec):
 
     The window that `crop` takes, or the whole image, is resized to `size`, which is (height,
     width). With no size, images come as stored, and those of one batch must agree unless there is
-    a `pad`. `flip` mirrors half of them. `resample` is "bilinear", or "nearest" for masks.
+    a `pad`. `flip` mirrors half of them. `resample` is "bilinear", "nearest" for masks, or
+    "none" to refuse an image that does not have `size` already.
     """
 
     __module__ = "fastrec"
@@ -97,12 +98,18 @@ class Image(FeatureSpec):
             raise ValueError("pad is for images as stored. With a size they are all alike.")
         self.crop = crop
         self.flip = validate.flag("flip", flip)
-        self.resample = validate.choice("resample", resample, "bilinear", "nearest")
+        self.resample = validate.choice("resample", resample, "bilinear", "nearest", "none")
+        if resample == "none" and crop:
+            raise ValueError('a crop is resized, so it does not go with resample="none"')
         self._set_length(pad, None, False)
 
     @property
     def _random(self) -> bool:
         return self.flip or isinstance(self.crop, RandomResizedCrop)
+
+    @property
+    def _decoded_channels(self) -> int:
+        return self.channels
 
     def _positional(self, prefix: str) -> list[str]:
         arguments = {
@@ -114,6 +121,24 @@ class Image(FeatureSpec):
             f"resample={quote(self.resample)}": self.resample != "bilinear",
         }
         return [text for text, given in arguments.items() if given]
+
+
+class FloatImage(Image):
+    """How TFDS stores a float32 image: as an RGBA PNG with a float's four bytes in each pixel."""
+
+    def __init__(
+        self, size: tuple[int, int] | None = None, *, pad: Any = None, key: str | None = None
+    ) -> None:
+        super().__init__(size, channels=1, resample="none", key=key)
+        self.dtype = as_dtype("float32")
+        self._set_length(pad, None, False)
+
+    @property
+    def _decoded_channels(self) -> int:
+        return 4
+
+    def _positional(self, prefix: str) -> list[str]:
+        return [f"{self.size}"] if self.size else []
 
 
 class Geometry(OutputSpec):

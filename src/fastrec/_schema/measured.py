@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.text import decode_key, encode_key, listing, quote
+from fastrec._base.text import count, decode_key, encode_key, listing, quote
 from fastrec._schema.columns import Column, Measure, Schema
 from fastrec._schema.dtypes import name_of
 from fastrec._schema.tree import Tree
@@ -25,7 +25,7 @@ def to_pack(schema: Schema, length: int, *, split: bool) -> Schema:
     for column in schema.columns:
         item = column.shape[column.free :]
         known = all(isinstance(size, int) for size in item)
-        if column.sequence + column.free != 1 or not known or 0 in item:
+        if column.sequence + column.free != 1 or not known or 0 in item or _structured(column):
             raise ValueError(
                 f"pack needs outputs that are a varying number of items of one shape, and "
                 f"{quote(column.name)} is not. Give the Reader a schema of just the outputs to "
@@ -53,7 +53,11 @@ def packed(schema: Schema, length: int) -> Schema:
 
 
 def to_bucket(schema: Schema, by: Any, max_tokens: int | None) -> Schema:
-    varying = {c.name: at for at, c in enumerate(schema.columns) if c.sequence or c.free}
+    varying = {
+        c.name: at
+        for at, c in enumerate(schema.columns)
+        if (c.sequence or c.free) and not _structured(c)
+    }
     if not isinstance(by, str | bytes) or by not in varying:
         raise ValueError(
             f"bucket goes by an output whose length varies, not by {by!r:.80}. "
@@ -109,6 +113,10 @@ def _form(schema: Schema, column: Column) -> str:
         if varying.padded:
             length = "" if varying.max_length is None else f" to {varying.max_length}"
             words.append(f"{what} padded{length} with {column.pad_value}")
+        if varying.partitions:
+            words.append(f"{what} in {count(len(varying.partitions), 'more level')}")
+    if column.sparse:
+        words.append(f"sparse in {column.sparse.size}")
     return ", ".join(words)
 
 
@@ -120,6 +128,12 @@ def _reordered(schema: Schema, names: list[str]) -> Schema:
     ]
     columns.sort(key=lambda column: names.index(column.name))
     return dataclasses.replace(schema, columns=tuple(columns))
+
+
+def _structured(column: Column) -> bool:
+    """Whether its outermost length is not its number of items."""
+    outermost = column.timesteps if column.sequence else column.cell
+    return bool(column.sparse or outermost.partitions)
 
 
 def _tells_of_another(column: Column) -> bool:

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fastrec import _core
 from fastrec._base import validate
 from fastrec._base.text import decode_key, quote
 from fastrec._schema.dtypes import BYTES, as_dtype, convert, name_of
 
-Shape = tuple[int | str, ...]
+Dimension = int | str | tuple[Any, ...]  # The last is (key, position) or (key, position, stride).
+Shape = tuple[Dimension, ...]
 _MOST_DIMENSIONS = 30  # numpy 1 allows 32, and a batch of sequences adds two.
 
 
@@ -22,18 +24,19 @@ class Spec:
     default: Any = None
     pad: Any = None
     max_length: int | None = None
-    truncate = False
+    length: int | None = None
+    compression: str | None = None
+    truncate = reinterpret = False
 
     def _positional(self, prefix: str) -> list[str]:
         raise NotImplementedError
 
     def _source(self, prefix: str = "") -> str:
         arguments = self._positional(prefix)
-        for name in ("key", "default", "pad", "max_length"):
+        for name in ("key", "default", "pad", "max_length", "length", "compression"):
             if (value := getattr(self, name)) is not None:
                 arguments.append(f"{name}={_literal(value)}")
-        if self.truncate:
-            arguments.append("truncate=True")
+        arguments += [f"{name}=True" for name in ("truncate", "reinterpret") if getattr(self, name)]
         return f"{prefix}{type(self).__name__}({', '.join(arguments)})"
 
     def __repr__(self) -> str:
@@ -74,7 +77,10 @@ class FeatureSpec(Spec):
         plain = not self.shape and isinstance(self, Fixed | VarLen)
         return [dtype] if plain else [dtype, format_shape(self.shape)]
 
-    def _check_list(self) -> None:
+    def _check_list(self, reinterpret: bool) -> None:
+        self.reinterpret = validate.flag("reinterpret", reinterpret)
+        if reinterpret and self.dtype != np.uint64:
+            raise ValueError(f'reinterpret=True is for "uint64", not for {name_of(self.dtype)}')
         if self.dtype.kind == "c" or not self.dtype.isnative:
             raise TypeError(f"no list holds {self.dtype} values: use Raw or Tensor")
         if not _is_fixed(self.shape):
@@ -92,7 +98,7 @@ class FeatureSpec(Spec):
         self._default_cell()
 
     def _default_cell(self) -> Any:
-        shape = [int(size) for size in self.shape]
+        shape = [size for size in self.shape if isinstance(size, int)]
         try:
             values = convert(self.default, self.dtype.newbyteorder("="))
             fills = values.size == math.prod(shape)
@@ -110,16 +116,23 @@ class Fixed(FeatureSpec):
     """A list with exactly `prod(shape)` values. Gives `[batch, *shape]`.
 
     Float dtypes read a FloatList, integer and bool dtypes an Int64List, and "bytes" a BytesList.
-    A missing feature takes `default`, or is an error.
+    A missing feature takes `default`, or is an error. With `reinterpret`, "uint64" takes a negative
+    integer's bits.
     """
 
     __module__ = "fastrec"
 
     def __init__(
-        self, dtype: Any, shape: Any = (), *, default: Any = None, key: str | bytes | None = None
+        self,
+        dtype: Any,
+        shape: Any = (),
+        *,
+        default: Any = None,
+        reinterpret: bool = False,
+        key: str | bytes | None = None,
     ) -> None:
         super().__init__(dtype, shape, key)
-        self._check_list()
+        self._check_list(reinterpret)
         self._set_default(default)
 
 
@@ -136,10 +149,11 @@ class VarLen(FeatureSpec):
         pad: Any = None,
         max_length: int | None = None,
         truncate: bool = False,
+        reinterpret: bool = False,
         key: str | bytes | None = None,
     ) -> None:
         super().__init__(dtype, shape, key)
-        self._check_list()
+        self._check_list(reinterpret)
         if 0 in self.shape:
             raise ValueError(f"an item of shape {self.shape} holds no values")
         self._set_length(pad, max_length, truncate)
@@ -157,9 +171,13 @@ class EncodedSpec(FeatureSpec):
         pad: Any = None,
         max_length: int | None = None,
         truncate: bool = False,
+        compression: str | None = None,
         key: str | bytes | None = None,
     ) -> None:
         super().__init__(dtype, shape, key)
+        if compression is not None:
+            self.compression = validate.choice("compression", compression, "zlib")
+            require_zlib()
         if isinstance(self, Raw) and self.dtype == BYTES:
             raise TypeError('Raw reads numbers. For the bytes themselves use Fixed("bytes").')
         if isinstance(self, Tensor) and not self.dtype.isnative:
@@ -176,7 +194,8 @@ class Raw(EncodedSpec):
     """One bytes value that holds an array's memory, as from `array.tobytes()`.
 
     The first dimension may be -1, which gives a Ragged, or with `pad` a dense array. Any dimension
-    may be the key of the feature that holds its size. A dtype such as ">f4" reads big-endian data.
+    may be the key of the feature that holds its size, or `(key, i)` for element i of a list. A
+    dtype such as ">f4" reads big-endian data. With `compression="zlib"` the value is a zlib stream.
     """
 
     __module__ = "fastrec"
@@ -205,7 +224,7 @@ class StepsSpec(Spec):
         self._set_key(key)
         self._set_length(pad, max_length, truncate)
         if pad is not None:
-            pad_element(self, as_dtype(step.dtype))
+            pad_element(self, as_dtype(_within(step).dtype))
 
     def _check_step(self, step: Any) -> None:
         raise NotImplementedError
@@ -223,7 +242,10 @@ class Sequence(StepsSpec):
     __module__ = "fastrec"
 
     def _check_step(self, step: Any) -> None:
-        if not isinstance(step, FeatureSpec) and not is_tensorflow_spec(step):
+        inner = _within(step)
+        if isinstance(inner, FeatureSpec) and _has_stride(inner.shape):
+            raise ValueError("a dimension with a stride is for the steps of a Repeated")
+        if not isinstance(inner, FeatureSpec) and not is_tensorflow_spec(step):
             raise TypeError(
                 f"a Sequence's step is a Fixed, VarLen, Raw, Tensor or Image, not {step!r}"
             )
@@ -232,13 +254,34 @@ class Sequence(StepsSpec):
 class Repeated(StepsSpec):
     """A BytesList with one Image, Raw or Tensor value for each step: frames, or masks.
 
-    Gives a Ragged, or with `pad` a dense array.
+    Gives a Ragged, or with `pad` a dense array. So does `length`, which every record must have.
     """
 
     __module__ = "fastrec"
 
+    def __init__(
+        self,
+        step: Any,
+        *,
+        pad: Any = None,
+        max_length: int | None = None,
+        truncate: bool = False,
+        length: int | None = None,
+        key: str | bytes | None = None,
+    ) -> None:
+        super().__init__(step, pad=pad, max_length=max_length, truncate=truncate, key=key)
+        if length is not None:
+            self.length = validate.integer("length", length)
+            if max_length is not None:
+                raise ValueError("pass length or max_length, not both")
+            if _within(step).shape[:1] == (-1,) and pad is None and step.pad is None:
+                raise ValueError(f"length makes a dense array, so {step!r} needs a pad= value")
+
     def _check_step(self, step: Any) -> None:
-        if not isinstance(step, FeatureSpec) or isinstance(step, Fixed | VarLen):
+        if getattr(step, "row_lengths", None):
+            raise ValueError("to cut the steps, write Nested(Repeated(step), row_lengths=...)")
+        inner = _within(step)
+        if not isinstance(inner, FeatureSpec) or isinstance(inner, Fixed | VarLen):
             raise TypeError(
                 f"a Repeated's step is an Image, Raw or Tensor, not {step!r}. For a plain list of "
                 "any length, use VarLen."
@@ -276,6 +319,15 @@ def is_tensorflow_spec(spec: object) -> bool:
     return isinstance(spec, tuple) and type(spec).__module__.startswith("tensorflow")
 
 
+def require_zlib() -> None:
+    if not _core.HAS_ZLIB:
+        raise ImportError(
+            'this fastrec was built without zlib, which compression="zlib" needs. Run\n'
+            "  apt-get install zlib1g-dev\n"
+            "  pip install --force-reinstall --no-deps .   # in the clone of fastrec"
+        )
+
+
 def pad_element(spec: Spec, dtype: Any) -> Any:
     """The spec's padding as an array of one element."""
     try:
@@ -285,8 +337,17 @@ def pad_element(spec: Spec, dtype: Any) -> Any:
 
 
 def format_shape(shape: Any) -> str:
-    sizes = [quote(size) if isinstance(size, str) else str(size) for size in shape]
+    sizes = [format_shape(size) if isinstance(size, tuple) else _literal(size) for size in shape]
     return f"({', '.join(sizes)}{',' if len(sizes) == 1 else ''})"
+
+
+def _within(step: Any) -> Any:
+    """What a Nested cuts into rows. Any other step is itself."""
+    return step.spec if hasattr(step, "row_lengths") else step
+
+
+def _has_stride(shape: Shape) -> bool:
+    return any(isinstance(size, tuple) and len(size) == 3 for size in shape)
 
 
 def _is_fixed(shape: Shape) -> bool:
@@ -295,10 +356,7 @@ def _is_fixed(shape: Shape) -> bool:
 
 def _as_shape(given: Any) -> Shape:
     sizes = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
-    shape = tuple(
-        size if isinstance(size, str) else validate.integer("a dimension", _or_free(size), -1)
-        for size in sizes
-    )
+    shape = tuple(map(_as_dimension, sizes))
     if -1 in shape[1:]:
         raise ValueError(f"only the first dimension may be -1, not as in {shape}")
     elements = math.prod(max(size, 1) for size in shape if isinstance(size, int))
@@ -307,8 +365,15 @@ def _as_shape(given: Any) -> Shape:
     return shape
 
 
-def _or_free(size: Any) -> Any:
-    return -1 if size is None else size
+def _as_dimension(size: Any) -> Dimension:
+    if isinstance(size, tuple | list) and len(size) in (2, 3) and isinstance(size[0], str):
+        numbers = [validate.integer(f"a position in {quote(size[0])}", n) for n in size[1:]]
+        if max(numbers) >= 2**31:
+            raise ValueError(f"no list is long enough for the dimension {format_shape(size)}")
+        return (size[0], *numbers)
+    if isinstance(size, str):
+        return size
+    return validate.integer("a dimension", -1 if size is None else size, -1)
 
 
 def _literal(value: Any) -> str:

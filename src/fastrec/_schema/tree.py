@@ -14,9 +14,10 @@ import numpy as np
 from fastrec._base.text import decode_key, quote
 from fastrec._schema.dtypes import BYTES, Array, DType, convert
 from fastrec._schema.ragged import Ragged, unnest
+from fastrec._schema.sparse import Sparse
 
 if TYPE_CHECKING:
-    from fastrec._schema.columns import Column
+    from fastrec._schema.column import Column
 
 Tree: TypeAlias = Any
 Shape: TypeAlias = tuple[int | None, ...]  # None is any size.
@@ -31,6 +32,7 @@ class Output:
     shape: Shape  # Of the values.
     ragged_rank: int = 0
     column: Column | None = None  # What the core decodes for it, unless a `map` has made it.
+    per_row: bool = True  # Whether the first dimension is the batch's, as it is not in a Sparse.
 
     @classmethod
     def like(cls, name: str, leaf: Any) -> Output:
@@ -41,7 +43,12 @@ class Output:
     def arrays(self, rows: int | None = None) -> list[tuple[DType, Shape]]:
         """The dtype and shape of the values, and of the splits from the outermost in."""
         if not self.ragged_rank:
-            return [(self.dtype, self.shape if rows is None else (rows, *self.shape[1:]))]
+            return [
+                (
+                    self.dtype,
+                    self.shape if rows is None or not self.per_row else (rows, *self.shape[1:]),
+                )
+            ]
         splits = [(rows and rows + 1,), *[(None,)] * (self.ragged_rank - 1)]
         return [(self.dtype, self.shape), *((np.dtype(np.int64), shape) for shape in splits)]
 
@@ -66,6 +73,24 @@ def map_leaves(function: Callable[[Any], Any], tree: Tree, *, lists: type = list
     return None if tree is None else function(tree)
 
 
+def map_sparse(function: Callable[[Sparse], Any], tree: Tree) -> Tree:
+    """The tree with something else in place of each Sparse."""
+    if isinstance(tree, Sparse):
+        return function(tree)
+    if isinstance(tree, Mapping):
+        return {key: map_sparse(function, child) for key, child in tree.items()}
+    if isinstance(tree, (list, tuple)):
+        children = [map_sparse(function, child) for child in tree]
+        return type(tree)(*children) if hasattr(tree, "_fields") else type(tree)(children)
+    return tree
+
+
+def sparse_nodes(tree: Tree) -> list[Sparse]:
+    found: list[Sparse] = []
+    map_sparse(found.append, tree)
+    return found
+
+
 def leaves(tree: Tree) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, tree)
@@ -80,6 +105,7 @@ def rebuild(tree: Tree, new_leaves: Iterable[Any], *, lists: type = list) -> Tre
 
 def named_leaves(tree: Tree, name: str = "") -> Iterator[tuple[str, Any]]:
     """Each leaf with its path, in the order of `leaves`."""
+    tree = tree._asdict() if isinstance(tree, Sparse) else tree
     if isinstance(tree, (Mapping, list, tuple)):
         for key, child in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
             yield from named_leaves(child, _joined(name, key))

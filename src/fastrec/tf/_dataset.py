@@ -11,13 +11,19 @@ import tensorflow as tf
 
 from fastrec._base.errors import Error, warn
 from fastrec._schema.ragged import nest
-from fastrec._schema.tree import Output, Tree, leaves, map_leaves, rebuild
+from fastrec._schema.tree import Output, Tree, leaves, map_leaves, rebuild, sparse_nodes
 from fastrec._stream.driver import Driver
 from fastrec._stream.passes import Pass
 from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf import _op
 from fastrec.tf._feeds import PassFeed, feed_dataset
-from fastrec.tf._signature import Flattener, compose, specs_of, tree_of_signature
+from fastrec.tf._signature import (
+    Flattener,
+    compose,
+    specs_of,
+    tree_of_signature,
+    with_sparse_tensors,
+)
 
 
 def signature(reader: Stream) -> Any:
@@ -87,8 +93,8 @@ def _batches(driver: Driver, tree: Tree, cardinality: int | None) -> tf.data.Dat
             if not driver.maps
             else "the stream's `map` returns no arrays"
         )
-    # Only Raggeds need a step of their own to be put together, which costs time for each batch.
-    composite = any(output.ragged_rank for output in outputs)
+    # Only these need a step of their own to be put together, which costs time for each batch.
+    composite = any(output.ragged_rank for output in outputs) or sparse_nodes(tree)
     parts = [specs_of(output, driver.constant_rows) for output in outputs]
     counter = itertools.count()
     numbers = [tuple(next(counter) for _ in specs) for specs in parts]
@@ -99,7 +105,8 @@ def _batches(driver: Driver, tree: Tree, cardinality: int | None) -> tf.data.Dat
     @tf.autograph.experimental.do_not_convert
     def composed(*each: tuple[tf.Tensor, ...]) -> Any:
         pairs = zip(outputs, each, strict=True)
-        return rebuild(tree, [compose(output, *tensors) for output, tensors in pairs], lists=tuple)
+        tensors = [compose(output, *arrays) for output, arrays in pairs]
+        return with_sparse_tensors(rebuild(tree, tensors, lists=tuple), tree)
 
     start = _Starter(driver, tree, cardinality)
     order, native = tf.nest.flatten(structured(numbers)), driver.native and _op.available()

@@ -70,6 +70,8 @@ def _names_for(queue: tf.queue.QueueBase, outputs: list[Output]) -> list[str]:
     for at, name in enumerate(names):
         output, wanted = by_name[name], _shape_at(queue, at)
         subject = f"the reader's output {quote(name)}"
+        if not output.per_row:
+            raise ValueError(f"{subject} is part of a sparse one, and a queue holds dense rows")
         if output.ragged_rank:
             raise ValueError(f"{subject} is ragged, and a queue holds dense rows: give it a pad=")
         if dtype_of(output.dtype) != queue.dtypes[at]:

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+from itertools import zip_longest
 from typing import Any
 
 import tensorflow as tf
 
+from fastrec import _core
 from fastrec._base.text import listing, quote
 from fastrec._schema.dtypes import BYTES, Array, DType, as_dtype, name_of
 from fastrec._schema.ragged import unnest
-from fastrec._schema.tree import Output, Tree, arrays_of, leaves, named_leaves, rebuild
+from fastrec._schema.sparse import Sparse
+from fastrec._schema.tree import (
+    Output,
+    Tree,
+    arrays_of,
+    leaves,
+    map_leaves,
+    map_sparse,
+    named_leaves,
+    rebuild,
+    sparse_nodes,
+)
 
 _LONGEST_SIGNATURE = 1500  # Characters in a message.
 
@@ -28,10 +41,27 @@ def compose(output: Output, values: tf.Tensor, *splits: tf.Tensor) -> Any:
         return values
     tf_spec = output.column and output.column.tf_spec
     dtype = getattr(tf_spec, "row_splits_dtype", tf.int64)
-    ragged = tf.RaggedTensor.from_nested_row_splits(
-        values, [tf.cast(part, dtype) for part in splits], validate=False
-    )
-    return ragged.to_sparse() if isinstance(tf_spec, tf.io.VarLenFeature) else ragged
+    partitions = output.column.cell.partitions if output.column and tf_spec else ()
+    for part, cut in zip_longest(reversed(splits), reversed(partitions)):
+        if cut and cut.kind == _core.PartitionKind.UNIFORM_ROW_LENGTH:
+            length = tf.constant(cut.size, dtype)
+            values = tf.RaggedTensor.from_uniform_row_length(values, length, validate=False)
+        else:
+            values = tf.RaggedTensor.from_row_splits(values, tf.cast(part, dtype), validate=False)
+    return values.to_sparse() if isinstance(tf_spec, tf.io.VarLenFeature) else values
+
+
+def with_sparse_tensors(tensors: Tree, tree: Tree) -> Tree:
+    """`tensors` has the form of `tree`, with a Sparse of three where it has one."""
+    outputs = iter(sparse_nodes(tree))
+
+    def sparse_tensor(parts: Sparse) -> tf.SparseTensor:
+        column, shape = next(outputs).values.column, parts.dense_shape
+        if column and column.sparse:  # So that TensorFlow knows these sizes ahead.
+            shape = tf.concat([shape[:1], tf.constant(column.sparse.size, tf.int64)], 0)
+        return tf.SparseTensor(parts.indices, parts.values, shape)
+
+    return map_sparse(sparse_tensor, tensors)
 
 
 def tree_of_signature(signature: Any) -> Tree:
@@ -45,6 +75,14 @@ def tree_of_signature(signature: Any) -> Tree:
             name, as_dtype(spec.dtype), (None, *shape[depth + 1 :]) if depth else shape, depth
         )
 
+    def in_parts(spec: Any) -> Any:
+        if not isinstance(spec, tf.SparseTensorSpec):
+            return spec
+        rank = spec.shape.rank
+        indices, shape = tf.TensorSpec([None, rank], tf.int64), tf.TensorSpec([rank], tf.int64)
+        return Sparse(indices, tf.TensorSpec([None], spec.dtype), shape)
+
+    signature = map_leaves(in_parts, signature)
     return rebuild(signature, [output(*named) for named in named_leaves(signature)])
 
 

@@ -1,0 +1,158 @@
+"""What the core decodes for one output. cpp/batch/column.h explains the fields."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastrec import _core
+from fastrec._base.text import decode_key, encode_key
+from fastrec._schema.dtypes import BYTES, TYPE_CODES, DType, Kind, name_of
+from fastrec._schema.sparse import Sparse
+from fastrec._schema.tree import Output, Shape
+
+
+class Partition(NamedTuple):
+    """Cuts items into rows."""
+
+    kind: _core.PartitionKind
+    key: bytes = b""
+    size: int = 0
+
+
+class Element(NamedTuple):
+    """A dimension that is one element of an integer list."""
+
+    key: bytes
+    position: int
+    stride: int = 0
+
+
+class SparseIndex(NamedTuple):
+    keys: tuple[bytes, ...]
+    size: tuple[int, ...]
+    already_sorted: bool
+
+
+class Varying(NamedTuple):
+    """What becomes of a length that varies."""
+
+    padded: bool = False
+    max_length: int | None = None
+    truncate: bool = False
+    exact: bool = False
+    partitions: tuple[Partition, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str  # The output's path, joined with "/".
+    encoding: _core.Encoding
+    dtype: DType  # Of the output, in native byte order.
+    key: bytes = b""
+    # Of one cell: sizes, -1, keys, Elements, or None for the sides of an image as stored.
+    shape: tuple[int | bytes | Element | None, ...] = ()
+    big_endian: bool = False
+    compressed: bool = False
+    reinterpret: bool = False
+    stacked: tuple[bytes, ...] = ()
+    sparse: SparseIndex | None = None
+    cell: Varying = Varying()  # noqa: RUF009  (It is immutable.)
+    sequence: bool = False
+    repeated: bool = False
+    or_feature: bool = False
+    required: bool = False
+    timesteps: Varying = Varying()  # noqa: RUF009
+    default: tuple[bytes, ...] = ()
+    pad: bytes = b""
+    length_of: int = 0
+    spec: Any = None  # The FeatureSpec that reads one cell, or one member of a stack.
+    tf_spec: Any = None  # The tf.io spec that it stands for, if any.
+    kind_seen: bool = False  # Inference has met values of the kind that it reads.
+
+    @property
+    def type_code(self) -> int:
+        return TYPE_CODES[name_of(self.dtype)]
+
+    @property
+    def feature(self) -> str:
+        return decode_key(self.key)
+
+    @property
+    def keys(self) -> list[str]:
+        """The features that it reads values from."""
+        return [decode_key(key) for key in self.stacked or [self.key]] if self.spec else []
+
+    @property
+    def partitions(self) -> tuple[Partition, ...]:
+        return self.timesteps.partitions + self.cell.partitions
+
+    @property
+    def kind(self) -> Kind:
+        """The kind of list that it reads."""
+        return Kind.of(self.dtype) if self.encoding == _core.Encoding.LIST else Kind.BYTES
+
+    @property
+    def reads_feature_list(self) -> bool:
+        return self.sequence and not self.repeated
+
+    @property
+    def free(self) -> bool:
+        """Whether a cell's first dimension is however much there is."""
+        return self.shape[:1] == (-1,)
+
+    @property
+    def ragged_rank(self) -> int:
+        """The number of row splits that come with the values."""
+        ragged_cells = self.free and not self.cell.padded and not self.sparse
+        return (self.sequence and not self.timesteps.padded) + ragged_cells + len(self.partitions)
+
+    @property
+    def pad_value(self) -> Any:
+        if self.dtype == BYTES:
+            return self.pad
+        return np.frombuffer(self.pad or bytes(self.dtype.itemsize), self.dtype)[0]
+
+    def member(self, number: int) -> Column:
+        """What would read one key of a stack alone. Any other column is its own member."""
+        if not self.stacked:
+            return self
+        return dataclasses.replace(
+            self, key=self.stacked[number], shape=self.shape[:-1], stacked=()
+        )
+
+    def unpadded(self) -> Column:
+        """With its first dimension after the batch's left ragged."""
+        if self.sequence:
+            return dataclasses.replace(self, timesteps=self.timesteps._replace(padded=False))
+        return dataclasses.replace(self, cell=self.cell._replace(padded=False))
+
+    @functools.cached_property
+    def output(self) -> Output:
+        name = decode_key(encode_key(self.name))  # At the top of a schema it may be bytes.
+        return Output(name, self.dtype, self._values_shape(), self.ragged_rank, self)
+
+    @property
+    def tree(self) -> Output | Sparse:
+        """What stands for it in the output tree."""
+        if not self.sparse:
+            return self.output
+        int64, rank = np.dtype(np.int64), 1 + len(self.sparse.size)
+        forms = [(int64, (None, rank)), (self.dtype, (None,)), (int64, (rank,))]
+        return Sparse._make(
+            Output(f"{self.output.name}/{field}", *form, column=self, per_row=False)
+            for field, form in zip(Sparse._fields, forms, strict=True)
+        )
+
+    def _values_shape(self) -> Shape:
+        cell = [size if isinstance(size, int) else None for size in self.shape]
+        if self.free:
+            if not self.cell.padded:
+                return (None, *cell[1:])
+            cell[0] = self.cell.max_length
+        if self.sequence and self.timesteps.padded:
+            return (None, self.timesteps.max_length, *cell)
+        return (None, *cell)
