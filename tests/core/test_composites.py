@@ -9,6 +9,7 @@ from support import example, feature_lists, floats, ints, quietly, strings, writ
 
 import fastrec
 from fastrec import Fixed, Nested, Present, Raw, Repeated, SchemaError, Stack, VarLen, decode
+from fastrec._schema.images import FloatImage
 
 needs_zlib = pytest.mark.skipif(not fastrec._core.HAS_ZLIB, reason="built without zlib")
 
@@ -247,3 +248,16 @@ def test_specs_print_as_the_python_that_makes_them():
 def test_bad_arguments(make, text):
     with pytest.raises((TypeError, ValueError), match=text):
         make()
+
+
+@pytest.mark.skipif(not fastrec._core.HAS_IMAGES, reason="built without images")
+def test_exact_and_float_images():
+    from support.images import encoded
+
+    floats_stored = np.random.default_rng(0).normal(size=(3, 5, 1)).astype("<f4")
+    records = [example(x=strings(encoded(floats_stored.view("uint8"))))]
+    for spec in FloatImage(), FloatImage((3, 5)):
+        np.testing.assert_array_equal(decode(records, {"x": spec})["x"][0], floats_stored)
+    assert decode(records, {"x": fastrec.Image((3, 5), resample="none")})["x"].shape == (1, 3, 5, 3)
+    with pytest.raises(SchemaError, match="is 3 x 5"):
+        decode(records, {"x": fastrec.Image((5, 3), resample="none")})

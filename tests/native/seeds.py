@@ -2,6 +2,7 @@
 
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 import PIL.Image
@@ -52,6 +53,13 @@ features = [
     *map(strings, tensors),
 ]
 records = [example(a=feature, b=ints(2)) + feature_lists(a=[feature] * 3) for feature in features]
+composites = [
+    example(cell) + feature_lists(**{key: [feature] * 2 for key, feature in cell.items()})
+    for values in (ints(5, 6), strings(b"x", b"y"), strings(zlib.compress(bytes(40))))
+    for cuts in (ints(2), ints(1, 1), ints(0, 2), ints(2, 0))
+    for outer in (ints(2), ints(1, 0))
+    for cell in [{"a": values, "b": cuts, "c": outer}]
+]
 index = struct.pack("<8sII4Q", b"FRECIDX\n", 1, 0, 4, 0, 1, 1) + struct.pack(
     "<4Q5I", 1, 0, 20, 0, 0, 20, 40, 60, 80
 )
@@ -76,7 +84,8 @@ corpora = {
         b"\x02\x10" + b"\x04\x03abc" * 3 + b"\x00\x00\x01\x40\x04\x00",
         b"\x01\x00\x04\x01a\x03\x02",
     ],
-    "example": [struct.pack("<H", schema) + records[schema % 10] for schema in range(410)],
+    "example": [struct.pack("<H", schema) + records[schema % 10] for schema in range(444)]
+    + [struct.pack("<H", schema) + record for schema in range(34) for record in composites],
     "columns": [
         columns_program(closed, schema, edit)
         for closed in (0, 1)
