@@ -1,12 +1,14 @@
+import io
 import itertools
+import pickle
 
 import numpy as np
 import pytest
-from support import example, feature_lists, ints, write
+from support import example, feature_lists, ints, strings, write
 from support.golden import GOLDEN, SCHEMA, write_golden
 
 import fastrec
-from fastrec import Fixed, Reader, SchemaError, Segments, Sequence, VarLen, Writer
+from fastrec import Fixed, Raw, Reader, Repeated, SchemaError, Segments, Sequence, VarLen, Writer
 
 
 def golden_segments(path, schema=SCHEMA):
@@ -87,3 +89,87 @@ def test_planned_streams_are_cut_too(path, kind):
     segments = itertools.islice(fastrec.Segments(stream[kind], num_unroll=3, batch_size=1), 3)
     found = sorted(segment.sequences["x"].tolist() for segment in segments)
     assert found == [[[1, 1, 0]], [[4, 4, 0]], [[4, 4, 4]]]
+
+
+EPISODE = {
+    "steps": {
+        "action": VarLen("float32", (2,)),
+        "reward": VarLen("int64", pad=-1),
+        "observation": {"depth": Repeated(Raw("uint8", (2, 2))), "force": Raw("int16", (-1, 3))},
+    },
+    "metadata": {"id": Fixed("int64"), "tags": VarLen("int64")},
+}
+
+
+def steps_of(length):
+    numbers = np.arange(length * 4) + 10 * length
+    observation = {"depth": numbers.reshape(-1, 2, 2), "force": numbers.reshape(-1, 4)[:, :3]}
+    action = numbers.reshape(-1, 4)[:, :2] / 2
+    return {"action": action, "reward": numbers[:length], "observation": observation}
+
+
+@pytest.fixture
+def episodes(path):
+    with Writer(path, EPISODE) as writer:
+        for length in (3, 2, 5):
+            writer.write({"steps": steps_of(length), "metadata": {"id": length, "tags": [7, 8, 9]}})
+    return path
+
+
+def test_episodes_are_cut_and_their_metadata_is_not(episodes):
+    seen = []
+    for segment in Segments(Reader(episodes, EPISODE), 2, 2):
+        assert list(segment.sequences) == ["steps"] and list(segment.context) == ["metadata"]
+        assert segment.context["metadata"]["tags"].tolist() == [[7, 8, 9]] * segment.batch_size
+        found = segment.sequences["steps"]
+        for row, length in enumerate(segment.length):
+            whole, at = steps_of(segment.context["metadata"]["id"][row]), 2 * segment.sequence[row]
+            pairs = [(found[name], whole[name]) for name in ("action", "reward")]
+            pairs += zip(found["observation"].values(), whole["observation"].values(), strict=True)
+            for windows, steps in pairs:
+                assert windows[row, :length].tolist() == steps[at : at + 2].tolist()
+            assert (found["reward"][row, length:] == -1).all()
+            seen.append((segment.total_length[row], at))
+    assert sorted(seen) == [(2, 0), (3, 0), (3, 2), (5, 0), (5, 2), (5, 4)]
+
+
+def test_steps_names_what_is_cut(episodes):
+    flat = {"reward": VarLen("int64", key="steps/reward"), "metadata": EPISODE["metadata"]}
+    with pytest.raises(SchemaError, match='"reward" has 2 and "metadata/tags" has 3. .* steps='):
+        list(Segments(Reader(episodes, flat), 2, 2))
+    segments = pickle.loads(pickle.dumps(Segments(Reader(episodes, flat), 2, 3, steps="reward")))
+    assert next(iter(segments)).sequences["reward"].tolist() == [[30, 31], [20, 21], [50, 51]]
+
+    reader = Reader(episodes, EPISODE)
+    first = next(iter(Segments(reader, 2, 2, steps=["steps/observation", "steps/action"])))
+    assert list(first.sequences["steps"]) == ["action", "observation"]
+    assert list(first.context["steps"]) == ["reward"]
+    for wrong in ("step", "metadata/id"):
+        with pytest.raises(ValueError, match='Choose from "steps/action"'):
+            Segments(reader, 2, 2, steps=wrong)
+    with pytest.raises(TypeError, match="steps must be"):
+        Segments(reader, 2, 2, steps=3)
+    with pytest.raises(ValueError, match="length varies"):
+        Segments(Reader(episodes, {"metadata/id": Fixed("int64")}), 2, 2)
+
+
+def test_nested_rows_stay_whole_in_the_context(path):
+    schema = {"x": Sequence(Fixed("int64")), "words": Sequence(VarLen("int64"))}
+    words = [[[1], [], [2, 3]], [], [[4, 5]]]
+    with Writer(path, schema) as writer:
+        writer.write_batch({"x": [[1]] * 3, "words": words})
+    [segment] = Segments(Reader(path, schema, batch_size=2), 2, 3, steps="x")
+    assert segment.context["words"].tolist() == words
+
+
+def test_frames_are_cut_with_their_steps(path):
+    pixels = np.arange(3 * 12, dtype=np.uint8).reshape(3, 2, 2, 3)
+    files = [io.BytesIO() for _ in pixels]
+    for frame, file in zip(pixels, files, strict=True):
+        pytest.importorskip("PIL.Image").fromarray(frame).save(file, "PNG")
+    write(path, [example(frame=strings(*(file.getvalue() for file in files)), x=ints(1, 2, 3))])
+    schema = {"frame": Repeated(fastrec.Image()), "x": VarLen("int64")}
+    windows = [segment.sequences for segment in Segments(Reader(path, schema), 2, 1)]
+    assert [window["x"].tolist() for window in windows] == [[[1, 2]], [[3, 0]]]
+    frames = np.concatenate([window["frame"][0] for window in windows])
+    assert (frames[:3] == pixels).all() and not frames[3].any()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -12,13 +12,15 @@ import numpy as np
 from fastrec import _compat
 from fastrec._base import validate
 from fastrec._base.errors import SchemaError
-from fastrec._base.text import listing, quote
+from fastrec._base.text import listing, quote, show
 from fastrec._schema.dtypes import BYTES, Array, convert, objects
 from fastrec._schema.ragged import Ragged, splits_of
 from fastrec._schema.tree import Output, Tree, leaves, named_leaves, pruned
 from fastrec._stream.passes import Batches
 from fastrec._stream.protocol import Item, Items, Stats
 from fastrec._stream.stream import Stream, driver_of
+
+_RLDS_STEPS = "steps"
 
 
 @dataclasses.dataclass
@@ -49,7 +51,7 @@ class Segment:
         total_length: The steps in the example.
         insertion_index: -2**63 plus the number of examples that came before.
         batch_size: The number of rows.
-        sequences: Each Sequence output, as `[batch_size, num_unroll, ...]`.
+        sequences: Each output that holds steps, as `[batch_size, num_unroll, ...]`.
         context: Each other output.
     """
 
@@ -69,13 +71,12 @@ class Segment:
         context: dict[str, Any] = {}
         for output in owner._outputs:
             rows = [e.outputs[output.name] for e in examples]
-            if is_sequence(output):
+            if output.name in owner._sequences:
                 starts = (self.sequence * steps).tolist()
                 windows = [row[at : at + steps] for row, at in zip(rows, starts, strict=True)]
                 sequences[output.name] = _stack(output, windows, steps)
             elif output.ragged_rank:
-                splits = splits_of([len(row) for row in rows])
-                context[output.name] = Ragged(np.concatenate(rows), splits)
+                context[output.name] = _ragged(rows)
             else:
                 context[output.name] = _stack(output, rows)
         self.sequences, self.context = pruned(owner._tree, sequences), pruned(owner._tree, context)
@@ -125,19 +126,22 @@ class Segment:
 
 
 class Segments:
-    """Cuts a stream's Sequence outputs into windows, for truncated backpropagation.
+    """Cuts each record's steps into windows, as for truncated backpropagation.
 
     Iterating starts a pass of the reader, and gives Segment objects. Each holds the next window of
     the oldest unfinished examples, so an example changes row as older ones finish.
 
     Args:
-        reader: All its Sequence outputs must be equally long within a record. After a `map`,
-            every Ragged counts as one.
+        reader: Its outputs that hold steps must be equally long within a record.
         num_unroll: The steps in a window. An example's last window is padded.
         batch_size: The windows in a Segment. The last few have fewer.
         initial_states: `{name: array}`, what each example starts with.
         key: The `Fixed("bytes")` output that names each example. Names may repeat. By default
             examples are numbered.
+        steps: The outputs that hold steps: a path such as "steps/action", the path of a dict for
+            all its variable outputs, or a list of paths. By default the Sequence outputs if there
+            are any, or else the variable outputs in a dict named "steps", or else all variable
+            outputs. After a `map`, every Ragged.
     """
 
     __module__ = "fastrec"
@@ -150,32 +154,36 @@ class Segments:
         *,
         initial_states: Mapping[str, Any] | None = None,
         key: str | None = None,
+        steps: str | Iterable[str] | None = None,
     ) -> None:
         self._driver = driver = driver_of(reader, "Segments")
         self.num_unroll = validate.integer("num_unroll", num_unroll, 1)
         self.batch_size = validate.integer("batch_size", batch_size, 1)
         self.initial_states = {name: _state(v) for name, v in (initial_states or {}).items()}
         self._reader = reader
-        self._tree = driver.tree if driver.maps else driver.source.with_true_lengths().tree
+        self._sequences = _outputs_of_steps(leaves(driver.tree), steps)
+        self._tree = (
+            driver.tree if driver.maps else driver.source.with_true_lengths(self._sequences).tree
+        )
         self._outputs: list[Output] = leaves(self._tree)
-        self._sequences = [output.name for output in self._outputs if is_sequence(output)]
-        if not self._sequences:
-            raise ValueError("Segments needs a reader with at least one Sequence output")
         for output in self._outputs:
-            if output.ragged_rank > 1:
+            if output.ragged_rank > 1 and output.name in self._sequences:
                 raise ValueError(
-                    f"Segments needs a pad= value for the steps of {quote(output.name)}"
+                    f"Segments needs a pad= value for the steps of {quote(output.name)}, whose "
+                    "lengths vary. Or leave it out of steps=, to have it whole in the context."
                 )
         strings = [o for o in self._outputs if o.arrays(1) == [(BYTES, (1,))]]
         named = [o for o in strings if o.name == key]
         named = named or [o for o in strings if o.column and o.column.feature == key]
         if key is not None and not named:
-            raise ValueError(f'key={key!r} must name a Fixed("bytes") output of the reader')
+            raise ValueError(f'key={show(key)} must name a Fixed("bytes") output of the reader')
         self._key = named[0].name if named else None
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"num_unroll": self.num_unroll, "batch_size": self.batch_size}
         more = {"reader": self._reader, "initial_states": self.initial_states, "key": self._key}
+        if self._sequences != _default_steps(leaves(self._driver.tree)):
+            more["steps"] = self._sequences
         return {"version": _compat.PICKLE_VERSION, "arguments": sizes | more}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -190,18 +198,22 @@ class Segments:
         def stage(upstream: Items) -> Items:
             return _SegmentItems(self, upstream)
 
-        return Batches(self._driver.start(stage, hidden_by=hidden_by, true_lengths=True))
+        return Batches(self._driver.start(stage, hidden_by=hidden_by, true_lengths=self._sequences))
 
     def _length(self, outputs: dict[str, Any], key: bytes) -> int:
         lengths = {name: len(outputs[name]) for name in self._sequences}
         if len(set(lengths.values())) > 1 or 0 in lengths.values():
-            found = listing(f"{quote(name)} has {length}" for name, length in lengths.items())
+            # One output of each length comes first, so that a long list still shows the odd one.
+            firsts = {length: name for name, length in reversed(lengths.items())}.values()
+            names = sorted(lengths, key=lambda name: name not in firsts)
+            found = listing(f"{quote(name)} has {lengths[name]}" for name in names)
+            choose = " If some hold no steps, name the others in steps=." if len(firsts) > 1 else ""
             numbered = (
                 "" if self._key else " Examples are numbered as they arrive; key= names them."
             )
             raise SchemaError(
                 f"example {quote(key, 80)}: Segments needs sequences with the same number of "
-                f"steps, at least one, but {found}.{numbered}"
+                f"steps, at least one, but {found}.{choose}{numbered}"
             )
         return lengths[self._sequences[0]]
 
@@ -260,9 +272,57 @@ def tree_of(segments: Segments) -> Tree:
     return segments._tree
 
 
-def is_sequence(output: Output) -> bool:
-    """Whether Segments cuts it into windows."""
-    return output.column.sequence if output.column else output.ragged_rank > 0
+def sequences_of(segments: Segments) -> list[str]:
+    """The outputs that it cuts into windows."""
+    return segments._sequences
+
+
+def _outputs_of_steps(outputs: list[Output], steps: str | Iterable[str] | None) -> list[str]:
+    variable = [output.name for output in outputs if _varies(output)]
+    if not variable:
+        raise ValueError(
+            "Segments needs an output whose length varies, such as a Sequence, VarLen or Repeated"
+        )
+    if steps is None:
+        return _default_steps(outputs)
+    paths = list(steps) if isinstance(steps, Iterable) and not isinstance(steps, str) else [steps]
+    if not paths or not all(isinstance(path, str) for path in paths):
+        raise TypeError(f"steps must be an output's path or a list of them, not {show(steps)}")
+    for path in paths:
+        if not _under([path], variable):
+            raise ValueError(
+                f"steps= names {quote(path)}, which is no output whose length varies, nor a dict "
+                f"with one. Choose from {listing(map(quote, variable))}."
+            )
+    return _under(paths, variable)
+
+
+def _default_steps(outputs: list[Output]) -> list[str]:
+    variable = [output.name for output in outputs if _varies(output)]
+    columns = {output.name: output.column for output in outputs if output.column}
+    if any(column.reads_feature_list for column in columns.values()):
+        return [name for name in variable if name not in columns or columns[name].sequence]
+    episode = [name for name in variable if name.startswith(f"{_RLDS_STEPS}/") and name in columns]
+    return episode or variable
+
+
+def _varies(output: Output) -> bool:
+    column = output.column
+    return output.ragged_rank > 0 or (column is not None and (column.sequence or column.free))
+
+
+def _under(paths: list[str], names: list[str]) -> list[str]:
+    """The names that are one of the paths, or lie in a dict that is."""
+    return [name for name in names if f"{name}/".startswith(tuple(f"{path}/" for path in paths))]
+
+
+def _ragged(rows: list[Any]) -> Ragged:
+    """From arrays, or from Raggeds."""
+    splits = splits_of([len(row) for row in rows])
+    if not isinstance(rows[0], Ragged):
+        return Ragged(np.concatenate(rows), splits)
+    inner = splits_of(np.concatenate([row.lengths() for row in rows]))
+    return Ragged(Ragged(_ragged([row.values for row in rows]).values, inner), splits)
 
 
 def _state(value: Any) -> Array:

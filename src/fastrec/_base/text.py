@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterable
+
+LONGEST_VALUE = 200  # In characters, of a key or an argument in a message.
 
 
 def decode_key(key: bytes) -> str:
@@ -25,6 +28,35 @@ def quote(text: str | bytes, limit: int | None = None) -> str:
         text = decode_key(text)
     more = "..." if limit is not None and len(text) > limit else ""
     return '"' + printable(text[:limit].replace("\\", "\\\\").replace('"', '\\"')) + '"' + more
+
+
+class _Brief(reprlib.Repr):
+    """Looks at only the start of a large container."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel = 3
+        self.maxstring = self.maxother = LONGEST_VALUE
+
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to print more than 4,300 digits."""
+        return repr(x) if x.bit_length() <= 256 else f"<an integer of {x.bit_length():,} bits>"
+
+    def repr_bytes(self, x: bytes, level: int) -> str:
+        return repr(x[: self.maxstring + 1])
+
+
+def show(value: object, limit: int = LONGEST_VALUE) -> str:
+    """`repr` for messages: one line of about `limit` characters at most, whatever the value."""
+    return shorten(printable(" ".join(map(str.strip, _Brief().repr(value).split("\n")))), limit)
+
+
+def shorten(text: str, limit: int = LONGEST_VALUE) -> str:
+    """Leaves out the middle, since both ends of a path or a sentence tell the most."""
+    if len(text) <= limit:
+        return text
+    kept = (limit - 3) // 2
+    return f"{text[:kept]}...{text[-kept:]}"
 
 
 def count(number: int, noun: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from fastrec._base.errors import warn
@@ -91,7 +91,7 @@ class Driver:
         *stages: Stage,
         deliver: Callable[[Any], Any] | None = None,
         hidden_by: str | None = None,
-        true_lengths: bool = False,
+        true_lengths: Collection[str] = (),
     ) -> Pass:
         """A pass from the cursor, not yet opened, with the adapter's own `stages` last."""
         source = self.refreshed()
@@ -100,7 +100,7 @@ class Driver:
         self._member.note_pass(self._random_batches(start))
         self._note_unseen_use()
         pass_ = Pass(
-            source.with_true_lengths() if true_lengths and not self.maps else source,
+            source.with_true_lengths(true_lengths) if true_lengths and not self.maps else source,
             [*self._stages(), *stages],
             self.cursor,
             start,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -92,8 +92,10 @@ class Mixed:
         same = all(new is old for new, old in zip(sources, self.sources, strict=True))
         return self if same else dataclasses.replace(self, sources=sources)
 
-    def with_true_lengths(self) -> Mixed:
-        return dataclasses.replace(self, sources=tuple(s.with_true_lengths() for s in self.sources))
+    def with_true_lengths(self, outputs: Collection[str]) -> Mixed:
+        return dataclasses.replace(
+            self, sources=tuple(s.with_true_lengths(outputs) for s in self.sources)
+        )
 
     # The position
 

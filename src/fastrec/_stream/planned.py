@@ -6,7 +6,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -193,8 +193,8 @@ class Selected:
             )
         return self if records is self.records else dataclasses.replace(self, records=records)
 
-    def with_true_lengths(self: Self) -> Self:
-        return dataclasses.replace(self, records=self.records.with_true_lengths())
+    def with_true_lengths(self: Self, outputs: Collection[str]) -> Self:
+        return dataclasses.replace(self, records=self.records.with_true_lengths(outputs))
 
     def position_of(self, step: int) -> Position:
         for epoch in itertools.count():

@@ -7,7 +7,7 @@ the stream stands once the user has it, so a stage may run ahead as far as it li
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Protocol, TypeAlias
 
 from fastrec._base.options import Options
@@ -100,8 +100,8 @@ class Source(Protocol):
     def refreshed(self) -> Source:
         """This source if the data has not changed, else one of the data as it is now."""
 
-    def with_true_lengths(self) -> Source:
-        """The same, with sequences left ragged where they would be padded."""
+    def with_true_lengths(self, outputs: Collection[str]) -> Source:
+        """The same, with these outputs left ragged where they would be padded."""
 
     def open(self, start: Position, end_epoch: int | None, stride: Stride) -> Items: ...
 

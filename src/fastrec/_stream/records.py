@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from fastrec import _core
@@ -91,9 +91,9 @@ class RecordSource:
         files = self.files.refreshed()
         return self if files is self.files else dataclasses.replace(self, files=files)
 
-    def with_true_lengths(self) -> RecordSource:
+    def with_true_lengths(self, outputs: Collection[str]) -> RecordSource:
         columns = tuple(
-            dataclasses.replace(column, timesteps=column.timesteps._replace(padded=False))
+            column.unpadded() if column.output.name in outputs else column
             for column in self.schema.columns
         )
         return dataclasses.replace(self, schema=dataclasses.replace(self.schema, columns=columns))

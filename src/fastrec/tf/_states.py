@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from fastrec._api.segments import Segment, Segments, is_sequence, segments_for, tree_of
+from fastrec._api.segments import Segment, Segments, segments_for, sequences_of, tree_of
+from fastrec._base.text import show
 from fastrec._schema.dtypes import Array
 from fastrec._schema.tree import Output, arrays_of, leaves, named_leaves, pruned
 from fastrec._stream.stream import Stream
@@ -36,6 +37,7 @@ def batch_sequences_with_states(
     batch_size: int,
     *,
     key: str | None = None,
+    steps: str | Iterable[str] | None = None,
 ) -> StateSaver:
     """`fastrec.Segments` as graph tensors, and a state saver for `static_state_saving_rnn`.
 
@@ -44,7 +46,9 @@ def batch_sequences_with_states(
     """
     require_graph_mode("batch_sequences_with_states", "iterate over fastrec.Segments")
     initial = {name: _constant(name, value) for name, value in initial_states.items()}
-    return StateSaver(Segments(reader, num_unroll, batch_size, initial_states=initial, key=key))
+    return StateSaver(
+        Segments(reader, num_unroll, batch_size, initial_states=initial, key=key, steps=steps)
+    )
 
 
 class StateSaver:
@@ -66,7 +70,7 @@ class StateSaver:
         tree = tree_of(segments)
         outputs: list[Output] = leaves(tree)
         for output in outputs:
-            if is_sequence(output):
+            if output.name in sequences_of(segments):
                 shape = (None, segments.num_unroll, *output.shape[1:])
                 specs.append(tf.TensorSpec(shape, dtype_of(output.dtype)))
             else:
@@ -86,11 +90,11 @@ class StateSaver:
         sequences, context = {}, {}
         for output in outputs:
             values = next(tensors)
-            if is_sequence(output):
+            if output.name in sequences_of(segments):
                 sequences[output.name] = values
             elif output.ragged_rank:
-                splits = next(tensors)
-                context[output.name] = tf.RaggedTensor.from_row_splits(
+                splits = [next(tensors) for _ in range(output.ragged_rank)]
+                context[output.name] = tf.RaggedTensor.from_nested_row_splits(
                     values, splits, validate=False
                 )
             else:
@@ -159,5 +163,7 @@ def _constant(name: str, value: Any) -> Array:
         return value
     constant = tf.get_static_value(tf.convert_to_tensor(value))
     if constant is None:
-        raise ValueError(f"the initial state {name!r} must be a constant, such as a numpy array")
+        raise ValueError(
+            f"the initial state {show(name)} must be a constant, such as a numpy array"
+        )
     return np.asarray(constant)
