@@ -131,5 +131,5 @@ def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
     try:
         batch, _ = _core.decode(payloads, compiled.native, Options().skips())
     except _core.Fault as fault:
-        raise Explainer([], compiled, Options()).error(fault.args[0]) from None
+        raise Explainer([], compiled, Options(), records=payloads).error(fault.args[0]) from None
     return compiled.finish(batch)

@@ -78,6 +78,13 @@ def tensor_spec(value: bytes) -> Tensor | None:
         return None
 
 
+def tensor_specs(value: bytes) -> list[Tensor]:
+    """Any spec that reads this TensorProto, and the same with a first dimension that varies."""
+    if (tensor := tensor_spec(value)) is None or not tensor.shape:
+        return [tensor] if tensor else []
+    return [tensor, Tensor(tensor.dtype, (-1, *tensor.shape[1:]))]
+
+
 def what_else(record: bytes) -> str:
     """A guess at what a record is that is no Example, as a sentence with a space after it."""
     if b"brain.Event:" in record[:64] or (

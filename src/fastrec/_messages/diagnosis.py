@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
+from typing import Any
+
+import numpy as np
 
 from fastrec import _core
-from fastrec._base.text import count, decode_key, listing, quote
+from fastrec._base.text import count, decode_key, listing, quote, shorten
 from fastrec._messages import contents, images, lengths, structure
+from fastrec._messages.advice import SKIP_ADVICE, Adviser, changed
 from fastrec._messages.contents import Feature
 from fastrec._messages.spelling import nearest_keys
+from fastrec._messages.trial import Others, Trial
 from fastrec._schema.columns import Column, Schema
-from fastrec._schema.dtypes import TYPE_NAMES, Kind, name_of
+from fastrec._schema.dtypes import BYTES, TYPE_NAMES, Kind, name_of
 from fastrec._schema.images import Image
 from fastrec._schema.specs import (
-    EncodedSpec,
     Fixed,
     Raw,
     Repeated,
     Sequence,
     Spec,
+    Tensor,
     VarLen,
     format_shape,
 )
 
+_SHAPE_KEY = re.compile("shape|dim|size", re.IGNORECASE)
+_MOST_SHAPES = 8  # Lists that are tried as a shape.
+_LONGEST_SHAPE = 8
 _DTYPES_BY_SIZE = {
     1: "uint8 or int8",
     2: "float16, int16 or uint16",
@@ -32,8 +41,8 @@ _DTYPES_BY_SIZE = {
 }
 
 
-def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
-    """The feature at fault, if one is, and the explanation."""
+def diagnose(facts: _core.Mismatch, schema: Schema, others: Others) -> tuple[str | None, str]:
+    """The feature at fault, if one is, and the explanation. Advice must suit `others` too."""
     features = contents.parse(facts.payload)
     column = schema.columns[facts.column].member(facts.member) if facts.column >= 0 else None
     absent = facts.cause in (_core.MismatchCause.MISSING, _core.MismatchCause.UNKNOWN_KEY)
@@ -45,10 +54,14 @@ def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
         )
     if column and (text := lengths.explain(facts, schema)):
         return column.feature, text
+    trial = Trial(facts, schema, others)
     if column is None:
-        feature, text = _unknown_key(features or [], schema)
+        feature, text = _unknown_key(features or [], schema, trial)
     else:
-        feature, text = column.feature, _Case(facts, column, features or [], schema).explain()
+        feature, text = (
+            column.feature,
+            _Case(facts, column, features or [], schema, trial).explain(),
+        )
     if schema.inferred:
         text += (
             "\nThe schema was inferred from other records. Start from the one that "
@@ -57,14 +70,19 @@ def diagnose(facts: _core.Mismatch, schema: Schema) -> tuple[str | None, str]:
     return feature, text
 
 
-def _unknown_key(features: list[Feature], schema: Schema) -> tuple[str | None, str]:
+def _unknown_key(features: list[Feature], schema: Schema, trial: Trial) -> tuple[str | None, str]:
     known = {column.feature for column in schema.columns}
     for feature in features:
         if feature.key not in known:
             step = VarLen(feature.kind.dtype_name)
             spec = Sequence(step) if feature.is_list else step
-            return feature.key, f"The schema lacks this feature. Use {spec!r} for it."
+            cure = f" Use {spec!r} for it." if trial.reads(feature.key, spec) else ""
+            return feature.key, f"The schema lacks this feature.{cure}"
     return None, "The record has a feature that the schema lacks."
+
+
+def _elements(key: str, size: int) -> tuple[tuple[str, int], ...]:
+    return tuple((key, at) for at in range(min(size, _LONGEST_SHAPE)))
 
 
 def _mixed_kinds(wanted: Kind) -> str:
@@ -79,7 +97,12 @@ class _Case:
     """One column's mismatch. Each cause has a method of its name, but for those of images."""
 
     def __init__(
-        self, facts: _core.Mismatch, column: Column, features: list[Feature], schema: Schema
+        self,
+        facts: _core.Mismatch,
+        column: Column,
+        features: list[Feature],
+        schema: Schema,
+        trial: Trial,
     ) -> None:
         self.found, self.shape, self.cause = facts.found, facts.shape, facts.cause
         self.facts, self.timestep = facts, facts.timestep
@@ -88,23 +111,16 @@ class _Case:
         same_key = [feature for feature in features if feature.key == column.feature]
         same_key.sort(key=lambda feature: feature.is_list != column.reads_feature_list)
         self.feature = same_key[0] if same_key else None
+        self.given = shorten(repr(self.spec))
+        self.trial, self.adviser = (
+            trial,
+            Adviser(schema.columns[facts.column], column.feature, self.feature, trial),
+        )
 
     def explain(self) -> str:
-        text = images.explain(self.facts, self.value(), quote(self.column.name))
+        text = images.explain(self.facts, self.value(), quote(self.column.name), self.adviser)
         text = text or structure.explain(self.facts, self.column, self.features, self.value())
         return text or getattr(self, self.cause.name.lower())()
-
-    def use(self, spec: Spec) -> str:
-        if self.column.repeated:
-            return repr(
-                Repeated(spec)
-                if isinstance(spec, EncodedSpec)
-                else VarLen("bytes")
-                if spec == Fixed("bytes")
-                else spec
-            )
-        wrap = self.column.sequence and not isinstance(spec, Sequence)
-        return repr(Sequence(spec) if wrap else spec)
 
     def value(self) -> bytes:
         """The bytes value at fault, if the record is at hand."""
@@ -113,18 +129,27 @@ class _Case:
         kind, values = steps[max(step, 0)] if len(steps) > max(step, 0) else (None, [])
         return bytes(values[item]) if kind == Kind.BYTES and 0 <= item < len(values) else b""
 
+    def _list(self, kind: type[Fixed | VarLen], shape: Any = ()) -> Spec:
+        """With the dtype of the spec at fault."""
+        return kind(self.spec.dtype, shape, reinterpret=self.column.reinterpret)
+
     def missing(self) -> str:
-        cure = "give the spec a default="
+        cure, skip = "give the spec a default=", 'pass on_mismatch="skip"'
+        other = None
         if self.column.required and self.timestep < 0:
             cure = "pass allow_missing=True"
-        elif isinstance(self.spec, Image) and not self.column.sequence:
-            cure = f'use {Repeated(self.spec, pad=0, max_length=1)!r}, or pass on_mismatch="skip"'
-        elif isinstance(self.spec, Image) or any(isinstance(s, bytes) for s in self.column.shape):
-            cure = 'pass on_mismatch="skip"'
+        elif isinstance(self.spec, Image):
+            cure = skip
+            if not self.column.sequence:
+                other = self.adviser.first_whole(Repeated(self.spec, pad=0, max_length=1))
+        elif not all(isinstance(size, int) for size in self.column.shape):
+            cure = skip
         elif isinstance(self.spec, Fixed):
-            cure = f"use {self.use(VarLen(self.spec.dtype))} or {cure}"
+            other = self.adviser.first(self._list(VarLen))
+        if other:
+            cure = f"use {other}{',' if cure == skip else ''} or {cure}"
         if self.feature or not self.features:
-            return f"{self.spec!r} needs a value, but it is missing. If it may be, {cure}."
+            return f"{self.given} needs a value, but it is missing. If it may be, {cure}."
         return (
             "The feature is missing from the record. "
             f"{nearest_keys(self.column.feature, (f.key for f in self.features))}\n"
@@ -132,28 +157,29 @@ class _Case:
         )
 
     def wrong_section(self) -> str:
-        cure = f" Use {self.feature.spec()!r}." if self.feature else ""
+        spec = None
         if isinstance(self.spec, Image) or self.column.repeated:
             other = Repeated if self.column.reads_feature_list else Sequence
-            cure = f" Use {other(self.spec)!r}."
+            spec = self.adviser.first_whole(other(self.spec), other(self.spec, pad=0))
+        spec = spec or self.adviser.as_stored()
+        cure = f"Use {spec}." if spec else SKIP_ADVICE
         if self.column.reads_feature_list:
-            return f"Sequence reads a feature list, but this is a plain feature.{cure}"
-        return f"{self.spec!r} reads a feature, but this is a SequenceExample's feature list.{cure}"
+            return f"Sequence reads a feature list, but this is a plain feature. {cure}"
+        return f"{self.given} reads a feature, but this is a SequenceExample's feature list. {cure}"
 
     def wrong_kind(self) -> str:
         wanted, found = self.column.kind, Kind(self.found)
-        text = f"{self.spec!r} reads {wanted.list_name}, found {found.list_name}."
-        if self.column.kind_seen:
+        text = f"{self.given} reads {wanted.list_name}, found {found.list_name}."
+        if self.column.kind_seen or self.trial.others_hold(self.column.feature, wanted):
             return f"{text}\nOther records hold {wanted.list_name}, so {_mixed_kinds(wanted)}"
         if self.feature and any(k == wanted and len(v) for k, v in self.feature.timesteps):
             return (
                 f"{text}\nOther steps hold {wanted.list_name}, so the kinds are mixed, and no spec "
                 'reads them all. Leave the feature out of the schema, or pass on_mismatch="skip".'
             )
-        if isinstance(self.spec, VarLen):
-            text += f" Use {self.use(VarLen(found.dtype_name, self.spec.shape))}."
-        elif self.feature:
-            text += f" Use {self.use(self.feature.spec())}."
+        alike = VarLen(found.dtype_name, self.spec.shape) if isinstance(self.spec, VarLen) else None
+        if spec := self.adviser.first(alike) or self.adviser.as_stored():
+            text += f" Use {spec}."
         if cure := self._other_encoding():
             text += f"\n{cure}"
         elif found == Kind.BYTES:
@@ -163,39 +189,52 @@ class _Case:
         return f"{text}\nBut if other records do hold {wanted.list_name}, {_mixed_kinds(wanted)}"
 
     def wrong_count(self) -> str:
-        dtype, needed = self.spec.dtype, math.prod(self.spec.shape)
+        needed = math.prod(self.spec.shape)
+        varying = self.adviser.first(self._list(VarLen), VarLen(self.column.kind.dtype_name))
         if isinstance(self.spec, VarLen) or (self.column.or_feature and self.timestep < 0):
-            return (
-                f"{self.spec!r} needs a multiple of {needed:,} values, found {self.found:,}. "
-                f"Check the shape, or use {self.use(VarLen(dtype))}."
-            )
-        text = f"{self.spec!r} needs {count(needed, 'value')}, found {self.found:,}.\n"
+            text = f"{self.given} needs a multiple of {needed:,} values, found {self.found:,}. "
+            return text + (f"Check the shape, or use {varying}." if varying else SKIP_ADVICE)
+        text = f"{self.given} needs {count(needed, 'value')}, found {self.found:,}.\n"
+        if not varying:
+            return text + SKIP_ADVICE
         if self.inferred:
-            return text + f"Use {self.use(VarLen(dtype))}."
+            return text + f"Use {varying}."
         shape = [] if self.found == 1 else [self.found]
+        fixed = self.adviser.first(self._list(Fixed, shape))
         if self.column.tf_spec is not None:
-            return text + f"Use shape {shape}, or tf.io.VarLenFeature if the number varies."
-        return text + (
-            f"Use shape {shape}, as in {self.use(Fixed(dtype, shape))}, or "
-            f"{self.use(VarLen(dtype))} if the number varies."
-        )
+            varying = "tf.io.VarLenFeature"
+        if not fixed:
+            return text + f"Not all records have that many. Use {varying}."
+        example = "" if self.column.tf_spec is not None else f", as in {fixed}"
+        return text + f"Use shape {shape}{example}, or {varying} if the number varies."
 
     def not_one_value(self) -> str:
-        text = f"{self.spec!r} needs one bytes value, found {self.found:,}."
-        if self.column.sequence:
-            return f"{text} Use {self.use(VarLen('bytes'))}, and decode them yourself."
-        return f'{text} Use {Repeated(self.spec)!r}, or VarLen("bytes") for the values as stored.'
+        text = f"{self.given} needs one bytes value, found {self.found:,}."
+        stored = self.adviser.first(VarLen("bytes"))
+        if not stored:
+            return f"{text} {SKIP_ADVICE}"
+        if not self.column.sequence:
+            steps = (
+                Repeated(self.spec),
+                Repeated(self.spec, pad=0 if self.spec.dtype != BYTES else b""),
+            )
+            if repeated := self.adviser.first_whole(*steps):
+                return f"{text} Use {repeated}, or {stored} for the values as stored."
+        return f"{text} Use {stored}, and decode them yourself."
 
     def wrong_size(self) -> str:
         elements = math.prod(size for size in self.shape if size >= 0)
         needed = elements * self.column.dtype.itemsize
-        named = any(isinstance(size, bytes) for size in self.column.shape)
+        named = not all(isinstance(size, int) for size in self.column.shape)
         text = (
-            f"{self.spec!r}{f', here {format_shape(self.shape)},' if named else ''} needs "
-            f"{'a multiple of ' if -1 in self.shape else ''}{needed:,} bytes, found {self.found:,}."
+            f"{self.given}{f', here {format_shape(self.shape)},' if named else ''} needs "
+            f"{'a multiple of ' if -1 in self.shape else ''}{needed:,} bytes, found {self.found:,}"
+            f"{' once inflated' if self.column.compressed else ''}."
         )
-        if cure := self._other_encoding():
+        if not self.column.compressed and (cure := self._other_encoding()):
             return f"{text}\n{cure}"
+        if listed := self.adviser.first(*self._shaped_by_lists()):
+            return f"{text}\nThe record has a list that fits as its shape. Use {listed}."
         whole = -1 not in self.shape and elements and self.found % elements == 0
         if whole and (dtypes := _DTYPES_BY_SIZE.get(self.found // elements)):
             ratio = (
@@ -207,42 +246,76 @@ class _Case:
         values, rest = divmod(self.found, self.column.dtype.itemsize)
         if rest:
             return f"{text}\nThat is no whole number of {name_of(self.column.dtype)} values."
+        flat = self.adviser.first(self._raw((-1, *self.shape[1:])), self._raw((-1,)))
         return (
             f"{text}\nThat is {count(values, 'value')} of {name_of(self.column.dtype)}. Check the "
-            "shape, or start it with -1 if the length varies."
+            f"shape{f', or use {flat} if the length varies' if flat else ''}."
         )
 
+    def _raw(self, shape: Any, compressed: bool = False) -> Raw | None:
+        """The Raw at fault with another shape, if that makes a spec."""
+        if not isinstance(self.spec, Raw):
+            return None
+        compression = "zlib" if compressed or self.column.compressed else None
+        try:
+            return Raw(self.spec.dtype, shape, compression=compression)
+        except ValueError:
+            return None
+
+    def _shaped_by_lists(self) -> list[Raw | None]:
+        """Specs that take their dimensions from a list of integers that is named like a shape."""
+        lists = [
+            (feature.key, len(feature.timesteps[0][1]))
+            for feature in self.features
+            if feature.kind == Kind.INT64 and not feature.is_list and _SHAPE_KEY.search(feature.key)
+        ]
+        return [self._raw(_elements(key, size)) for key, size in lists[:_MOST_SHAPES] if size > 1]
+
     def _other_encoding(self) -> str | None:
-        if tensor := contents.tensor_spec(self.value()):
-            return f"The value is a TensorProto (tf.io.serialize_tensor). Use {self.use(tensor)}."
-        encoding, as_bytes = contents.encoding_of(self.value()), self.use(Fixed("bytes"))
+        if contents.tensor_spec(self.value()):
+            return f"The value is a TensorProto (tf.io.serialize_tensor). {self._tensor()}"
+        if not (encoding := contents.encoding_of(self.value())):
+            return None
+        stored = self.adviser.first(Fixed("bytes"), VarLen("bytes"))
         if encoding in contents.COMPRESSIONS:
-            return (
-                f"The value is compressed with {encoding}. Read it with {as_bytes}, and pass each "
-                f"value to {encoding}.decompress."
-            )
-        if encoding in ("JPEG", "PNG"):
-            return (
-                f"The value is an encoded {encoding} file. Decode it with fastrec.Image, or read "
-                f"it with {as_bytes}."
-            )
-        return encoding and (
-            f"The value is an encoded {encoding} file. Read it with {as_bytes}, and decode it "
-            "afterwards."
-        )
+            text = f"The value is compressed with {encoding}."
+            shapes = [self.spec.shape, (-1,)] if encoding == "zlib" else []
+            if raw := self.adviser.first(*(self._raw(shape, True) for shape in shapes)):
+                return f"{text} Use {raw}."
+            then = f"pass each value to {encoding}.decompress"
+        else:
+            text, then = f"The value is an encoded {encoding} file.", "decode it afterwards"
+            if encoding in ("JPEG", "PNG") and _core.HAS_IMAGES:
+                image = self.adviser.first(Image(), Image(pad=0))
+                if image and stored:
+                    return f"{text} Decode it with fastrec.{image}, or read it with {stored}."
+        return f"{text} Read it with {stored}, and {then}." if stored else f"{text} {SKIP_ADVICE}"
+
+    def _tensor(self) -> str:
+        return self.adviser.use(*contents.tensor_specs(self.value()))
 
     def header_as_raw(self) -> str:
         cure = self._other_encoding() or "It is a TensorProto or a whole file, not an array."
-        return f"{self.spec!r} would read a header as values.\n{cure}"
+        return f"{self.given} would read a header as values.\n{cure}"
 
     def out_of_range(self) -> str:
-        value, wider = self.found, "int64"
+        value: float = self.found
         if self.column.kind == Kind.FLOAT:
-            value, wider = struct.unpack("<f", struct.pack("<I", self.found))[0], "float32"
-        dtype = name_of(self.column.dtype)
-        return (
-            f'The value {value} is out of range for {dtype}. Use a wider dtype, such as "{wider}".'
-        )
+            value = struct.unpack("<f", struct.pack("<I", self.found))[0]
+        text = f"The value {value} is out of range for {name_of(self.column.dtype)}."
+        widest = np.dtype(self.column.kind.dtype_name)
+        other = self.adviser.first(changed(self.spec, dtype=widest), VarLen(widest))
+        if not other:
+            return f"{text} {SKIP_ADVICE}"
+        signed = value < 0 and self.column.dtype.kind == "u"
+        text += f" Use a {'signed' if signed else 'wider'} dtype, as in {other}."
+        if self.column.dtype == np.uint64:
+            bits = changed(self.spec, reinterpret=True), VarLen("uint64", reinterpret=True)
+            if spec := self.adviser.first(*bits):
+                text += (
+                    f"\nIf it stands for {self.found % 2**64}, as in a hash or an id, use {spec}."
+                )
+        return text
 
     def too_long(self) -> str:
         of_timesteps = self.column.sequence and self.timestep < 0
@@ -255,7 +328,7 @@ class _Case:
     def bad_dimension(self) -> str:
         key = self.column.shape[self.found]
         name = decode_key(key) if isinstance(key, bytes) else str(key)
-        text = f"{self.spec!r} needs one integer, 0 or more, in {quote(name)}, which"
+        text = f"{self.given} needs one integer, 0 or more, in {quote(name)}, which"
         named = [feature for feature in self.features if feature.key == name]
         if not named:
             return f"{text} is missing. {nearest_keys(name, (f.key for f in self.features))}"
@@ -269,15 +342,24 @@ class _Case:
             return f"{text} holds {values[0]}. {self._flat_cure()}"
         return (
             f"{text} holds {len(values):,} integers: {listing(map(str, values))}.\n"
-            "A name stands for one dimension. If the shape never varies, write it out. "
-            f"{self._flat_cure()}"
+            f"A name stands for one dimension. {self._list_cure(name, len(values))}"
         )
 
     def _flat_cure(self) -> str:
-        if self.column.encoding == _core.Encoding.TENSOR:
-            return "A TensorProto has its own shape, so the first dimension may be -1."
-        flat = self.use(Raw(self.spec.dtype, (-1,)))
-        return f"{flat} reads any number of values, for you to reshape."
+        if isinstance(self.spec, Tensor):
+            return f"A TensorProto has its own shape. {self._tensor()}"
+        if flat := self.adviser.first(self._raw((-1,))):
+            return f"{flat} reads any number of values, for you to reshape."
+        return self.adviser.last_resort()
+
+    def _list_cure(self, key: str, size: int) -> str:
+        """For a dimension that names a list, which may be the whole shape or a part of it."""
+        shape, axis = self.spec.shape, self.found
+        shapes = [(*shape[:axis], *_elements(key, size), *shape[axis + 1 :]), _elements(key, size)]
+        specs = [changed(self.spec, shape=each) for each in shapes if size <= _LONGEST_SHAPE]
+        if spec := self.adviser.first(*specs, *(changed(each, pad=0) for each in specs)):
+            return f"Use {spec}."
+        return f"If the shape never varies, write it out. {self._flat_cure()}"
 
     def shapes_differ(self) -> str:
         rank = len(self.shape) // 2
@@ -292,18 +374,16 @@ class _Case:
         cure = "If it is an array's memory, use Raw(dtype, shape)."
         if contents.encoding_of(self.value()):
             cure = self._other_encoding() or cure
-        return f"{self.spec!r} needs a TensorProto, but the value is not a valid one.\n{cure}"
+        return f"{self.given} needs a TensorProto, but the value is not a valid one.\n{cure}"
 
     def tensor_type(self) -> str:
         found = TYPE_NAMES.get(self.found, f"TensorFlow's dtype number {self.found}")
-        tensor = contents.tensor_spec(self.value())
-        cure = f" Use {self.use(tensor)}." if tensor else ""
-        return f"{self.spec!r} needs {name_of(self.column.dtype)}, found {found}.{cure}"
+        cure = self._tensor()
+        return f"{self.given} needs {name_of(self.column.dtype)}, found {found}. {cure}"
 
     def tensor_shape(self) -> str:
-        tensor = contents.tensor_spec(self.value())
-        cure = f" Use {self.use(tensor)}, with -1 first if the length varies." if tensor else ""
-        return f"{self.spec!r} does not fit a tensor of shape {format_shape(self.shape)}.{cure}"
+        cure = self._tensor()
+        return f"{self.given} does not fit a tensor of shape {format_shape(self.shape)}. {cure}"
 
     def tensor_too_large(self) -> str:
         return (

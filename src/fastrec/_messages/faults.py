@@ -15,9 +15,10 @@ from fastrec._files.file import File
 from fastrec._files.filler import PipeFaults
 from fastrec._files.sniff import HEAD_BYTES, has_blank_checksums
 from fastrec._files.store import changed_error
+from fastrec._messages.advice import SKIP_ADVICE
 from fastrec._messages.diagnosis import diagnose
-from fastrec._messages.images import SKIP_ADVICE
 from fastrec._messages.memory import output_too_large
+from fastrec._messages.trial import sample_file, sample_list
 from fastrec._schema.columns import Schema
 
 SKIP_IN_PYTHON = 'in Python on_damage="skip"'  # A command with a flag for it names that instead.
@@ -33,7 +34,7 @@ _BLANK = (
 
 
 class Explainer:
-    """Knows what the numbers in a fault stand for. With no files, records came from memory."""
+    """Knows what the numbers in a fault stand for. With no files, `records` are in memory."""
 
     def __init__(
         self,
@@ -41,11 +42,13 @@ class Explainer:
         schema: Schema,
         options: Options,
         pipes: PipeFaults | None = None,
+        records: Sequence[bytes] = (),
     ) -> None:
         self._files = files
         self._schema = schema
         self._options = options
         self._pipes = pipes
+        self._records = records
 
     def error(self, facts: object) -> Exception:
         if isinstance(facts, _core.Damaged):
@@ -79,13 +82,18 @@ class Explainer:
     def mismatch(self, facts: _core.Mismatch) -> SchemaError:
         where = facts.where
         path, offset = (self._files[where.file].name, where.offset) if self._files else (None, None)
-        feature, text = diagnose(facts, self._schema)
+        feature, text = diagnose(facts, self._schema, lambda: self._sample(where))
         if self._options.on_mismatch == "skip":
-            text = text.removesuffix(f"\n{SKIP_ADVICE}")
+            text = text.removesuffix(SKIP_ADVICE).rstrip()
         subject = "" if feature is None else f"feature {quote(feature, 200)} in "
         step = f", step {facts.timestep:,}" if facts.timestep >= 0 else ""
         message = f"{subject}{location(path, where.record, offset)}{step}:\n{text}"
         return SchemaError(message, path=path, record=where.record, offset=offset, feature=feature)
+
+    def _sample(self, where: _core.Location) -> list[bytes]:
+        if not self._files:
+            return sample_list(self._records)
+        return sample_file(self._files[where.file], where.offset, self._options)
 
     def _is_blank(self, facts: _core.Damaged) -> bool:
         if facts.cause != _core.DamageCause.LENGTH_CHECKSUM or facts.where.offset:

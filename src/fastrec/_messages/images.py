@@ -5,16 +5,17 @@ from __future__ import annotations
 from fastrec import _core
 from fastrec._base.text import printable
 from fastrec._messages import contents
+from fastrec._messages.advice import SKIP_ADVICE, Adviser
+from fastrec._schema.specs import Fixed
 
-SKIP_ADVICE = 'To leave such records out, pass on_mismatch="skip".'
 _PILLOW_READS = ("WebP", "GIF", "BMP", "TIFF")
 
 
-def explain(facts: _core.Mismatch, value: bytes, output: str) -> str | None:
+def explain(facts: _core.Mismatch, value: bytes, output: str, adviser: Adviser) -> str | None:
     """None if the cause is not one of images. `value` is empty if the record is not at hand."""
     match facts.cause:
         case _core.MismatchCause.NOT_AN_IMAGE:
-            return _not_an_image(value or facts.detail, facts.found, output)
+            return _not_an_image(value or facts.detail, facts.found, output, adviser)
         case _core.MismatchCause.BROKEN_IMAGE:
             reason = printable(facts.detail.decode("ascii", "replace"))
             kind = contents.encoding_of(value) or "image"
@@ -43,20 +44,22 @@ def explain(facts: _core.Mismatch, value: bytes, output: str) -> str | None:
     return None
 
 
-def _not_an_image(value: bytes, size: int, output: str) -> str:
+def _not_an_image(value: bytes, size: int, output: str, adviser: Adviser) -> str:
     encoding = contents.encoding_of(value)
-    if encoding in _PILLOW_READS:
+    if encoding in _PILLOW_READS and (stored := adviser.first(Fixed("bytes"))):
         return (
             f"The value is a {encoding} file, and Image reads only JPEG and PNG. Convert it to "
-            'one of those, or read it with Fixed("bytes") and decode it in a map:\n'
+            f"one of those, or read it with {stored} and decode it in a map:\n"
             "  decode = lambda value: np.asarray(PIL.Image.open(io.BytesIO(value)))\n"
             f"  reader.map(lambda batch: [decode(value) for value in batch[{output}]])\n"
             f"{SKIP_ADVICE}"
         )
-    if tensor := contents.tensor_spec(value):
-        return f"The value is a TensorProto, not a JPEG or PNG file. Use {tensor!r}."
+    if tensors := contents.tensor_specs(value):
+        return f"The value is a TensorProto, not a JPEG or PNG file. {adviser.use(*tensors)}"
     if encoding:
-        return f'The value is {encoding} data, not a JPEG or PNG file. Use Fixed("bytes").'
+        return (
+            f"The value is {encoding} data, not a JPEG or PNG file. {adviser.use(Fixed('bytes'))}"
+        )
     if not size:
         return f"The value is empty, not a JPEG or PNG file.\n{SKIP_ADVICE}"
     return (

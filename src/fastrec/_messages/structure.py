@@ -5,8 +5,8 @@ from __future__ import annotations
 from fastrec import _core
 from fastrec._base.text import count, decode_key, listing, printable, quote
 from fastrec._messages import contents
+from fastrec._messages.advice import SKIP_ADVICE
 from fastrec._messages.contents import Feature
-from fastrec._messages.images import SKIP_ADVICE
 from fastrec._messages.spelling import nearest_keys
 from fastrec._schema.column import Column
 from fastrec._schema.dtypes import Kind
