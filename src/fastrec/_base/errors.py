@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Iterator
 from types import FrameType
 
+from fastrec._base.text import fit_screen
+
 
 class Error(Exception):
     """Something is wrong with the data. Each attribute is None where it does not apply.
@@ -30,7 +32,7 @@ class Error(Exception):
         offset: int | None = None,
         feature: str | None = None,
     ) -> None:
-        super().__init__(message)
+        super().__init__(fit_screen(message))
         self.path = path
         self.record = record
         self.offset = offset
@@ -71,7 +73,7 @@ def warn(message: str, category: type[Warning] = DataWarning) -> None:
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "fastrec":
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(fit_screen(message), category, stacklevel=level)
 
 
 @contextlib.contextmanager

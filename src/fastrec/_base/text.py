@@ -6,6 +6,8 @@ import reprlib
 from collections.abc import Iterable
 
 LONGEST_VALUE = 200  # In characters, of a key or an argument in a message.
+SCREEN_CHARACTERS, SCREEN_LINES = 1920, 24
+_LONGEST_LINE = 900
 
 
 def decode_key(key: bytes) -> str:
@@ -22,12 +24,17 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
-def quote(text: str | bytes, limit: int | None = None) -> str:
+def quote(text: str | bytes, limit: int | None = LONGEST_VALUE) -> str:
     """A Python string literal in double quotes, cut short after `limit` characters."""
     if isinstance(text, bytes):
         text = decode_key(text)
     more = "..." if limit is not None and len(text) > limit else ""
     return '"' + printable(text[:limit].replace("\\", "\\\\").replace('"', '\\"')) + '"' + more
+
+
+def literal(text: str | bytes) -> str:
+    """All of the text as a string literal, for code: a spec's `repr`, or a printed schema."""
+    return quote(text, None)
 
 
 class _Brief(reprlib.Repr):
@@ -57,6 +64,17 @@ def shorten(text: str, limit: int = LONGEST_VALUE) -> str:
         return text
     kept = (limit - 3) // 2
     return f"{text[:kept]}...{text[-kept:]}"
+
+
+def fit_screen(message: str) -> str:
+    """The message, without the middle of whatever makes it longer than a screen."""
+    lines = message.split("\n")
+    if len(lines) > SCREEN_LINES:
+        kept = (SCREEN_LINES - 1) // 2
+        lines[kept:-kept] = ["..."]
+    if len(message) > SCREEN_CHARACTERS:
+        lines = [shorten(line, _LONGEST_LINE) for line in lines]
+    return shorten("\n".join(lines), SCREEN_CHARACTERS)
 
 
 def count(number: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrec._base.text import listing
+from fastrec._base.text import listing, show
 
 LARGEST_INTEGER = 2**62
 
@@ -21,9 +21,9 @@ def integer(name: str, value: Any, lowest: int | None = 0) -> int:
         raise TypeError(f"{name} must be an integer, not {value!r:.80}")
     number = operator.index(value)
     if lowest is not None and number < lowest:
-        raise ValueError(f"{name} must be at least {lowest}, not {number}")
+        raise ValueError(f"{name} must be at least {lowest}, not {show(number)}")
     if lowest is not None and number > LARGEST_INTEGER:
-        raise ValueError(f"{name} must be at most 2**62, not {number}")
+        raise ValueError(f"{name} must be at most 2**62, not {show(number)}")
     return number
 
 
