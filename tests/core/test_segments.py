@@ -162,6 +162,16 @@ def test_nested_rows_stay_whole_in_the_context(path):
     assert segment.context["words"].tolist() == words
 
 
+def test_a_fixed_number_of_steps_and_stacks_are_cut(path):
+    write(path, [example(x=strings(b"\1", b"\2", b"\3"), a=ints(1, 2, 3), b=ints(4, 5, 6))])
+    schema = {
+        "x": Repeated(Raw("uint8", ()), length=3),
+        "y": fastrec.Stack(VarLen("int64"), ["a", "b"]),
+    }
+    last = list(Segments(Reader(path, schema), 2, 1))[-1].sequences
+    assert (last["x"].tolist(), last["y"].tolist()) == ([[3, 0]], [[[3, 6], [0, 0]]])
+
+
 def test_frames_are_cut_with_their_steps(path):
     pixels = np.arange(3 * 12, dtype=np.uint8).reshape(3, 2, 2, 3)
     files = [io.BytesIO() for _ in pixels]

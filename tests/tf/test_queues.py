@@ -199,6 +199,17 @@ def test_the_golden_case(path):
         fastrec.tf.batch_sequences_with_states(Reader(path, {"key": Fixed("bytes")}), {}, 4, 2)
 
 
+def test_windows_of_plain_lists(path):
+    schema = {"x": fastrec.VarLen("int64", pad=-1), "y": fastrec.Sequence(fastrec.VarLen("int64"))}
+    with fastrec.Writer(path, schema) as writer:
+        writer.write({"x": [1, 2, 3], "y": [[4], [5, 6]]})
+    batch = fastrec.tf.batch_sequences_with_states(Reader(path, schema), {}, 2, 1, steps="x")
+    with tf.Session() as session:
+        steps = drain(session, [batch.sequences["x"], batch.context["y"]])
+    assert [x.tolist() for x, _ in steps] == [[[1, 2]], [[3, -1]]]
+    assert steps[1][1].to_list() == [[[4], [5, 6]]]
+
+
 @pytest.mark.parametrize("cut", [True, False])
 def test_dequeueing_more_than_the_queue_holds(data, cut):
     data.write_bytes(data.read_bytes()[: -1 if cut else None])

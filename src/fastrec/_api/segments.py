@@ -278,10 +278,16 @@ def sequences_of(segments: Segments) -> list[str]:
 
 
 def _outputs_of_steps(outputs: list[Output], steps: str | Iterable[str] | None) -> list[str]:
+    for output in outputs:
+        if not output.per_row:
+            raise ValueError(
+                f"Segments takes records apart, but {quote(output.name)} is part of a Sparse, which "
+                "has no rows. Read its indices and values with VarLen."
+            )
     variable = [output.name for output in outputs if _varies(output)]
     if not variable:
         raise ValueError(
-            "Segments needs an output whose length varies, such as a Sequence, VarLen or Repeated"
+            "Segments needs at least one Sequence, or another output whose length varies"
         )
     if steps is None:
         return _default_steps(outputs)
