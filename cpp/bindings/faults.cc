@@ -3,6 +3,7 @@
 #include "bindings/python.h"
 #include "io/local_file.h"
 #include "io/pipe.h"
+#include "source/span_list.h"
 
 namespace fastrec::bindings {
 namespace {
@@ -24,6 +25,8 @@ void Translate(std::exception_ptr exception) {
   } catch (const FileError& facts) {
     Raise(facts);
   } catch (const PipeError& facts) {
+    Raise(facts);
+  } catch (const NotAsListed& facts) {
     Raise(facts);
   } catch (const CountError& facts) {
     Raise(facts);
@@ -125,6 +128,9 @@ void BindFaults(py::module_& module) {
       .def_readonly("file", &FileError::file)
       .def_readonly("code", &FileError::code);
   py::class_<PipeError>(module, "PipeError").def_readonly("file", &PipeError::file);
+  py::class_<NotAsListed>(module, "NotAsListed")
+      .def_readonly("file", &NotAsListed::file)
+      .def_readonly("found", &NotAsListed::found);
   py::class_<CountError>(module, "CountError");
   py::class_<OutputTooLarge>(module, "OutputTooLarge")
       .def_readonly("column", &OutputTooLarge::column)

@@ -96,7 +96,7 @@ void BindSources(py::module_& module) {
 
   py::class_<Span>(module, "Span")
       .def(py::init<FileInfo, uint64_t, uint64_t, uint64_t, std::shared_ptr<Pipe>, uint64_t,
-                    uint64_t>());
+                    uint64_t, uint64_t>());
   py::class_<SpanList>(module, "SpanList")
       .def(py::init(&MakeSpanList), "spans"_a, "blocks"_a, "files"_a);
   py::class_<Interleave>(module, "Interleave")

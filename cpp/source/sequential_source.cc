@@ -46,11 +46,31 @@ struct SequentialSource::Lane {
         claimed(span.begin),
         end(span.pipe ? span.end : std::min(span.end, span.file.size)) {}
 
+  // Settles a range, and holds the count so far against the file's listing. No record past the
+  // listed number is delivered.
+  void Settle(Framer::Range& range, Run& run) {
+    framer.Settle(range, run);
+    if (span.listed_records == kUnbounded) return;
+    // A damaged stretch that is skipped has one number, however many records it was.
+    has_damage = has_damage || std::any_of(run.records.begin(), run.records.end(),
+                                           [](const Record& record) { return record.damaged; });
+    if (has_damage) return;
+    const uint64_t found = range.first_number + run.records.size();
+    const bool ended = span.pipe ? framer.ended() : framer.cursor() >= end;
+    if (found > span.listed_records) {
+      run.records.resize(span.listed_records - std::min(range.first_number, span.listed_records));
+    } else if (!ended || found == span.listed_records) {
+      return;
+    }
+    throw NotAsListed{span.file.number, found};
+  }
+
   const Span span;
   LocalFile local;
   Framer framer;
   uint64_t claimed;  // Bytes before this have been given to runs.
   uint64_t end;
+  bool has_damage = false;
 };
 
 SequentialSource::SequentialSource(SpanList spans, Interleave interleave, Checks checks,
@@ -83,7 +103,7 @@ bool SequentialSource::Next(Run& run) {
       return true;
     }
     if (lane && !run.error) {
-      Attempt(run, [&] { lane->framer.Settle(range, run); });
+      Attempt(run, [&] { lane->Settle(range, run); });
     } else if (lane) {
       run.records.clear();
     }
@@ -107,6 +127,11 @@ std::shared_ptr<SequentialSource::Lane> SequentialSource::Claim(Framer::Range& r
     std::shared_ptr<Lane> lane;
     if (lanes_.size() < interleave_.lanes && opened_ < spans_.size()) {
       lane = std::make_shared<Lane>(spans_.At(opened_++), checks_, *pool_, cancelled_);
+      // An empty file gets no run, and so is never settled.
+      if (const uint64_t listed = lane->span.listed_records;
+          lane->end == 0 && listed != 0 && listed != kUnbounded) {
+        throw NotAsListed{lane->span.file.number, 0};
+      }
       const size_t due = std::max(opened_, interleave_.lanes) + interleave_.pipes_ahead;
       for (; demanded_ < std::min(due, spans_.size()); ++demanded_) {
         if (Pipe* pipe = spans_.PipeAt(demanded_)) pipe->Demand();
@@ -129,7 +154,7 @@ std::shared_ptr<SequentialSource::Lane> SequentialSource::Claim(Framer::Range& r
 void SequentialSource::ReadPipe(Lane& lane, Framer::Range& range, Run& run) {
   const Span& span = lane.span;
   if (!Attempt(run, [&] { lane.framer.Guess(range, run); })) return run.records.clear();
-  Attempt(run, [&] { lane.framer.Settle(range, run); });
+  Attempt(run, [&] { lane.Settle(range, run); });
   FinishOrSetError(lane.framer, range, run);
   span.pipe->Release(lane.framer.cursor());
 

@@ -22,6 +22,15 @@ struct Span {
   // so it is read from its start and the other records are dropped.
   uint64_t keep_from = 0;
   uint64_t keep_until = kUnbounded;
+
+  // Only for a whole file: how many records it is listed with, if it is.
+  uint64_t listed_records = kUnbounded;
+};
+
+// The exception for a file that does not hold its `listed_records`.
+struct NotAsListed {
+  uint64_t file;
+  uint64_t found;  // If that is too many, the file may hold yet more.
 };
 
 // A small shuffle buffer cuts files into very many blocks, so those of local files are kept as

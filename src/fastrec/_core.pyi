@@ -98,6 +98,10 @@ class FileError:
     file: int
     code: int
 
+class NotAsListed:
+    file: int
+    found: int
+
 class PipeError:
     file: int
 
@@ -210,6 +214,7 @@ class Span:
         pipe: Pipe | None,
         keep_from: int,
         keep_until: int,
+        listed_records: int,
         /,
     ) -> None: ...
 

@@ -17,6 +17,7 @@ from fastrec._engine.inference import infer
 from fastrec._engine.numbering import Numbering
 from fastrec._engine.watch import keys_to_watch
 from fastrec._files.expand import Files
+from fastrec._files.splits import tfds_pointer
 from fastrec._order.order import Position
 from fastrec._order.selection import Selection, check_fractions, numbers_in
 from fastrec._schema.columns import Batch, Schema
@@ -96,6 +97,12 @@ class Reader(Stream):
             storage_options=storage_options,
         )
         catalog = Catalog.open(files, options)
+        if schema is None and catalog.tfds_folder:
+            warn(f"the features are read as stored. {tfds_pointer(catalog.tfds_folder)}")
+        self._start(catalog, schema)
+
+    def _start(self, catalog: Catalog, schema: Mapping[str, Any] | None) -> None:
+        options = catalog.options
         specs = infer(catalog) if schema is None else schema
         columns = Schema.of(specs, inferred=schema is None, largest_cell=options.max_record_bytes)
         specs = specs if schema is None else _copy_of(specs)
@@ -239,6 +246,13 @@ class Reader(Stream):
                 self._driver.refreshed()  # Raises unless the files hold what they held.
         self._numbering = numbering
         return numbering, numbers, known_as
+
+
+def reader_of(catalog: Catalog, schema: Mapping[str, Any] | None) -> Reader:
+    """A Reader of files that have been examined already."""
+    reader = Reader.__new__(Reader)
+    reader._start(catalog, schema)
+    return reader
 
 
 def records_of(reader: Reader) -> RecordSource:

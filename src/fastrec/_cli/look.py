@@ -20,6 +20,8 @@ from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import scan
 from fastrec._engine.image_survey import ImageSummary
 from fastrec._engine.inference import infer_with_images
+from fastrec._files.splits import tfds_pointer
+from fastrec._files.store import public_name
 from fastrec._messages import contents
 from fastrec._schema.columns import PAYLOADS
 from fastrec._schema.dtypes import Kind
@@ -50,7 +52,8 @@ def inspect(files: Catalog, as_json: bool) -> None:
             if name in images:
                 feature["images"] = {**vars(images[name]), **offers[name]._asdict()}
         seen = {"files": len(files.files), "records": schema.records, "complete": schema.complete}
-        return print_json({**seen, "features": features, "schema": repr(schema)})
+        tfds = {"tfds_folder": public_name(files.tfds_folder)} if files.tfds_folder else {}
+        return print_json({**seen, **tfds, "features": features, "schema": repr(schema)})
     size = sum(file.stat.size for file in files.files)
     compressions = sorted({file.format.compression for file in files.files})
     click.echo(
@@ -58,6 +61,8 @@ def inspect(files: Catalog, as_json: bool) -> None:
         f"{', '.join(compressions)}. Looked at {'all' if schema.complete else 'a sample of'} "
         f"{_text.count(schema.records, 'record')}.\n"
     )
+    if files.tfds_folder:
+        click.echo(f"{tfds_pointer(files.tfds_folder)}\n")
     rows = [_feature_row(summary, schema.records) for summary in schema.features.values()]
     print_table(["feature", "kind", "present", "length", "range", ""], rows, right=[2])
     if images:

@@ -38,13 +38,24 @@ class Catalog(FileSet):
         return self._indexes
 
     @functools.cached_property
+    def _listed_counts(self) -> list[int] | None:
+        """Reading holds each file to its count. Damage that is skipped could change it."""
+        counts = [file.listed_records for file in self.files if file.listed_records is not None]
+        usable = len(counts) == len(self.files) and self.options.on_damage == "raise"
+        return counts if usable else None
+
+    @property
+    def _counts(self) -> list[int]:
+        return self._listed_counts or [index.records for index in self.indexes]
+
+    @functools.cached_property
     def num_records(self) -> int:
-        return sum(index.records for index in self.indexes)
+        return sum(self._counts)
 
     @functools.cached_property
     def firsts(self) -> Array:
         """Each file's first record number, and then the total."""
-        return splits_of([index.records for index in self.indexes]).astype(np.uint64)
+        return splits_of(self._counts).astype(np.uint64)
 
     def labels(self, schema: Schema, epoch: int) -> _core.Labels:
         firsts = self.firsts.tolist() if schema.numbered else []
@@ -61,7 +72,7 @@ class Catalog(FileSet):
                 _CHEAP_COMPRESSED_BYTES if file.compressed else _CHEAP_PLAIN_BYTES
             )
 
-        if self.counted or sum(map(cost, self.files)) <= 1:
+        if self.counted or self._listed_counts or sum(map(cost, self.files)) <= 1:
             return True
         return all(index_cache.load(file, self.options) for file in self.files)
 

@@ -73,7 +73,9 @@ def native_span(
 ) -> _core.Span:
     """A piped file needs the filler."""
     pipe = filler.add(span.file, file, span.begin, span.end) if filler and file.piped else None
-    return _core.Span(file.info(span.file, changes), *span[1:4], pipe, *span[4:])
+    listed = file.listed_records if span == Span(span.file) else None  # A part has its index.
+    listed = _core.UNBOUNDED if listed is None else listed
+    return _core.Span(file.info(span.file, changes), *span[1:4], pipe, *span[4:], listed)
 
 
 def open_schedule(

@@ -15,7 +15,7 @@ from fastrec._base.options import Options
 from fastrec._engine.execution import Sequential, Span, scan
 from fastrec._files import index_cache
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
-from fastrec._messages.faults import Explainer
+from fastrec._messages.faults import Explainer, not_as_listed
 from fastrec._schema.columns import OFFSETS
 
 T = TypeVar("T")
@@ -44,6 +44,9 @@ def indexes_of(
         for number, index in enumerate(indexes):
             for damaged in index.damage(number)[:1]:
                 raise Explainer(files, OFFSETS, options).error(damaged)
+    for file, index in zip(files, indexes, strict=True):
+        if file.listed_records not in (None, index.records) and not index.damage(0):
+            raise not_as_listed(file, index.records)
     return indexes
 
 

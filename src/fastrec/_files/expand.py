@@ -12,7 +12,7 @@ from fastrec._base.errors import warn
 from fastrec._base.text import count, listing, quote
 from fastrec._files import leftovers, shards
 from fastrec._files.search import WILDCARD, Search, split_pattern
-from fastrec._files.splits import check_splits
+from fastrec._files.splits import check_splits, tfds_folder_of
 from fastrec._files.store import LOCAL, is_url, local_path, public_name, store_for
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
@@ -22,6 +22,7 @@ Files: TypeAlias = "Path | Iterable[Path]"
 class Found(NamedTuple):
     paths: list[str]
     namesakes: list[list[str]]  # Of one expansion. Only their content can tell if they are copies.
+    tfds_folder: str | None  # If the first path is a shard in one.
 
 
 def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> list[str]:
@@ -40,17 +41,17 @@ def find_files(files: Files, storage_options: Mapping[str, Any] | None) -> Found
     paths: list[str] = []
     namesakes: list[list[str]] = []
     named = set()
+    tfds_folder = None
     sets: dict[shards.ShardSet, dict[int, str]] = {}
     for given in files:
-        name = _absolute(given)
+        name = absolute(given)
         store = store_for(name, storage_options)
+        search = Search(store)
         if store.is_file(name):
             named.add(name)
             found, its_sets = [name], shards.shard_sets([name])
         else:
-            found = _expand_one(
-                os.fsdecode(given), name.removesuffix(store.container), Search(store)
-            )
+            found = _expand_one(os.fsdecode(given), name.removesuffix(store.container), search)
             its_sets = shards.shard_sets(found)
             copies = dict(shards.under_two_endings(its_sets)) | leftovers.copies_among(found, store)
             leftovers.warn_of_copies(copies)
@@ -58,16 +59,18 @@ def find_files(files: Files, storage_options: Mapping[str, Any] | None) -> Found
             its_sets = _without_stray_copies(its_sets, copies)
             shards.warn_of_two_counts(its_sets)
             found = [path + store.container for path in found]
+        if not paths:
+            tfds_folder = tfds_folder_of(found[0], search)
         paths += found
         for each, present in its_sets.items():
             sets.setdefault(each, {}).update(present)
     if not paths:
         raise FileNotFoundError(errno.ENOENT, "the list of files is empty")
     shards.warn_of_missing_shards(sets, named)
-    return Found(paths, namesakes)
+    return Found(paths, namesakes, tfds_folder)
 
 
-def _absolute(given: Path) -> str:
+def absolute(given: Path) -> str:
     if not isinstance(given, str | bytes | os.PathLike):
         raise TypeError(f"a file must be named by a string or a path, not {given!r}")
     name = local_path(os.fsdecode(given))
@@ -84,7 +87,7 @@ def _absolute(given: Path) -> str:
 def _expand_one(given: str, name: str, search: Search) -> list[str]:
     paths = []
     if given.startswith("file://") and "%" in given:  # A pattern that nobody encoded comes first.
-        paths = _find(_absolute(given.removeprefix("file://")), search)
+        paths = _find(absolute(given.removeprefix("file://")), search)
     paths = paths or _find(name, search)
     if links := sorted(search.broken_links):
         warn(

@@ -29,6 +29,7 @@ class File(NamedTuple):
     format: Format
     sample: int  # A checksum of its first and last HEAD_BYTES.
     remote: bool
+    listed_records: int | None = None  # By a TFDS dataset, if it is a shard of one.
 
     @classmethod
     def examine(cls, location: str, options: Options, known: File | None = None) -> File:
@@ -40,7 +41,8 @@ class File(NamedTuple):
         head = store.read(location, 0, min(stat.size, HEAD_BYTES), stat)
         format_ = sniff(head, options.compression)
         tail = store.read(location, _tail_start(stat.size), stat.size, stat)
-        return cls(location, stat, format_, zlib.crc32(head + tail), is_url(location))
+        listed = None if known is None else known.listed_records
+        return cls(location, stat, format_, zlib.crc32(head + tail), is_url(location), listed)
 
     def check_intact(self) -> bool:
         """Raises unless a local file still has the ends that it had, perhaps with more after them.

@@ -21,28 +21,38 @@ Self = TypeVar("Self", bound="FileSet")
 class FileSet:
     """Immutable. Whoever holds one goes on seeing the same files, whatever happens on the disk."""
 
+    tfds_folder: str | None = None  # That `open` has found the files in.
+
     def __init__(self, files: Sequence[File], options: Options) -> None:
         self.files = files
         self.options = options
 
     @classmethod
     def open(cls: type[Self], files: Files, options: Options) -> Self:
-        paths, namesakes = find_files(files, options.storage_options)
+        paths, namesakes, tfds_folder = find_files(files, options.storage_options)
         check_file_count(len(paths))
         examined = _examine([(path, None) for path in paths], options)
         warn_of_copies(equal_namesakes(namesakes, examined))
-        return cls(examined, options)
+        opened = cls(examined, options)
+        opened.tfds_folder = tfds_folder
+        return opened
 
     def as_plain(self) -> dict[str, Any]:
         """For a pickle: built-in types only. docs/formats.md describes them."""
         files = [(f.location, tuple(f.stat), tuple(f.format), f.sample) for f in self.files]
-        return {"files": files, "options": dict(vars(self.options))}
+        plain = {"files": files, "options": dict(vars(self.options))}
+        if any(file.listed_records is not None for file in self.files):
+            plain["listed_records"] = [file.listed_records for file in self.files]
+        return plain
 
     @classmethod
     def from_plain(cls: type[Self], plain: dict[str, Any]) -> Self:
+        counts = plain.get("listed_records") or [None] * len(plain["files"])
         files = [
-            File(location, Stat(*stat), Format(*format_), sample, is_url(location))
-            for location, stat, format_, sample in plain["files"]
+            File(location, Stat(*stat), Format(*format_), sample, is_url(location), listed)
+            for (location, stat, format_, sample), listed in zip(
+                plain["files"], counts, strict=True
+            )
         ]
         return cls(files, Options(**plain["options"]))
 

@@ -12,13 +12,13 @@ from fastrec._base.errors import warn
 from fastrec._base.text import count, printable, quote
 from fastrec._files.search import Search
 from fastrec._files.shards import SHARD_NAME
-from fastrec._files.store import public_name
+from fastrec._files.store import LOCAL, public_name
 
 MOST_SPLITS_SHOWN = 12
 MOST_GLOBS_FOR_A_SPLIT = 3
 
 _ZEROS = str.maketrans("123456789", "0" * 9)
-_TFDS_INFO = "dataset_info.json"
+TFDS_INFO = "dataset_info.json"
 _WORDS = r"train(?:ing)?|test(?:ing)?|val(?:id|idate|idation)?|eval|dev"
 # Words that name a split beyond doubt. A folder that mixes them is refused.
 _SPLIT = re.compile(rf"(?<![a-z])(?:{_WORDS})(?![a-z])", re.IGNORECASE)
@@ -42,7 +42,7 @@ def check_splits(root: str, paths: list[str], search: Search) -> None:
     words = {frozenset(_SPLIT.findall(shape.lower())) for shape in labels} - {frozenset()}
     stems = set(tfds.values())
     tfds_folders = {os.path.dirname(stem) for stem in stems}
-    certain = len(words) > 1 or (len(stems) > 1 and search.has_seen(root, _TFDS_INFO))
+    certain = len(words) > 1 or (len(stems) > 1 and search.has_seen(root, TFDS_INFO))
     if not certain and len(stems) == len(tfds_folders) and len(set(labels.values()) - {()}) < 2:
         return
 
@@ -59,9 +59,29 @@ def check_splits(root: str, paths: list[str], search: Search) -> None:
         f"one split. Choose one:{choices}\n"
         f"To read them together, pass {_shown(root + '*', search)}."
     )
+    if tfds and (folder := tfds_folder_of(min(tfds), search)):
+        message += f"\n{tfds_pointer(folder)}"
     if certain:
         raise ValueError(message)
     warn(message)
+
+
+def tfds_folder_of(path: str, search: Search) -> str | None:
+    """The TFDS folder in which `path` is a shard, if any. Asks no server."""
+    container = search.store.container
+    folder, _, name = path.removesuffix(container).rpartition("/")
+    described = SHARD_NAME.fullmatch(name) and (
+        search.has_seen(f"{folder}/", TFDS_INFO)
+        or (search.store is LOCAL and LOCAL.is_file(f"{folder}/{TFDS_INFO}"))
+    )
+    return folder + container if described else None
+
+
+def tfds_pointer(folder: str) -> str:
+    return (
+        f"This is a TFDS dataset: fastrec.tfds.load({quote(public_name(folder))}, split) reads it "
+        "with its own shapes, dtypes and decoded images."
+    )
 
 
 def _label(name: str) -> tuple[str, ...]:
@@ -80,7 +100,7 @@ def _tfds_splits(names: dict[str, str], search: Search) -> dict[str, str]:
         if "-of-" in name:
             folder = path[: path.rfind("/") + 1]
             if folder not in is_tfds:
-                is_tfds[folder] = search.has_seen(folder, _TFDS_INFO)
+                is_tfds[folder] = search.has_seen(folder, TFDS_INFO)
             if is_tfds[folder] and (match := SHARD_NAME.fullmatch(name)):
                 stems[path] = match[1]
     return stems

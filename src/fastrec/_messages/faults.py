@@ -10,7 +10,7 @@ from typing import Any
 from fastrec import _core
 from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
-from fastrec._base.text import count, location, quote
+from fastrec._base.text import count, location, printable, quote
 from fastrec._files.file import File
 from fastrec._files.filler import PipeFaults
 from fastrec._files.sniff import HEAD_BYTES, has_blank_checksums
@@ -18,6 +18,7 @@ from fastrec._files.store import changed_error
 from fastrec._messages.advice import SKIP_ADVICE
 from fastrec._messages.diagnosis import diagnose
 from fastrec._messages.memory import output_too_large
+from fastrec._messages.tfds import specs_to_pass
 from fastrec._messages.trial import sample_file, sample_list
 from fastrec._schema.columns import Schema
 
@@ -31,6 +32,21 @@ _BLANK = (
     'check_crc=False, and without on_damage="skip". For a copy with checksums, write each of '
     "fastrec.Records(path, check_crc=False) with a fastrec.Writer."
 )
+
+
+def not_as_listed(file: File, found: int | None) -> DamageError:
+    """For a shard of a TFDS dataset. `found` is None if it is too small for its records."""
+    listed = file.listed_records or 0
+    held = "more" if found and found > listed else f"{found or 0:,}"
+    if found is None:
+        held = f"only {count(file.size, 'byte')}"
+    return DamageError(
+        f"{printable(file.name)}: dataset_info.json lists this shard with "
+        f"{count(listed, 'record')}, but it holds {held}. It was cut or added to, or is from "
+        "another build of the dataset.\nCopy the folder again. To read the shards as they are, "
+        "pass them to fastrec.Reader, with the schema of fastrec.tfds.info(folder).",
+        path=file.name,
+    )
 
 
 class Explainer:
@@ -52,9 +68,12 @@ class Explainer:
 
     def error(self, facts: object) -> Exception:
         if isinstance(facts, _core.Damaged):
-            return self._change(facts) or self.damage(facts, _CURE)
+            return self._change(facts.where.file) or self.damage(facts, _CURE)
         if isinstance(facts, _core.Mismatch):
             return self.mismatch(facts)
+        if isinstance(facts, _core.NotAsListed):
+            file = self._files[facts.file]
+            return self._change(facts.file) or not_as_listed(file, facts.found)
         if isinstance(facts, _core.OutputTooLarge):
             return output_too_large(facts, self._schema)
         if isinstance(facts, _core.FileError):
@@ -85,6 +104,8 @@ class Explainer:
         feature, text = diagnose(facts, self._schema, lambda: self._sample(where))
         if self._options.on_mismatch == "skip":
             text = text.removesuffix(SKIP_ADVICE).rstrip()
+        if self._files and self._files[where.file].listed_records is not None:
+            text += specs_to_pass(facts, self._schema)
         subject = "" if feature is None else f"feature {quote(feature, 200)} in "
         step = f", step {facts.timestep:,}" if facts.timestep >= 0 else ""
         message = f"{subject}{location(path, where.record, offset)}{step}:\n{text}"
@@ -100,10 +121,10 @@ class Explainer:
             return False
         return has_blank_checksums(self._files[facts.where.file].read(0, HEAD_BYTES, self._options))
 
-    def _change(self, facts: _core.Damaged) -> OSError | None:
+    def _change(self, file: int) -> OSError | None:
         """A file that is cut or rewritten while we read looks damaged, but the data is not."""
         try:
-            self._files[facts.where.file].check_intact()
+            self._files[file].check_intact()
         except OSError as error:
             return error
         return None
