@@ -83,7 +83,7 @@ bench: .venv/fastrec .venv/tensorflow
 	touch $@
 
 .venv/tensorflow: | .venv/pyvenv.cfg
-	$(PIP) $(shell grep ^tensorflow requirements-dev.txt)
+	$(PIP) $(shell grep ^tensorflow== requirements-dev.txt)
 	touch $@
 
 .venv/core: | .venv/pyvenv.cfg

@@ -5,7 +5,7 @@ import pytest
 from support import ROOT, example, floats, ints, strings, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-IMAGES = ROOT / "docs/images.md"
+IMAGES, TFDS = ROOT / "docs/images.md", ROOT / "docs/tfds.md"
 
 
 def code_of(page):
@@ -20,7 +20,9 @@ def run(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if code_of(page) and page != IMAGES], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if code_of(page) and page not in (IMAGES, TFDS)],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     records = [
@@ -66,6 +68,44 @@ def test_the_image_examples_run_and_their_boxes_stay_on_their_masks(tmp_path, mo
                 assert np.abs(found - box * 320).max() <= 1
                 seen += 1
     assert seen > 15
+
+
+def test_the_tfds_examples_run(tmp_path, monkeypatch):
+    from support import tfds_folders as folders
+    from support.images import encoded, photo
+
+    def pictures(*sizes):
+        return strings(*(encoded(photo(*size)) for size in sizes))
+
+    home = tmp_path / "tensorflow_datasets"
+    features = {"image": folders.image(32, 32, 3), "label": folders.label(2), "id": folders.TEXT}
+    records = [example(image=pictures((32, 32)), label=ints(1), id=strings(b"a"))] * 20
+    version = folders.write_dataset(home / "cifar10/3.0.2", features, train=[records])
+    (version / "label.labels.txt").write_text("airplane\nautomobile\n")
+    records = [example(image=pictures((20 + n, 30))) for n in range(3)]
+    features = {"image": folders.image(-1, -1, 3), "file_name": folders.TEXT}
+    folders.write_dataset(home / "oxford_flowers102/2.1.1", features, train=[records])
+    step = {
+        "observation": folders.group({"image": folders.image(8, 8, 3)}),
+        "action": folders.tensor("float32", 7),
+    }
+    episodes = [
+        example(
+            {
+                "steps/observation/image": pictures(*[(8, 8)] * n),
+                "steps/action": floats(*[n] * 7 * n),
+            }
+        )
+        for n in range(1, 21)
+    ]
+    features = {"steps": folders.sequence(folders.group(step))}
+    folders.write_dataset(home / "bridge_dataset/1.0.0", features, train=[episodes])
+    monkeypatch.setenv("HOME", str(tmp_path))
+    names = run(TFDS)
+    assert names["names"] == ["airplane", "automobile"]
+    assert names["images"].shape == (18, 3, 32, 32)
+    assert names["frames"].shape[1:] == (8, 8, 8, 3)
+    assert names["actions"].shape[1:] == (8, 7)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -75,11 +75,12 @@ if TYPE_CHECKING:
     from fastrec import jax as jax
     from fastrec import ray as ray
     from fastrec import tf as tf
+    from fastrec import tfds as tfds
     from fastrec import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        """Loads a framework's adapter on first use."""
-        if name in ("tf", "torch", "jax", "ray"):
+        """Loads a framework's adapter, or `tfds`, on first use."""
+        if name in ("tf", "tfds", "torch", "jax", "ray"):
             return importlib.import_module(f"fastrec.{name}")
         raise AttributeError(f"module 'fastrec' has no attribute {name!r}")

@@ -1,0 +1,141 @@
+"""The splits of dataset_info.json, and their files."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from fastrec._base.options import Options
+from fastrec._base.text import count, listing, quote
+from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._files.shards import check_file_count
+from fastrec._files.store import LOCAL, public_name
+from fastrec._messages.faults import not_as_listed
+from fastrec._tfds.document import Node
+from fastrec._tfds.folder import Folder, stays_inside
+
+_DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+_VARIABLE = re.compile(r"\{([^{}]*)\}")
+_FRAMING_BYTES = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    name: str
+    lengths: list[int]  # Of its shards, in records.
+    dataset: str
+    template: Node
+
+    @property
+    def records(self) -> int:
+        return sum(self.lengths)
+
+    def file_name(self, shard: int) -> str:
+        total = len(self.lengths)
+        index, of = (f"{number:0{max(5, len(str(total)))}}" for number in (shard, total))
+        values = {
+            "DATASET": self.dataset,
+            "SPLIT": self.name,
+            "FILEFORMAT": "tfrecord",
+            "SHARD_INDEX": index,
+            "NUM_SHARDS": of,
+            "SHARD_X_OF_Y": f"{index}-of-{of}",
+        }
+        template = self.template.text() or _DEFAULT_TEMPLATE
+        used = set(_VARIABLE.findall(template))
+        if unknown := sorted(used - values.keys()):
+            raise self.template.error(
+                f"has the unknown variable {quote(unknown[0], 60)}. Use {listing(values, 'or')}"
+            )
+        if total > 1 and not used & {"SHARD_INDEX", "SHARD_X_OF_Y"}:
+            raise self.template.error(f"gives all {total:,} shards one name")
+        name = _VARIABLE.sub(lambda match: values[match[1]], template)
+        if not stays_inside(name):
+            raise self.template.error(
+                f"and the names of the dataset and the split make {quote(name, 200)}, which is no "
+                "file inside the folder"
+            )
+        return name
+
+
+class Shard(NamedTuple):
+    split: Split
+    number: int
+
+    @property
+    def records(self) -> int:
+        return self.split.lengths[self.number]
+
+
+def splits_in(info: Node) -> dict[str, Split]:
+    """In the order of the file."""
+    splits: dict[str, Split] = {}
+    for node in info["splits"].items():
+        name = node["name"].text()
+        if not name or name in splits:
+            raise node["name"].error(f"repeats {quote(name, 60)}" if name else "is missing")
+        lengths = [length.integer() for length in node["shard_lengths"].items()]
+        if not lengths and node["num_shards"].integer():
+            raise node["shard_lengths"].error("is missing. Pass the shards to fastrec.Reader")
+        splits[name] = Split(name, lengths, info["name"].text(), node["filepath_template"])
+    return splits
+
+
+def require_tfrecord(info: Node) -> None:
+    main = info["file_format"]
+    others = [node.text() for node in info["alternative_file_formats"].items()]
+    if "tfrecord" not in (main.text() or "tfrecord", *others):
+        raise main.error(
+            f"is {quote(main.text(), 60)}, and fastrec reads only TFRecord files. Build the "
+            'dataset with file_format="tfrecord", or run `tfds convert_format` on it'
+        )
+
+
+def open_shards(
+    folder: Folder, shards: Sequence[Shard], splits: Mapping[str, Split], options: Options
+) -> list[File]:
+    """Their names are exact, so nothing is listed or globbed."""
+
+    def examine(shard: Shard) -> File:
+        location = folder.location(shard.split.file_name(shard.number))
+        try:
+            file = File.examine(location, options)._replace(listed_records=shard.records)
+        except FileNotFoundError:
+            raise _Missing(shard, location) from None
+        too_small = not file.compressed and file.size < _FRAMING_BYTES * shard.records
+        if too_small and options.on_damage == "raise":
+            file.check_format()
+            raise not_as_listed(file, None)
+        return file
+
+    check_file_count(len(shards))
+    try:
+        return map_in_threads(examine, shards, 1 if folder.store is LOCAL else REMOTE_REQUESTS)
+    except _Missing as missing:
+        shard, location = missing.args
+    reason = (
+        f"no such shard. dataset_info.json lists {count(len(shard.split.lengths), 'shard')} for "
+        f"the split {quote(shard.split.name, 60)}. Copy the missing ones, or read a slice that "
+        f"needs none of them{_complete_splits(folder, splits)}"
+    )
+    raise FileNotFoundError(errno.ENOENT, reason, public_name(location))
+
+
+class _Missing(Exception):
+    """Its arguments are a Shard and its location."""
+
+
+def _complete_splits(folder: Folder, splits: Mapping[str, Split]) -> str:
+    names: set[str] = set()
+    with contextlib.suppress(OSError):
+        names = set(folder.names())
+    complete = [
+        quote(name, 60)
+        for name, split in splits.items()
+        if split.lengths and all(split.file_name(n) in names for n in range(len(split.lengths)))
+    ]
+    return f". The folder has all shards of {listing(complete)}" if complete else ""

@@ -1,0 +1,140 @@
+"""TFDS's split syntax, as in "train[:10%]+test", and the records that it stands for."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fastrec._base.errors import DamageError, warn
+from fastrec._base.text import count, listing, printable, quote
+from fastrec._engine.catalog import Catalog
+from fastrec._schema.dtypes import Array
+from fastrec._tfds.shards import Shard, Split
+
+_PART = re.compile(r"([\w-]+)(?:\[([^\]]*)\])?")
+_BOUND = re.compile(r"(-?[0-9](?:_?[0-9]){0,20})(\.[0-9]{0,20})?(%|shard)?")
+_SYNTAX = (
+    'Write "train", "train[10:1000]", "train[:10%]", "train[:4shard]", "train[3shard]" or "all", '
+    'or join several with "+".'
+)
+
+
+class Stretch(NamedTuple):
+    """The records of a shard from `begin` up to `end`."""
+
+    shard: Shard
+    begin: int
+    end: int
+
+    @property
+    def whole(self) -> bool:
+        return self.end - self.begin == self.shard.records
+
+
+def stretches_of(text: str, splits: Mapping[str, Split], file: str) -> list[Stretch]:
+    """In the order of the parts, which may overlap. `file` lists the splits."""
+    if not isinstance(text, str):
+        raise TypeError(
+            f'split must be a string such as "train", not {printable(repr(text)[:60])}. For '
+            "several splits, call load for each."
+        )
+    stretches: list[Stretch] = []
+    for part in map(str.strip, text.split("+")):
+        if not (match := _PART.fullmatch(part)):
+            raise ValueError(f"{quote(part, 80)} is no split. {_SYNTAX}")
+        name, bounds = match.groups()
+        if name == "all" and bounds is not None:
+            raise ValueError('"all" cannot be sliced. Slice each split, and join them with "+".')
+        if name != "all" and name not in splits:
+            choices = listing((quote(each, 60) for each in splits), limit=12) or "none"
+            raise ValueError(
+                f"{printable(file)} has no split {quote(name, 60)}. It lists {choices}."
+            )
+        for split in splits.values() if name == "all" else [splits[name]]:
+            if bounds is None:
+                stretches += (Stretch(Shard(split, n), 0, e) for n, e in enumerate(split.lengths))
+            else:
+                stretches += _between(split, *_range(part, bounds, split, file))
+    if not stretches:
+        raise ValueError(f"{quote(text, 80)} has no records, going by {printable(file)}.")
+    return stretches
+
+
+def selection_of(stretches: Sequence[Stretch], files: Catalog) -> slice | Array:
+    """The numbers of the records, among those of `files`: one for each stretch."""
+    ranges = []
+    ends = itertools.pairwise(files.firsts.tolist())
+    for stretch, file, (first, after) in zip(stretches, files.files, ends, strict=True):
+        if stretch.whole:
+            ranges.append((first, after))
+        elif after - first == stretch.shard.records:
+            ranges.append((first + stretch.begin, first + stretch.end))
+        else:
+            raise DamageError(
+                f"{printable(file.name)} is damaged, so that there is no telling where in it the "
+                'slice lies. Copy it again, or slice by shards, as in "train[:4shard]".',
+                path=file.name,
+            )
+    if all(before[1] == after[0] for before, after in itertools.pairwise(ranges)):
+        return slice(ranges[0][0], ranges[-1][1])
+    return np.concatenate([np.arange(*each) for each in ranges])
+
+
+def _between(split: Split, begin: int, end: int) -> Iterator[Stretch]:
+    first = 0
+    for number, length in enumerate(split.lengths):
+        low, high = max(begin - first, 0), min(end - first, length)
+        if low < high:
+            yield Stretch(Shard(split, number), low, high)
+        first += length
+
+
+def _range(part: str, bounds: str, split: Split, file: str) -> tuple[int, int]:
+    """Record numbers in the split."""
+    texts = [text.strip() for text in bounds.split(":")]
+    matches = [_BOUND.fullmatch(text) for text in texts]
+    given = [match for match in matches if match]
+    # As in TFDS, the first unit serves both bounds.
+    unit = next((match[3] for match in given if match[3]), None)
+    if (
+        len(given) != sum(map(bool, texts))
+        or len(texts) not in ((1, 2) if unit == "shard" else (2,))
+        or (unit != "%" and any(match[2] for match in given))
+    ):
+        raise ValueError(f"{quote(part, 80)} is no slice. {_SYNTAX}")
+    if len({match[3] for match in given}) > 1:
+        warn(f"both bounds of {quote(part, 80)} are in {unit}, as in TFDS.", UserWarning)
+    values = [m and (float(m[1] + m[2]) if m[2] else int(m[1])) for m in matches]
+
+    def check(most: int, holds: str) -> None:
+        if any(abs(value) > most for value in values if value):
+            raise ValueError(
+                f"{quote(part, 80)} is out of range: {printable(file)} lists {holds} for "
+                f"{quote(split.name, 60)}, and a bound lies from -{most:,} to {most:,}{unit or ''}."
+            )
+
+    total, shards = split.records, len(split.lengths)
+    if unit == "shard":
+        if len(values) == 1:
+            values.append(int(values[0] or 0) + 1 or None)
+        check(shards, count(shards, "shard"))
+        first, last = (None if value is None else int(value) for value in values)
+        if last == 0:
+            warn(f"{quote(part, 80)} goes on to the split's end, as in TFDS.", UserWarning)
+        return sum(split.lengths[: first or 0]), sum(split.lengths[: last or None])
+    check(100 if unit else total, count(total, "record"))
+    numbers = []
+    for value, default in zip(values, (0, total), strict=True):
+        number = default if value is None else round(value * total / 100.0 if unit else value)
+        if value and value < 0 and number == 0:
+            warn(
+                f"{value}% of {count(total, 'record')} rounds to 0, so {quote(part, 80)} has that "
+                "bound at the split's start, as in TFDS.",
+                UserWarning,
+            )
+        numbers.append(number + total if number < 0 else number)
+    return numbers[0], numbers[1]

@@ -1,0 +1,148 @@
+"""The spec that reads a leaf as TFDS does."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from fastrec._base.text import printable
+from fastrec._schema.composites import Nested
+from fastrec._schema.dtypes import BYTES, as_dtype
+from fastrec._schema.images import FloatImage, Image
+from fastrec._schema.specs import EncodedSpec, Fixed, Raw, Repeated, Spec, VarLen
+from fastrec._tfds.features import Leaf, Shape, Storage
+
+FLAT_VALUES = "/ragged_flat_values"
+
+
+def readable(leaf: Leaf) -> Leaf:
+    """The leaf, or if no spec gives what it declares, a leaf that is its values as stored."""
+    if leaf.storage == Storage.IMAGE:
+        channels = {"uint8": (1, 2, 3, 4), "uint16": (1, 2, 3, 4), "float32": (1,)}
+        if len(leaf.shape) != 3 or leaf.shape[2] not in channels.get(leaf.dtype, ()):
+            what = printable(f"an image of {leaf.dtype} {leaf.shape}"[:80])
+            return dataclasses.replace(
+                leaf, storage=Storage.LIST, dtype="string", shape=(), undecoded=what
+            )
+    elif leaf.storage == Storage.LIST and None in leaf.shape:
+        if len(leaf.levels) > 1 or (*leaf.levels, *leaf.shape).count(None) > 1:
+            what = "a list with two unknown dimensions"
+            return dataclasses.replace(leaf, storage=Storage.UNKNOWN, undecoded=what)
+    return leaf
+
+
+def spec_of(leaf: Leaf) -> Spec:
+    """Of a `readable` leaf whose storage is known."""
+    try:
+        if leaf.storage == Storage.LIST:
+            return _list(leaf)
+        return _in_levels(leaf, _image(leaf) if leaf.storage == Storage.IMAGE else _raw(leaf))
+    except (TypeError, ValueError) as error:
+        raise leaf.node.error(f"cannot be read: {printable(str(error)[:300])}") from None
+
+
+def replacement(leaf: Leaf, spec: Any) -> Any:
+    """A user's spec for a leaf, with the keys and the steps that it leaves unsaid."""
+    if isinstance(spec, Image | EncodedSpec) and spec.key is None:
+        return _in_levels(leaf, spec)
+    if isinstance(spec, Fixed | VarLen | Repeated) and spec.key is None:
+        nests = not isinstance(spec, Fixed) and spec.pad is None
+        return _in_rows(leaf, spec) if nests else _keyed(leaf, spec)
+    return spec
+
+
+def _list(leaf: Leaf) -> Spec:
+    dtype = _dtype(leaf)
+    more: dict[str, Any] = {"reinterpret": True} if dtype == np.uint64 else {}
+    if len(leaf.levels) > 1:
+        return _in_rows(leaf, VarLen(dtype, leaf.shape, **more))
+    shape = (*leaf.levels, *leaf.shape)
+    if None not in shape:
+        return Fixed(dtype, shape, default=_default(leaf), **more)
+    outer, inner = _around_unknown(shape)
+    items = VarLen(dtype, inner, **more)
+    return Nested(items, shape=outer) if outer else items
+
+
+def _raw(leaf: Leaf) -> Spec:
+    """Of one step."""
+    dtype, shape = _dtype(leaf), leaf.shape
+    compression = "zlib" if leaf.storage == Storage.ZLIB else None
+    if None not in shape:
+        return Raw(dtype, shape, default=_default(leaf), compression=compression)
+    if _has_stored_shape(leaf):
+        key = f"{leaf.path}/shape{FLAT_VALUES if len(leaf.levels) > 1 else ''}"
+        stride = (len(shape),) if leaf.levels else ()
+        sizes = [(key, at, *stride) if size is None else size for at, size in enumerate(shape)]
+        return Raw(dtype, sizes, compression=compression)
+    outer, inner = _around_unknown(shape)
+    items = Raw(dtype, (-1, *inner), compression=compression)
+    return Nested(items, shape=outer) if outer else items
+
+
+def _image(leaf: Leaf) -> Spec:
+    """Of one step."""
+    height, width, channels = leaf.shape
+    size = None if height is None or width is None else (height, width)
+    if leaf.dtype == "float32":
+        return FloatImage(size)
+    resample = "none" if size else "bilinear"
+    return Image(size, channels=channels or 3, dtype=leaf.dtype, resample=resample)
+
+
+def _in_levels(leaf: Leaf, step: Any) -> Spec:
+    """From the spec of one bytes value to that of the leaf, which may have one for each step."""
+    if not leaf.levels:
+        return _keyed(leaf, step)
+    ragged = isinstance(step, Nested) or step.shape[:1] == (-1,)
+    length = None if ragged or len(leaf.levels) > 1 else leaf.levels[0]
+    return _in_rows(leaf, Repeated(step, length=length))
+
+
+def _in_rows(leaf: Leaf, steps: Any) -> Spec:
+    """From the spec of the innermost steps to that of the leaf."""
+    keys = [f"{_stem(leaf)}/ragged_row_lengths_{n}" for n in range(len(leaf.levels) - 1)]
+    return Nested(_keyed(leaf, steps), row_lengths=keys) if keys else _keyed(leaf, steps)
+
+
+def _keyed(leaf: Leaf, spec: Spec) -> Spec:
+    key = _stem(leaf) + (FLAT_VALUES if len(leaf.levels) > 1 else "")
+    if key != leaf.path:
+        spec = copy.copy(spec)
+        spec.key = key
+    return spec
+
+
+def _stem(leaf: Leaf) -> str:
+    return f"{leaf.path}/value" if _has_stored_shape(leaf) else leaf.path
+
+
+def _has_stored_shape(leaf: Leaf) -> bool:
+    return leaf.storage in (Storage.BYTES, Storage.ZLIB) and leaf.shape.count(None) > 1
+
+
+def _around_unknown(shape: Shape) -> tuple[Any, Any]:
+    at = shape.index(None)
+    return shape[:at], shape[at + 1 :]
+
+
+def _dtype(leaf: Leaf) -> Any:
+    return BYTES if leaf.dtype in ("string", "object", "str") else as_dtype(leaf.dtype)
+
+
+def _default(leaf: Leaf) -> Any:
+    """What TFDS gives for an optional feature that is None."""
+    if not leaf.optional or leaf.levels:
+        return None
+    if (dtype := _dtype(leaf)) == BYTES:
+        return b""
+    if dtype.kind in "iub":
+        return False if dtype.kind == "b" else int(np.iinfo(dtype).min)
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).min)
+    import ml_dtypes  # It made the dtype.
+
+    return float(ml_dtypes.finfo(dtype).min)
