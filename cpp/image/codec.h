@@ -50,7 +50,15 @@ class Codec {
 
 // Null if fastrec was built without the libraries.
 std::unique_ptr<Codec> OpenJpeg(Bytes file);
-std::unique_ptr<Codec> OpenPng(Bytes file);
+std::unique_ptr<Codec> OpenAnyPng(Bytes file);
+
+// The fast path, with the same pixels and errors as OpenAnyPng. Also null for a PNG of other kinds.
+std::unique_ptr<Codec> OpenPlainPng(Bytes file);
+
+inline std::unique_ptr<Codec> OpenPng(Bytes file) {
+  std::unique_ptr<Codec> plain = OpenPlainPng(file);
+  return plain ? std::move(plain) : OpenAnyPng(file);
+}
 
 // The weights of ITU-R 601, rounded as Pillow rounds them.
 inline uint32_t GreyOf(uint32_t red, uint32_t green, uint32_t blue) {

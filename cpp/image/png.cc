@@ -150,9 +150,9 @@ class Png final : public Codec {
 
 }  // namespace
 
-std::unique_ptr<Codec> OpenPng(Bytes file) { return std::make_unique<Png>(file); }
+std::unique_ptr<Codec> OpenAnyPng(Bytes file) { return std::make_unique<Png>(file); }
 
 }  // namespace fastrec
 #else
-std::unique_ptr<fastrec::Codec> fastrec::OpenPng(Bytes) { return nullptr; }
+std::unique_ptr<fastrec::Codec> fastrec::OpenAnyPng(Bytes) { return nullptr; }
 #endif
