@@ -86,13 +86,13 @@ def test_the_tfds_examples_run(tmp_path, monkeypatch):
     features = {"image": folders.image(-1, -1, 3), "file_name": folders.TEXT}
     folders.write_dataset(home / "oxford_flowers102/2.1.1", features, train=[records])
     step = {
-        "observation": folders.group({"image": folders.image(8, 8, 3)}),
+        "observation": folders.group({"image_0": folders.image(8, 8, 3)}),
         "action": folders.tensor("float32", 7),
     }
     episodes = [
         example(
             {
-                "steps/observation/image": pictures(*[(8, 8)] * n),
+                "steps/observation/image_0": pictures(*[(8, 8)] * n),
                 "steps/action": floats(*[n] * 7 * n),
             }
         )

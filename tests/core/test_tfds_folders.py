@@ -92,7 +92,7 @@ def test_remote_folders_and_archives(folder, tmp_path):
         assert all("key=k" in target for target in server.targets)
         server.targets.clear()
         assert flat(load(f"{server.url}/set/1.0.0", "train[12:15]")) == [12, 13, 14]
-        assert {t for t in server.targets if "-of-" in t} == {
+        assert {t for t in server.targets if "/set-" in t} == {
             "/set/1.0.0/set-train.tfrecord-00002-of-00004"
         }
         for records in (9, 11):
@@ -255,7 +255,7 @@ def test_any_value_may_be_of_the_wrong_kind(folder, name):
             try:
                 with quietly():
                     info(folder), load(folder, "all")
-            except (fastrec.Error, FileNotFoundError) as error:
+            except (fastrec.Error, FileNotFoundError, ValueError) as error:
                 assert len(str(error)) < 1600 and str(folder) in str(error)
                 refused += 1
         parent[key] = right
@@ -310,8 +310,8 @@ def test_what_cannot_be_decoded_comes_as_stored_and_says_so_once(tmp_path):
     with pytest.warns(DataWarning, match='"one".*this.Custom.*"audio"') as said:
         [_, batch] = load(tmp_path, "train", epochs=2)
     assert len(said) == 1
-    assert batch["one"].to_list() == [[1, 2]] and batch["two"]["a"].to_list() == [[3]]
-    assert batch["tokens"].to_list() == [[4, 5]] and batch["audio"].tolist() == [b"ID3"]
+    assert batch["one"].tolist() == [[1, 2]] and batch["two"]["a"].tolist() == [[3]]
+    assert batch["tokens"].tolist() == [[4, 5]] and batch["audio"].tolist() == [b"ID3"]
     specs = dict.fromkeys(features) | {"one": fastrec.Fixed("float32", 2)}
     assert next(iter(load(tmp_path, "train", specs=specs)))["one"].tolist() == [[1, 2]]
 

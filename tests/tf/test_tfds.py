@@ -23,6 +23,7 @@ random = np.random.default_rng(0)
 
 def build(root, features, shards=None, **splits):
     class Made(tfds.core.GeneratorBasedBuilder):
+        name = f"made_{root.name.lower()}"  # TFDS takes each name once.
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self):
@@ -37,7 +38,7 @@ def build(root, features, shards=None, **splits):
     builder = Made(data_dir=root, file_format="tfrecord")
     config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=shards)
     builder.download_and_prepare(download_config=config)
-    return root / "made/1.0.0"
+    return root / Made.name / "1.0.0"
 
 
 def values(dtype, *shape):
@@ -139,8 +140,10 @@ def everything(tmp_path_factory):
     return build(tmp_path_factory.mktemp("tfds"), dict(feature.items()), train=records)
 
 
-def theirs(folder, split):
-    return tfds.builder_from_directory(folder).as_dataset(split, read_config=IN_ORDER)
+def theirs(folder, split, decoders=None):
+    return tfds.builder_from_directory(folder).as_dataset(
+        split, read_config=IN_ORDER, decoders=decoders
+    )
 
 
 def flattened(tree, path=""):
@@ -171,8 +174,10 @@ def innermost(value):
     return innermost(value.values) if isinstance(value, fastrec.Ragged) else value
 
 
-def assert_same(folder, split, lossy=()):
-    pairs = list(zip(load(folder, split, batch_size=1), theirs(folder, split), strict=True))
+def assert_same(folder, split, decoders=None):
+    pairs = list(
+        zip(load(folder, split, batch_size=1), theirs(folder, split, decoders), strict=True)
+    )
     assert pairs
     for batch, record in pairs:
         ours, expected = flattened(batch), flattened(record)
@@ -181,10 +186,7 @@ def assert_same(folder, split, lossy=()):
             assert innermost(ours[path]).dtype == value.dtype.as_numpy_dtype, path
             if isinstance(ours[path][0], np.ndarray):
                 assert ours[path][0].shape == tuple(value.shape), path
-            if path in lossy:  # TensorFlow's default is a faster, less exact way to decode JPEG.
-                assert np.abs(ours[path][0].astype(int) - value.numpy()).mean() < 1.5, path
-            else:
-                assert listed(ours[path])[0] == listed(value), path
+            assert listed(ours[path])[0] == listed(value), path
 
 
 def test_every_feature_type(everything):
@@ -291,8 +293,15 @@ def test_a_real_rlds_folder(samples):
     folder = samples.parent / "datasets/bridge_dataset"
     if not folder.is_dir():
         pytest.skip("there is no datasets/bridge_dataset beside FASTREC_SAMPLES")
-    images = [f"/steps/observation/image_{n}" for n in range(4)]
-    assert_same(folder / "1.0.0", "val[10%:30%]", lossy=images)
+
+    @tfds.decode.make_decoder()
+    def accurately(file, feature):  # TensorFlow's default is a faster, less exact way.
+        return tf.ensure_shape(
+            tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE"), feature.shape
+        )
+
+    cameras = {f"image_{n}": accurately() for n in range(4)}
+    assert_same(folder / "1.0.0", "val", {"steps": {"observation": cameras}})
     assert info(folder).splits == {"train": 25, "val": 25}
     with pytest.raises(FileNotFoundError, match='all shards of "val"'):
         load(folder, "train")

@@ -85,7 +85,7 @@ def _by_path(specs: Mapping[str, Any] | None, leaves: Sequence[Leaf]) -> dict[st
 
 
 def _as_stored(leaf: Leaf, sample: InferredSchema) -> Any:
-    """The list at the leaf's key, or a dict of those below it. A sample cannot vouch for lengths."""
+    """The list at the leaf's key, or a dict of those below it, each of any length."""
     kinds = {seen.key: seen.kind for seen in sample.features.values() if seen.kind != "none"}
     if leaf.path in kinds:
         return VarLen(kinds[leaf.path])

@@ -59,7 +59,7 @@ def stretches_of(text: str, splits: Mapping[str, Split], file: str) -> list[Stre
                 stretches += (Stretch(Shard(split, n), 0, e) for n, e in enumerate(split.lengths))
             else:
                 stretches += _between(split, *_range(part, bounds, split, file))
-    if not stretches:
+    if not any(stretch.end for stretch in stretches):
         raise ValueError(f"{quote(text, 80)} has no records, going by {printable(file)}.")
     return stretches
 

@@ -27,10 +27,10 @@ def readable(leaf: Leaf) -> Leaf:
             return dataclasses.replace(
                 leaf, storage=Storage.LIST, dtype="string", shape=(), undecoded=what
             )
-    elif leaf.storage == Storage.LIST and None in leaf.shape:
-        if len(leaf.levels) > 1 or (*leaf.levels, *leaf.shape).count(None) > 1:
-            what = "a list with two unknown dimensions"
-            return dataclasses.replace(leaf, storage=Storage.UNKNOWN, undecoded=what)
+    ambiguous = len(leaf.levels) > 1 or (*leaf.levels, *leaf.shape).count(None) > 1
+    if leaf.storage == Storage.LIST and None in leaf.shape and ambiguous:
+        what = "a list with two unknown dimensions"
+        return dataclasses.replace(leaf, storage=Storage.UNKNOWN, undecoded=what)
     return leaf
 
 
