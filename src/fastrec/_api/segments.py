@@ -281,8 +281,8 @@ def _outputs_of_steps(outputs: list[Output], steps: str | Iterable[str] | None) 
     for output in outputs:
         if not output.per_row:
             raise ValueError(
-                f"Segments takes records apart, but {quote(output.name)} is part of a Sparse, which "
-                "has no rows. Read its indices and values with VarLen."
+                f"Segments takes records apart, but {quote(output.name)} is part of a Sparse, "
+                "which has no rows. Read its indices and values with VarLen."
             )
     variable = [output.name for output in outputs if _varies(output)]
     if not variable:

@@ -170,7 +170,7 @@ class _Case:
     def wrong_kind(self) -> str:
         wanted, found = self.column.kind, Kind(self.found)
         text = f"{self.given} reads {wanted.list_name}, found {found.list_name}."
-        if self.column.kind_seen or self.trial.others_hold(self.column.feature, wanted):
+        if self.column.kind_seen or self.trial.others_hold(self.column):
             return f"{text}\nOther records hold {wanted.list_name}, so {_mixed_kinds(wanted)}"
         if self.feature and any(k == wanted and len(v) for k, v in self.feature.timesteps):
             return (
@@ -200,7 +200,9 @@ class _Case:
         if self.inferred:
             return text + f"Use {varying}."
         shape = [] if self.found == 1 else [self.found]
-        fixed = self.adviser.first(self._list(Fixed, shape))
+        fixed = self.adviser.first(
+            self._list(Fixed, shape), Fixed(self.column.kind.dtype_name, shape)
+        )
         if self.column.tf_spec is not None:
             varying = "tf.io.VarLenFeature"
         if not fixed:
@@ -259,7 +261,7 @@ class _Case:
         compression = "zlib" if compressed or self.column.compressed else None
         try:
             return Raw(self.spec.dtype, shape, compression=compression)
-        except ValueError:
+        except (ValueError, ImportError):
             return None
 
     def _shaped_by_lists(self) -> list[Raw | None]:

@@ -12,9 +12,7 @@ from fastrec._base.errors import Error
 from fastrec._base.options import Options
 from fastrec._files.file import File
 from fastrec._files.sniff import WINDOW_BITS
-from fastrec._messages import contents
-from fastrec._schema.columns import Schema
-from fastrec._schema.dtypes import Kind
+from fastrec._schema.columns import Column, Schema
 from fastrec._schema.specs import Spec
 
 SAMPLE_RECORDS = 200  # From each place that is sampled.
@@ -36,17 +34,20 @@ class Trial:
         self._largest_cell = min(schema.largest_cell, _LARGEST_CELL)
 
     @functools.cached_property
-    def _sample(self) -> dict[bytes, list[contents.Feature]]:
+    def _sample(self) -> list[bytes]:
         """Without the records that are no Examples, which no spec can help."""
-        parsed = {record: contents.parse(record) for record in self._others()}
-        parsed.pop(self._record, None)
-        return {record: features for record, features in parsed.items() if features is not None}
+        others = dict.fromkeys(self._others())
+        return [r for r in others if r != self._record and _core.Survey().add([r])]
 
-    def others_hold(self, key: str, kind: Kind) -> bool:
+    def others_hold(self, column: Column) -> bool:
+        """Whether any has values of the kind that the column reads."""
+        wanted = (column.key, column.reads_feature_list)
         return any(
-            feature.key == key and feature.kind == kind
-            for features in self._sample.values()
-            for feature in features
+            kind == column.kind and len(values)
+            for record in self._sample
+            for key, is_list, timesteps in _core.contents(record) or []
+            if (key, is_list) == wanted
+            for kind, values in timesteps
         )
 
     def reads(self, name: str, spec: Spec) -> bool:
