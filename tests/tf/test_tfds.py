@@ -301,7 +301,7 @@ def test_a_real_rlds_folder(samples):
         )
 
     cameras = {f"image_{n}": accurately() for n in range(4)}
-    assert_same(folder / "1.0.0", "val", {"steps": {"observation": cameras}})
+    assert_same(folder / "1.0.0", "val[10%:30%]", {"steps": {"observation": cameras}})
     assert info(folder).splits == {"train": 25, "val": 25}
     with pytest.raises(FileNotFoundError, match='all shards of "val"'):
         load(folder, "train")

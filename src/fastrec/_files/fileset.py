@@ -40,7 +40,7 @@ class FileSet:
     def as_plain(self) -> dict[str, Any]:
         """For a pickle: built-in types only. docs/formats.md describes them."""
         files = [(f.location, tuple(f.stat), tuple(f.format), f.sample) for f in self.files]
-        plain = {"files": files, "options": dict(vars(self.options))}
+        plain: dict[str, Any] = {"files": files, "options": dict(vars(self.options))}
         if any(file.listed_records is not None for file in self.files):
             plain["listed_records"] = [file.listed_records for file in self.files]
         return plain

@@ -60,7 +60,7 @@ def check_splits(root: str, paths: list[str], search: Search) -> None:
         f"To read them together, pass {_shown(root + '*', search)}."
     )
     if tfds and (folder := tfds_folder_of(min(tfds), search)):
-        message += f"\n{tfds_pointer(folder)}"
+        message += f" {tfds_pointer(folder)}"
     if certain:
         raise ValueError(message)
     warn(message)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from typing import Any
 
 from fastrec import _core
 from fastrec._base.text import quote
@@ -23,7 +24,7 @@ def specs_to_pass(facts: _core.Mismatch, schema: Schema) -> str:
     if isinstance(spec, FloatImage):
         cures = {'pad them, and take the batch\'s .view("float32")': Image(channels=4, pad=0)}
     elif isinstance(spec, Image) and spec.size is None:
-        alike = {"channels": spec.channels, "dtype": spec.dtype, "flip": spec.flip}
+        alike: dict[str, Any] = {"channels": spec.channels, "dtype": spec.dtype, "flip": spec.flip}
         cures = {
             "resize them": Image(_EXAMPLE_SIZE, **alike),
             "pad them to the batch's largest": Image(**alike, pad=0),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 
 from fastrec._base.errors import FormatError
@@ -28,7 +29,7 @@ def _names(folder: Folder, leaf: Leaf) -> list[str]:
         return list(map(str, range(classes)))
     path = public_name(folder.location(name))
     try:
-        lines = data.decode("utf-8-sig").split("\n")
+        lines = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read().split("\n")
     except UnicodeDecodeError as error:
         message = f"{printable(path)} is not UTF-8, at byte {error.start:,}. Save it as UTF-8."
         raise FormatError(message, path=path) from None

@@ -145,4 +145,4 @@ def _default(leaf: Leaf) -> Any:
         return float(np.finfo(dtype).min)
     import ml_dtypes  # It made the dtype.
 
-    return float(ml_dtypes.finfo(dtype).min)
+    return float(ml_dtypes.finfo(dtype).min)  # type: ignore[no-untyped-call]

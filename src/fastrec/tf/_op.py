@@ -63,7 +63,9 @@ def _test() -> None:
     pipe = _core.Pipe(pool, 0, 0, 1 << 20)
     pipe.push(encode_batch(sent, schema))
     pipe.end(_core.Ending.CLEAN)
-    span = _core.Span(_core.FileInfo(0, b"", 0), 0, 0, _core.UNBOUNDED, pipe, 0, _core.UNBOUNDED)
+    span = _core.Span(
+        _core.FileInfo(0, b"", 0), 0, 0, _core.UNBOUNDED, pipe, 0, _core.UNBOUNDED, _core.UNBOUNDED
+    )
     source = _core.sequential_source(
         _core.SpanList([span], NO_BLOCKS, []),
         _core.Interleave(1, 1 << 20, 0),
