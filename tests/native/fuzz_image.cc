@@ -1,6 +1,10 @@
 // An image either is refused or fills exactly its cell, with pixels that owe nothing to the image
-// before it. The first bytes choose the options.
+// before it. The first bytes choose the options. The fast path for PNGs must agree with libpng,
+// and its inflater with zlib.
+#include <zlib.h>
+
 #include "image/image_reader.h"
+#include "image/png_inflate.h"
 #include "support.h"
 
 namespace fastrec {
@@ -37,6 +41,67 @@ std::vector<uint8_t> Read(ImageReader& reader, Bytes file, const ImageOptions& o
   return cell;
 }
 
+// Without this, hardly a mutation would get past the first check.
+std::vector<uint8_t> WithSoundChunks(Bytes file) {
+  std::vector<uint8_t> png(file.data, file.end());
+  for (size_t at = 8, size; at + 12 <= png.size(); at += size + 12) {
+    size = LoadBigEndian(&png[at]);
+    if (size > png.size() - at - 12) break;
+    const auto crc = static_cast<uint32_t>(crc32_z(0, &png[at + 4], size + 4));
+    Store(&png[at + 8 + size], __builtin_bswap32(crc));
+  }
+  return png;
+}
+
+// Empty if the image is refused.
+std::vector<uint8_t> ReadWhole(decltype(OpenPng) open, Bytes file, const ImageOptions& options) {
+  try {
+    const std::unique_ptr<Codec> codec = open(file);
+    const ImageSize size = codec->header().size;
+    const Interval rows(0, size.height), columns(0, size.width);
+    const size_t samples = size_t{size.height} * size.width * options.channels;
+    std::vector<uint8_t> strip, cell(samples * (options.sixteen_bits ? 2 : 1));
+    Resizer resizer;
+    resizer.Begin(options, rows, columns, size, false, cell.data());
+    codec->Decode(options, 1, rows, columns, strip, resizer);
+    return cell;
+  } catch (const Mismatch&) {
+    return {};
+  }
+}
+
+void CompareWithLibpng(Bytes file, const ImageOptions& options) {
+  const std::unique_ptr<Codec> plain = OpenPlainPng(file);
+  if (!plain || plain->header().size.height * plain->header().size.width > 1 << 18) return;
+  CHECK(ReadWhole(OpenPlainPng, file, options) == ReadWhole(OpenAnyPng, file, options));
+}
+
+// `blocks` gets a header, and the checksum of whatever it gives, so that only it is judged.
+void CompareWithZlib(Bytes blocks, size_t size) {
+  const size_t stream_size = 2 + blocks.size + 4;
+  std::vector<uint8_t> stream(stream_size + kInflateSlack), ours(size + kInflateSlack);
+  Copy(&stream[0], Bytes::Of("\x78\x9c"));
+  Copy(&stream[2], blocks);
+  TryInflate({stream.data(), stream_size}, ours.data(), size);
+  const auto checksum = static_cast<uint32_t>(adler32_z(1, ours.data(), size));
+  Store(&stream[stream_size - 4], __builtin_bswap32(checksum));
+  if (!TryInflate({stream.data(), stream_size}, ours.data(), size)) return;
+
+  std::vector<uint8_t> theirs(size + 1);
+  uLong written = theirs.size(), read = stream_size;
+  CHECK(uncompress2(theirs.data(), &written, stream.data(), &read) == Z_OK);
+  CHECK(written == size && read == stream_size);
+  CHECK(std::memcmp(ours.data(), theirs.data(), size) == 0);
+}
+
+// Declining is always safe, so only this shows that the fast path is taken.
+void InflateWhatZlibWrites(Bytes data, int level) {
+  uLong size = compressBound(data.size);
+  std::vector<uint8_t> stream(size + kInflateSlack), out(data.size + kInflateSlack);
+  CHECK(compress2(stream.data(), &size, data.data, data.size, level) == Z_OK);
+  CHECK(TryInflate({stream.data(), size}, out.data(), data.size));
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -45,6 +110,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   ImageReader fresh;
   const ImageOptions options = OptionsFrom(data);
   const Bytes file{data + kOptionBytes, size - kOptionBytes};
+  if (file.text().starts_with("\x89PNG")) {
+    const std::vector<uint8_t> repaired = WithSoundChunks(file);
+    CompareWithLibpng(file, options);
+    CompareWithLibpng({repaired.data(), repaired.size()}, options);
+  } else {
+    CompareWithZlib(file, Load<uint16_t>(data));
+    InflateWhatZlibWrites(file, data[3] % 10);
+  }
   std::vector<uint8_t> pixels;
   try {
     pixels = Read(fresh, file, options, data[3], 0);
