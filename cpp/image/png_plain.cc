@@ -1,8 +1,8 @@
 // The fast path for plain PNGs: 8 bits, no palette, no tRNS, not interlaced, and sound throughout.
 //
 // libpng inflates a row at a time, which keeps zlib out of its fast loop for much of each. This
-// inflates the whole image at once. It reports no errors: whatever it does not like
-// goes to libpng before any row has been pushed.
+// inflates the whole image at once. It reports no errors: whatever it does not like goes to
+// libpng before any row has been pushed.
 #include "image/codec.h"
 
 #ifdef FASTREC_IMAGES
@@ -12,7 +12,6 @@
 #include <array>
 
 #include "image/png_filters.h"
-#include "image/png_inflate.h"
 
 namespace fastrec {
 namespace {
@@ -20,6 +19,20 @@ namespace {
 constexpr size_t kMostBytes = 4 << 20;  // Of the file, and of its inflated rows.
 constexpr uint32_t kStripRows = 16;
 constexpr std::string_view kSignature = "\x89PNG\r\n\x1a\n";
+
+uint32_t LoadBigEndian(const uint8_t* from) { return __builtin_bswap32(Load<uint32_t>(from)); }
+
+// A stream's header limits how far back a match may be. Only inflating in steps enforces that.
+bool AnyMatchIsAllowed(Bytes stream, size_t size) {
+  return stream.size != 0 && size_t{256} << (stream.data[0] / 16) >= std::min<size_t>(size, 32768);
+}
+
+// Whether all of `stream` gave just `size` bytes, with the right checksum.
+bool Inflates(Bytes stream, uint8_t* out, size_t size) {
+  uLong written = size, read = stream.size;
+  return uncompress2(out, &written, stream.data, &read) == Z_OK && written == size &&
+         read == stream.size;
+}
 
 Bytes After(Bytes bytes, size_t count) { return {bytes.data + count, bytes.size - count}; }
 
@@ -108,14 +121,15 @@ class PlainPng final : public Codec {
     const size_t height = header_.size.height, stride = 1 + header_.size.width * channels_;
     const size_t readable = resizer.readable_bytes();
     const bool converts = options.channels != channels_ || options.sixteen_bits;
-    const size_t room = std::max(file_.size + 2 * kInflateSlack,
-                                 readable * (converts ? std::min(kStripRows, rows.count) : 1));
+    const size_t room =
+        std::max(file_.size, readable * (converts ? std::min(kStripRows, rows.count) : 1));
     strip.resize(std::max(strip.size(), (1 + height) * stride + room));
     std::memset(strip.data(), 0, stride);
     const Rows<uint8_t> stored{strip.data() + stride, stride};
 
-    const Bytes stream = JoinPixelChunks(pixels_, stored[height] + kInflateSlack);
-    if (!TryInflate(stream, stored[0], height * stride)) return false;
+    const Bytes stream = JoinPixelChunks(pixels_, stored[height]);
+    if (!AnyMatchIsAllowed(stream, height * stride)) return false;
+    if (!Inflates(stream, stored[0], height * stride)) return false;
     for (size_t row = 0; row < height; ++row) {
       if (stored[row][0] > kPaeth) return false;
     }

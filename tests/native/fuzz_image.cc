@@ -1,10 +1,8 @@
 // An image either is refused or fills exactly its cell, with pixels that owe nothing to the image
-// before it. The first bytes choose the options. The fast path for PNGs must agree with libpng,
-// and its inflater with zlib.
+// before it. The first bytes choose the options. The fast path for PNGs must agree with libpng.
 #include <zlib.h>
 
 #include "image/image_reader.h"
-#include "image/png_inflate.h"
 #include "support.h"
 
 namespace fastrec {
@@ -45,7 +43,7 @@ std::vector<uint8_t> Read(ImageReader& reader, Bytes file, const ImageOptions& o
 std::vector<uint8_t> WithSoundChunks(Bytes file) {
   std::vector<uint8_t> png(file.data, file.end());
   for (size_t at = 8, size; at + 12 <= png.size(); at += size + 12) {
-    size = LoadBigEndian(&png[at]);
+    size = __builtin_bswap32(Load<uint32_t>(&png[at]));
     if (size > png.size() - at - 12) break;
     const auto crc = static_cast<uint32_t>(crc32_z(0, &png[at + 4], size + 4));
     Store(&png[at + 8 + size], __builtin_bswap32(crc));
@@ -76,32 +74,6 @@ void CompareWithLibpng(Bytes file, const ImageOptions& options) {
   CHECK(ReadWhole(OpenPlainPng, file, options) == ReadWhole(OpenAnyPng, file, options));
 }
 
-// `blocks` gets a header, and the checksum of whatever it gives, so that only it is judged.
-void CompareWithZlib(Bytes blocks, size_t size) {
-  const size_t stream_size = 2 + blocks.size + 4;
-  std::vector<uint8_t> stream(stream_size + kInflateSlack), ours(size + kInflateSlack);
-  Copy(&stream[0], Bytes::Of("\x78\x9c"));
-  Copy(&stream[2], blocks);
-  TryInflate({stream.data(), stream_size}, ours.data(), size);
-  const auto checksum = static_cast<uint32_t>(adler32_z(1, ours.data(), size));
-  Store(&stream[stream_size - 4], __builtin_bswap32(checksum));
-  if (!TryInflate({stream.data(), stream_size}, ours.data(), size)) return;
-
-  std::vector<uint8_t> theirs(size + 1);
-  uLong written = theirs.size(), read = stream_size;
-  CHECK(uncompress2(theirs.data(), &written, stream.data(), &read) == Z_OK);
-  CHECK(written == size && read == stream_size);
-  CHECK(std::memcmp(ours.data(), theirs.data(), size) == 0);
-}
-
-// Declining is always safe, so only this shows that the fast path is taken.
-void InflateWhatZlibWrites(Bytes data, int level) {
-  uLong size = compressBound(data.size);
-  std::vector<uint8_t> stream(size + kInflateSlack), out(data.size + kInflateSlack);
-  CHECK(compress2(stream.data(), &size, data.data, data.size, level) == Z_OK);
-  CHECK(TryInflate({stream.data(), size}, out.data(), data.size));
-}
-
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
@@ -114,9 +86,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const std::vector<uint8_t> repaired = WithSoundChunks(file);
     CompareWithLibpng(file, options);
     CompareWithLibpng({repaired.data(), repaired.size()}, options);
-  } else {
-    CompareWithZlib(file, Load<uint16_t>(data));
-    InflateWhatZlibWrites(file, data[3] % 10);
   }
   std::vector<uint8_t> pixels;
   try {

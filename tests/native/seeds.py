@@ -10,7 +10,7 @@ import PIL.Image
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import example, feature_lists, field, floats, ints, strings
 from support.images import encoded, handmade_png, photo
-from support.pngs import compressed, filtered, header, png_of
+from support.pngs import filtered, header, png_of
 
 
 def tensor(code, sizes, values):
@@ -84,13 +84,6 @@ images = [
         for n in (1, 2, 3, 4)
     ),
 ]
-rows = filtered(photo(12, 12) // 32, [4] * 12)
-deflated = [
-    struct.pack("<I", len(rows)) + compressed(rows, level, strategy, flush_at=flush_at)[2:-4]
-    for level in (0, 9)
-    for strategy in (zlib.Z_DEFAULT_STRATEGY, zlib.Z_FIXED, zlib.Z_RLE)
-    for flush_at in (0, 200)
-]
 corpora = {
     "framing": [
         b"\x02\x10" + b"\x04\x03abc" * 3 + b"\x00\x00\x01\x40\x04\x00",
@@ -110,8 +103,7 @@ corpora = {
         for file in images
         for form in range(0, 96, 5)
         for side in (0, 1, 6, 38)
-    ]
-    + deflated * 20,
+    ],
     "index": [index + b"s"],
 }
 for name, seeds in corpora.items():
