@@ -28,9 +28,9 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
   readers_[0].decoder->BeginPiece(batch, piece);
   if (!schema_.growing.empty()) piece.columns.resize(committed_.size());
   for (const size_t column : schema_.growing) {
-    // Twice what the last piece needed, so that the buffer seldom has to move.
+    // More than the last piece needed, so that the buffer seldom has to move.
     const size_t expected = std::exchange(committed_[column], {}).values;
-    piece.columns[column].values.Reserve(pool_, std::min<size_t>(2 * expected, 1 << 20));
+    piece.columns[column].values.Reserve(pool_, expected + std::min<size_t>(expected, 1 << 20));
   }
   const bool plain = readers_.size() == 1 && schema_.labels.empty() && schema_.measured.empty() &&
                      !(plan_ && schema_.has_images());
