@@ -36,7 +36,7 @@ def with_shape_lists(
 ) -> list[Written]:
     """Adds the lists that hold dimensions. Those that an output gives are checked instead."""
     keys = {claim.key for _, claim in claims}
-    given = {
+    given: dict[tuple[bytes, int], list[int]] = {
         (lists.key, row): values.tolist() if lists.kind == Kind.INT64 else []
         for feature in features
         if (lists := feature.lists).key in keys and lists.timestep_splits is None
