@@ -135,7 +135,7 @@ void CellReader::ReadStoredImage(size_t column, Bytes file, Shape& shape, Growin
 }
 
 // How long the first dimension of a cell is, where `shape` has -1 for it.
-int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& shape) const {
+int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& shape) {
   const Column& spec = schema_.columns[column];
   const uint64_t item = ElementsOf(shape) / std::max<size_t>(spec.stacked.size(), 1);
   if (spec.encoding == Encoding::kList) {
@@ -147,7 +147,9 @@ int64_t CellReader::FreeLength(size_t column, const List& list, const Shape& sha
   if (spec.encoding == Encoding::kTensor) return ParseTensor(value, spec.type, shape).shape()[0];
   // With no size to check, a header would pass for values. Only a uint8 column may really want the
   // serialised bytes.
-  if (spec.type != Type::kUint8 && (TensorProto::Recognise(value) || FileFormatOf(value).certain)) {
+  if (spec.type != Type::kUint8 &&
+      (TensorProto::Recognise(value) || FileFormatOf(value).certain ||
+       (!spec.compressed && inflater_.Recognise(value, schema_.largest_cell)))) {
     throw Mismatch(MismatchCause::kHeaderAsRaw);
   }
   if (value.size == 0) return 0;

@@ -53,7 +53,7 @@ class CellReader {
   void ReadEncoded(size_t column, const List& list, const Shape& shape, uint8_t* out);
   List Inflated(size_t column, const List& list, const Shape& shape);
   void ReadStoredImage(size_t column, Bytes file, Shape& shape, GrowingBuffer& values);
-  int64_t FreeLength(size_t column, const List& list, const Shape& shape) const;
+  int64_t FreeLength(size_t column, const List& list, const Shape& shape);
 
   const Schema& schema_;
   Pool& pool_;

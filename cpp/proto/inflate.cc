@@ -15,6 +15,15 @@ namespace fastrec {
 Inflater::Inflater(Pool& pool) : pool_(pool) {}
 Inflater::~Inflater() = default;
 
+bool Inflater::Inflates(Bytes value, uint64_t limit) {
+  try {
+    Inflate(value, limit);
+    return true;
+  } catch (const Mismatch&) {
+    return false;
+  }
+}
+
 #ifdef FASTREC_ZLIB
 
 namespace {

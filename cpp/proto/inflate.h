@@ -23,8 +23,17 @@ class Inflater {
   // value is exactly one sound stream of at most `limit` bytes.
   List Inflate(Bytes value, uint64_t limit);
 
+  // Whether Inflate would succeed. Its checksum rules out a match by chance.
+  bool Recognise(Bytes value, uint64_t limit) {
+    // Nearly all other values fail the header: deflate with the usual window, and its check bits.
+    return kReadsZlib && value.size >= 8 && value.data[0] == 0x78 &&
+           (0x7800 + value.data[1]) % 31 == 0 && Inflates(value, limit);
+  }
+
  private:
   struct Stream;
+
+  bool Inflates(Bytes value, uint64_t limit);
 
   Pool& pool_;
   std::unique_ptr<Stream> stream_;

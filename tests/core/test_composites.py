@@ -261,3 +261,15 @@ def test_exact_and_float_images():
     assert decode(records, {"x": fastrec.Image((3, 5), resample="none")})["x"].shape == (1, 3, 5, 3)
     with pytest.raises(SchemaError, match="is 3 x 5"):
         decode(records, {"x": fastrec.Image((5, 3), resample="none")})
+
+
+@needs_zlib
+def test_a_zlib_stream_is_not_read_as_numbers():
+    stream = zlib.compress(np.int32(0).tobytes())
+    assert len(stream) % 4 == 0
+    spec = {"x": fastrec.Raw("int32", (-1,))}
+    with pytest.raises(fastrec.SchemaError, match='compression="zlib"'):
+        fastrec.decode([example(x=strings(stream))], spec)
+    numbers = stream[:-1] + b"?"
+    decoded = fastrec.decode([example(x=strings(numbers))], spec)
+    assert decoded["x"].values.tobytes() == numbers
