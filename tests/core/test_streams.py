@@ -91,7 +91,7 @@ def test_a_peek_does_not_disarm_the_guard_for_segments(path, peeked):
         with pytest.warns(DataWarning, match="several passes"):
             reader.state_dict()
         next(segments)
-    with pytest.raises(RuntimeError, match="Segments reads ahead"):
+    with pytest.raises(RuntimeError, match="Segments reads ahead.*set_epoch.*islice"):
         reader.state_dict()
 
 

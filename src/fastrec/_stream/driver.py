@@ -9,6 +9,7 @@ from typing import Any
 
 from fastrec._base.errors import warn
 from fastrec._base.options import Options
+from fastrec._base.text import show
 from fastrec._order.order import Position
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._schema.tree import Output, Tree, named_leaves, rebuild
@@ -19,6 +20,12 @@ from fastrec._stream.map import Map
 from fastrec._stream.mixed import Mixed
 from fastrec._stream.passes import Batches, Pass
 from fastrec._stream.protocol import Source, Stage, Stats, end_epoch_of
+
+_WITH_SEEK = "Save your own step counter instead, and resume with reader.seek(step)."
+_WITH_WINDOWS = (
+    "Save the epoch and your step in it instead. To resume, call reader.set_epoch(epoch), and loop "
+    "over itertools.islice(segments, step, None)."
+)
 
 
 class Driver:
@@ -107,6 +114,7 @@ class Driver:
             deliver=deliver,
             hidden_by=hidden_by,
             more_state=self._state_of_seed(),
+            recuts=bool(true_lengths),
         )
         self._passes = [*self._passes_to_keep(), pass_]
         return pass_
@@ -181,8 +189,8 @@ class Driver:
         position, seed = self.refreshed().load(state), self.options.seed
         if self._state_of_seed() and state.get("random_map_seed", seed) != seed:
             raise ValueError(
-                f"the state was saved with seed={state['random_map_seed']!r}, but this reader has "
-                f"seed={seed}, so it would draw other random numbers. Use the same seed."
+                f"the state was saved with seed={show(state['random_map_seed'])}, but this "
+                f"reader has seed={seed}, so it would draw other random numbers. Use the same seed."
             )
         return position
 
@@ -200,7 +208,7 @@ class Driver:
         if loop and loop.hidden_by and not loop.finished:
             raise RuntimeError(
                 f"{loop.hidden_by} reads ahead of your loop, so the reader cannot tell which batch "
-                "came last. Save your own step counter instead, and resume with reader.seek(step)."
+                f"came last. {_WITH_WINDOWS if loop.pass_ and loop.pass_.recuts else _WITH_SEEK}"
             )
         if in_doubt:
             warn(

@@ -38,6 +38,7 @@ class Pass:
         deliver: Applied to each batch on the user's own thread.
         hidden_by: Names whatever takes the batches, if it reads ahead of the user's loop.
         more_state: What the stages add to each state.
+        recuts: Whether the stages make other batches of the source's, which `seek` cannot count.
     """
 
     def __init__(
@@ -51,10 +52,11 @@ class Pass:
         deliver: Callable[[Any], Any] | None = None,
         hidden_by: str | None = None,
         more_state: Mapping[str, Any] | None = None,
+        recuts: bool = False,
     ) -> None:
         self._more_state = dict(more_state or {})
         self.start = start
-        self.hidden_by = hidden_by
+        self.hidden_by, self.recuts = hidden_by, recuts
         self._began = monotonic_ns()
         self.receipt: Receipt = (0, self._began, start.position, False)
         self._source, self._stages, self._cursor = source, stages, cursor
