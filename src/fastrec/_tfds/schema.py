@@ -63,9 +63,15 @@ def _by_path(specs: Mapping[str, Any] | None, leaves: Sequence[Leaf]) -> dict[st
     paths = [leaf.path for leaf in leaves]
     branches = {"/".join(leaf.names[:n]) for leaf in leaves for n in range(1, len(leaf.names))}
     for path, spec in given.items():
+        shown = quote(str(path), 80)
+        if path in paths and isinstance(spec, bool | int | str | tuple | list):
+            raise TypeError(
+                f"specs gives {shown} {printable(repr(spec)[:60])}, which is no spec. Give it None "
+                "to leave it out, a spec such as fastrec.Image((224, 224)), or its own from "
+                "fastrec.tfds.info(folder).schema."
+            )
         if path in paths or (path in branches and spec is None):
             continue
-        shown = quote(str(path), 80)
         if path in branches:
             inside = [each for each in paths if each.startswith(f"{path}/")]
             raise ValueError(

@@ -117,10 +117,12 @@ def open_shards(
         return map_in_threads(examine, shards, 1 if folder.store is LOCAL else REMOTE_REQUESTS)
     except _Missing as missing:
         shard, location = missing.args
+    before = quote(f"{shard.split.name}[:{shard.number}shard]", 80)
+    example = f", such as {before}" if shard.number else ""
     reason = (
         f"no such shard. dataset_info.json lists {count(len(shard.split.lengths), 'shard')} for "
         f"the split {quote(shard.split.name, 60)}. Copy the missing ones, or read a slice that "
-        f"needs none of them{_complete_splits(folder, splits)}"
+        f"needs none of them{example}{_complete_splits(folder, splits)}"
     )
     raise FileNotFoundError(errno.ENOENT, reason, public_name(location))
 
