@@ -22,6 +22,12 @@ add_library(fastrec_core STATIC ${core_sources})
 target_include_directories(fastrec_core PUBLIC cpp)
 target_link_libraries(fastrec_core PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
+# Compiling several files as one parses their headers once. Kernels and codecs reuse local names.
+set_target_properties(fastrec_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+set(separate_sources ${core_sources})
+list(FILTER separate_sources INCLUDE REGEX "^cpp/(simd/|image/(jpeg|png))")
+set_source_files_properties(${separate_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # Windows and weights are worked out in doubles, which must round alike on every CPU.
 target_compile_options(fastrec_core PRIVATE -ffp-contract=off)
 

@@ -3,7 +3,9 @@ PYTHON ?= python3
 FUZZ_SECONDS ?= 900
 FUZZERS := framing example columns tensor index image
 BIN := $(CURDIR)/.venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+# Only a small part of the frameworks is ever imported, so Python compiles and keeps just that.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cpp src -type f -not -name '*.pyc')
 CPP := $(shell find cpp tests/native -name '*.h' -o -name '*.cc')
 

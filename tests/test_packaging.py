@@ -1,4 +1,4 @@
-"""Installs outside the checkout, as users do. Each build compiles the extension anew."""
+"""Installs outside the checkout, as users do. It compiles the extension anew."""
 
 import shutil
 import subprocess
@@ -16,25 +16,22 @@ def run(*command, **options):
     return done.stdout
 
 
-def wheel_from_sdist(folder):
-    run(sys.executable, "-m", "build", "--outdir", folder, ROOT)
+def wheel_of_a_clone(folder):
+    """By way of an sdist, so that a file missing from either git or the sdist shows."""
+    source = ROOT
+    if (ROOT / ".git").exists():
+        run("git", "clone", ROOT, source := folder / "clone")
+    run(sys.executable, "-m", "build", "--outdir", folder, source)
     return next(folder.glob("*.whl"))
 
 
-def git_url(folder):
-    if not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    return f"git+{ROOT.as_uri()}"
-
-
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", [wheel_from_sdist, git_url])
-def test_an_installed_copy_reads_a_file(source, tmp_path, path, monkeypatch):
+def test_an_installed_copy_reads_a_file(tmp_path, path, monkeypatch):
     monkeypatch.setenv("CXXFLAGS", "-O0")  # This tests packaging, and compiles much sooner.
     monkeypatch.setenv("SKBUILD_CMAKE_BUILD_TYPE", "None")
     python = tmp_path / "env/bin/python"
     run(sys.executable, "-m", "venv", tmp_path / "env")
-    run(python, "-m", "pip", "install", source(tmp_path), cwd=tmp_path)
+    run(python, "-m", "pip", "install", wheel_of_a_clone(tmp_path), cwd=tmp_path)
     location, total = run(
         python, "-c", READ, write(path, numbered(0, 5), "gzip"), cwd=tmp_path
     ).split()

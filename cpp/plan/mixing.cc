@@ -50,11 +50,11 @@ Mixing::Dealt Mixing::Deal(std::span<const uint64_t> batches, uint64_t batch_siz
   dealt.sources.reserve(batches.size() * batch_size);
 
   // Each node goes on from the last row that reached it, and divides only after a gap.
-  struct Progress {
+  struct Reached {
     uint64_t rows = kUnbounded;
     Split split{};
   };
-  std::vector<Progress> progress(sources);
+  std::vector<Reached> progress(sources);
   for (const uint64_t first : batches) {
     for (uint64_t row = first; row < first + batch_size; ++row) {
       Node node = root();
