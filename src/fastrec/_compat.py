@@ -50,8 +50,8 @@ def current_pickle(
         return upgrade(state)
     if state["version"] not in (PICKLE_VERSION, PLANNED_PICKLE_VERSION):
         raise ValueError(
-            f"this pickle has version {state['version']!r}, which this fastrec does not know. "
-            "Upgrade fastrec."
+            f"this pickle has version {state['version']!r:.80}, which this fastrec does not "
+            "know. Upgrade fastrec."
         )
     return state
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastrec._base.errors import SchemaError, needs_extra
-from fastrec._base.text import quote
+from fastrec._base.text import quote, show
 from fastrec._schema.dtypes import BYTES, Array, convert
 from fastrec._schema.ragged import Ragged, map_arrays
 from fastrec._schema.tree import Output, leaves, named_leaves, rebuild, sparse_nodes
@@ -44,7 +44,7 @@ def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
     target = device_or_sharding
     if not isinstance(target, jax.Device | jax.sharding.Sharding | None):
         raise TypeError(
-            f"{target!r} is no device or sharding. Pass one such as jax.devices()[0] or "
+            f"{show(target)} is no device or sharding. Pass one such as jax.devices()[0] or "
             "jax.sharding.NamedSharding(mesh, spec)."
         )
     sharded = isinstance(target, jax.sharding.Sharding) and not target.is_fully_replicated

@@ -227,6 +227,6 @@ def test_a_tensor_that_expands_past_all_memory_is_named(path):
 
 
 def test_too_many_files_are_refused_before_any_is_examined(monkeypatch):
-    monkeypatch.setattr(fileset, "find_files", lambda *_, **__: (["absent"] * 8_000_001, []))
+    monkeypatch.setattr(fileset, "find_files", lambda *_, **__: (["absent"] * 8_000_001, [], None))
     with pytest.raises(ValueError, match="8,000,001 files are more than the 8,000,000"):
         Reader("many", IDS)

@@ -63,7 +63,9 @@ def test_numbers_may_match_a_short_signature(start):
 @pytest.mark.parametrize("spec", [Raw("float32", 1000), Tensor("float32", 1000), Fixed("float32")])
 def test_a_compressed_value_is_named(module, spec):
     value, name = module.compress(bytes(4000)), module.__name__
-    with pytest.raises(SchemaError, match=rf'with {name}.*Fixed\("bytes"\).*{name}.decompress'):
+    inflates = module is zlib and isinstance(spec, Raw) and fastrec._core.HAS_ZLIB
+    cure = 'compression="zlib"' if inflates else rf'Fixed\("bytes"\).*{name}.decompress'
+    with pytest.raises(SchemaError, match=f"with {name}.*{cure}"):
         read(spec, value)
     assert module.decompress(read(Fixed("bytes"), value)[0]) == bytes(4000)
 
@@ -85,7 +87,8 @@ def test_what_does_not_inflate_is_not_called_compressed():
 )
 def test_a_dimension_that_is_not_one_integer(shape, words):
     records = [example(x=strings(bytes(range(24)))) + shape]
-    with pytest.raises(SchemaError, match=words + r'(.|\n)*Raw\("uint8", \(-1,\)\)'):
+    cure = r'\("shape", 2\)' if "3 integers" in words else r'Raw\("uint8", \(-1,\)\)'
+    with pytest.raises(SchemaError, match=rf"{words}(.|\n)*{cure}"):
         decode(records, {"x": Raw("uint8", "shape")})
     assert decode(records, {"x": Raw("uint8", (-1,))})["x"].tolist() == [list(range(24))]
 
@@ -97,7 +100,7 @@ def test_mixed_kinds_are_named_and_each_cure_works(path):
         list(Reader(path))
     assert "Use Fixed" not in str(caught.value)
     for dtype in ("int64", "float32"):
-        with pytest.raises(SchemaError, match="if other records do hold.*kinds are mixed"):
+        with pytest.raises(SchemaError, match="Other records hold.*kinds are mixed"):
             list(Reader(path, {"y": Fixed(dtype)}))
 
     assert flat(Reader(path, {"id": Fixed("int64")})) == [0, 1, 2]

@@ -88,6 +88,8 @@ def test_huge_arguments(path, call):
             warnings.simplefilter("always")
             try:
                 CALLS[call](path, value)
+            except OSError as error:  # The system's own show the whole path.
+                messages.append(str(error) if call == "files" and error.errno == 2 else "")
             except Exception as error:
                 messages.append(str(error))
         messages += [str(warning.message) for warning in caught]

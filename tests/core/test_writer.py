@@ -103,7 +103,7 @@ def test_a_value_is_never_changed_to_fit(path, schema, record, words):
 
 
 def test_rows_must_agree(path):
-    with Writer(path) as writer, pytest.raises(ValueError, match='"a" has 1, "b" has 2'):
+    with Writer(path) as writer, pytest.raises(ValueError, match='"a" has 1 and "b" has 2'):
         writer.write_batch({"a": [1], "b": [1, 2]})
 
 

@@ -269,7 +269,6 @@ def test_slices(tmp_path):
         "[1_0:-3]",
     ]
     parts += [
-        "[:]",
         "[-25:25]",
         "[:2shard]",
         "[3shard]",

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from fastrec import _core
 from fastrec._base import validate
+from fastrec._base.text import show
 
 DEFAULT_RECORD_LIMIT = 2**31
 DEFAULT_SHUFFLE_BUFFER = 256 << 20
@@ -52,7 +53,9 @@ class Options:
         put("shard", _shard(self.shard))
         if self.shuffle != "blocks":
             if isinstance(self.shuffle, str):
-                raise ValueError(f'shuffle must be True, False or "blocks", not {self.shuffle!r}')
+                raise ValueError(
+                    f'shuffle must be True, False or "blocks", not {show(self.shuffle)}'
+                )
             put("shuffle", validate.flag("shuffle", self.shuffle))
         if self.on_damage == "skip" and not self.check_crc:
             raise ValueError('on_damage="skip" needs check_crc=True, to tell what is damaged')
@@ -97,11 +100,11 @@ def compression_name(given: Any, *more: str) -> str:
 
 def _shard(given: Any) -> tuple[int, int]:
     if not isinstance(given, tuple | list) or len(given) != 2:
-        raise TypeError(f"shard must be (rank, world_size), not {given!r}")
+        raise TypeError(f"shard must be (rank, world_size), not {show(given)}")
     rank = validate.integer("a shard's rank", given[0])
     world_size = validate.integer("a shard's world_size", given[1], 1)
     if rank >= world_size:
-        raise ValueError(f"shard is (rank, world_size) with rank < world_size, not {given!r}")
+        raise ValueError(f"shard is (rank, world_size) with rank < world_size, not {show(given)}")
     return rank, world_size
 
 

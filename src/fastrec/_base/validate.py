@@ -29,12 +29,12 @@ def integer(name: str, value: Any, lowest: int | None = 0) -> int:
 
 def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
+        raise TypeError(f"{name} must be True or False, not {show(value)}")
     return bool(value)
 
 
 def choice(name: str, value: Any, *allowed: str) -> str:
     """One of the allowed words, in any letter case."""
     if not isinstance(value, str) or value.lower() not in allowed:
-        raise ValueError(f"{name} must be {listing(map(repr, allowed), 'or')}, not {value!r}")
+        raise ValueError(f"{name} must be {listing(map(repr, allowed), 'or')}, not {show(value)}")
     return value.lower()

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from fastrec._base import text as _text
-from fastrec._base.text import printable, quote
+from fastrec._base.text import literal, printable, quote
 from fastrec._cli.common import print_json, print_table, progress, reads_files
 from fastrec._cli.head_images import write_sheet
 from fastrec._cli.maintain import index_all
@@ -82,7 +82,7 @@ def _print_images(name: str, images: ImageSummary, offer: Offer) -> None:
         ]
     summary = "; ".join(filter(None, facts + flaws(images)))
     if offer.spec:
-        click.echo(f"    {quote(name)}: {offer.spec},  # {summary}")
+        click.echo(f"    {literal(name)}: {offer.spec},  # {summary}")
     else:
         click.echo(f"    # No spec for {quote(name)}: {summary}")
     for advice in offer.advice:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from fastrec._base.errors import warn
-from fastrec._base.text import count, listing, quote
+from fastrec._base.text import count, listing, quote, shorten, show
 from fastrec._files import leftovers, shards
 from fastrec._files.search import WILDCARD, Search, split_pattern
 from fastrec._files.splits import check_splits, tfds_folder_of
@@ -17,6 +17,8 @@ from fastrec._files.store import LOCAL, is_url, local_path, public_name, store_f
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Files: TypeAlias = "Path | Iterable[Path]"
+
+_LONGEST_NAME = 1024  # As in S3 and GCS. Local ones are shorter.
 
 
 class Found(NamedTuple):
@@ -37,7 +39,7 @@ def find_files(files: Files, storage_options: Mapping[str, Any] | None) -> Found
     elif isinstance(files, set | frozenset):
         files = sorted(files, key=os.fsdecode)  # A set's own order differs between processes.
     elif not isinstance(files, Iterable):
-        raise TypeError(f"files must be a path, a glob, a URL or a list of them, not {files!r}")
+        raise TypeError(f"files must be a path, a glob, a URL or a list of them, not {show(files)}")
     paths: list[str] = []
     namesakes: list[list[str]] = []
     named = set()
@@ -72,7 +74,7 @@ def find_files(files: Files, storage_options: Mapping[str, Any] | None) -> Found
 
 def absolute(given: Path) -> str:
     if not isinstance(given, str | bytes | os.PathLike):
-        raise TypeError(f"a file must be named by a string or a path, not {given!r}")
+        raise TypeError(f"a file must be named by a string or a path, not {show(given)}")
     name = local_path(os.fsdecode(given))
     if is_url(name):
         return name
@@ -129,13 +131,14 @@ def _not_found(name: str, search: Search) -> FileNotFoundError:
     else:
         reason = "no data file matches this pattern" if is_glob else "no such file or folder"
         reason += _advice(name, search)
-    return FileNotFoundError(errno.ENOENT, reason, public_name(name + search.store.container))
+    shown = shorten(public_name(name + search.store.container), _LONGEST_NAME)
+    return FileNotFoundError(errno.ENOENT, reason, shown)
 
 
 def _advice(name: str, search: Search) -> str:
     """The shards that a name which matches nothing may have been meant for."""
     folder, glob = split_pattern(name.removesuffix("@*"), search.store)
-    if not glob or WILDCARD.search(glob) or folder.endswith("://"):
+    if not 0 < len(glob) <= _LONGEST_NAME or WILDCARD.search(glob) or folder.endswith("://"):
         return ""
     try:
         names = [search.store.plain_name(each) for each in search.names_in(folder)]

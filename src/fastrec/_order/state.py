@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastrec._base.errors import warn
-from fastrec._base.text import listing
+from fastrec._base.text import listing, show
 from fastrec._order import order as orders
 from fastrec._order.order import Order, Position
 
@@ -129,8 +129,9 @@ def _position_in(state: Mapping[str, Any], stream: str | None) -> Position:
     known = state["version"] in (1, VERSION, PLANNED_VERSION)
     if not known or state.get("order_version") != orders.VERSION:
         raise ValueError(
-            f"the state has version {state['version']!r} and order version "
-            f"{state.get('order_version')!r}, which this fastrec does not know. Upgrade fastrec."
+            f"the state has version {show(state['version'])} and order version "
+            f"{show(state.get('order_version'))}, which this fastrec does not know. "
+            "Upgrade fastrec."
         )
     saved = state.get("stream", "") if state["version"] == PLANNED_VERSION else None
     if saved != stream:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastrec import _core
 from fastrec._base import validate
-from fastrec._base.text import encode_key, quote
+from fastrec._base.text import encode_key, quote, show
 from fastrec._schema.column import Column, Element, Partition, SparseIndex, Varying
 from fastrec._schema.composites import Nested, Present, Stack
 from fastrec._schema.dtypes import BYTES, Array
@@ -47,7 +47,7 @@ _LARGEST_DEFAULT = 2**31  # In bytes, once it fills its shape.
 
 def column_of(name: str, spec: Any) -> Column:
     if not isinstance(name, str | bytes):
-        raise TypeError(f"an output's name must be a string, not {name!r}")
+        raise TypeError(f"an output's name must be a string, not {show(name)}")
     if isinstance(spec, Length):
         return Column(name, _core.Encoding.LENGTH, np.dtype(np.int64))
     if isinstance(spec, RecordNumber):
@@ -75,7 +75,7 @@ def column_of(name: str, spec: Any) -> Column:
     if is_tensorflow_spec(spec):
         return dataclasses.replace(_tensorflow_column(name, spec), tf_spec=spec)
     raise TypeError(
-        f'output {quote(name)} needs a spec such as fastrec.Fixed("int64"), not {spec!r}'
+        f'output {quote(name)} needs a spec such as fastrec.Fixed("int64"), not {show(spec)}'
     )
 
 

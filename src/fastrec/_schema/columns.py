@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.text import listing, quote
+from fastrec._base.text import listing, quote, show
 from fastrec._schema.column import Column as Column
 from fastrec._schema.column import Varying as Varying
 from fastrec._schema.column_of import column_of
@@ -50,7 +50,7 @@ class Schema:
         cls, specs: Mapping[str, Any], *, inferred: bool = False, largest_cell: int = 2**31
     ) -> Schema:
         if not isinstance(specs, Mapping):
-            raise TypeError(f"a schema is a dict of output names and specs, not {specs!r}")
+            raise TypeError(f"a schema is a dict of output names and specs, not {show(specs)}")
         flat = flatten_dicts(specs)
         if not flat and not inferred:
             raise ValueError("the schema is empty. Leave it out to have it inferred.")
@@ -134,11 +134,11 @@ def _subject(spec: OutputSpec, path: str, columns: list[Column], numbers: dict[s
         if at is None or columns[at].encoding != _core.Encoding.IMAGE:
             names = [quote(c.name) for c in columns if c.encoding == _core.Encoding.IMAGE]
             raise ValueError(
-                f"{spec!r} must name an output of this schema that an Image reads: "
+                f"{show(spec)} must name an output of this schema that an Image reads: "
                 f"{listing(names, 'or') if names else 'there is none'}"
             )
     elif at is None or not (columns[at].sequence or columns[at].free):
-        raise ValueError(f"{spec!r} must name an output of this schema whose length varies")
+        raise ValueError(f"{show(spec)} must name an output of this schema whose length varies")
     return at
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastrec._base import validate
-from fastrec._base.text import decode_key, quote
+from fastrec._base.text import decode_key, literal, show
 from fastrec._schema.specs import FeatureSpec, Fixed, Repeated, Spec, VarLen, format_shape
 
 _MOST_LEVELS = 28  # With a batch, steps and values, numpy 1 can still pad them.
@@ -25,7 +25,7 @@ class Stack(Spec):
         if not isinstance(spec, Fixed | VarLen):
             raise TypeError(f"Stack takes a Fixed or a VarLen, and then the keys, not {spec!r:.80}")
         if spec.key is not None:
-            raise ValueError(f"Stack gives {spec!r} its keys. Leave key= out.")
+            raise ValueError(f"Stack gives {show(spec)} its keys. Leave key= out.")
         self.spec, self.keys = spec, _keys("keys", keys)
         if not self.keys:
             raise ValueError("Stack needs at least one key")
@@ -47,7 +47,7 @@ class Present(Spec):
         self._set_key(key)
 
     def _source(self, prefix: str = "") -> str:
-        return f"{prefix}Present({quote(self.key or '')})"
+        return f"{prefix}Present({literal(self.key or '')})"
 
 
 class Nested(Spec):
@@ -73,8 +73,8 @@ class Nested(Spec):
             )
         if any(limit is not None for limit in (spec.pad, spec.max_length, spec.length)):
             raise ValueError(
-                f"Nested cuts all that {spec!r} reads into rows, so that takes no pad, max_length "
-                "or length. Call to_padded(value) on the output."
+                f"Nested cuts all that {show(spec)} reads into rows, so that takes no pad, "
+                "max_length or length. Call to_padded(value) on the output."
             )
         self.spec, self.row_lengths = spec, _keys("row_lengths", row_lengths)
         sizes = shape if np.iterable(shape) else [shape]
@@ -105,4 +105,4 @@ def _keys(name: str, given: Any) -> tuple[str, ...]:
 
 
 def _format_keys(keys: tuple[str, ...]) -> str:
-    return f"[{', '.join(map(quote, keys))}]"
+    return f"[{', '.join(map(literal, keys))}]"

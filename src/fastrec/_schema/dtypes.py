@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastrec._base.text import show
+
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 DType: TypeAlias = "np.dtype[Any]"
 
@@ -82,7 +84,7 @@ def as_dtype(given: Any) -> DType:
         dtype: DType = BYTES if isinstance(wanted, str) and wanted == "string" else np.dtype(wanted)
     except TypeError:
         raise TypeError(
-            f'{given!r} is not a dtype. Use one such as "float32", "int64" or "bytes".'
+            f'{show(given)} is not a dtype. Use one such as "float32", "int64" or "bytes".'
         ) from None
     if dtype.kind in "SU" and dtype.itemsize == 0:
         return BYTES

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.text import listing, quote
+from fastrec._base.text import listing, quote, show
 from fastrec._schema.agreement import Written, refusal, with_presence, with_shape_lists
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import Array
@@ -77,11 +77,12 @@ def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> li
     }
     for name in {**columns, **batch}:
         if not isinstance(name, str | bytes):
-            raise TypeError(f"a feature's key must be a string, not {name!r}")
+            raise TypeError(f"a feature's key must be a string, not {show(name)}")
         column, rows, present = columns.get(name), batch.get(name), None
         try:
             if schema and not column:
-                raise ValueError("the schema has no such output")
+                names = listing(map(quote, columns))
+                raise ValueError(f"the schema has no such output. It has {names}")
             if column and column.spec is None:  # It is not read from a feature.
                 continue
             if column and column.encoding == _core.Encoding.PRESENT:

@@ -11,7 +11,7 @@ from typing import Any
 from fastrec import _core
 from fastrec._base import validate
 from fastrec._base.errors import warn
-from fastrec._base.text import quote
+from fastrec._base.text import quote, show
 from fastrec._schema.dtypes import as_dtype, name_of
 from fastrec._schema.specs import FeatureSpec, OutputSpec
 
@@ -85,12 +85,13 @@ class Image(FeatureSpec):
         super().__init__(dtype, (*(self.size or (0, 0)), self.channels), key)
         if self.dtype not in (as_dtype("uint8"), as_dtype("uint16")):
             raise ValueError(
-                f'an Image\'s dtype is "uint8" or "uint16", not {dtype!r}. Convert batches '
+                f'an Image\'s dtype is "uint8" or "uint16", not {show(dtype)}. Convert batches '
                 "afterwards, best on the device."
             )
         if not isinstance(crop, RandomResizedCrop | CenterCrop | None):
             raise TypeError(
-                f"crop must be fastrec.RandomResizedCrop() or fastrec.CenterCrop(), not {crop!r}"
+                f"crop must be fastrec.RandomResizedCrop() or fastrec.CenterCrop(), not "
+                f"{show(crop)}"
             )
         if crop and not self.size:
             raise ValueError("a crop needs a size to resize its window to, such as (224, 224)")
@@ -170,7 +171,7 @@ def require_libraries() -> None:
 
 def _size(size: Any) -> tuple[int, int]:
     if not isinstance(size, tuple | list) or len(size) != 2:
-        raise TypeError(f"size must be (height, width), such as (224, 224), not {size!r}")
+        raise TypeError(f"size must be (height, width), such as (224, 224), not {show(size)}")
     height, width = (validate.integer("a side of size", side, 1) for side in size)
     if height * width > _core.MOST_PIXELS or max(height, width) > _core.LONGEST_SIDE:
         raise ValueError(
@@ -182,18 +183,18 @@ def _size(size: Any) -> tuple[int, int]:
 
 def _positive(name: str, value: Any, most: float) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f"{name} must be a number, not {value!r}")
+        raise TypeError(f"{name} must be a number, not {show(value)}")
     if not (0 < float(value) <= most and math.isfinite(value)):
         limit = f"at most {most}" if math.isfinite(most) else "finite"
         hint = ". A size in pixels goes in Image(size)" if 8 <= float(value) < math.inf else ""
-        raise ValueError(f"{name} must be above 0 and {limit}, not {value!r}{hint}")
+        raise ValueError(f"{name} must be above 0 and {limit}, not {show(value)}{hint}")
     return float(value)
 
 
 def _range(name: str, value: Any, most: float) -> tuple[float, float]:
     if not isinstance(value, tuple | list) or len(value) != 2:
-        raise TypeError(f"{name} must be (lowest, highest), not {value!r}")
+        raise TypeError(f"{name} must be (lowest, highest), not {show(value)}")
     low, high = (_positive(name, end, most) for end in value)
     if low > high:
-        raise ValueError(f"{name} must be (lowest, highest), not {value!r}")
+        raise ValueError(f"{name} must be (lowest, highest), not {show(value)}")
     return low, high

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from fastrec._base.text import count, quote
+from fastrec._base.text import count, literal
 from fastrec._schema.specs import Spec
 
 
@@ -43,7 +43,7 @@ class InferredSchema(dict[str, Spec]):
 
     def __repr__(self) -> str:
         seen = f"{'all' if self.complete else 'a sample of'} {count(self.records, 'record')}"
-        lines = [f"    {quote(name)}: {spec._source('fastrec.')}," for name, spec in self.items()]
+        lines = [f"    {literal(name)}: {spec._source('fastrec.')}," for name, spec in self.items()]
         return "\n".join([f"{{  # Inferred from {seen}.", *lines, "}"])
 
     def __getstate__(self) -> dict[str, Any]:

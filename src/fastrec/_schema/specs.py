@@ -9,7 +9,7 @@ import numpy as np
 
 from fastrec import _core
 from fastrec._base import validate
-from fastrec._base.text import decode_key, quote
+from fastrec._base.text import decode_key, literal, quote, show
 from fastrec._schema.dtypes import BYTES, as_dtype, convert, name_of
 
 Dimension = int | str | tuple[Any, ...]  # The last is (key, position) or (key, position, stride).
@@ -35,7 +35,7 @@ class Spec:
         arguments = self._positional(prefix)
         for name in ("key", "default", "pad", "max_length", "length", "compression"):
             if (value := getattr(self, name)) is not None:
-                arguments.append(f"{name}={_literal(value)}")
+                arguments.append(f"{name}={_as_code(value)}")
         arguments += [f"{name}=True" for name in ("truncate", "reinterpret") if getattr(self, name)]
         return f"{prefix}{type(self).__name__}({', '.join(arguments)})"
 
@@ -50,12 +50,12 @@ class Spec:
 
     def _set_key(self, key: str | bytes | None) -> None:
         if not isinstance(key, str | bytes | None):
-            raise TypeError(f"key must be a string, not {key!r}")
+            raise TypeError(f"key must be a string, not {show(key)}")
         self.key = decode_key(key) if isinstance(key, bytes) else key
 
     def _set_length(self, pad: Any, max_length: int | None, truncate: bool) -> None:
         if np.ndim(pad) != 0:
-            raise ValueError(f"pad must be a single value, not {pad!r}")
+            raise ValueError(f"pad must be a single value, not {show(pad)}")
         self.pad = pad
         if max_length is not None:
             self.max_length = validate.integer("max_length", max_length)
@@ -85,7 +85,7 @@ class FeatureSpec(Spec):
             raise TypeError(f"no list holds {self.dtype} values: use Raw or Tensor")
         if not _is_fixed(self.shape):
             raise ValueError(
-                f"the shape {self.shape} must be fixed. For any number of values use VarLen, whose "
+                f"the shape {show(self.shape)} must be fixed. For any number of values use VarLen, whose "
                 "shape is that of one item."
             )
 
@@ -93,7 +93,7 @@ class FeatureSpec(Spec):
         if default is None:
             return
         if not _is_fixed(self.shape):
-            raise ValueError(f"a default needs a fixed shape, not {self.shape}")
+            raise ValueError(f"a default needs a fixed shape, not {show(self.shape)}")
         self.default = default
         self._default_cell()
 
@@ -104,7 +104,7 @@ class FeatureSpec(Spec):
             fills = values.size == math.prod(shape)
             return values.reshape(shape) if fills else np.broadcast_to(values, shape)
         except ValueError as error:
-            raise ValueError(f"the default does not suit {self!r}: {error}") from None
+            raise ValueError(f"the default does not suit {show(self)}: {error}") from None
 
     def _set_length(self, pad: Any, max_length: int | None, truncate: bool) -> None:
         super()._set_length(pad, max_length, truncate)
@@ -247,7 +247,7 @@ class Sequence(StepsSpec):
             raise ValueError("a dimension with a stride is for the steps of a Repeated")
         if not isinstance(inner, FeatureSpec) and not is_tensorflow_spec(step):
             raise TypeError(
-                f"a Sequence's step is a Fixed, VarLen, Raw, Tensor or Image, not {step!r}"
+                f"a Sequence's step is a Fixed, VarLen, Raw, Tensor or Image, not {show(step)}"
             )
 
 
@@ -275,7 +275,7 @@ class Repeated(StepsSpec):
             if max_length is not None:
                 raise ValueError("pass length or max_length, not both")
             if _within(step).shape[:1] == (-1,) and pad is None and step.pad is None:
-                raise ValueError(f"length makes a dense array, so {step!r} needs a pad= value")
+                raise ValueError(f"length makes a dense array, so {show(step)} needs a pad= value")
 
     def _check_step(self, step: Any) -> None:
         if getattr(step, "row_lengths", None):
@@ -283,8 +283,8 @@ class Repeated(StepsSpec):
         inner = _within(step)
         if not isinstance(inner, FeatureSpec) or isinstance(inner, Fixed | VarLen):
             raise TypeError(
-                f"a Repeated's step is an Image, Raw or Tensor, not {step!r}. For a plain list of "
-                "any length, use VarLen."
+                f"a Repeated's step is an Image, Raw or Tensor, not {show(step)}. For a plain "
+                "list of any length, use VarLen."
             )
 
 
@@ -293,11 +293,13 @@ class OutputSpec(Spec):
 
     def __init__(self, name: str) -> None:
         if not isinstance(name, str):
-            raise TypeError(f"{type(self).__name__} takes the name of another output, not {name!r}")
+            raise TypeError(
+                f"{type(self).__name__} takes the name of another output, not {show(name)}"
+            )
         self.name = name
 
     def _positional(self, prefix: str) -> list[str]:
-        return [quote(self.name)]
+        return [literal(self.name)]
 
 
 class Length(OutputSpec):
@@ -333,11 +335,11 @@ def pad_element(spec: Spec, dtype: Any) -> Any:
     try:
         return convert(spec.pad, dtype.newbyteorder("="))
     except ValueError as error:
-        raise ValueError(f"pad={spec.pad!r} does not suit {name_of(dtype)}: {error}") from None
+        raise ValueError(f"pad={show(spec.pad)} does not suit {name_of(dtype)}: {error}") from None
 
 
 def format_shape(shape: Any) -> str:
-    sizes = [format_shape(size) if isinstance(size, tuple) else _literal(size) for size in shape]
+    sizes = [format_shape(size) if isinstance(size, tuple) else _as_code(size) for size in shape]
     return f"({', '.join(sizes)}{',' if len(sizes) == 1 else ''})"
 
 
@@ -361,7 +363,7 @@ def _as_shape(given: Any) -> Shape:
         raise ValueError(f"only the first dimension may be -1, not as in {shape}")
     elements = math.prod(max(size, 1) for size in shape if isinstance(size, int))
     if len(shape) > _MOST_DIMENSIONS or elements > 2**40:
-        raise ValueError(f"the shape {shape} is larger than any record")
+        raise ValueError(f"the shape {show(shape)} is larger than any record")
     return shape
 
 
@@ -376,7 +378,7 @@ def _as_dimension(size: Any) -> Dimension:
     return validate.integer("a dimension", -1 if size is None else size, -1)
 
 
-def _literal(value: Any) -> str:
+def _as_code(value: Any) -> str:
     if isinstance(value, str):
-        return quote(value)
+        return literal(value)
     return repr(value.tolist() if hasattr(value, "tolist") else value)

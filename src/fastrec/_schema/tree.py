@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from fastrec._base.text import decode_key, quote
+from fastrec._base.text import decode_key, quote, show
 from fastrec._schema.dtypes import BYTES, Array, DType, convert
 from fastrec._schema.ragged import Ragged, unnest
 from fastrec._schema.sparse import Sparse
@@ -135,7 +135,7 @@ def flatten_dicts(nested: Mapping[Any, Any], name: str | None = None) -> dict[An
             path = _joined(name or "", key)
             found = flatten_dicts(child, path) if branch else {path: child}
         else:
-            raise TypeError(f"a name in a nested dict must be a string, not {key!r}")
+            raise TypeError(f"a name in a nested dict must be a string, not {show(key)}")
         for twice in found.keys() & flat.keys():
             raise ValueError(f"two paths in the dict are both {quote(twice)}. Rename one.")
         flat |= found

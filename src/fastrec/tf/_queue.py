@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from fastrec._base.text import count, listing, quote
+from fastrec._base.text import count, listing, quote, show
 from fastrec._schema.columns import Column
 from fastrec._schema.dtypes import BYTES, Array, as_dtype, convert, name_of
 from fastrec._schema.tree import Output, leaves, named_leaves
@@ -32,7 +32,7 @@ def enqueue_op(queue: tf.queue.QueueBase, source: Source) -> tf.Operation:
         batch = dict(named_leaves(next_batch(source)))
         return queue.enqueue_many(_pack(queue, [batch[name] for name in names]))
     if not callable(source):
-        raise TypeError(f"source must be a Reader or a function, not {source!r}")
+        raise TypeError(f"source must be a Reader or a function, not {show(source)}")
 
     if inspect.isgeneratorfunction(source):
         raise TypeError("source must return one element on each call: pass generator().__next__")
