@@ -164,3 +164,15 @@ def test_a_stream_is_refused_unread(path):
     with pytest.raises(TypeError, match="takes files, not a stream"):
         fastrec.ray.read(reader)
     assert reader.state_dict()["position"] == 0
+
+
+def test_a_sparse_feature_is_a_struct(path):
+    tf = pytest.importorskip("tensorflow")
+    write(path, [example(at=ints(2, 0), v=ints(7, 8)), example(), example(at=ints(1), v=ints(9))])
+    reader = Reader(path, {"x": tf.io.SparseFeature("at", "v", tf.int64, 3)})
+    blocks = [block for task in _Datasource(reader).get_read_tasks(1) for block in task()]
+    assert [row for block in blocks for row in block["x"].to_pylist()] == [
+        {"indices": [[0], [2]], "values": [8, 7]},
+        {"indices": [], "values": []},
+        {"indices": [[1]], "values": [9]},
+    ]

@@ -85,8 +85,8 @@ class FeatureSpec(Spec):
             raise TypeError(f"no list holds {self.dtype} values: use Raw or Tensor")
         if not _is_fixed(self.shape):
             raise ValueError(
-                f"the shape {show(self.shape)} must be fixed. For any number of values use VarLen, whose "
-                "shape is that of one item."
+                f"the shape {show(self.shape)} must be fixed. For any number of values use "
+                "VarLen, whose shape is that of one item."
             )
 
     def _set_default(self, default: Any) -> None:
@@ -360,7 +360,7 @@ def _as_shape(given: Any) -> Shape:
     sizes = [given] if isinstance(given, str) or not np.iterable(given) else list(given)
     shape = tuple(map(_as_dimension, sizes))
     if -1 in shape[1:]:
-        raise ValueError(f"only the first dimension may be -1, not as in {shape}")
+        raise ValueError(f"only the first dimension may be -1, not as in {show(shape)}")
     elements = math.prod(max(size, 1) for size in shape if isinstance(size, int))
     if len(shape) > _MOST_DIMENSIONS or elements > 2**40:
         raise ValueError(f"the shape {show(shape)} is larger than any record")
