@@ -73,6 +73,10 @@ class Driver:
         """The rows of every batch, if they are sure to have the same number."""
         return None if self.maps else self.source.constant_rows
 
+    @property
+    def varies_by_epoch(self) -> bool:
+        return self.source.shuffled or bool(self._state_of_seed())
+
     def refreshed(self) -> Source:
         self.source = self.source.refreshed()
         return self.source
@@ -99,13 +103,19 @@ class Driver:
         deliver: Callable[[Any], Any] | None = None,
         hidden_by: str | None = None,
         true_lengths: Collection[str] = (),
+        at: Position | None = None,
     ) -> Pass:
-        """A pass from the cursor, not yet opened, with the adapter's own `stages` last."""
+        """A pass from the cursor, not yet opened, with the adapter's own `stages` last.
+
+        `at` is a later position in that pass, to go on from.
+        """
         source = self.refreshed()
         start, begun = self.cursor.begin()
         self.check_start(source, start, begun)
         self._member.note_pass(self._random_batches(start))
         self._note_unseen_use()
+        if at is not None:
+            start = self.start_at(at)._replace(moves=start.moves)
         pass_ = Pass(
             source.with_true_lengths(true_lengths) if true_lengths and not self.maps else source,
             [*self._stages(), *stages],
@@ -114,7 +124,7 @@ class Driver:
             deliver=deliver,
             hidden_by=hidden_by,
             more_state=self._state_of_seed(),
-            recuts=bool(true_lengths),
+            recuts=bool(stages),
         )
         self._passes = [*self._passes_to_keep(), pass_]
         return pass_
@@ -231,7 +241,7 @@ class Driver:
 
     def _random_batches(self, start: Start) -> Hashable:
         """What decides a pass's batches, if they are meant to differ from epoch to epoch."""
-        if not self.source.shuffled and not self._state_of_seed():
+        if not self.varies_by_epoch:
             return None
         code = [(id(getattr(m.function, "__code__", m.function)), m.threads) for m in self.maps]
         return self.source.identity, start.position, *code

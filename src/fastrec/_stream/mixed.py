@@ -126,8 +126,8 @@ class Mixed:
             for source in self.sources
         ]
 
-    def position_of(self, step: int) -> Position:
-        return Position(0, step * self.options.batch_size * self.options.world_size)
+    def position_of(self, step: int, start: Position) -> Position:
+        return Position(0, start.records + step * self.options.batch_size * self.options.world_size)
 
     def save(self, position: Position) -> dict[str, Any]:
         places = [

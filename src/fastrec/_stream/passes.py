@@ -8,6 +8,7 @@ from time import monotonic_ns
 from typing import Any, TypeAlias
 
 from fastrec import _core
+from fastrec._base.options import Options
 from fastrec._order.order import Position
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._stream.cursor import Cursor, Start
@@ -22,6 +23,7 @@ from fastrec._stream.protocol import (
     closed_error,
     end_epoch_of,
 )
+from fastrec._stream.threads import ThreadedItems
 
 # How many batches the user has, when the last came, the position after it, and whether that ends
 # the pass. Of two receipts, the later is the greater.
@@ -66,6 +68,10 @@ class Pass:
         self._taken = 0
         self._ended = self._closed = False  # By its last batch or an error; by `close`.
         self._moved_cursor = False
+
+    @property
+    def options(self) -> Options:
+        return self._source.options
 
     @property
     def position(self) -> Position:
@@ -120,6 +126,10 @@ class Pass:
         if self._closed:  # By another thread, meanwhile.
             self._close_items()
         return items
+
+    def ready(self, seconds: float) -> bool:
+        """False if the last stage's threads have not made the next batch after about so long."""
+        return not isinstance(items := self._items, ThreadedItems) or items.ready(seconds)
 
     def take(self) -> tuple[Any, Receipt] | None:
         """The next batch, with the receipt for it, or None at the end."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
@@ -196,20 +195,16 @@ class Selected:
     def with_true_lengths(self: Self, outputs: Collection[str]) -> Self:
         return dataclasses.replace(self, records=self.records.with_true_lengths(outputs))
 
-    def position_of(self, step: int) -> Position:
-        for epoch in itertools.count():
-            steps = self.steps_in(epoch)
-            if steps == 0:
+    def position_of(self, step: int, start: Position) -> Position:
+        while step >= (steps := self._dealing(start).total):
+            if steps == 0 and not start.records:
                 raise ValueError(f"there is no step {step}: an epoch of this stream has no batches")
-            if self.even_epochs:
-                epoch, step = divmod(step, steps)
-            if step < steps:
-                break
-            step -= steps
+            epochs = step // steps if self.even_epochs and not start.records else 1
+            step, start = step - epochs * steps, Position(start.epoch + epochs)
         if step == 0:
-            return Position(epoch)
-        after = self._dealing(Position(epoch)).positions_after(np.array([step - 1]))
-        return Position(epoch, int(after[0]))
+            return start
+        after = self._dealing(start).positions_after(np.array([step - 1]))
+        return Position(start.epoch, int(after[0]))
 
     def save(self, position: Position) -> dict[str, Any]:
         return states.save_planned(position, self.fingerprint, self._facts)

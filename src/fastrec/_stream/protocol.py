@@ -105,8 +105,8 @@ class Source(Protocol):
 
     def open(self, start: Position, end_epoch: int | None, stride: Stride) -> Items: ...
 
-    def position_of(self, step: int) -> Position:
-        """Where a step starts, counted from the start of epoch 0."""
+    def position_of(self, step: int, start: Position) -> Position:
+        """Where a step starts, counted from `start`."""
 
     def save(self, position: Position) -> dict[str, Any]: ...
 

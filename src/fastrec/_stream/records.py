@@ -101,12 +101,17 @@ class RecordSource:
     def open(self, start: Position, end_epoch: int | None, stride: Stride) -> RecordItems:
         return RecordItems(self, start, end_epoch, stride)
 
-    def position_of(self, step: int) -> Position:
+    def position_of(self, step: int, start: Position) -> Position:
+        if start.records:
+            rest = Steps.of(self.files.num_records, self.options, start.records)
+            if step < rest.total:
+                return Position(start.epoch, rest.position_after(step))
+            step, start = step - rest.total, Position(start.epoch + 1)
         steps = Steps.of(self.files.num_records, self.options)
         if steps.total == 0:
             raise ValueError(f"there is no step {step}: an epoch of these files has no batches")
-        epoch, within = divmod(step, steps.total)
-        return Position(epoch, steps.position_after(within))
+        epochs, within = divmod(step, steps.total)
+        return Position(start.epoch + epochs, steps.position_after(within))
 
     def save(self, position: Position) -> dict[str, Any]:
         state = states.save(position, self.fingerprint, self.order)

@@ -148,7 +148,9 @@ class Stream:
     def seek(self, step: int) -> None:
         """Makes the next pass start at this batch, counted from the start of epoch 0."""
         step = validate.integer("step", step)
-        self._driver.seek(self._driver.refreshed().position_of(step) if step else Position())
+        self._driver.seek(
+            self._driver.refreshed().position_of(step, Position()) if step else Position()
+        )
 
     def set_epoch(self, n: int) -> None:
         """Makes the next pass start at the beginning of this epoch."""

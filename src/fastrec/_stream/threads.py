@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
 from fastrec._stream.protocol import Item, Items, Stats, closed_error
@@ -41,6 +41,7 @@ class ThreadedItems:
         self._taking = threading.Lock()  # Guards the upstream, and `_exhausted`.
         self._exhausted = self._closed = False
         self._stats, self._waited = Stats(), 0.0
+        self._slot: SimpleQueue[_Result] | None = None  # The next item's, if `ready` took it.
         for _ in range(ahead):
             self._permits.put(None)
         self._threads = [
@@ -60,11 +61,24 @@ class ThreadedItems:
         """Up to the last item returned, with the time that our own caller has waited."""
         return dataclasses.replace(self._stats, wait_seconds=self._waited)
 
+    def ready(self, seconds: float) -> bool:
+        """Waits for the next item for about so long. Whether `next` will now return at once."""
+        start = time.perf_counter()
+        try:
+            self._slot = slot = self._slot or self._slots.get(timeout=seconds)
+            slot.put(slot.get(timeout=seconds))
+        except Empty:
+            return self._closed or os.getpid() != self._process
+        finally:
+            self._waited += time.perf_counter() - start
+        return True
+
     def next(self) -> Item | None:
         if os.getpid() != self._process:
             raise RuntimeError("a forked child cannot continue its parent's pass. Start a new one.")
         start = time.perf_counter()
-        result, stats = self._slots.get().get()
+        slot, self._slot = self._slot or self._slots.get(), None
+        result, stats = slot.get()
         self._waited += time.perf_counter() - start
         if self._closed:
             raise closed_error()
