@@ -17,7 +17,8 @@ struct KernelContext;
 struct ShapeContext;
 
 // Status codes.
-inline constexpr int kOk = 0, kCancelled = 1, kResourceExhausted = 8, kInternal = 13;
+inline constexpr int kOk = 0, kCancelled = 1, kResourceExhausted = 8, kFailedPrecondition = 9,
+                     kOutOfRange = 11, kInternal = 13;
 
 inline constexpr size_t kStringSlotBytes = 24;  // sizeof(TF_TString)
 
@@ -40,6 +41,8 @@ inline constexpr size_t kStringSlotBytes = 24;  // sizeof(TF_TString)
   X(KernelBuilder*, NewKernelBuilder, const char* op, const char* device, void* (*create)(void*), \
     void (*compute)(void*, KernelContext*), void (*destroy)(void*))                               \
   X(void, RegisterKernelBuilder, const char* name, KernelBuilder*, Status*)                       \
+  X(void, OpKernelConstruction_GetAttrInt64, void* construction, const char* name, int64_t*,      \
+    Status*)                                                                                      \
   X(void, GetInput, KernelContext*, int index, Tensor**, Status*)                                 \
   X(int, NumOutputs, KernelContext*)                                                              \
   X(Tensor*, AllocateOutput, KernelContext*, int index, int dtype, const int64_t* dims, int rank, \

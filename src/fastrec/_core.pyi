@@ -408,10 +408,16 @@ def supported_kernels() -> list[Kernels]: ...
 
 # TensorFlow
 
-def register_op(libraries: Sequence[str]) -> None: ...
+def register_ops(
+    libraries: Sequence[str],
+    open: Callable[[int, int, bytes, int], tuple[int, bytes]],
+    close: Callable[[int], object],
+) -> None: ...
+def branches_made() -> int: ...
 def keep_op_out_of_python() -> bool:
     """For good. Returns whether all of its threads have left."""
 
 def set_feed(
-    number: int, handle_events: Callable[[Events | None], tuple[Pipeline | None, int, str]] | None
+    number: int,
+    handle_events: Callable[[Events | None], tuple[Pipeline | bool | None, int, str]] | None,
 ) -> None: ...

@@ -340,7 +340,7 @@ def test_a_child_forked_while_the_op_is_in_python_does_not_wait_for_it_at_exit(d
         inside.wait()
         if os.fork() == 0:
             signal.alarm(10)
-            fastrec.tf._feeds._open_feeds._end_all()
+            fastrec.tf._open_feeds.open_feeds._end_all()
             os._exit(0)
         print(os.wait()[1])
         go.set()

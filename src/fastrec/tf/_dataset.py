@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import sys
 import traceback
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from fastrec._base import validate
 from fastrec._base.errors import Error, warn
 from fastrec._schema.ragged import nest
 from fastrec._schema.tree import Output, Tree, leaves, map_leaves, rebuild, sparse_nodes
@@ -17,6 +19,13 @@ from fastrec._stream.passes import Pass
 from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf import _op
 from fastrec.tf._feeds import PassFeed, feed_dataset
+from fastrec.tf._passes import digest_of, passes_dataset
+from fastrec.tf._records import (
+    is_sparse_list,
+    padded_by_neighbours,
+    single_records,
+    warn_on_unbatch,
+)
 from fastrec.tf._signature import (
     Flattener,
     compose,
@@ -24,6 +33,7 @@ from fastrec.tf._signature import (
     tree_of_signature,
     with_sparse_tensors,
 )
+from fastrec.tf._tickets import Resume
 
 
 def signature(reader: Stream) -> Any:
@@ -39,26 +49,35 @@ def signature(reader: Stream) -> Any:
     return map_leaves(pairs, driver.tree, lists=tuple)
 
 
-def dataset(reader: Stream, *, signature: Any = None) -> tf.data.Dataset:
+def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> tf.data.Dataset:
     """A stream's batches as tensors. Each iterator is a pass of the stream.
 
     Variable outputs are RaggedTensors, and `tf.io` specs give what `tf.io.parse_example` gives.
-    To resume, call `reader.seek(step)` first and then this.
+    To resume, save the iterator in a `tf.train.Checkpoint`, or call `reader.seek(step)` first.
 
     Args:
         signature: After a `map`: a TensorSpec or RaggedTensorSpec for each array that it returns,
             nested alike. By default they are the first batch's, with a free first dimension.
+        batched: False gives single records, as `tf.io.parse_single_example` does.
     """
     driver = driver_of(reader, "fastrec.tf.dataset")
     if signature is not None and not driver.maps:
         raise ValueError("signature= is for a stream after `map`. A Reader's schema tells its own.")
     tree = driver.tree if signature is None else tree_of_signature(signature)
-    result = _batches(driver, tree, _cardinality(driver))
+    if validate.flag("batched", batched):
+        result = _batches(driver, tree, _cardinality(driver))
+    else:
+        result = _records(driver, tree)
     policy = tf.data.experimental.AutoShardPolicy
     options = tf.data.Options()
     sharded = driver.options.world_size > 1
     options.experimental_distribute.auto_shard_policy = policy.OFF if sharded else policy.DATA
-    return result.with_options(options)
+    if _op.available():  # The op is stateful, but its iterator holds all of that state.
+        options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    result = result.with_options(options)
+    if batched and any(map(is_sparse_list, leaves(tree))):
+        warn_on_unbatch(result)
+    return result
 
 
 def next_batch(reader: Stream) -> Any:
@@ -86,52 +105,81 @@ def require_graph_mode(name: str, instead: str) -> None:
 
 
 def _batches(driver: Driver, tree: Tree, cardinality: int | None) -> tf.data.Dataset:
-    outputs: list[Output] = leaves(tree)
-    if not outputs:
+    start = _Starter(driver, tree, cardinality)
+    if not (any(output.ragged_rank for output in leaves(tree)) or sparse_nodes(tree)):
+        # These need no step to be put together, which costs time for each batch.
+        def nested(each: list[tuple[Any, ...]]) -> Any:
+            return rebuild(tree, [only for (only,) in each], lists=tuple)
+
+        return _arrays(driver, tree, start, cardinality, nested)
+
+    @tf.autograph.experimental.do_not_convert
+    def batch(*each: tuple[tf.Tensor, ...]) -> Any:
+        pairs = zip(leaves(tree), _composed(tree, each), strict=True)
+        tensors = [tensor.to_sparse() if is_sparse_list(o) else tensor for o, tensor in pairs]
+        return with_sparse_tensors(rebuild(tree, tensors, lists=tuple), tree)
+
+    return _arrays(driver, tree, start, cardinality, tuple).map(batch)
+
+
+def _records(driver: Driver, tree: Tree) -> tf.data.Dataset:
+    if padded := padded_by_neighbours(driver):
+        tree = driver.source.with_true_lengths(padded).tree
+
+    @tf.autograph.experimental.do_not_convert
+    def flat(*each: tuple[tf.Tensor, ...]) -> tuple[Any, ...]:
+        return tuple(leaves(with_sparse_tensors(rebuild(tree, _composed(tree, each)), tree)))
+
+    start = _Starter(driver, tree, None, padded)
+    return single_records(_arrays(driver, tree, start, None, tuple).map(flat), tree)
+
+
+def _composed(tree: Tree, each: Sequence[tuple[tf.Tensor, ...]]) -> list[Any]:
+    return [compose(output, *arrays) for output, arrays in zip(leaves(tree), each, strict=True)]
+
+
+def _arrays(
+    driver: Driver,
+    tree: Tree,
+    start: _Starter,
+    cardinality: int | None,
+    nested: Callable[[list[tuple[Any, ...]]], Any],
+) -> tf.data.Dataset:
+    """Plain tensors. `nested` makes an element from each output's values and row splits."""
+    if not leaves(tree):
         raise ValueError(
             "the files hold no records, so the reader has no outputs. Give it a schema."
             if not driver.maps
             else "the stream's `map` returns no arrays"
         )
-    # Only these need a step of their own to be put together, which costs time for each batch.
-    composite = any(output.ragged_rank for output in outputs) or sparse_nodes(tree)
-    parts = [specs_of(output, driver.constant_rows) for output in outputs]
+    parts = [specs_of(output, driver.constant_rows) for output in leaves(tree)]
     counter = itertools.count()
-    numbers = [tuple(next(counter) for _ in specs) for specs in parts]
-
-    def structured(each: list[tuple[Any, ...]]) -> Any:
-        return tuple(each) if composite else rebuild(tree, [only for (only,) in each], lists=tuple)
-
-    @tf.autograph.experimental.do_not_convert
-    def composed(*each: tuple[tf.Tensor, ...]) -> Any:
-        pairs = zip(outputs, each, strict=True)
-        tensors = [compose(output, *arrays) for output, arrays in pairs]
-        return with_sparse_tensors(rebuild(tree, tensors, lists=tuple), tree)
-
-    start = _Starter(driver, tree, cardinality)
-    order, native = tf.nest.flatten(structured(numbers)), driver.native and _op.available()
-    result = feed_dataset(lambda: PassFeed(start), structured(parts), order, native)
-    if composite:
-        result = result.map(composed)
-    if cardinality is not None:
-        result = result.apply(tf.data.experimental.assert_cardinality(cardinality))
-        # After a failed pass that assertion fails on every call. A zip fails once, and then ends.
-        result = tf.data.Dataset.zip(result)
-    return result
+    order = tf.nest.flatten(nested([tuple(next(counter) for _ in specs) for specs in parts]))
+    if _op.available():
+        return passes_dataset(driver, start, nested(parts), order, cardinality)
+    result = feed_dataset(lambda: PassFeed(start), nested(parts), order, digest_of(driver))
+    if cardinality is None:
+        return result
+    # After a failed pass the assertion fails on every call. A zip fails once, and then ends.
+    return tf.data.Dataset.zip(result.apply(tf.data.experimental.assert_cardinality(cardinality)))
 
 
 class _Starter:
     """Starts a dataset's passes, and objects where its length would mislead TensorFlow or Keras."""
 
-    def __init__(self, driver: Driver, tree: Tree, cardinality: int | None) -> None:
-        self._driver = driver
+    def __init__(
+        self, driver: Driver, tree: Tree, cardinality: int | None, unpadded: Collection[str] = ()
+    ) -> None:
+        self._driver, self._unpadded = driver, unpadded
         self._flatten = Flattener(tree, checks=bool(driver.maps))
         self._length = None if cardinality == tf.data.INFINITE_CARDINALITY else cardinality
         self._resumed = driver.options.epochs is not None and driver.in_mid_pass()
         self._uneven = driver.options.epochs is not None and not driver.source.even_epochs
 
-    def __call__(self) -> Pass:
-        driver = self._driver
+    def __call__(self, resume: Resume | None) -> Pass | None:
+        driver, at = self._driver, None
+        if resume and (at := resume.move(driver)) is None:
+            return None
         if self._length is not None and driver.in_mid_pass():
             raise ValueError(
                 "the reader was moved into the middle of a pass after this dataset was made, so "
@@ -156,7 +204,9 @@ class _Starter:
                 "one to the length of the first. Give the Reader epochs=None, and fit "
                 "steps_per_epoch=stream.steps_per_epoch."
             )
-        return driver.start(deliver=self._flatten, hidden_by="TensorFlow")
+        return driver.start(
+            deliver=self._flatten, hidden_by="TensorFlow", true_lengths=self._unpadded, at=at
+        )
 
 
 def _keras_is_fitting() -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -12,7 +13,8 @@ from fastrec import _core
 from fastrec._base.errors import DamageError, FormatError, warn
 from fastrec._stream.passes import Batches, Pass
 from fastrec.tf import _op
-from fastrec.tf._open_feeds import Feed, OpenFeeds
+from fastrec.tf._open_feeds import Feed, open_feeds
+from fastrec.tf._tickets import Resume, ticket_of
 
 _CODES: tuple[tuple[Any, int], ...] = (
     (DamageError | FormatError, tf.errors.DATA_LOSS),
@@ -21,55 +23,103 @@ _CODES: tuple[tuple[Any, int], ...] = (
     (PermissionError, tf.errors.PERMISSION_DENIED),
     (MemoryError, tf.errors.RESOURCE_EXHAUSTED),
 )
-_open_feeds = OpenFeeds()
+_WAIT_SECONDS = 0.05
+
+# Gives None if there is nothing left of a resumed pass.
+StartPass: TypeAlias = Callable[[Resume | None], Pass | None]
 
 
 def status_of(error: BaseException) -> tuple[int, str]:
-    if isinstance(error, tf.errors.OpError):
+    if isinstance(error, tf.errors.OpError) and error.error_code != tf.errors.OUT_OF_RANGE:
         return error.error_code, error.message
     code = next((code for kind, code in _CODES if isinstance(error, kind)), tf.errors.UNKNOWN)
     return code, f"{type(error).__name__}: {error}".encode(errors="backslashreplace").decode()
 
 
 class PassFeed:
-    """A stream's pass. An error in starting it waits for the first batch, to arrive as itself."""
+    """A stream's pass. An error in starting it waits for the first batch, to arrive as itself.
 
-    def __init__(self, start: Callable[[], Pass]) -> None:
-        self._start = start
+    Args:
+        native: Whether the op takes the batches from the core. If not, they come from `arrays`.
+    """
+
+    def __init__(
+        self, start: StartPass, resume: Resume | None = None, native: bool = False
+    ) -> None:
+        self.warning: str | None = None  # For the first batch.
+        self.on_last_batch: Callable[[], None] = lambda: None
+        self._asked = self._failed = self._warned = False
+        self._native = native
         self._pass: Pass | None = None
         self._batches: Batches | None = None
-        self._failed = self._warned = False
+        self._held: list[Any] | None = None
+        self._error: Exception | None = None
+        try:
+            if native:
+                _op.check()
+            self._pass = start(resume)
+        except Exception as error:
+            self._error = error
+
+    def ticket(self) -> bytes:
+        try:
+            return ticket_of(self._pass)
+        except Exception as error:
+            self._error = error
+            return ticket_of(None)
 
     def _started(self) -> Pass | None:
         """After an error the data ends. Failing again would make `ignore_errors` spin for ever."""
-        if not self._failed:
-            self._pass = self._pass or self._start()
-            return self._pass
-        if not self._warned:
+        self._asked = True
+        if error := self._error:
+            self._error = None
+            raise error
+        if warning := self.warning:
+            self.warning = None
+            warn(warning)
+        if self._failed and not self._warned:
             self._warned = True
             warn(
                 "an error has ended this pass, and the records after it are not read. If it was "
                 'about a bad record, the Reader\'s on_damage="skip" or on_mismatch="skip" reads on.'
             )
-        return None
+        return None if self._failed else self._pass
+
+    def _fetch(self, seconds: float | None) -> bool | None:
+        """Holds the next batch, and says whether it came in time. None at the end."""
+        if (pass_ := self._started()) is None:
+            return None
+        self._batches = self._batches or Batches(pass_)
+        if seconds is not None and not pass_.ready(seconds):
+            return False
+        self._held = next(self._batches, None)
+        if self._held is not None and pass_.finished:
+            self.on_last_batch()
+        return None if self._held is None else True
 
     def arrays(self) -> list[Any]:
         try:
-            if (pass_ := self._started()) is None:
-                raise StopIteration
-            self._batches = self._batches or Batches(pass_)
-            arrays: list[Any] = next(self._batches)
-        except StopIteration:
-            raise
+            if self._held is None:
+                self._fetch(None)
         except Exception:
             self._failed = True
             raise
+        arrays, self._held = self._held, None
+        if arrays is None:
+            raise StopIteration
         return arrays
 
-    def handle_events(self, events: _core.Events | None) -> tuple[_core.Pipeline | None, int, str]:
+    def handle_events(
+        self, events: _core.Events | None
+    ) -> tuple[_core.Pipeline | bool | None, int, str]:
         """Called by the native op for all but ordinary batches; see cpp/bindings/tensorflow.cc."""
         try:
-            if (pass_ := self._started()) and ((pipeline := pass_.pipeline(events)) or events):
+            if not self._native:
+                if (held := self._fetch(_WAIT_SECONDS)) is not None:
+                    return held, _op.OK, ""
+            elif (pass_ := self._started()) and ((pipeline := pass_.pipeline(events)) or events):
+                if pass_.finished:
+                    self.on_last_batch()
                 return pipeline, _op.OK, ""
         except Exception as error:
             self._failed = True
@@ -78,56 +128,53 @@ class PassFeed:
 
     def close(self) -> None:
         self._warned = True
+        self._failed |= not self._asked  # One that opens at exit just ends.
         if self._pass:
             self._pass.close()
-        else:
-            self._failed = True
+
+
+def traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
+    return tf.function(function, specs, autograph=False).get_concrete_function()
 
 
 def feed_dataset(
-    open_feed: Callable[[], Feed], specs: Any, order: list[int], native: bool
+    open_feed: Callable[[], Feed], specs: Any, order: list[int], digest: int = 0
 ) -> tf.data.Dataset:
-    """A dataset whose every iterator has a feed of its own.
+    """A dataset that needs no native op, and whose every iterator has a feed of its own.
 
     `specs` is a nest of TensorSpecs, and `order` says which of the feed's arrays each one is.
-    Only a PassFeed of the core's own batches can be read by the `native` op.
+    `digest` becomes part of the graph, by which `snapshot` tells datasets apart.
     """
-    flat_specs = tf.nest.flatten(specs)
+    flat_specs, scalar = tf.nest.flatten(specs), tf.TensorSpec([], tf.int64)
     dtypes = [spec.dtype for _, spec in sorted(zip(order, flat_specs, strict=True))]
 
     def open_(_: Any) -> np.int64:
-        return _open_feeds.add(open_feed(), native)
+        return open_feeds.add(open_feed(), with_op=False)
 
     def next_element(number: tf.Tensor) -> list[tf.Tensor]:
-        arrays = (
-            _op.next_arrays(number, dtypes)
-            if native
-            else tf.numpy_function(_open_feeds.take, [number], dtypes)
-        )
-        return [tf.nest.flatten(arrays)[at] for at in order]
+        arrays = tf.nest.flatten(tf.numpy_function(open_feeds.take, [number], dtypes))
+        return [arrays[at] for at in order]
 
-    def traced(function: Callable[[tf.Tensor], Any]) -> Any:
-        scalar = tf.TensorSpec([], tf.int64)
-        return tf.function(function, [scalar], autograph=False).get_concrete_function()
+    def calling(function: Callable[[Any], np.int64]) -> Any:
+        return traced(lambda number: tf.numpy_function(function, [number], tf.int64), scalar)
 
     @tf.autograph.experimental.do_not_convert
-    def generate(zero: tf.Tensor) -> tf.data.Dataset:
+    def generate(unused: tf.Tensor) -> tf.data.Dataset:
         variant = tf.raw_ops.GeneratorDataset(
-            init_func_other_args=[zero],
+            init_func_other_args=[unused],
             next_func_other_args=[],
             finalize_func_other_args=[],
-            init_func=traced(lambda number: tf.numpy_function(open_, [number], tf.int64)),
-            next_func=traced(next_element),
-            finalize_func=traced(
-                lambda number: tf.numpy_function(_open_feeds.remove, [number], tf.int64)
-            ),
+            init_func=calling(open_),
+            next_func=traced(next_element, scalar),
+            finalize_func=calling(open_feeds.remove),
             output_types=[spec.dtype for spec in flat_specs],
             output_shapes=[spec.shape for spec in flat_specs],
         )
         return tf.data.experimental.from_variant(variant, specs)
 
     # Without the flat_map, tf.distribute's sharding would do nothing, and workers get duplicates.
-    return tf.data.Dataset.from_tensors(tf.constant(0, tf.int64)).flat_map(generate)
+    start = tf.constant(digest or secrets.randbits(56), tf.int64)
+    return tf.data.Dataset.from_tensors(start).flat_map(generate)
 
 
 def failing_op(error: Callable[[], BaseException]) -> tf.Operation:
@@ -141,7 +188,7 @@ def failing_op(error: Callable[[], BaseException]) -> tf.Operation:
         return tf.group(tf.numpy_function(raise_, [], tf.int64))
 
     def register() -> np.int64:
-        number = next(_open_feeds.numbers)
+        number = next(open_feeds.numbers)
 
         def handle_events(_: object) -> tuple[None, int, str]:
             _core.set_feed(number, None)

@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import os
 import time
+import weakref
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -25,11 +26,19 @@ class Feed(Protocol):
     def close(self) -> None: ...
 
 
+class Opener(Protocol):
+    def open(self, branch: int, ticket: bytes, steps: int) -> tuple[int, bytes]:
+        """Adds a feed, and returns its number and its ticket. See cpp/tensorflow/op.h."""
+
+
 class OpenFeeds:
-    """Knows each by a number. TensorFlow's threads call the methods through `numpy_function`."""
+    """Knows each by a number. TensorFlow's threads call the methods through `numpy_function`
+    or the op.
+    """
 
     def __init__(self) -> None:
         self.numbers = itertools.count()
+        self.openers: weakref.WeakValueDictionary[int, Opener] = weakref.WeakValueDictionary()
         self._feeds: dict[int, Any] = {}
         self._calls: set[object] = set()  # Those under way.
         self._last_call = 0.0
@@ -38,25 +47,36 @@ class OpenFeeds:
         os.register_at_fork(after_in_child=self._calls.clear)
         os.register_at_fork(after_in_child=self._feeds.clear)
 
-    def add(self, feed: Feed, native: bool) -> np.int64:
+    def open(self, dataset: int, branch: int, ticket: bytes, steps: int) -> tuple[int, bytes]:
+        if (opener := self.openers.get(dataset)) is None:
+            raise RuntimeError(
+                "this fastrec dataset was made in another process, and does not travel with a "
+                "graph. Call fastrec.tf.dataset in each process that reads."
+            )
+        return opener.open(branch, ticket, steps)
+
+    def add(self, feed: Feed, with_op: bool) -> np.int64:
         with self._call():
             number = next(self.numbers)
             self._feeds[number] = feed
             if self._exiting:
                 feed.close()
-            if native:
+            if with_op:
                 _core.set_feed(number, self._feeds[number].handle_events)
             return np.int64(number)
 
     def take(self, number: Any) -> Any:
         with self._call():
-            arrays = self._feeds[int(number)].arrays()
+            if (feed := self._feeds.get(int(number))) is None:
+                raise ValueError("this pass of a fastrec dataset has ended with an error")
+            arrays = feed.arrays()
             return arrays if len(arrays) > 1 else arrays[0]
 
     def remove(self, number: Any) -> np.int64:
         with self._call():
             _core.set_feed(int(number), None)
-            self._feeds.pop(int(number)).close()
+            if feed := self._feeds.pop(int(number), None):  # A forked child has none.
+                feed.close()
             return np.int64(0)
 
     @contextlib.contextmanager
@@ -83,3 +103,6 @@ class OpenFeeds:
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
         while self._calls or time.monotonic() < min(self._last_call + _QUIET_SECONDS, deadline):
             time.sleep(0.001)
+
+
+open_feeds = OpenFeeds()

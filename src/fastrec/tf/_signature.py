@@ -48,7 +48,7 @@ def compose(output: Output, values: tf.Tensor, *splits: tf.Tensor) -> Any:
             values = tf.RaggedTensor.from_uniform_row_length(values, length, validate=False)
         else:
             values = tf.RaggedTensor.from_row_splits(values, tf.cast(part, dtype), validate=False)
-    return values.to_sparse() if isinstance(tf_spec, tf.io.VarLenFeature) else values
+    return values
 
 
 def with_sparse_tensors(tensors: Tree, tree: Tree) -> Tree:

@@ -81,7 +81,6 @@ class StateSaver:
             lambda: _SegmentFeed(segments, self._by_ticket, tickets),
             tuple(specs),
             list(range(len(specs))),
-            native=False,
         )
         tensors = iter(one_shot(elements))
         self._ticket, self.batch_size = next(tensors), next(tensors)

@@ -1,0 +1,146 @@
+"""A dataset of a stream's passes that TensorFlow can checkpoint, cancel and fingerprint.
+
+It is `range.scan(FastrecAdvance).filter(ready).map(FastrecUntilEnd).map(FastrecNext)`, which
+cpp/tensorflow/op.h explains.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import pickle
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from fastrec import _core
+from fastrec._stream.driver import Driver
+from fastrec.tf import _op
+from fastrec.tf._feeds import PassFeed, StartPass, traced
+from fastrec.tf._open_feeds import open_feeds
+from fastrec.tf._tickets import Resume
+
+_FLAG, _NUMBER = tf.TensorSpec([], tf.bool), tf.TensorSpec([], tf.int64)
+_TICKET = tf.TensorSpec([None], tf.uint8)
+
+
+class _Opener:
+    """Opens the feeds of one dataset. It lives as long as the graph, as a `numpy_function` does."""
+
+    def __init__(self, driver: Driver, start: StartPass) -> None:
+        self._start, self._native = start, driver.native
+        self._may_mispair = driver.varies_by_epoch
+        self._last_read = (0, 0)  # The branch, and the newest one that there was at the time.
+
+    def open(self, branch: int, ticket: bytes, steps: int) -> tuple[int, bytes]:
+        def note_read() -> None:
+            self._last_read = branch, _core.branches_made()
+
+        other, newest = self._last_read
+        note_read()
+        feed = PassFeed(self._start, Resume(ticket, steps) if ticket else None, self._native)
+        feed.on_last_batch = note_read
+        if self._may_mispair and other != branch <= newest:
+            self._may_mispair = False
+            feed.warning = (
+                "tf.data reads this dataset in two branches side by side, as `zip` does. Each is a "
+                "pass of its own, and may be in another epoch, so their rows need not belong "
+                "together. Split features from labels with one map: "
+                "dataset.map(lambda batch: (batch[x], batch[y]))."
+            )
+        return int(open_feeds.add(feed, with_op=True)), ticket or feed.ticket()
+
+
+_owners: weakref.WeakKeyDictionary[tf.Graph, list[_Opener]] = weakref.WeakKeyDictionary()
+
+
+def digest_of(driver: Driver) -> int:
+    """Stands in the graph for all that decides the batches, so that `snapshot` can tell them apart.
+
+    Nothing tells what a `map` does, so such a stream gets a new number each time.
+    """
+    facts = os.urandom(16)
+    if not driver.maps:
+        with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
+            facts = pickle.dumps((driver.refreshed().as_plain(), driver.cursor.start.position))
+    return int.from_bytes(hashlib.sha256(facts).digest()[:7], "little")
+
+
+def passes_dataset(
+    driver: Driver,
+    start: StartPass,
+    specs: Any,
+    order: Sequence[int],
+    cardinality: int | None,
+) -> tf.data.Dataset:
+    """`specs` is a nest of TensorSpecs, and `order` says which of a batch's arrays each one is."""
+    flat_specs = tf.nest.flatten(specs)
+    dtypes = [spec.dtype for _, spec in sorted(zip(order, flat_specs, strict=True))]
+    number = _register(_Opener(driver, start), digest_of(driver))
+
+    def take(feed: tf.Tensor) -> list[tf.Tensor]:
+        arrays = (
+            _op.next_arrays(feed, dtypes)
+            if driver.native
+            else tf.nest.flatten(tf.numpy_function(open_feeds.take, [feed], dtypes))
+        )
+        return [arrays[at] for at in order]
+
+    steps = _ready_steps(number, -1 if cardinality is None else cardinality)
+    if cardinality is not None:
+        steps = steps.apply(tf.data.experimental.assert_cardinality(cardinality))
+    if cardinality == tf.data.INFINITE_CARDINALITY:
+        # After a failed pass that assertion fails on every call. A zip fails once, and then ends.
+        steps = tf.data.Dataset.zip(steps)
+    return _map(steps, take, specs, may_end=False)
+
+
+def _register(opener: _Opener, digest: int) -> int:
+    openers = open_feeds.openers
+    number = next(n for n in itertools.count(digest) if openers.setdefault(n, opener) is opener)
+    with tf.init_scope():
+        _owners.setdefault(tf.compat.v1.get_default_graph(), []).append(opener)
+    return number
+
+
+def _ready_steps(number: int, length: int) -> tf.data.Dataset:
+    """The feed's number for each batch, once the feed has it."""
+
+    def advance(ticket: tf.Tensor, steps: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor]:
+        return _op.advance(ticket, steps, number, length)
+
+    # Any endless input will do. This one puts the digest into the outer graph too.
+    calls = tf.data.Dataset.range(number, tf.int64.max)
+    variant = tf.raw_ops.ScanDataset(
+        input_dataset=tf.data.experimental.to_variant(calls),
+        initial_state=[tf.zeros([0], tf.uint8), tf.zeros([], tf.int64)],
+        other_arguments=[],
+        f=traced(advance, _TICKET, _NUMBER, _NUMBER),
+        **_outputs([_FLAG, _NUMBER]),
+    )
+    is_ready = tf.autograph.experimental.do_not_convert(lambda ready, _: ready)
+    ready = tf.data.experimental.from_variant(variant, (_FLAG, _NUMBER)).filter(is_ready)
+    return _map(ready, lambda _, feed: _op.until_end(feed), _NUMBER, may_end=True)
+
+
+def _map(
+    elements: tf.data.Dataset, function: Callable[..., Any], specs: Any, *, may_end: bool
+) -> tf.data.Dataset:
+    """A map on the caller's thread. With `may_end`, OUT_OF_RANGE ends the data."""
+    variant = tf.raw_ops.MapDataset(
+        input_dataset=tf.data.experimental.to_variant(elements),
+        other_arguments=[],
+        f=traced(function, *tf.nest.flatten(elements.element_spec)),
+        use_inter_op_parallelism=False,
+        preserve_cardinality=not may_end,
+        **_outputs(tf.nest.flatten(specs)),
+    )
+    return tf.data.experimental.from_variant(variant, specs)
+
+
+def _outputs(specs: Sequence[tf.TensorSpec]) -> dict[str, Any]:
+    return {"output_types": [s.dtype for s in specs], "output_shapes": [s.shape for s in specs]}

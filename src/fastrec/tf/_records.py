@@ -1,0 +1,78 @@
+"""`batched=False`: a batch's rows as `tf.io.parse_single_example` would give them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tensorflow as tf
+
+from fastrec._base.errors import warn
+from fastrec._base.text import quote
+from fastrec._schema.column import Column
+from fastrec._schema.tree import Output, Tree, leaves, map_sparse, rebuild
+from fastrec._stream.driver import Driver
+
+
+def padded_by_neighbours(driver: Driver) -> list[str]:
+    """The outputs whose true lengths must be read. Refuses padding that those cannot undo."""
+    names = []
+    for output in leaves(driver.source.tree) if driver.options.batch_size > 1 else []:
+        first, inner = _pads_to_longest(output.column) if output.column else (False, False)
+        if inner or (first and driver.maps):
+            cure = "Map the dataset instead of the stream, or give" if not inner else "Give"
+            raise ValueError(
+                f"{quote(output.name)} is padded to the largest of its batch, which batched=False "
+                f"cannot undo. {cure} the Reader batch_size=1."
+            )
+        if first:
+            names.append(output.name)
+    return names
+
+
+def _pads_to_longest(column: Column) -> tuple[bool, bool]:
+    """Whether it does in a record's first dimension, and in any other."""
+    length = column.free and column.cell.padded and column.cell.max_length is None
+    sides = column.cell.padded and not all(isinstance(size, int) for size in column.shape)
+    if not column.sequence:
+        return length, sides
+    return column.timesteps.padded and column.timesteps.max_length is None, length or sides
+
+
+def is_sparse_list(output: Output) -> bool:
+    return isinstance(output.column and output.column.tf_spec, tf.io.VarLenFeature)
+
+
+def warn_on_unbatch(batches: tf.data.Dataset) -> None:
+    """For batches with a VarLenFeature, whose dense shape is that of the longest row."""
+
+    def unbatch(name: str | None = None) -> tf.data.Dataset:
+        warn(
+            "tf.data's unbatch leaves a VarLenFeature as long as the longest of its batch, so "
+            "tf.sparse.to_dense adds zeros that no record holds. For single records, call "
+            "fastrec.tf.dataset(reader, batched=False)."
+        )
+        return tf.data.Dataset.unbatch(batches, name)
+
+    batches.unbatch = unbatch
+
+
+def single_records(batches: tf.data.Dataset, tree: Tree) -> tf.data.Dataset:
+    """An element of `batches` is a tuple of the tree's tensors, with each VarLenFeature ragged."""
+    form = map_sparse(lambda sparse: sparse.values, tree)
+
+    # This map is needed anyway: after `unbatch`, a plain row still has a ragged tensor's spec.
+    @tf.autograph.experimental.do_not_convert
+    def record(*rows: Any) -> Any:
+        pairs = zip(rows, leaves(form), strict=True)
+        return rebuild(
+            form, [_sparse(r) if is_sparse_list(o) else r for r, o in pairs], lists=tuple
+        )
+
+    return batches.unbatch().map(record)
+
+
+def _sparse(row: Any) -> tf.SparseTensor:
+    if isinstance(row, tf.RaggedTensor):
+        return row.to_sparse()
+    size = tf.shape(row, tf.int64)
+    return tf.SparseTensor(tf.range(size[0])[:, None], row, size)

@@ -1,0 +1,54 @@
+"""What a checkpoint of an iterator holds: where its pass began. docs/formats.md describes it."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+from fastrec._base.options import Options
+from fastrec._order.order import Position
+from fastrec._stream.driver import Driver
+from fastrec._stream.passes import Pass
+from fastrec._stream.protocol import end_epoch_of
+
+VERSION = 1
+_DEALING = ("batch_size", "world_size", "drop_remainder", "epochs")
+
+
+def ticket_of(pass_: Pass | None) -> bytes:
+    """For a pass that has given no batch yet, or None for one that could not start."""
+    facts: dict[str, Any] = {"version": VERSION}
+    if pass_:
+        facts |= {"reader": pass_.state_dict(), **_dealing(pass_.options)}
+    return json.dumps(facts).encode()
+
+
+def _dealing(options: Options) -> dict[str, Any]:
+    """What decides how far a step and a pass go, which a state need not hold."""
+    return {name: getattr(options, name) for name in _DEALING}
+
+
+class Resume(NamedTuple):
+    ticket: bytes
+    steps: int  # The batches that the pass had given.
+
+    def move(self, driver: Driver) -> Position | None:
+        """Puts the stream where it stood then. Returns where the pass goes on, if it does."""
+        saved, options = json.loads(self.ticket), driver.options
+        if saved["version"] != VERSION:
+            raise ValueError("this checkpoint is from a later fastrec. Upgrade fastrec.")
+        if "reader" not in saved:
+            raise ValueError(
+                "this checkpoint is of a pass that had failed. Restore an earlier one."
+            )
+        for name, value in _dealing(options).items():
+            if saved[name] != value:
+                raise ValueError(
+                    f"this checkpoint counts steps with {name}={saved[name]}, but this reader has "
+                    f"{value}. Use the same, or restore no iterator and call reader.seek(step)."
+                )
+        start = driver.position_in(saved["reader"])
+        position = driver.source.position_of(self.steps, start) if self.steps else start
+        over = position.epoch == end_epoch_of(start.epoch, options)
+        driver.seek(position if over else start)
+        return None if over else position
