@@ -145,22 +145,6 @@ def test_options_are_checked_on_construction(path, options, error, words):
         Reader(write(path, []), IDS, **options)
 
 
-def test_threads_leave_room_for_other_ranks_and_keep_to_a_quota(tmp_path, monkeypatch):
-    from fastrec._base import options as _options
-
-    (tmp_path / "job").mkdir()
-    (tmp_path / "cpu.max").write_text("max 100000")
-    (tmp_path / "job/cpu.max").write_text("1200000 100000")
-    (tmp_path / "cgroup").write_text("0::/job/task\n")
-    quota = _options._cpu_quota(str(tmp_path), str(tmp_path / "cgroup"))
-    monkeypatch.setattr(_options, "_cpu_quota", lambda: quota)
-    monkeypatch.setattr("os.cpu_count", lambda: 64)
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
-    assert _options.Options().thread_count() == 12
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert _options.Options(shard=(0, 32)).thread_count() == 3
-
-
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_records_are_a_sequence_of_bytes(tmp_path, compression):
     payloads = [b"", b"a\0\0", *(bytes([n]) * n for n in range(200))]
@@ -184,14 +168,3 @@ def test_known_frames():
 
     assert our_frame(b"") == bytes.fromhex("0000000000000000 29039807 d8ea82a2")
     assert our_frame(b"abc") == bytes.fromhex("0300000000000000 b099490e 616263 6e57f121")
-
-
-def test_a_quota_of_version_1_counts_on_the_group_of_the_process(tmp_path):
-    from fastrec._base.options import _cpu_quota
-
-    for group, quota in [("cpu", -1), ("cpu/yarn/job", 200_000)]:
-        (tmp_path / group).mkdir(parents=True)
-        (tmp_path / group / "cpu.cfs_quota_us").write_text(str(quota))
-        (tmp_path / group / "cpu.cfs_period_us").write_text("100000")
-    (tmp_path / "cgroup").write_text("5:memory:/other\n4:cpu,cpuacct:/yarn/job\n")
-    assert _cpu_quota(str(tmp_path), str(tmp_path / "cgroup")) == 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from fastrec._base.text import show
 DEFAULT_RECORD_LIMIT = 2**31
 DEFAULT_SHUFFLE_BUFFER = 256 << 20
 _MOST_THREADS_UNASKED = 16
-_LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+_MOST_RANKS_GUESSED = 8  # A machine rarely has more accelerators.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,10 +110,32 @@ def _shard(given: Any) -> tuple[int, int]:
 
 
 def _ranks_on_this_machine(world_size: int) -> int:
-    for name in _LOCAL_RANK_COUNTS:
-        if os.environ.get(name, "").isdecimal():
-            return max(1, int(os.environ[name]))
-    return min(world_size, 8)  # No launcher says: a machine rarely has more accelerators.
+    """Going by the launcher, the innermost first. With no sign of others, a rank is alone."""
+    get = os.environ.get
+    counts = [
+        get("LOCAL_WORLD_SIZE", ""),  # torchrun
+        get("OMPI_COMM_WORLD_LOCAL_SIZE", ""),
+        get("MPI_LOCALNRANKS", ""),  # MPICH and Intel MPI
+        _slurm_tasks(get("SLURM_STEP_TASKS_PER_NODE", ""), get("SLURM_NODEID", "")),
+        get("SLURM_NTASKS_PER_NODE", ""),
+    ]
+    for count in counts:
+        if count.isdecimal():
+            return max(1, int(count))
+    # Lightning's launcher and torch.multiprocessing.spawn start several, and do not say how many.
+    if "LOCAL_RANK" in os.environ or get("MASTER_ADDR") in ("localhost", "127.0.0.1", "::1"):
+        return min(world_size, _MOST_RANKS_GUESSED)
+    return 1
+
+
+def _slurm_tasks(per_node: str, node: str) -> str:
+    """That node's entry in a list such as "4(x2),1", which stands for 4, 4 and 1."""
+    before = int(node) if node.isdecimal() else 0
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", per_node):
+        before -= int(nodes or 1)
+        if before < 0:
+            return str(tasks)
+    return ""
 
 
 @functools.cache
