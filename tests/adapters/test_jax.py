@@ -1,3 +1,6 @@
+import collections
+from unittest import mock
+
 import jax
 import pytest
 from support import IDS, example, ints, numbered, run_python, strings, write
@@ -66,3 +69,19 @@ def test_planned_streams(tmp_path, kind):
     ours, plain = (stream_of_kind(kind, some_documents(tmp_path / name)) for name in "ab")
     assert as_lists(fastrec.jax.prefetch(ours), 3) == as_lists(plain, 3)
     assert ours.state_dict() == plain.state_dict()
+
+
+def test_four_processes_of_which_two_share_each_part_of_the_batch(path, monkeypatch):
+    device = collections.namedtuple("Device", "process_index")
+    sharding = mock.Mock(jax.sharding.NamedSharding, num_devices=4, is_fully_addressable=False)
+    sharding.spec = ["data"]
+    rows = [slice(2, 4), slice(0, 2)] * 2
+    sharding.devices_indices_map.return_value = {device(n): (rows[n],) for n in range(4)}
+    monkeypatch.setattr(jax, "process_count", lambda: 4)
+    write(path, numbered(0, 8))
+    for process, shard in enumerate([(0, 2), (1, 2)] * 2):
+        monkeypatch.setattr(jax, "process_index", lambda process=process: process)
+        assert fastrec.jax.shard_for(sharding) == shard
+        fastrec.jax.prefetch(Reader(path, IDS, shard=shard), sharding)
+    with pytest.raises(ValueError, match=r"JAX's 4 processes.*shard_for\(sharding\).*\(1, 2\)"):
+        fastrec.jax.prefetch(Reader(path, IDS, shard=(3, 4)), sharding)

@@ -19,7 +19,10 @@ with needs_extra("jax", "fastrec.jax"):
     import jax
     import jax.experimental
 
-__all__ = ["prefetch"]
+from fastrec.jax._processes import check_local_shard, check_shard, shard_for, share_of
+from fastrec.jax._shapes import ShapeGuard, Shapes, cure_for_rows
+
+__all__ = ["prefetch", "shard_for"]
 
 # It moved in JAX 0.8.
 _enable_x64 = vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"]
@@ -39,6 +42,10 @@ def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
     Unless `jax_enable_x64` is on, JAX has no 64-bit types: int64 becomes int32, and a value that
     does not fit is a SchemaError, where JAX alone would wrap it around. float64 is rounded to
     float32. JAX has no strings, so bytes stay on the host as numpy object arrays.
+
+    On several processes, pass a sharding of the first dimension, and give the Reader
+    `shard=(jax.process_index(), jax.process_count())`, or under model parallelism
+    `shard=shard_for(sharding)`. Each process's batch is then its rows of a global array.
     """
     driver = driver_of(reader, "fastrec.jax.prefetch")
     target = device_or_sharding
@@ -51,37 +58,58 @@ def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
     for output in leaves(driver.tree) if sharded and not driver.maps else []:
         if output.ragged_rank and output.dtype != BYTES:
             raise _ragged_error(output.name)
+    share = None
+    if isinstance(target, jax.sharding.Sharding) and not target.is_fully_addressable:
+        share = share_of(target)
+        check_shard(driver.options.shard, share)
+    else:
+        check_local_shard(driver.options.shard, target)
+    guard = ShapeGuard(driver, share.processes) if share and share.parts > 1 else None
+    options = driver.options  # The threads must not keep the driver alive.
     # These are settings of the caller's thread.
     wide = jax.dtypes.canonicalize_dtype("int64") == "int64"
     default_device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
-    def put(name: str, array: Any) -> Any:
+    def put(name: str, array: Any, shapes: Shapes) -> Any:
         if not isinstance(array, jax.Array):
             if np.asarray(array).dtype.kind in "OSU":
                 return array
             array = np.asarray(array) if wide else _narrowed(name, np.asarray(array))
+        shapes[name] = array.shape
         try:
-            if getattr(target, "is_fully_addressable", True):
+            if not share:
                 return jax.device_put(array, target)
-            return jax.make_array_from_process_local_data(target, array)  # type: ignore[no-untyped-call]
+            # Left to guess, JAX would also join the processes' rows side by side.
+            whole = (*(rows * share.parts for rows in array.shape[:1]), *array.shape[1:])
+            return jax.make_array_from_process_local_data(target, array, whole)  # type: ignore[no-untyped-call]
         except ValueError as error:
             raise ValueError(
                 f"{quote(name)} of shape {array.shape} does not fit the sharding. Use a batch_size "
-                f"that the devices divide, and drop_remainder=True. JAX says: {error}"
+                f"that the devices divide. {cure_for_rows(options)} JAX says: {error}"
             ) from None
 
-    def put_leaf(name: str, leaf: Any) -> Any:
-        if sharded and isinstance(leaf, Ragged) and Output.like(name, leaf).dtype != BYTES:
-            raise _ragged_error(name)
-        return map_arrays(lambda array: put(name, array), leaf)
+    def put_leaf(name: str, leaf: Any, shapes: Shapes) -> Any:
+        if sharded and isinstance(leaf, Ragged):
+            if Output.like(name, leaf).dtype != BYTES:
+                raise _ragged_error(name)
+            return leaf  # Its splits count this process's strings, so they stay with those.
+        return map_arrays(lambda array: put(name, array, shapes), leaf)
 
-    def prepare(batch: Any) -> Any:
+    def prepare(batch: Any) -> tuple[Any, Shapes]:
         if sharded and sparse_nodes(batch):
             raise ValueError("a Sparse cannot be sharded: make it dense in a `map`")
+        shapes: Shapes = {}
         with _enable_x64(wide), jax.default_device(default_device):
-            return rebuild(batch, [put_leaf(*named) for named in named_leaves(batch)])
+            placed = [put_leaf(name, leaf, shapes) for name, leaf in named_leaves(batch)]
+        return rebuild(batch, placed), shapes
 
-    return Prefetcher(driver, prepare)
+    def deliver(prepared: tuple[Any, Shapes]) -> Any:
+        batch, shapes = prepared
+        if guard:
+            guard.check(shapes)
+        return batch
+
+    return Prefetcher(driver, prepare, deliver)
 
 
 def _ragged_error(name: str) -> ValueError:
