@@ -5,6 +5,7 @@ This is what tf.contrib.training.batch_sequences_with_states did.
 
 import tempfile
 
+import keras
 import numpy as np
 import tensorflow.compat.v1 as tf
 
@@ -17,25 +18,6 @@ schema = {
     "inputs": fastrec.Sequence(fastrec.Fixed("float32", (50,))),
     "labels": fastrec.Sequence(fastrec.Fixed("int64")),
 }
-
-
-class GRUCell:
-    """Keras 3 has none that TensorFlow's static RNNs accept."""
-
-    state_size = output_size = UNITS
-
-    def __init__(self) -> None:
-        self.gates = tf.get_variable("gates", [50 + UNITS, 2 * UNITS])
-        self.candidate = tf.get_variable("candidate", [50 + UNITS, UNITS])
-
-    def zero_state(self, rows: int, dtype: tf.DType) -> tf.Tensor:
-        return tf.zeros([rows, UNITS], dtype)
-
-    def __call__(self, inputs: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        keep, reset = tf.split(tf.sigmoid(tf.concat([inputs, state], 1) @ self.gates), 2, 1)
-        fresh = tf.tanh(tf.concat([inputs, reset * state], 1) @ self.candidate)
-        state = keep * state + (1 - keep) * fresh
-        return state, state
 
 
 def write(path: str) -> int:
@@ -61,14 +43,14 @@ def run_to_end(session: tf.Session, fetches: object) -> list:
 
 
 with tempfile.TemporaryDirectory() as folder, tf.Graph().as_default():
-    tf.set_random_seed(0)
+    keras.utils.set_random_seed(0)
     windows = write(f"{folder}/sequences.tfrecord")
     reader = fastrec.Reader(f"{folder}/sequences.tfrecord", schema, shuffle=True, epochs=3)
     batch = fastrec.tf.batch_sequences_with_states(
         reader, {"gru": np.zeros(UNITS, np.float32)}, num_unroll=UNROLL, batch_size=16, key="id"
     )
     outputs, _ = tf.nn.static_state_saving_rnn(
-        GRUCell(),
+        keras.layers.GRUCell(UNITS, reset_after=False),  # In place of tf.nn.rnn_cell.GRUCell.
         tf.unstack(batch.sequences["inputs"], axis=1),
         state_saver=batch,
         state_name="gru",

@@ -5,7 +5,7 @@ import pytest
 from support import ROOT, example, floats, ints, strings, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-IMAGES, TFDS = ROOT / "docs/images.md", ROOT / "docs/tfds.md"
+IMAGES, QUEUES, TFDS = (ROOT / f"docs/{name}.md" for name in ("images", "queues", "tfds"))
 
 
 def code_of(page):
@@ -21,7 +21,7 @@ def run(page):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if code_of(page) and page not in (IMAGES, TFDS)],
+    [page for page in PAGES if code_of(page) and page not in (IMAGES, QUEUES, TFDS)],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
@@ -33,6 +33,23 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     write(tmp_path / "data/train-00001-of-00002", records[500:])
     monkeypatch.chdir(tmp_path)
     assert "reader" in run(page)
+
+
+def test_the_legacy_script_and_its_ports_give_the_same_records(tmp_path, monkeypatch):
+    rng = np.random.default_rng(0)
+    expected = [(label, rng.bytes(3072)) for label in range(150)]
+    records = [example(image=strings(image), label=ints(label)) for label, image in expected]
+    write(tmp_path / "data/train-00000-of-00002", records[:70])
+    write(tmp_path / "data/train-00001-of-00002", records[70:])
+    monkeypatch.chdir(tmp_path)
+    legacy, *ports = code_of(QUEUES)
+    assert ports and "fastrec" not in legacy
+    for code in [legacy, *ports]:
+        exec(compile(code, str(QUEUES), "exec"), names := {})
+        images, labels = map(np.concatenate, zip(*names["batches"], strict=True))
+        assert images.shape[1:] == (32, 32, 3)
+        found = list(zip(labels.tolist(), map(np.ndarray.tobytes, images), strict=True))
+        assert sorted(found) == sorted(expected * 2) and found[:70] != expected[:70]
 
 
 def test_the_image_examples_run_and_their_boxes_stay_on_their_masks(tmp_path, monkeypatch):

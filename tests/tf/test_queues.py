@@ -4,12 +4,12 @@ import threading
 import numpy as np
 import pytest
 import tensorflow.compat.v1 as tf
-from support import IDS, numbered, write
+from support import IDS, example, numbered, strings, write
 from support.documents import as_lists, some_documents, stream_of_kind
 from support.golden import GOLDEN, SCHEMA, write_golden
 
 import fastrec
-from fastrec import Fixed, Reader, VarLen
+from fastrec import Fixed, Reader, Repeated, VarLen
 from fastrec.tf import QueueRunner, enqueue_op
 
 
@@ -132,6 +132,47 @@ def test_a_functions_misfit_reaches_the_first_dequeue(native, element, words):
         runner.create_threads(session, start=True)
         with pytest.raises(tf.errors.InvalidArgumentError, match=words):
             session.run(runner.dequeue_many(1))
+
+
+@pytest.mark.parametrize("cut", [True, False])
+def test_single_rows_end_with_the_real_error_or_the_data(data, native, cut):
+    data.write_bytes(data.read_bytes()[: -1 if cut else None])
+    queue = tf.FIFOQueue(4, [tf.int64], names=["id"])
+    runner = QueueRunner(queue, Reader(data, IDS, batch_size=10))
+    row, rows = runner.dequeue(), []
+    with tf.Session() as session:
+        threads = runner.create_threads(session, start=True)
+        with pytest.raises(tf.errors.OpError, match="cut short" if cut else "insufficient"):
+            while True:
+                rows.append(session.run(row)["id"])
+        for thread in threads:
+            thread.join()
+    assert rows == list(range(100 if cut else 103))
+
+
+def test_padded_images_need_a_queue_that_pads(path):
+    from support.images import encoded, photo
+
+    write(path, [example(image=strings(encoded(photo(*size)))) for size in [(4, 6), (5, 3)]])
+
+    def runner(queue, shape, spec):
+        reader = Reader(path, {"image": spec}, batch_size=1)
+        return QueueRunner(queue(9, [tf.uint8], [shape]), reader)
+
+    padded, stored = fastrec.Image(pad=0), fastrec.Image()
+    for shape, spec in [([5, 6, 3], padded), ([1, 5, 6, 3], Repeated(padded, pad=0, max_length=1))]:
+        with pytest.raises(ValueError, match="largest image.*Give the Image a size"):
+            runner(tf.FIFOQueue, shape, spec)
+    with pytest.raises(ValueError, match="padded with 9.*the Image a size"):
+        runner(tf.PaddingFIFOQueue, [None, None, 3], fastrec.Image(pad=9))
+    runner(tf.FIFOQueue, [5, 6, 3], stored)  # All of them might have that size.
+    runner(tf.FIFOQueue, [1, 5, 6, 3], Repeated(stored, pad=0, max_length=1))
+    right = runner(tf.PaddingFIFOQueue, [None, None, 3], padded)
+    batch = right.dequeue_many(2)
+    with tf.Session() as session:
+        for thread in right.create_threads(session, start=True):
+            thread.join()
+        assert session.run(batch).shape == (2, 5, 6, 3)
 
 
 def test_a_function_may_reuse_its_buffer_and_end_the_data():

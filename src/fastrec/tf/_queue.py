@@ -12,6 +12,7 @@ import tensorflow as tf
 from fastrec._base.text import count, listing, quote, show
 from fastrec._schema.columns import Column
 from fastrec._schema.dtypes import BYTES, Array, as_dtype, convert, name_of
+from fastrec._schema.images import Image
 from fastrec._schema.tree import Output, leaves, named_leaves
 from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf._dataset import next_batch, require_graph_mode
@@ -95,10 +96,19 @@ def _check_padding(subject: str, column: Column, wanted: tf.TensorShape) -> None
                 f"{subject} is padded to each batch's longest row, but the queue holds {wanted}. "
                 "Give the spec a max_length, or use a PaddingFIFOQueue with None in its shape."
             )
+        # The sides of images as stored are unknown too, but only a `pad` says that they differ.
+        side = isinstance(column.spec, Image) and axis >= column.sequence
+        if ours is None and theirs is not None and side and column.spec.pad is not None:
+            raise ValueError(
+                f"{subject} is padded to each batch's largest image, but the queue holds {wanted}. "
+                "Give the Image a size in place of its pad, or use a PaddingFIFOQueue with None "
+                "for the height and the width."
+            )
         if ours is None and theirs is None and column.pad_value:
+            limit = "the Image a size in place of its pad" if side else "the spec a max_length"
             raise ValueError(
                 f"{subject} is padded with {column.pad_value}, but the queue would pad it further "
-                "with zeros or empty strings. Pad it with those, or give the spec a max_length."
+                f"with zeros or empty strings. Pad it with those, or give {limit}."
             )
 
 

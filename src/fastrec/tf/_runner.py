@@ -38,9 +38,9 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
     """Fills `queue` from a stream or a function; see `enqueue_op`.
 
     Start it as any other: with `add_queue_runner`, or `create_threads`. Take batches with its own
-    `dequeue_many` or `dequeue_up_to`, which raise the source's error where the queue's would say
-    "closed and has insufficient elements", and an error where they would wait for a runner that
-    was never started.
+    `dequeue`, `dequeue_many` or `dequeue_up_to`, which raise the source's error where the queue's
+    would say "closed and has insufficient elements", and an error where they would wait for a
+    runner that was never started.
     """
 
     def __init__(self, queue: tf.queue.QueueBase, source: Source, *, threads: int = 1) -> None:
@@ -61,6 +61,11 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
         self._exceptions_raised: list[Exception] = []
         self._starting = threading.Semaphore(0)
         self._error: BaseException = RuntimeError("the runner failed")
+
+    def dequeue(self, name: str | None = None) -> Any:
+        """`queue.dequeue()`: one row. OutOfRangeError then means that the data has ended."""
+        with tf.control_dependencies([self._await(1)]):
+            return self.queue.dequeue(name)
 
     def dequeue_many(self, n: Any, name: str | None = None) -> Any:
         """`queue.dequeue_many(n)`. OutOfRangeError then means that the data has ended."""
