@@ -73,6 +73,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from fastrec import jax as jax
+    from fastrec import keras as keras
     from fastrec import ray as ray
     from fastrec import tf as tf
     from fastrec import tfds as tfds
@@ -81,6 +82,6 @@ else:
 
     def __getattr__(name: str) -> object:
         """Loads a framework's adapter, or `tfds`, on first use."""
-        if name in ("tf", "tfds", "torch", "jax", "ray"):
+        if name in ("tf", "tfds", "torch", "jax", "keras", "ray"):
             return importlib.import_module(f"fastrec.{name}")
         raise AttributeError(f"module 'fastrec' has no attribute {name!r}")

@@ -159,14 +159,14 @@ def test_importing_loads_nothing_heavy_and_names_a_missing_extra():
         import sys, fastrec
         heavy = {"tensorflow", "torch", "jax", "ray", "fsspec", "click", "isal", "google", "asyncio"}
         assert not heavy & set(sys.modules)
-        for name, package in [("tf", "tensorflow"), ("torch", "torch"), ("jax", "jax"), ("ray", "pyarrow")]:
+        for name, package in [("tf", "tensorflow"), ("torch", "torch"), ("jax", "jax"), ("keras", "keras"), ("ray", "pyarrow")]:
             sys.modules[package] = None
             try:
                 getattr(fastrec, name)
             except ImportError as error:
                 print(f'pip install ".[{name}]"' in str(error))
     """
-    assert run_python(code).stdout.split() == ["True"] * 4
+    assert run_python(code).stdout.split() == ["True"] * 5
 
 
 def test_a_file_replaced_by_a_longer_one_is_an_error_but_one_that_grows_is_not(path):

@@ -84,6 +84,9 @@ class Mixed:
     def steps_in(self, epoch: int) -> NoReturn:
         raise no_epochs_error()
 
+    def steps_from(self, position: Position) -> NoReturn:
+        raise no_epochs_error()
+
     def cheap_to_count(self) -> bool:
         return False
 

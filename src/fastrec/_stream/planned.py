@@ -180,6 +180,9 @@ class Selected:
     def steps_in(self, epoch: int) -> int:
         return self._dealing(Position(epoch)).total
 
+    def steps_from(self, position: Position) -> int:
+        return self._dealing(position).total
+
     def cheap_to_count(self) -> bool:
         return True  # A pass must count them anyway.
 

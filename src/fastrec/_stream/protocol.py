@@ -94,6 +94,9 @@ class Source(Protocol):
 
     def steps_in(self, epoch: int) -> int: ...
 
+    def steps_from(self, position: Position) -> int:
+        """The steps from here to the end of its epoch."""
+
     def cheap_to_count(self) -> bool:
         """Whether `steps_in` takes little time, or time that a pass would take anyway."""
 

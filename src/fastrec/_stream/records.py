@@ -83,6 +83,9 @@ class RecordSource:
     def steps_in(self, epoch: int) -> int:
         return Steps.of(self.files.num_records, self.options).total
 
+    def steps_from(self, position: Position) -> int:
+        return Steps.of(self.files.num_records, self.options, position.records).total
+
     def cheap_to_count(self) -> bool:
         needed_anyway = self.options.world_size > 1 or (self.shuffled and not self.files.any_piped)
         return needed_anyway or self.files.cheap_to_count()

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import sys
-import traceback
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from fastrec._base import validate
-from fastrec._base.errors import Error, warn
+from fastrec._base.errors import Error
 from fastrec._schema.ragged import nest
 from fastrec._schema.tree import Output, Tree, leaves, map_leaves, rebuild, sparse_nodes
 from fastrec._stream.driver import Driver
@@ -19,6 +17,7 @@ from fastrec._stream.passes import Pass
 from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf import _op
 from fastrec.tf._feeds import PassFeed, feed_dataset
+from fastrec.tf._keras import KerasWatch
 from fastrec.tf._passes import digest_of, passes_dataset
 from fastrec.tf._records import (
     is_sparse_list,
@@ -64,17 +63,18 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
     if signature is not None and not driver.maps:
         raise ValueError("signature= is for a stream after `map`. A Reader's schema tells its own.")
     tree = driver.tree if signature is None else tree_of_signature(signature)
+    keras = KerasWatch(driver)
     if validate.flag("batched", batched):
-        result = _batches(driver, tree, _cardinality(driver))
+        result = _batches(driver, tree, _cardinality(driver), keras)
     else:
-        result = _records(driver, tree)
+        result = _records(driver, tree, keras)
     policy = tf.data.experimental.AutoShardPolicy
     options = tf.data.Options()
     sharded = driver.options.world_size > 1
     options.experimental_distribute.auto_shard_policy = policy.OFF if sharded else policy.DATA
     if _op.available():  # The op is stateful, but its iterator holds all of that state.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-    result = result.with_options(options)
+    result = keras.over(result.with_options(options))
     if batched and any(map(is_sparse_list, leaves(tree))):
         warn_on_unbatch(result)
     return result
@@ -85,7 +85,7 @@ def next_batch(reader: Stream) -> Any:
     ends with OutOfRangeError. There is nothing to initialise or start."""
     require_graph_mode("next_batch", "iterate over fastrec.tf.dataset(reader)")
     driver = driver_of(reader, "fastrec.tf.next_batch")
-    return one_shot(_batches(driver, driver.tree, None))
+    return one_shot(_batches(driver, driver.tree, None, KerasWatch(driver)))
 
 
 def one_shot(elements: tf.data.Dataset) -> Any:
@@ -104,8 +104,10 @@ def require_graph_mode(name: str, instead: str) -> None:
         )
 
 
-def _batches(driver: Driver, tree: Tree, cardinality: int | None) -> tf.data.Dataset:
-    start = _Starter(driver, tree, cardinality)
+def _batches(
+    driver: Driver, tree: Tree, cardinality: int | None, keras: KerasWatch
+) -> tf.data.Dataset:
+    start = _Starter(driver, tree, cardinality, keras)
     if not (any(output.ragged_rank for output in leaves(tree)) or sparse_nodes(tree)):
         # These need no step to be put together, which costs time for each batch.
         def nested(each: list[tuple[Any, ...]]) -> Any:
@@ -122,7 +124,7 @@ def _batches(driver: Driver, tree: Tree, cardinality: int | None) -> tf.data.Dat
     return _arrays(driver, tree, start, cardinality, tuple).map(batch)
 
 
-def _records(driver: Driver, tree: Tree) -> tf.data.Dataset:
+def _records(driver: Driver, tree: Tree, keras: KerasWatch) -> tf.data.Dataset:
     if padded := padded_by_neighbours(driver):
         tree = driver.source.with_true_lengths(padded).tree
 
@@ -130,7 +132,7 @@ def _records(driver: Driver, tree: Tree) -> tf.data.Dataset:
     def flat(*each: tuple[tf.Tensor, ...]) -> tuple[Any, ...]:
         return tuple(leaves(with_sparse_tensors(rebuild(tree, _composed(tree, each)), tree)))
 
-    start = _Starter(driver, tree, None, padded)
+    start = _Starter(driver, tree, None, keras, padded)
     return single_records(_arrays(driver, tree, start, None, tuple).map(flat), tree)
 
 
@@ -165,16 +167,20 @@ def _arrays(
 
 
 class _Starter:
-    """Starts a dataset's passes, and objects where its length would mislead TensorFlow or Keras."""
+    """Starts a dataset's passes, and objects where its length would mislead TensorFlow."""
 
     def __init__(
-        self, driver: Driver, tree: Tree, cardinality: int | None, unpadded: Collection[str] = ()
+        self,
+        driver: Driver,
+        tree: Tree,
+        cardinality: int | None,
+        keras: KerasWatch,
+        unpadded: Collection[str] = (),
     ) -> None:
         self._driver, self._unpadded = driver, unpadded
         self._flatten = Flattener(tree, checks=bool(driver.maps))
         self._length = None if cardinality == tf.data.INFINITE_CARDINALITY else cardinality
-        self._resumed = driver.options.epochs is not None and driver.in_mid_pass()
-        self._uneven = driver.options.epochs is not None and not driver.source.even_epochs
+        self._keras = keras
 
     def __call__(self, resume: Resume | None) -> Pass | None:
         driver, at = self._driver, None
@@ -190,31 +196,9 @@ class _Starter:
                 "the files have changed since this dataset was made, so its length is wrong. "
                 "Call fastrec.tf.dataset(reader) again."
             )
-        if self._resumed and not driver.in_mid_pass() and _keras_is_fitting():
-            self._resumed = False
-            warn(
-                "this dataset was made in the middle of a pass, and Keras cuts every later epoch "
-                "to the length of that first, short one. To resume under Keras, "
-                "give the Reader epochs=None, and fit steps_per_epoch=reader.steps_per_epoch."
-            )
-        if self._uneven and _keras_is_fitting():
-            self._uneven = False
-            warn(
-                "this stream's epochs differ in their numbers of steps, and Keras cuts every later "
-                "one to the length of the first. Give the Reader epochs=None, and fit "
-                "steps_per_epoch=stream.steps_per_epoch."
-            )
-        return driver.start(
+        return self._keras.driver_for_pass().start(
             deliver=self._flatten, hidden_by="TensorFlow", true_lengths=self._unpadded, at=at
         )
-
-
-def _keras_is_fitting() -> bool:
-    return any(
-        frame.f_code.co_name == "fit" and "keras" in frame.f_globals.get("__name__", "")
-        for top in sys._current_frames().values()
-        for frame, _ in traceback.walk_stack(top)
-    )
 
 
 def _cardinality(driver: Driver) -> int | None:

@@ -1,0 +1,105 @@
+"""Keeps a stream and Keras's loop at the same place."""
+
+from __future__ import annotations
+
+import bisect
+import threading
+from typing import Any
+
+import keras
+
+from fastrec._base.errors import warn
+from fastrec._base.text import count
+from fastrec._order.order import Position
+from fastrec._stream.driver import Driver
+from fastrec.keras._batches import NumberedBatches
+
+
+class Follower(keras.callbacks.Callback):
+    """Gives `batches` the steps of each epoch that Keras begins, and moves the stream past each
+    batch that the model has been trained on.
+
+    Keras asks for the length once, before training, and never takes more steps than that. An
+    epoch may have fewer. So `batches` has the most that any can have, until the first begins.
+
+    Args:
+        steps_per_epoch: Cuts the stream into epochs of this many steps, in place of its own.
+    """
+
+    async_safe = True  # Or Keras would wait for the device after every step.
+
+    def __init__(self, driver: Driver, steps_per_epoch: int | None) -> None:
+        super().__init__()
+        self._driver, self._length = driver, steps_per_epoch
+        self._lock = threading.Lock()
+        self._epoch: int | None = None
+        self._trained = 0  # Steps, since the epoch began or was resumed.
+        source, position = driver.source, driver.cursor.start.position
+        if not steps_per_epoch and position.records and not source.steps_from(position):
+            driver.seek(position := Position(position.epoch + 1))  # Only a remainder was left.
+        self.first_epoch, _ = self._place_of(position)
+        self._uneven = not (steps_per_epoch or source.even_epochs)
+        steps = steps_per_epoch or source.steps_in(position.epoch)
+        if steps == 0:
+            raise ValueError("an epoch of this stream has no batches, so Keras cannot train on it")
+        self._most = 2 * steps + 8 if self._uneven else steps
+        self.batches = NumberedBatches(driver, Position(position.epoch), self._most)
+
+    def set_params(self, params: dict[str, Any]) -> None:
+        if self._uneven:
+            params["steps"] = None  # All callbacks share these, and the progress bar comes later.
+        super().set_params(params)
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        source, start = self._driver.refreshed(), self._driver.cursor.start.position
+        if self._length and self._epoch == epoch - 1:
+            steps = self._length
+        else:
+            if self._place_of(start)[0] != epoch:
+                start = (
+                    source.position_of(epoch * self._length) if self._length else Position(epoch)
+                )
+            _, steps = self._place_of(start)
+        if steps > self._most:
+            raise ValueError(
+                f"the files have grown: this epoch has {count(steps, 'step')}, but Keras would "
+                f"stop after {self._most}. Call fastrec.keras.fit again to go on."
+            )
+        self._epoch, self._trained = epoch, 0
+        self._driver.seek(start)
+        self.batches.cover(start, steps)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        with self._lock:  # Keras may call from several threads, in any order.
+            if batch >= self._trained:
+                self._trained = batch + 1
+                self._driver.seek(self.batches.position_after(self._trained))
+
+    def _place_of(self, position: Position) -> tuple[int, int]:
+        """Keras's epoch at this position, and the steps that are left of it."""
+        source = self._driver.source
+        if not self._length:
+            return position.epoch, source.steps_from(position)
+        limit = 1
+        while source.position_of(limit) < position:
+            limit *= 2
+        step = bisect.bisect_left(range(limit), position, key=source.position_of)
+        epoch, done = divmod(step, self._length)
+        return epoch, self._length - done
+
+
+class RestartWarner(keras.callbacks.Callback):
+    """Goes after a BackupAndRestore that saves in mid-epoch, which Keras cannot resume."""
+
+    def __init__(self, driver: Driver, iterations: int) -> None:
+        super().__init__()
+        self._driver, self._iterations = driver, iterations
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        restored = int(self.model.optimizer.iterations) != self._iterations
+        if restored and not self._driver.cursor.start.position.records:
+            warn(
+                "Keras's BackupAndRestore has restored weights from within an epoch, but starts "
+                "that epoch again, so the model sees its first records twice. For an exact "
+                'resume give it save_freq="epoch", or save stream.state_dict() with the model.'
+            )
