@@ -27,6 +27,7 @@ from keras import ops  # noqa: E402
 
 import fastrec  # noqa: E402
 
+keras.utils.set_random_seed(0)
 RECORDS, LOG = 23, 200
 OWN = FOLDER / (f"rank{PAIR[0]}" if PAIR else keras.backend.backend())
 OWN.mkdir()
@@ -160,6 +161,7 @@ def scenario(name, model):
             yield run
         except Exception as raised:
             error = str(raised)
+            print(name, error, file=sys.stderr)
     said = [w for w in caught if issubclass(w.category, UserWarning | fastrec.DataWarning)]
     RESULTS[name] = {
         "trained": model.layers[0].seen(True),
@@ -210,7 +212,7 @@ def with_mistakes(model):
         child = parent.map(pair)
         parent.seek(7)
         run.fit(child, epochs=1)
-    with scenario("ragged", model) as run:
+    with scenario("ragged", new_model()) as run:
         run.fit(reader(tokens=True).map(lambda batch: (batch["tokens"], batch["id"])))
     with scenario("mix without steps", model) as run:
         run.fit(mixed())
@@ -275,7 +277,7 @@ def on_two_processes(rank):
         run.fit(shard())
     with scenario("auto no shard", model) as run:
         run.fit(stream())
-    with scenario("tf.data auto", model) as run:
+    with scenario("tf.data auto", new_model()) as run:
         run.fit(columns(shard=(rank, 2)))
     with scenario("tf.data auto no shard", model) as run:
         run.fit(columns(), epochs=1)

@@ -14,6 +14,8 @@ from fastrec._order.order import Position
 from fastrec._stream.driver import Driver
 from fastrec.keras._batches import NumberedBatches
 
+_THIS_EPOCH_ONLY = object()  # True, and yet unlike the True with which others stop training.
+
 
 class Follower(keras.callbacks.Callback):
     """Gives `batches` the steps of each epoch that Keras begins, and moves the stream past each
@@ -68,6 +70,17 @@ class Follower(keras.callbacks.Callback):
         self._epoch, self._trained = epoch, 0
         self._driver.seek(start)
         self.batches.cover(start, steps)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        """On torch, Keras fails if it goes on after a short epoch's incomplete last execution."""
+        if len(self.batches) < self._most and keras.backend.backend() == "torch":
+            model = self.model
+            if batch + model.steps_per_execution > len(self.batches) and not model.stop_training:
+                model.stop_training = _THIS_EPOCH_ONLY
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self.model.stop_training is _THIS_EPOCH_ONLY:
+            self.model.stop_training = False
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         with self._lock:  # Keras may call from several threads, in any order.

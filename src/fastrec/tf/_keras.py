@@ -38,7 +38,7 @@ class KerasWatch:
         self._uneven = finite and not driver.source.even_epochs
         self._distribution = _distribution()  # It is thread-local, so a pass cannot ask.
         self._datasets: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._checked = False
+        self._checked = self._shards_checked = False
 
     def over(self, dataset: Any) -> Any:
         """Notes the dataset that the user gets, and returns it."""
@@ -51,9 +51,11 @@ class KerasWatch:
         for call in _calls():
             # Reading a frame's variables keeps their values alive, so it is done sparingly.
             if (call.peeks or not self._checked) and self._feeds(names := call.frame.f_locals):
+                if not self._shards_checked:
+                    self._check_shards(names)
+                    self._shards_checked = True
                 if call.peeks:  # With a prefetch it could finish the pass, and skip an epoch.
                     return Driver(driver.source, driver.maps, driver.cursor.start)
-                self._check_shards(names)
                 self._check_resume(names.get("epoch"), names.get("steps_per_epoch"))
                 self._checked = True
             if call.in_fit:
