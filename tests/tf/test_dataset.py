@@ -301,21 +301,6 @@ def test_ignore_errors_neither_spins_nor_loses_the_rest_in_silence(path, native,
         assert len(ids(fastrec.tf.dataset(reader).ignore_errors())) == 2 - step
 
 
-@pytest.mark.parametrize("epochs", [1, None])
-def test_resuming_under_keras(data, epochs):
-    reader = Reader(data, IDS, batch_size=10, epochs=epochs)
-    reader.seek(3)
-    model = tf.keras.Sequential([tf.keras.Input((1,)), tf.keras.layers.Dense(1)])
-    model.compile("sgd", "mse")
-    dataset = fastrec.tf.dataset(reader).map(lambda batch: (batch["id"][:, None] / 50,) * 2)
-    if epochs is None:
-        model.fit(dataset, epochs=4, steps_per_epoch=reader.steps_per_epoch, verbose=0)
-        assert model.optimizer.iterations == 20
-    else:
-        with pytest.warns(fastrec.DataWarning, match="To resume under Keras"):
-            model.fit(dataset, epochs=4, verbose=0)
-
-
 def test_mistakes_get_a_cure(data):
     with pytest.raises(TypeError, match="takes a Reader, not str"):
         fastrec.tf.dataset(str(data))

@@ -28,7 +28,8 @@ from keras import ops  # noqa: E402
 import fastrec  # noqa: E402
 
 keras.utils.set_random_seed(0)
-RECORDS, LOG = 23, 200
+RECORDS, LOG = 23, 40
+IDS, TOKENS = {"id": fastrec.Fixed("int64")}, {"tokens": fastrec.VarLen("int64")}
 OWN = FOLDER / (f"rank{PAIR[0]}" if PAIR else keras.backend.backend())
 OWN.mkdir()
 
@@ -65,10 +66,7 @@ def pair(batch):
     return (batch["id"][:, None].astype("float32"),) * 2
 
 
-def reader(file="data", tokens=False, **options):
-    schema = {"id": fastrec.Fixed("int64")} | (
-        {"tokens": fastrec.VarLen("int64")} if tokens else {}
-    )
+def reader(file="data", schema=IDS, **options):
     return fastrec.Reader(FOLDER / file, schema, **{"batch_size": 5, "shuffle": True} | options)
 
 
@@ -79,8 +77,9 @@ def stream(step=0, **options):
     return result
 
 
-def buckets():
-    return reader(tokens=True).bucket("tokens", max_tokens=14).map(pair)
+def uneven():
+    rows = reader("long", TOKENS, batch_size=139, seed=1).pack(16, split=False)
+    return rows.map(lambda batch: pair({"id": batch["tokens"][:, 0]}))
 
 
 def mixed():
@@ -161,7 +160,7 @@ def scenario(name, model):
             yield run
         except Exception as raised:
             error = str(raised)
-            print(name, error, file=sys.stderr)
+            print(name, error, file=sys.stderr)  # On JAX the model may be unusable now.
     said = [w for w in caught if issubclass(w.category, UserWarning | fastrec.DataWarning)]
     RESULTS[name] = {
         "trained": model.layers[0].seen(True),
@@ -194,8 +193,8 @@ def with_fit(model):
         again = stream()
         for epochs in 1, 3, 3:
             run.fit(again, epochs=epochs)
-    with scenario("buckets", model) as run:
-        run.with_state(buckets, 3, epochs=5, verbose=1)
+    with scenario("uneven", model) as run:
+        run.with_state(uneven, 3, epochs=4, verbose=1)
     with scenario("mix", model) as run:
         run.with_state(mixed, 6, steps_per_epoch=4, validation_data=mixed(), validation_steps=2)
     with scenario("short epochs", model) as run:
@@ -213,7 +212,7 @@ def with_mistakes(model):
         parent.seek(7)
         run.fit(child, epochs=1)
     with scenario("ragged", new_model()) as run:
-        run.fit(reader(tokens=True).map(lambda batch: (batch["tokens"], batch["id"])))
+        run.fit(reader(schema=TOKENS).map(lambda batch: (batch["tokens"],) * 2))
     with scenario("mix without steps", model) as run:
         run.fit(mixed())
     with scenario("shuffle", model) as run:
@@ -244,8 +243,8 @@ def with_tf_data(model):
     for step in 5, 7:
         with scenario(f"tf.data endless from {step}", model) as run:
             run.fit(dataset(stream(step, epochs=None)), initial_epoch=1, steps_per_epoch=5)
-    with scenario("tf.data buckets", model) as run:
-        run.fit(dataset(buckets()), epochs=1)
+    with scenario("tf.data uneven", model) as run:
+        run.fit(dataset(uneven()), epochs=1)
 
 
 def on_two_processes(rank):

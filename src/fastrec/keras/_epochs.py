@@ -58,9 +58,7 @@ class Follower(keras.callbacks.Callback):
             steps = self._length
         else:
             if self._place_of(start)[0] != epoch:
-                start = (
-                    source.position_of(epoch * self._length) if self._length else Position(epoch)
-                )
+                start = self._position_of(epoch * self._length) if self._length else Position(epoch)
             _, steps = self._place_of(start)
         if steps > self._most:
             raise ValueError(
@@ -72,21 +70,28 @@ class Follower(keras.callbacks.Callback):
         self.batches.cover(start, steps)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        """On torch, Keras fails if it goes on after a short epoch's incomplete last execution."""
+        self._move_past(batch)  # The call for the last batch's end may still be on its way.
+        # On torch, Keras fails if it goes on after a short epoch's incomplete last execution.
         if len(self.batches) < self._most and keras.backend.backend() == "torch":
             model = self.model
             if batch + model.steps_per_execution > len(self.batches) and not model.stop_training:
                 model.stop_training = _THIS_EPOCH_ONLY
 
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._move_past(batch + 1)
+
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self.model.stop_training is _THIS_EPOCH_ONLY:
             self.model.stop_training = False
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+    def _move_past(self, steps: int) -> None:
         with self._lock:  # Keras may call from several threads, in any order.
-            if batch >= self._trained:
-                self._trained = batch + 1
-                self._driver.seek(self.batches.position_after(self._trained))
+            if steps > self._trained:
+                self._trained = steps
+                self._driver.seek(self.batches.position_after(steps))
+
+    def _position_of(self, step: int) -> Position:
+        return self._driver.source.position_of(step, Position())
 
     def _place_of(self, position: Position) -> tuple[int, int]:
         """Keras's epoch at this position, and the steps that are left of it."""
@@ -94,9 +99,9 @@ class Follower(keras.callbacks.Callback):
         if not self._length:
             return position.epoch, source.steps_from(position)
         limit = 1
-        while source.position_of(limit) < position:
+        while self._position_of(limit) < position:
             limit *= 2
-        step = bisect.bisect_left(range(limit), position, key=source.position_of)
+        step = bisect.bisect_left(range(limit), position, key=self._position_of)
         epoch, done = divmod(step, self._length)
         return epoch, self._length - done
 

@@ -11,8 +11,8 @@ from fastrec._stream.driver import Driver
 def check_shards(driver: Driver, model: keras.Model) -> None:
     shard = driver.options.rank, driver.options.world_size
     strategy = getattr(model, "distribute_strategy", None)  # Only on TensorFlow.
-    replicas = strategy.num_replicas_in_sync if strategy else 1
-    if shard[1] > 1 and replicas > 1 and replicas > len(strategy.extended.worker_devices):
+    replicas = strategy.num_replicas_in_sync if strategy and shard[1] > 1 else 1
+    if strategy and replicas > 1 and replicas > len(strategy.extended.worker_devices):
         raise ValueError(
             f"this reader has shard={shard}, and under a tf.distribute strategy with several "
             "workers Keras shards its batches a second time, which drops records. Leave out shard=."
