@@ -53,7 +53,8 @@ class Follower(keras.callbacks.Callback):
         super().set_params(params)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        source, start = self._driver.refreshed(), self._driver.cursor.start.position
+        self._driver.refreshed()
+        start = self._driver.cursor.start.position
         if self._length and self._epoch == epoch - 1:
             steps = self._length
         else:

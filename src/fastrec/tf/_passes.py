@@ -110,7 +110,7 @@ def _register(opener: _Opener, digest: int) -> int:
 def _ready_steps(number: int, length: int) -> tf.data.Dataset:
     """The feed's number for each batch, once the feed has it."""
 
-    def advance(ticket: tf.Tensor, steps: tf.Tensor, _: tf.Tensor) -> list[tf.Tensor]:
+    def advance(ticket: tf.Tensor, steps: tf.Tensor, call: tf.Tensor) -> list[tf.Tensor]:
         return _op.advance(ticket, steps, number, length)
 
     # Any endless input will do. This one puts the digest into the outer graph too.
@@ -122,9 +122,9 @@ def _ready_steps(number: int, length: int) -> tf.data.Dataset:
         f=traced(advance, _TICKET, _NUMBER, _NUMBER),
         **_outputs([_FLAG, _NUMBER]),
     )
-    is_ready = tf.autograph.experimental.do_not_convert(lambda ready, _: ready)
+    is_ready = tf.autograph.experimental.do_not_convert(lambda ready, feed: ready)
     ready = tf.data.experimental.from_variant(variant, (_FLAG, _NUMBER)).filter(is_ready)
-    return _map(ready, lambda _, feed: _op.until_end(feed), _NUMBER, may_end=True)
+    return _map(ready, lambda ready, feed: _op.until_end(feed), _NUMBER, may_end=True)
 
 
 def _map(
