@@ -33,12 +33,14 @@ class Cursor:
     Its fields live in a dict, which `share` puts in a file for DataLoader workers to see:
         start    a Start
         sought   the time of the last seek
+        placed   how many seeks there have been, and states loaded in workers
         begun    how many passes have begun since the last move
         workers  a WorkersPass as a dict, with its loader and the workers that have joined it
     """
 
     def __init__(self, start: Start, shared_path: str | None = None) -> None:
-        self._fields: dict[str, Any] = {"start": start, "sought": 0, "begun": 0, "workers": None}
+        self._fields: dict[str, Any] = {"start": start, "workers": None}
+        self._fields |= {"sought": 0, "placed": 0, "begun": 0}
         self._path = shared_path
         self._process = os.getpid()
         self._locking: set[int] = set()  # The threads that hold the file's lock, or wait for it.
@@ -55,6 +57,16 @@ class Cursor:
             return int(fields["sought"])
 
     @property
+    def placed(self) -> int:
+        with self._locked() as fields:
+            return int(fields["placed"])
+
+    @property
+    def begun(self) -> int:
+        with self._locked() as fields:
+            return int(fields["begun"])
+
+    @property
     def workers_pass(self) -> WorkersPass | None:
         with self._locked() as fields:
             if not (found := fields["workers"]):
@@ -66,6 +78,12 @@ class Cursor:
         with self._locked() as fields:
             start = Start(position, data, _start(fields["start"]).moves + 1)
             fields.update(start=start, sought=time.monotonic_ns(), begun=0)
+            fields["placed"] += 1
+
+    def note_loaded(self) -> None:
+        """For a worker, which moves the cursor to a loaded state without a seek."""
+        with self._locked() as fields:
+            fields["placed"] += 1
 
     def begin(self) -> tuple[Start, int]:
         """Notes a new pass. Returns its start, and how many passes in a row have had that one."""

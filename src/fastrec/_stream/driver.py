@@ -14,6 +14,7 @@ from fastrec._order.order import Position
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._schema.tree import Output, Tree, named_leaves, rebuild
 from fastrec._stream.cursor import Cursor, Start
+from fastrec._stream.epoch_count import EpochCount
 from fastrec._stream.family import Member
 from fastrec._stream.loop import Usage, find_loop
 from fastrec._stream.map import Map
@@ -39,6 +40,10 @@ class Driver:
         self.source = source  # As of the last look at the data.
         self.maps = tuple(maps)
         self.cursor = Cursor(start._replace(moves=0))
+        self.epoch_count = EpochCount(self.cursor)
+        self.check_state: Callable[[], None] | None = (
+            None  # An adapter's, if a trainer reads ahead.
+        )
         self._passes: list[Pass] = []  # Those that are open, or that `find_loop` may still need.
 
     # What the stream gives
@@ -211,6 +216,8 @@ class Driver:
     def state(self) -> dict[str, Any]:
         """After the last batch that the user's loop has."""
         self._member.note_state()
+        if self.check_state:
+            self.check_state()
         if not any(u.open and not u.hidden_by for u in (p.usage() for p in self._passes)):
             self._note_unseen_use()  # Beside an open loop, that use may be mere reading ahead.
         usages = [pass_.usage() for pass_ in self._passes] + self._workers_usage()
@@ -271,7 +278,7 @@ class Driver:
             position=found.start.position,
             open=not finished and any(map(_is_alive, found.processes)),
             finished=finished,
-            hidden_by="A DataLoader with workers",
+            hidden_by="A DataLoader with workers, unless it is a fastrec.torch.DataLoader,",
         )
         return [usage]
 

@@ -68,6 +68,7 @@ class Pass:
         self._taken = 0
         self._ended = self._closed = False  # By its last batch or an error; by `close`.
         self._moved_cursor = False
+        self._elsewhere: Callable[[Position], Items] | None = None
 
     @property
     def options(self) -> Options:
@@ -116,11 +117,18 @@ class Pass:
         """For the files that this pass reads, whatever they have become since."""
         return self._source.save(self.position) | self._more_state
 
+    def delegate(self, open_items: Callable[[Position], Items]) -> None:
+        """Before `open`: leaves the work of the source and the stages to other processes."""
+        self._elsewhere, self._stages = open_items, ()
+
     def open(self) -> Items:
         """Starts reading from the position."""
         position = self.position
         end_epoch = end_epoch_of(position.epoch, self._source.options)
-        self._items = items = self._source.open(position, end_epoch, self.stride)
+        if self._elsewhere:
+            self._items = items = self._elsewhere(position)
+        else:
+            self._items = items = self._source.open(position, end_epoch, self.stride)
         for stage in self._stages:
             self._items = items = stage(items)
         if self._closed:  # By another thread, meanwhile.

@@ -83,6 +83,7 @@ class WorkerBatches(ResumableBatches):
 
     def _move_stream(self) -> None:
         start = self._start
+        self._cursor.note_loaded()
         if self._loaded_at_end:  # This worker had handed out the last batch.
             self._cursor.finish(start, start.position)
         else:
