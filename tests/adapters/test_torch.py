@@ -1,8 +1,10 @@
 import copy
 import itertools
 import json
+import pickle
 import subprocess
 import sys
+import threading
 from itertools import islice
 
 import pytest
@@ -25,7 +27,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import fastrec
 from fastrec import Fixed, Raw, Reader, VarLen
-from fastrec.torch import Dataset, prefetch
+from fastrec.torch import Dataset, MapDataset, prefetch
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -332,3 +334,252 @@ def test_two_ranks_train_on_a_packed_mix_and_go_on_as_three(tmp_path, monkeypatc
     assert steps == [batch["tokens"] for batch in alone]
     squares = torch.tensor([batch["tokens_positions"] for batch in alone]).square().sum(1)
     assert weights == (pytest.approx((1 - 2e-4 * squares).prod(0).tolist(), rel=1e-4),) * 3
+
+
+@needs_cuda
+@pytest.mark.parametrize("indexed", [False, True])
+def test_the_prefetch_thread_is_on_the_callers_device(make_reader, monkeypatch, indexed):
+    last, chosen, pinned_on = torch.cuda.device_count() - 1, [], set()
+    set_device, pin_memory = torch.cuda.set_device, torch.Tensor.pin_memory
+
+    def choose(device):
+        chosen.append((threading.get_ident(), device))
+        set_device(device)
+
+    def pin(tensor):
+        pinned_on.add((threading.get_ident(), torch.cuda.current_device()))
+        return pin_memory(tensor)
+
+    monkeypatch.setattr(torch.cuda, "set_device", choose)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
+    with torch.cuda.device(0 if indexed else last):
+        batches = prefetch(make_reader(), f"cuda:{last}" if indexed else "cuda")
+    assert {batch["id"].device.index for batch in batches} == {last}
+    [(thread, device)] = pinned_on
+    assert thread != threading.get_ident() and device == last
+    assert (thread, torch.device("cuda", last)) in chosen  # With one GPU, only this can fail.
+
+
+@needs_cuda
+@pytest.mark.parametrize("workers", [0, 2])
+def test_our_loader_pins(make_reader, workers):
+    batches = list(fastrec.torch.DataLoader(make_reader(), num_workers=workers, pin_memory=True))
+    assert batches[0]["id"].is_pinned() and batches[0]["tokens"].values.is_pinned()
+    assert ids(batches) == ids(make_reader())
+
+
+@pytest.mark.parametrize(
+    ("options", "compression"),
+    [
+        ({}, "none"),
+        ({"num_workers": 3}, "gzip"),
+        ({"num_workers": 2, "persistent_workers": True}, "none"),
+        (
+            {"num_workers": 1, "persistent_workers": True, "multiprocessing_context": "spawn"},
+            "none",
+        ),
+    ],
+)
+def test_our_loader_is_where_the_stream_would_be(make_reader, options, compression):
+    alone, reader = make_reader(compression), make_reader(compression)
+    batches = fastrec.torch.DataLoader(reader, **options)
+    assert ids(islice(batches, 1)) == ids(islice(alone, 1)) and len(batches) == 11
+    states = []
+    for _ in range(2):
+        for expected, found in zip(alone, batches, strict=True):
+            assert found["tokens"].tolist() == expected["tokens"].tolist()
+            assert batches.state_dict() == reader.state_dict() == alone.state_dict()
+            states.append(json.loads(json.dumps(batches.state_dict())))
+    for state in (states[3], states[9], states[10]):
+        for each in (alone, batches):
+            each.load_state_dict(state)
+        assert ids(batches) == ids(alone)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_our_loader_resumes_planned_streams_with_other_workers(tmp_path, kind):
+    paths = some_documents(tmp_path)
+    first, second = (
+        fastrec.torch.DataLoader(stream_of_kind(kind, paths), num_workers=n) for n in (2, 1)
+    )
+    found = as_lists(first, 3)
+    second.load_state_dict(first.state_dict())
+    assert found + as_lists(second, 27) == as_lists(stream_of_kind(kind, paths))
+
+
+def test_our_loader_collates_in_its_workers_and_raises_in_order(path):
+    path.write_bytes(write(path, numbered(0, 10)).read_bytes()[:-1])
+    seen, reader = [], Reader(path, IDS, batch_size=3)
+    with pytest.raises(fastrec.DamageError):
+        seen.extend(
+            fastrec.torch.DataLoader(reader, num_workers=2, collate_fn=lambda b: b["id"].tolist())
+        )
+    assert seen == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
+
+
+def test_persistent_workers_close_a_loop_that_they_leave_for_another(make_reader):
+    batches = fastrec.torch.DataLoader(make_reader(), num_workers=1, persistent_workers=True)
+    first = iter(batches)
+    next(first)
+    assert ids(batches) == ids(make_reader())
+    with pytest.raises(ValueError, match="closed"):
+        next(first)
+
+
+def test_our_loader_can_be_pickled_once_used(make_reader):
+    batches = fastrec.torch.DataLoader(make_reader(), num_workers=1)
+    list(batches)
+    copied = pickle.loads(pickle.dumps(batches))
+    copied.sampler.set_epoch(0)
+    assert ids(copied) == ids(batches) != ids(make_reader())
+
+
+@pytest.mark.parametrize("option", [{"batch_size": 8}, {"shuffle": True}, {"drop_last": True}])
+def test_our_loader_leaves_batching_to_the_reader(make_reader, option):
+    with pytest.raises(TypeError, match=f"takes no {next(iter(option))}"):
+        fastrec.torch.DataLoader(make_reader(), **option)
+
+
+@pytest.mark.parametrize(("workers", "epochs"), [(0, 1), (2, 1), (0, 2)])
+def test_set_epoch_picks_the_pass(make_reader, workers, epochs):
+    alone = make_reader(epochs=epochs)
+    passes = [ids(alone) for _ in range(4)]
+    batches = loader(make_reader(epochs=epochs), workers, persistent_workers=workers > 0)
+    for epoch in (2, 3, 0, 0):
+        batches.dataset.set_epoch(epoch)
+        assert ids(batches) == passes[epoch]
+
+
+@pytest.mark.parametrize("how", ["seek", "seek and map", "pickle", "load"])
+def test_set_epoch_counts_on_from_the_users_position(make_reader, how):
+    steps, reader = ids(make_reader(epochs=5)), make_reader()
+    reader.seek(25)
+    dataset = Dataset(reader.map(dict) if how == "seek and map" else reader)
+    if how == "pickle":
+        dataset = pickle.loads(pickle.dumps(dataset))
+    elif how == "load":
+        dataset = Dataset(make_reader())
+        dataset.set_epoch(4)
+        dataset.reader.load_state_dict(reader.state_dict())
+    for epoch in (7, 0, 0):
+        dataset.set_epoch(epoch)
+    assert ids(islice(dataset, 2)) == steps[25:27]
+    dataset.set_epoch(1)
+    assert ids(dataset) == steps[33:44]
+
+
+def test_set_epoch_counts_on_from_a_state_that_workers_loaded(make_reader):
+    first, second = (loader(make_reader(), 2, StatefulDataLoader) for _ in range(2))
+    first.dataset.set_epoch(3)
+    seen = ids(islice(first, 2))
+    second.load_state_dict(first.state_dict())
+    for epoch in range(2):
+        second.dataset.set_epoch(epoch)
+        seen += ids(second)
+    assert seen == ids(make_reader(epochs=5))[33:]
+
+
+def test_set_epoch_on_a_mix(tmp_path):
+    paths = some_documents(tmp_path)
+    expected, dataset = (
+        as_lists(stream_of_kind("mix", paths), 6),
+        Dataset(stream_of_kind("mix", paths)),
+    )
+    dataset.set_epoch(3)
+    assert as_lists(dataset, 6) == expected
+    batches, found = fastrec.torch.DataLoader(stream_of_kind("mix", paths)), []
+    for epoch in range(3):
+        batches.set_epoch(epoch)
+        found += as_lists(batches, 2)
+    assert found == expected
+
+
+def test_batches_of_batches_get_a_warning(make_reader):
+    with pytest.warns(fastrec.DataWarning, match="batch_size=None"):
+        iter(DataLoader(Dataset(make_reader())))
+    taken_apart = DataLoader(Dataset(make_reader()), collate_fn=lambda items: items[0])
+    assert ids(taken_apart) == ids(make_reader())
+
+
+class Rows(torch.utils.data.IterableDataset):
+    def __init__(self, batches):
+        self.batches = batches
+
+    def __iter__(self):
+        for batch in self.batches():
+            yield from batch["id"].tolist()
+
+
+class EveryOtherRow(Rows):
+    def __iter__(self):
+        return islice(super().__iter__(), torch.utils.data.get_worker_info().id, None, 2)
+
+
+@pytest.mark.parametrize("shard", [(0, 1), (1, 2)])
+def test_a_reader_that_every_worker_loops_over_gets_a_warning(make_reader, shard):
+    reader = make_reader(shard=shard)
+    with pytest.raises(fastrec.DataWarning, match="every record comes 2 times"):
+        list(DataLoader(Rows(lambda: reader), num_workers=2))  # They inherit pytest's filter.
+
+
+def test_workers_that_share_out_a_reader_get_none(make_reader):
+    def by_worker():
+        return make_reader(shard=(torch.utils.data.get_worker_info().id, 2))
+
+    dataset = Dataset(make_reader())
+    for rows in (Rows(by_worker), EveryOtherRow(make_reader), Rows(lambda: dataset)):
+        assert sorted(torch.cat(list(DataLoader(rows, 10, num_workers=2)))) == list(range(43))
+
+
+def test_a_map_dataset_gives_single_records_of_a_selection(make_reader, path):
+    records = MapDataset(make_reader().select(slice(10, 20)))
+    assert len(records) == 10 and records[-1]["id"] == 19
+    assert [r["tokens"].tolist() for r in records.__getitems__([5, 0])] == [[15], [10] * 3]
+    assert [record["id"].item() for record in records] == list(range(10, 20))
+    write(path, [example(s=strings(b"a", b"b"), n=ints(4))])
+    record = MapDataset(
+        Reader(path, {"s": Fixed("bytes", (2,)), "in": {"n": Fixed("int64", key="n")}})
+    )[0]
+    assert record["s"].tolist() == [b"a", b"b"] and torch.equal(record["in"]["n"], torch.tensor(4))
+
+
+def test_a_map_dataset_leaves_out_what_is_skipped(path):
+    write(path, [example(id=ints(0)), example(), example(id=ints(2))])
+    records = MapDataset(Reader(path, IDS, on_mismatch="skip"))
+    with pytest.warns(fastrec.DataWarning):
+        assert flat(DataLoader(records, 3)) == [0, 2]
+        with pytest.raises(fastrec.Error, match="record 1 was skipped"):
+            records[1]
+
+
+def test_a_map_dataset_objects_to_shards_and_other_streams(make_reader):
+    with pytest.warns(fastrec.DataWarning, match="all records"):
+        assert len(MapDataset(make_reader(shard=(0, 2)))) == 43
+    with pytest.raises(TypeError, match="fastrec.torch.Dataset"):
+        MapDataset(make_reader().map(dict))
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_map_datasets_crops_change_by_epoch_in_running_workers(path, context):
+    from support.images import encoded, photo
+
+    write(path, [example(image=strings(encoded(photo(32, 32))))] * 6)
+    schema = {"image": fastrec.Image(size=(8, 8), crop=fastrec.RandomResizedCrop())}
+    reader = Reader(path, schema)
+    records = copy.deepcopy(MapDataset(reader))
+    batches = DataLoader(
+        records, 6, num_workers=1, persistent_workers=True, multiprocessing_context=context
+    )
+    found = []
+    for epoch in range(2):
+        records.set_epoch(epoch)
+        found += [batch["image"].tolist() for batch in batches]
+    assert found == [batch["image"].tolist() for batch in Reader(path, schema, epochs=2)]
+    assert found[0] != found[1] and reader.state_dict()["epoch"] == 0
+
+
+def test_pickles_keep_their_public_names(make_reader):
+    dataset = Dataset(make_reader())
+    pickled = pickle.dumps((dataset, next(iter(dataset))["tokens"]), protocol=0)
+    assert b"fastrec.torch\nDataset" in pickled and b"fastrec.torch\n_TensorRagged" in pickled
+    assert ids(pickle.loads(pickled)[0]) == ids(make_reader())
