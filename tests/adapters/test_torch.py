@@ -491,6 +491,7 @@ def test_set_epoch_on_a_mix(tmp_path):
     for epoch in range(3):
         batches.set_epoch(epoch)
         found += as_lists(batches, 2)
+        next(iter(batches))
     assert found == expected
 
 

@@ -108,6 +108,7 @@ def test_the_model_sees_the_readers_three_epochs(under, ranks, name):
         *itertools.product(
             [1, 2], ["trainer", "trainer batches", "accelerate"], ["mid-epoch", "an epoch's end"]
         ),
+        (1, "lightning peeking", "batch 1.1"),
         (1, "trainer mix", "mid-epoch"),
     ],
 )
@@ -148,6 +149,13 @@ def test_a_mix_goes_on_and_on(under, ranks, name):
 def test_lightning_gets_all_of_a_stream_with_no_length(under):
     reader = under(1).reader(IDS | {"tokens": fastrec.VarLen("int64")}, epochs=3)
     assert under(1).steps("lightning buckets") == ids(reader.bucket("tokens", max_tokens=24))
+
+
+def test_lightning_counts_an_empty_epoch_after_the_last_batch_of_such_a_stream(under):
+    reader = under(1).reader(IDS | {"tokens": fastrec.VarLen("int64")})
+    reader.set_epoch(1)
+    expected = ids(reader.bucket("tokens", max_tokens=24))
+    assert under(1).steps("lightning buckets, from last batch 0") == expected
 
 
 def test_epochs_that_lightning_cuts_short_have_new_orders(under):
@@ -194,6 +202,9 @@ def test_training_starts_where_the_user_said(under, ranks, name, first):
         (1, "lightning mix by epochs, from epoch 1", ["Lightning is in epoch 2", "max_steps"]),
         (2, "lightning unsharded", ["same records", "shard=(", "out of Accelerate's prepare"]),
         (1, "trainer batched again", ["Trainer", "batches of batches", "MapDataset"]),
+        (1, "lightning stateful, from batch 1.5", ["Lightning", "empty pass", "torch.DataLoader"]),
+        (1, "trainer sought too", ["Trainer skips 4 batches", "Do not also seek"]),
+        (2, "prepared stateful", ["Accelerate", "use_stateful_dataloader", "out of prepare"]),
         (2, "trainer sharded", ["ValueError", "Trainer", "Leave shard= out"]),
         (2, "prepared sharded", ["ValueError", "Accelerate", "1 in 2", "out of prepare"]),
         (2, "prepared undispatched", ["ValueError", "Accelerate", "out of prepare"]),
@@ -219,3 +230,8 @@ def test_a_registered_reader_is_right_at_an_epochs_end(under, ranks):
 
 def test_one_process_can_prepare_a_ragged(under):
     assert under(1).steps("prepared ragged") == ids(under(1).reader())
+
+
+@both
+def test_a_dataset_of_the_users_may_take_the_batches_apart(under, ranks):
+    assert under(ranks).steps("prepared rows") == ids(under(ranks).reader())

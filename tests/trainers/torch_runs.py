@@ -110,12 +110,20 @@ class Saver(Callback):
 
     def on_train_batch_end(self, trainer, module, outputs, batch, index):
         self.save(trainer, module, f"batch {trainer.current_epoch}.{index}")
+        if trainer.is_last_batch:
+            self.save(trainer, module, f"last batch {trainer.current_epoch}")
 
     def on_validation_end(self, trainer, module):
         self.save(trainer, module, f"validation {trainer.current_epoch}")
 
     def on_train_epoch_end(self, trainer, module):
         self.save(trainer, module, f"epoch {trainer.current_epoch}")
+
+
+class Peeker(Saver):
+    def on_train_batch_start(self, trainer, module, batch, index):
+        if index == 1:
+            next(iter(trainer.train_dataloader))
 
 
 def lightning_trainer(**options):
@@ -132,8 +140,8 @@ def fit(make_loader, checkpoint=None, validation=None, **options):
     return module.seen
 
 
-def fit_and_resume(name, make_loader, *places, **options):
-    saver = Saver(places)
+def fit_and_resume(name, make_loader, *places, saver=Saver, **options):
+    saver = saver(places)
     record(name, fit, make_loader, callbacks=[saver], **options)
     for place in places:
         record(f"{name}, from {place}", fit, make_loader, saver.folder / place, **options)
@@ -172,7 +180,10 @@ def run_lightning():
         "lightning max_steps", ours, *places, max_epochs=-1, max_steps=18, validation=ours
     )
     fit_and_resume("lightning limited", ours, "batch 1.2", "epoch 1", limit_train_batches=3)
-    fit_and_resume("lightning buckets", lambda: DataLoader(bucketed()), "batch 1.1", "epoch 1")
+    fit_and_resume(
+        "lightning buckets", lambda: DataLoader(bucketed()), "batch 1.1", "last batch 0", "epoch 1"
+    )
+    fit_and_resume("lightning peeking", ours, "batch 1.1", saver=Peeker)
     stretches = {"limit_train_batches": 6, "max_epochs": -1, "max_steps": 18}
     fit_and_resume(
         "lightning stretches", lambda: DataLoader(mixed()), "batch 1.1", "epoch 1", **stretches
@@ -196,7 +207,11 @@ def run_lightning():
 
     fit_and_resume("lightning plain", lambda: plain(reader()), "batch 0.1", "epoch 1")
     fit_and_resume(
-        "lightning stateful", lambda: plain(reader(), StatefulDataLoader), "batch 1.1", "epoch 1"
+        "lightning stateful",
+        lambda: plain(reader(), StatefulDataLoader),
+        "batch 1.1",
+        "batch 1.5",
+        "epoch 1",
     )
     record(
         "lightning plain reloading",
@@ -258,6 +273,10 @@ def run_trainer():
         record("trainer sharded", lambda: train(Dataset(reader()), **batches))
         return
     train_and_resume("trainer mix", lambda: Dataset(mixed()), max_steps=18, **batches)
+    sought, folder = whole(), next(folders)
+    train(Dataset(whole()), folder, num_train_epochs=1, **batches)
+    sought.seek(4)
+    record("trainer sought too", train, Dataset(sought), None, folder / "checkpoint-4", **batches)
     record("trainer batched again", train, Dataset(whole()), num_train_epochs=1)
 
 
@@ -306,6 +325,14 @@ def registered(stop):
             runner.save_state(next(folders))
 
 
+class Rows(torch.utils.data.IterableDataset):
+    def __init__(self, stream):
+        self.batches = Dataset(stream)
+
+    def __iter__(self):
+        return ({"id": n} for batch in self.batches for n in batch["id"])
+
+
 def with_sparse(batch):
     return batch | {"x": fastrec.Sparse(np.zeros((20, 2), int), np.ones(20), np.array([8, 9]))}
 
@@ -326,9 +353,12 @@ def run_accelerate():
         "prepared bytes", lambda: prepared(plain(whole({"image": fastrec.Fixed("bytes")} | IDS)))
     )
     record("prepared sparse", lambda: prepared(plain(whole().map(with_sparse))))
+    rows = torch.utils.data.DataLoader(Rows(whole(IDS | TOKENS)), 8 // RANKS)
+    record("prepared rows", prepared, rows)
     for stop in (2, 5, 6):
         record(f"registered, step {stop}", registered, stop)
     if RANKS > 1:
+        record("prepared stateful", prepared, plain(whole()), use_stateful_dataloader=True)
         record("prepared sharded", lambda: prepared(DataLoader(reader())))
         record("prepared undispatched", lambda: prepared(plain(whole()), dispatch_batches=False))
 

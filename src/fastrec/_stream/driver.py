@@ -173,6 +173,12 @@ class Driver:
                 "repeats the same batches. Keep one iterator, `batches = iter(mix)`, for all your "
                 "loops, or call seek(step) before each."
             )
+        elif begun == 3 and source.shuffled and source.options.epochs is None:
+            warn(
+                "this is the third shuffled pass in a row from the same position, so it repeats "
+                "the same batches. Keep one iterator, `batches = iter(reader)`, for all your "
+                "loops, or call reader.set_epoch(n) before each."
+            )
         elif begun == 3 and source.shuffled:
             warn(
                 "this is the third shuffled pass in a row from the same position, so it repeats "

@@ -23,38 +23,65 @@ def processes_of(loader: Any) -> int:
     return int(getattr(loader.state if _dispatches(loader) else loader.dataset, "num_processes", 1))
 
 
-def check_prepared(driver: Driver, loader: Any) -> None:
+def check_prepared(driver: Driver, loader: Any, dataset: object) -> None:
     """At the start of a loop over a loader of Accelerate's, in every process."""
-    trainer = callers.is_hugging_face_trainer()
-    name = "Hugging Face's Trainer" if trainer else "Accelerate"
-    cure = "Give Trainer a fastrec.torch.MapDataset(reader)" if trainer else _UNPREPARED
+    _check_shards(driver, loader)
+    is_shard = hasattr(loader.dataset, "process_index")
+    if dataset is (getattr(loader.dataset, "dataset", None) if is_shard else loader.dataset):
+        _check_batches(driver, loader)  # A dataset of the user's in between may give other items.
+    _check_resume(driver, loader)
+
+
+def _name_and_cure() -> tuple[str, str]:
+    if callers.is_hugging_face_trainer():
+        return "Hugging Face's Trainer", "Give Trainer a fastrec.torch.MapDataset(reader)"
+    return "Accelerate", _UNPREPARED
+
+
+def _check_shards(driver: Driver, loader: Any) -> None:
     processes, shards = processes_of(loader), driver.options.world_size
-    if processes > 1 and shards > 1:
-        message = (
-            f"{name} shares out the batches among its {processes} processes, but the Reader has "
-            f"shard={driver.options.shard} too, so only 1 in {shards} records would be trained on. "
-            + ("Leave shard= out." if trainer else f"{cure}, or else leave shard= out.")
-        )
-        if shards == processes:
-            raise ValueError(message)
-        warn(message)  # The other shards could be for other jobs.
-    if processes > 1 and not _dispatches(loader) and loader.batch_size is None:
+    if processes == 1 or shards == 1:
+        return
+    name, cure = _name_and_cure()
+    message = (
+        f"{name} shares out the batches among its {processes} processes, but the Reader has "
+        f"shard={driver.options.shard} too, so only 1 in {shards} records would be trained on. "
+        + (f"{cure}, or else leave shard= out." if cure is _UNPREPARED else "Leave shard= out.")
+    )
+    if shards == processes:
+        raise ValueError(message)
+    warn(message)  # The other shards could be for other jobs.
+
+
+def _check_batches(driver: Driver, loader: Any) -> None:
+    (name, cure), processes = _name_and_cure(), processes_of(loader)
+    if loader.batch_size is not None:
+        warn_if_batched_again(loader.collate_fn)
+    elif processes > 1 and not _dispatches(loader):
         raise ValueError(
             f"with dispatch_batches=False, {name} cannot share out items that are batches. {cure}."
         )
-    if loader.batch_size is not None:
-        warn_if_batched_again(loader.collate_fn)
     if _dispatches(loader) and (output := _undispatchable(driver, processes)):
         message = f"{name} joins and cuts batches as plain tensors, which {output} is not. {cure}"
         if loader.collate_fn is torch.utils.data.default_convert:
             raise TypeError(f"{message}.")
         warn(f"{message}, unless your collate function replaces that output.", UserWarning)
+
+
+def _check_resume(driver: Driver, loader: Any) -> None:
+    name, cure = _name_and_cure()
     if loader.skip_batches and driver.in_mid_pass():
         warn(
             f"{name} skips {loader.skip_batches:,} batches to resume, but the stream is in "
             "mid-epoch already, so records are lost. Do not also seek or load its state."
         )
-    if trainer and not hasattr(loader, "set_epoch"):
+    if loader.use_stateful_dataloader and processes_of(loader) > 1:
+        warn(
+            f"on several processes, {name} does not resume an iterable dataset exactly with "
+            f"use_stateful_dataloader=True. {cure}.",
+            UserWarning,
+        )
+    if callers.is_hugging_face_trainer() and not hasattr(loader, "set_epoch"):
         warn(
             f"{name} tells no epoch to a loader from your own get_train_dataloader when it "
             f"resumes, so this may be the order of epoch 0. {cure}."

@@ -52,6 +52,13 @@ def is_lightning_in(loop: str, function: str) -> bool:
     )
 
 
+def is_aside_from_lightnings_training() -> bool:
+    """Whether a batch is wanted for validation, or by a hook that peeks."""
+    if is_lightning_in("evaluation_loop", "run"):
+        return True
+    return lightning_trainer() is not None and not is_lightning_in("fetchers", "__next__")
+
+
 def collate_function_of(frame: FrameType) -> Any:
     """If this call is a DataLoader's, and it makes batches of its dataset's items: with what."""
     if frame.f_globals.get("__name__") != "torch.utils.data._utils.fetch":

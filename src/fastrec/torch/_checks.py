@@ -66,6 +66,13 @@ def check_lightning(driver: Driver, dataset: object, has_length: bool) -> None:
                 "Lightning reads one batch ahead where a loader has no length, so each resume from "
                 f"this loader's state would skip a batch. {_OUR_LOADER}"
             )
+    batches = trainer.fit_loop.epoch_loop.batch_progress
+    in_last_batch = batches.is_last_batch and batches.current.completed < batches.current.ready
+    if stateful and trainer.fit_loop.restarting and in_last_batch and trainer.max_steps < 0:
+        warn(
+            "this checkpoint is from an epoch's last batch, so the loader resumes with an empty "
+            f"pass, which Lightning counts as a whole epoch. {_OUR_LOADER}"
+        )
     if driver.cursor.placed or driver.cursor.start.position != Position():
         return
     epoch, source = callers.lightning_epoch(), driver.source

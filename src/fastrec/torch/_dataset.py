@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import multiprocessing.context
 import os
 import sys
 from collections.abc import Iterator
@@ -31,7 +32,7 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
 
     __module__ = "fastrec.torch"
 
-    _checked: int | None = None  # The id of the last loader of Accelerate's that has been checked.
+    _prepared = False  # Whether a loader of Accelerate's has looped over it.
 
     def __init__(self, reader: Stream) -> None:
         self.reader = reader
@@ -44,6 +45,11 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
     @property
     def _driver(self) -> Driver:
         return driver_of(self.reader, "fastrec.torch.Dataset")
+
+    def __getstate__(self) -> dict[str, Any]:
+        if multiprocessing.context.get_spawning_popen():  # The worker will have no process group.
+            self._warn_if_unsharded()
+        return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A spawned worker follows the cursor of the process that sent it. Any other copy has its
@@ -77,10 +83,10 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         worker = torch.utils.data.get_worker_info()
-        if worker is None:
+        if worker is None or not self._prepared:  # A forked worker has its parent's stack.
             self._check_accelerate()
         self._warn_if_unsharded()
-        if self._checked is None and (worker is None or worker.id == 0):
+        if not self._prepared and (worker is None or worker.id == 0):
             warn_if_batched_again(callers.collate_function_of(sys._getframe(1)))
         if worker is None:
             return ResumableBatches(self._driver, tensors)
@@ -96,9 +102,8 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
             return
         self._warned = self._warned or accelerate.processes_of(loader) > 1
         accelerate.watch_read_ahead(self._driver, loader)
-        if self._checked != id(loader):
-            accelerate.check_prepared(self._driver, loader)
-            self._checked = id(loader)
+        accelerate.check_prepared(self._driver, loader, self)
+        self._prepared = True
 
     def _warn_if_unsharded(self) -> None:
         if not self._warned:

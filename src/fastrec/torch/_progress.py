@@ -35,6 +35,7 @@ class Progress:
         self._stream = stream
         self._epoch: int | None = None  # The trainer's.
         self._trail: Trail | None = None
+        self._reached = Position()  # By the loops before that one, which may be a mere peek.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Progress, (self._stream,)
@@ -50,7 +51,9 @@ class Progress:
             watch_lightnings_prefetch(self.driver)
         pass_ = self.driver.start(**options)
         trail = Trail(pass_, self.driver.cursor.placed, pass_.position if prefetches else None)
-        if not callers.is_lightning_in("evaluation_loop", "run"):
+        if not callers.is_aside_from_lightnings_training():
+            earlier = self._current_trail()
+            self._reached = max(self._reached, earlier.position) if earlier else Position()
             self._trail = trail
         return trail
 
@@ -83,7 +86,7 @@ class Progress:
         """A trainer's epochs are stretches of an endless stream, one after the other."""
         driver = self.driver
         if trail and self._epoch is not None:
-            driver.seek(trail.position)
+            driver.seek(max(self._reached, trail.position))
         elif callers.lightning_epoch() and driver.cursor.start == (Position(), None, 0):
             warn(
                 f"Lightning is in epoch {epoch}, but this endless stream is at its start, so it "
