@@ -408,12 +408,11 @@ def test_our_loader_resumes_planned_streams_with_other_workers(tmp_path, kind):
 
 
 def test_our_loader_collates_in_its_workers_and_raises_in_order(path):
-    path.write_bytes(write(path, numbered(0, 10)).read_bytes()[:-1])
+    write(path, [*numbered(0, 9), example()])
     seen, reader = [], Reader(path, IDS, batch_size=3)
-    with pytest.raises(fastrec.DamageError):
-        seen.extend(
-            fastrec.torch.DataLoader(reader, num_workers=2, collate_fn=lambda b: b["id"].tolist())
-        )
+    batches = fastrec.torch.DataLoader(reader, num_workers=2, collate_fn=lambda b: b["id"].tolist())
+    with pytest.raises(fastrec.SchemaError):
+        seen.extend(iter(batches))
     assert seen == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
 
 

@@ -31,6 +31,7 @@ class Runs:
             example(id=ints(n), tokens=ints(*[n] * (1 + n % 7)), image=image) for n in range(48)
         ]
         self.data = write(folder / "data", records)
+        self.compressed = write(folder / "data.gz", records, "gzip")
         processes = []
         for rank in range(ranks):
             own = {"FASTREC_CACHE_DIR": folder / "cache", "HF_HOME": folder / "home"}
@@ -57,6 +58,14 @@ class Runs:
     def complaints(self, name):
         """Each rank's."""
         return [" ".join([r[name]["error"] or "", *r[name]["warnings"]]) for r in self.results]
+
+    def buckets(self, epoch):
+        schema = IDS | {"tokens": fastrec.VarLen("int64")}
+        reader = fastrec.Reader(self.compressed, schema, shuffle="blocks")
+        reader.set_epoch(epoch)
+        stream = reader.bucket("tokens", max_tokens=24)
+        assert stream._driver.steps_in_pass() is None
+        return ids(stream)
 
     def reader(self, schema=IDS, **options):
         return fastrec.Reader(self.data, schema, batch_size=8, shuffle=True, **options)
@@ -108,6 +117,7 @@ def test_the_model_sees_the_readers_three_epochs(under, ranks, name):
         *itertools.product(
             [1, 2], ["trainer", "trainer batches", "accelerate"], ["mid-epoch", "an epoch's end"]
         ),
+        (1, "lightning buckets", "last batch 0"),
         (1, "lightning peeking", "batch 1.1"),
         (1, "trainer mix", "mid-epoch"),
     ],
@@ -147,15 +157,8 @@ def test_a_mix_goes_on_and_on(under, ranks, name):
 
 
 def test_lightning_gets_all_of_a_stream_with_no_length(under):
-    reader = under(1).reader(IDS | {"tokens": fastrec.VarLen("int64")}, epochs=3)
-    assert under(1).steps("lightning buckets") == ids(reader.bucket("tokens", max_tokens=24))
-
-
-def test_lightning_counts_an_empty_epoch_after_the_last_batch_of_such_a_stream(under):
-    reader = under(1).reader(IDS | {"tokens": fastrec.VarLen("int64")})
-    reader.set_epoch(1)
-    expected = ids(reader.bucket("tokens", max_tokens=24))
-    assert under(1).steps("lightning buckets, from last batch 0") == expected
+    runs = under(1)
+    assert runs.steps("lightning buckets") == runs.buckets(0) + runs.buckets(1) + runs.buckets(2)
 
 
 def test_epochs_that_lightning_cuts_short_have_new_orders(under):

@@ -44,7 +44,9 @@ def mixed():
 
 
 def bucketed():
-    return reader(IDS | TOKENS).bucket("tokens", max_tokens=24)
+    """It has no length, since its file is compressed."""
+    compressed = fastrec.Reader(FOLDER / "data.gz", IDS | TOKENS, shuffle="blocks")
+    return compressed.bucket("tokens", max_tokens=24)
 
 
 def plain(stream, kind=torch.utils.data.DataLoader, **options):
