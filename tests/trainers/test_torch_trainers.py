@@ -210,6 +210,7 @@ def test_training_starts_where_the_user_said(under, ranks, name, first):
         (2, "prepared stateful", ["Accelerate", "use_stateful_dataloader", "out of prepare"]),
         (2, "trainer sharded", ["ValueError", "Trainer", "Leave shard= out"]),
         (2, "prepared sharded", ["ValueError", "Accelerate", "1 in 2", "out of prepare"]),
+        (2, "prepared own shard", ["Accelerate", "Leave shard= out"]),
         (2, "prepared undispatched", ["ValueError", "Accelerate", "out of prepare"]),
         (2, "prepared ragged", ["TypeError", "Accelerate", "Ragged", "tokens", "out of prepare"]),
         *itertools.product(

@@ -335,6 +335,11 @@ class Rows(torch.utils.data.IterableDataset):
         return ({"id": n} for batch in self.batches for n in batch["id"])
 
 
+class OwnShard(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return ({"id": n} for batch in reader() for n in batch["id"])
+
+
 def with_sparse(batch):
     return batch | {"x": fastrec.Sparse(np.zeros((20, 2), int), np.ones(20), np.array([8, 9]))}
 
@@ -362,6 +367,8 @@ def run_accelerate():
     if RANKS > 1:
         record("prepared stateful", prepared, plain(whole()), use_stateful_dataloader=True)
         record("prepared sharded", lambda: prepared(DataLoader(reader())))
+        own = torch.utils.data.DataLoader(OwnShard(), 4)
+        record("prepared own shard", prepared, own, dispatch_batches=False)
         record("prepared undispatched", lambda: prepared(plain(whole()), dispatch_batches=False))
 
 

@@ -15,9 +15,9 @@ from fastrec._schema.ragged import nest, unnest
 from fastrec._schema.tree import leaves, map_leaves
 from fastrec._stream.cursor import Start
 from fastrec._stream.driver import Driver
-from fastrec._stream.in_workers import warn_if_in_every_worker
 from fastrec._stream.map import Map, check_function
 from fastrec._stream.mixed import Mixed, no_epochs_error
+from fastrec._stream.own_datasets import warn_if_in_every_worker, warn_if_split_again
 from fastrec._stream.passes import Batches
 from fastrec._stream.protocol import Stats
 from fastrec._stream.unpickle import source_from
@@ -45,6 +45,7 @@ class Stream:
     def __iter__(self) -> Batches:
         """Starts a pass. The iterator has a `state_dict` and a `close` of its own."""
         warn_if_in_every_worker(self._driver.options)
+        warn_if_split_again(self._driver.options)
         return Batches(self._driver.start(hidden_by=_caller_that_reads_ahead()))
 
     def __call__(self) -> Batches:

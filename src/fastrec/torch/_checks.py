@@ -75,13 +75,11 @@ def check_lightning(driver: Driver, dataset: object, has_length: bool) -> None:
         )
     if driver.cursor.placed or driver.cursor.start.position != Position():
         return
-    epoch, source = callers.lightning_epoch(), driver.source
+    epoch = callers.lightning_epoch()
     if trainer.fit_loop.restarting and trainer.global_step:
         repeats = not stateful  # Only then does Lightning load a loader's state.
     else:
-        random_maps = any(map_.random is not None for map_ in driver.maps)
-        varies = source.shuffled or source.random_values or random_maps or not has_length
-        repeats = bool(epoch) and varies
+        repeats = bool(epoch) and (driver.varies_by_epoch or not has_length)
     if repeats:
         warn(
             f"Lightning is in epoch {epoch}, but this stream is at the start of epoch 0, so it "

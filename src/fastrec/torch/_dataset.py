@@ -21,6 +21,8 @@ from fastrec.torch import _callers as callers
 from fastrec.torch._checks import check_lightning, warn_if_batched_again, warn_if_unsharded
 from fastrec.torch._tensors import tensors
 
+_KERAS = "Under Keras, train with fastrec.keras.fit(model, stream)."
+
 
 class Dataset(torch.utils.data.IterableDataset[Any]):
     """A stream's batches as tensors, for `DataLoader(dataset, batch_size=None)`.
@@ -63,9 +65,11 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
         check_lightning(self._driver, self, has_length=steps is not None)
         if steps is None:
             if self._driver.options.epochs is None:
-                raise TypeError("a mix or a reader with epochs=None is endless, and has no length")
+                raise TypeError(
+                    "a mix or a reader with epochs=None is endless, and has no length. " + _KERAS
+                )
             raise TypeError(
-                "this stream has no length: its epochs differ in their numbers of steps"
+                "this stream has no length: its epochs differ in their numbers of steps. " + _KERAS
             )
         return steps
 

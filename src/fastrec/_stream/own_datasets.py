@@ -1,8 +1,9 @@
-"""Notices a stream that each of a DataLoader's workers reads in full."""
+"""Notices a stream that a user's own IterableDataset would repeat or cut."""
 
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
@@ -27,6 +28,23 @@ def warn_if_in_every_worker(options: Options) -> None:
             "fastrec.torch.Dataset(stream) that you have made in __init__: it deals the batches "
             "out to the workers, and moves on with each epoch."
         )
+
+
+def warn_if_split_again(options: Options) -> None:
+    accelerate = sys.modules.get("accelerate.data_loader")
+    if options.world_size == 1 or accelerate is None:
+        return
+    splitters = accelerate.DataLoaderDispatcher, accelerate.IterableDatasetShard
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_globals is vars(accelerate) and isinstance(
+            frame.f_locals.get("self"), splitters
+        ):
+            warn(
+                f"this reader has shard={options.rank, options.world_size}, but Accelerate or "
+                "Trainer shares its batches out again, so the other shards' records are lost. "
+                "Leave shard= out, or keep the loader out of Accelerate's prepare()."
+            )
+            return
 
 
 def _users_code(dataset: Any) -> Iterator[CodeType]:
