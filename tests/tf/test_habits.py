@@ -85,6 +85,25 @@ def test_the_next_iterator_after_a_restored_one_has_the_next_epoch(data, tmp_pat
     assert list(map(plain, second)) == list(map(plain, first))
 
 
+def test_a_checkpoint_that_has_forgotten_the_epoch_warns(data, tmp_path):
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    whole, restored = (
+        iter(
+            fastrec.tf.dataset(STREAMS["plain"](data))
+            .unbatch()
+            .batch(30)
+            .repeat()
+            .with_options(options)
+        )
+        for _ in range(2)
+    )
+    take(whole, 2)
+    tf.train.Checkpoint(data=restored).read(tf.train.Checkpoint(data=whole).write(tmp_path / "c"))
+    with pytest.warns(fastrec.DataWarning, match="held no epoch.*epochs=None"):
+        next(restored)
+
+
 def test_a_checkpoint_after_a_state_from_another_batch_size(data, tmp_path):
     def iterator():
         reader = Reader(data, IDS, batch_size=8, shuffle=True, epochs=None)

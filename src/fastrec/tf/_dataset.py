@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from fastrec._base import validate
-from fastrec._base.errors import Error
+from fastrec._base.errors import Error, warn
 from fastrec._schema.ragged import nest
 from fastrec._schema.tree import Output, Tree, leaves, map_leaves, rebuild, sparse_nodes
 from fastrec._stream.driver import Driver
@@ -18,6 +18,7 @@ from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf import _op
 from fastrec.tf._feeds import PassFeed, feed_dataset
 from fastrec.tf._keras import KerasWatch
+from fastrec.tf._lineage import restored_datasets
 from fastrec.tf._passes import digest_of, passes_dataset
 from fastrec.tf._records import (
     is_sparse_list,
@@ -181,9 +182,13 @@ class _Starter:
         self._flatten = Flattener(tree, checks=bool(driver.maps))
         self._length = None if cardinality == tf.data.INFINITE_CARDINALITY else cardinality
         self._keras = keras
+        self._first = True
 
     def __call__(self, resume: Resume | None) -> Pass | None:
         driver, at = self._driver, None
+        first, self._first = self._first, False
+        if first and not resume:
+            self._warn_if_epoch_was_lost()
         if resume and (at := resume.move(driver)) is None:
             return None
         if self._length is not None and driver.in_mid_pass():
@@ -199,6 +204,17 @@ class _Starter:
         return self._keras.driver_for_pass().start(
             deliver=self._flatten, hidden_by="TensorFlow", true_lengths=self._unpadded, at=at
         )
+
+    def _warn_if_epoch_was_lost(self) -> None:
+        untouched = self._driver.varies_by_epoch and not self._driver.cursor.start.moves
+        if untouched and self._keras.gave(restored_datasets()):
+            warn(
+                "tf.train.Checkpoint has restored an iterator that held no epoch, so this stream "
+                "starts again with its first epoch's order. It was saved before its first batch, "
+                "or between two passes, where `batch`, `filter` and their like forget their "
+                "input. Give the Reader epochs=None or epochs=n in place of repeat(), and keep one "
+                "iterator. For this checkpoint, call reader.set_epoch(n) before you restore it."
+            )
 
 
 def _cardinality(driver: Driver) -> int | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from fastrec._base.errors import warn
 from fastrec._order.order import Position
 from fastrec._stream.driver import Driver
 from fastrec._stream.mixed import Mixed
+from fastrec.tf._lineage import upstream
 
 _USE_FIT = "Train with fastrec.keras.fit(model, stream, epochs=...) in place of model.fit"
 
@@ -45,6 +46,10 @@ class KerasWatch:
         self._datasets.add(dataset)
         return dataset
 
+    def gave(self, datasets: Iterable[Any]) -> bool:
+        """Whether the user's dataset is among these."""
+        return any(dataset in self._datasets for dataset in datasets)
+
     def driver_for_pass(self) -> Driver:
         """Objects to what Keras is doing, and returns the driver that is to start the pass."""
         driver = self._driver
@@ -63,7 +68,7 @@ class KerasWatch:
         return driver
 
     def _feeds(self, names: dict[str, Any]) -> bool:
-        return any(dataset in self._datasets for dataset in _upstream(names.get("x")))
+        return self.gave(upstream(names.get("x")))
 
     def _check_shards(self, names: dict[str, Any]) -> None:
         adapter = getattr(names.get("epoch_iterator"), "data_adapter", None)
@@ -144,13 +149,5 @@ def _distribution() -> Any:
     return module.distribution() if module else None
 
 
-def _upstream(dataset: Any) -> Iterator[Any]:
-    """A dataset and all that it is made from. Nothing for what is no tf.data.Dataset."""
-    if inputs := getattr(dataset, "_inputs", None):
-        yield dataset
-        for each in inputs():
-            yield from _upstream(each)
-
-
 def _shardings(dataset: Any) -> int:
-    return sum(type(each).__name__ == "_ShardDataset" for each in _upstream(dataset))
+    return sum(type(each).__name__ == "_ShardDataset" for each in upstream(dataset))
