@@ -1,4 +1,4 @@
-"""What DALI and the `tfrecord` package need before they can read: an environment, and indexes."""
+"""What peers need before they can read: an environment, and indexes."""
 
 import functools
 import pathlib
@@ -10,6 +10,7 @@ HERE = pathlib.Path(__file__).resolve().parent
 PACKAGES = {
     "dali": ["nvidia-dali-cuda130", "numpy"],
     "tfrecord": ["tfrecord==1.14.6", "torch==2.13.0"],
+    "tfx-bsl": ["--no-deps", "tfx-bsl==1.21.0", "pyarrow", "numpy"],  # All that its decoder needs.
 }
 
 

@@ -16,17 +16,19 @@ namespace fastrec {
 
 // Pickles store these values: add new ones at the end.
 enum class Encoding {
-  kList,      // The Feature's values are the cell's.
-  kRaw,       // Its one bytes value is the cell's memory.
-  kTensor,    // Its one bytes value is a TensorProto.
-  kLength,    // No Feature: the length of another column.
-  kPayload,   // No Feature: the record itself.
-  kOffset,    // No Feature: where the record starts.
-  kImage,     // Its one bytes value is a JPEG or PNG file.
-  kGeometry,  // No Feature: what was done to another column's image.
-  kNumber,    // No Feature: the record's number.
-  kSource,    // No Feature: which of a mix's sources has it.
-  kPresent,   // Whether the Feature, or the feature list, has a value.
+  kList,            // The Feature's values are the cell's.
+  kRaw,             // Its one bytes value is the cell's memory.
+  kTensor,          // Its one bytes value is a TensorProto.
+  kLength,          // No Feature: the length of another column.
+  kPayload,         // No Feature: the record itself.
+  kOffset,          // No Feature: where the record starts.
+  kImage,           // Its one bytes value is a JPEG or PNG file.
+  kGeometry,        // No Feature: what was done to another column's image.
+  kNumber,          // No Feature: the record's number.
+  kSource,          // No Feature: which of a mix's sources has it.
+  kPresent,         // Whether the Feature, or the feature list, has a value.
+  kHasList,         // Whether the Feature is there and holds a list, if only an empty one.
+  kHasFeatureList,  // Whether the feature list is there, if only with no timesteps.
 };
 
 // Cuts the items of one cell, or the timesteps of one record, into rows.
@@ -114,9 +116,11 @@ struct Column {
 
   size_t length_of = 0;  // For kLength and kGeometry, the column.
 
+  bool tells_presence() const {
+    return encoding >= Encoding::kPresent && encoding <= Encoding::kHasFeatureList;
+  }
   bool reads_feature() const {
-    return encoding <= Encoding::kTensor || encoding == Encoding::kImage ||
-           encoding == Encoding::kPresent;
+    return encoding <= Encoding::kTensor || encoding == Encoding::kImage || tells_presence();
   }
   bool reads_feature_list() const { return sequence && !repeated; }
   bool records_set_shape() const {

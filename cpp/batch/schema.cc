@@ -90,7 +90,7 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     auto use_for_values = [&](const std::string& name, size_t member) {
       const uint32_t key =
           use_key(name, {direct ? facts.kind : Kind::kNone, number, static_cast<uint32_t>(member)});
-      if (column.encoding == Encoding::kPresent) return key;
+      if (column.tells_presence()) return key;
       sections[key] |= column.reads_feature_list() ? kFeatureLists : kFeatures;
       return key;
     };

@@ -99,6 +99,7 @@ struct Outputs {
   std::shared_ptr<const Schema> schema;
   std::vector<py::object> names;
   std::vector<py::dtype> dtypes;
+  py::object join_strings;  // None, or what makes arrays of strings from their offsets and data.
 
   // {name: array, or (values, row splits, ...)}. The arrays take over the batch's memory.
   py::dict Wrap(Batch& batch) const;

@@ -118,11 +118,33 @@ py::object ToNumpy(Array& array, const py::dtype& dtype) {
   return numbers;
 }
 
+// `join(shape, offsets, data)` of an array of strings.
+py::object Joined(const Array& array, const py::object& join) {
+  const size_t count = ElementsOf(array.shape);
+  const auto string = [&](size_t i) {
+    return Load<Bytes>(array.buffer.data() + i * sizeof(Bytes));
+  };
+  Vector<int64_t> offsets(static_cast<py::ssize_t>(count + 1));
+  int64_t* const starts = offsets.mutable_data();
+  starts[0] = 0;
+  for (size_t i = 0; i < count; ++i)
+    starts[i + 1] = starts[i] + static_cast<int64_t>(string(i).size);
+  Vector<uint8_t> data(starts[count]);
+  uint8_t* const to = data.mutable_data();
+  for (size_t i = 0; i < count; ++i) Copy(to + starts[i], string(i));
+  return join(py::tuple(py::cast(array.shape)), offsets, data);
+}
+
 }  // namespace
 
 py::dict Outputs::Wrap(Batch& batch) const {
   py::dict outputs;
   auto array = batch.arrays.begin();
+  const auto next = [&](const py::dtype& dtype) {
+    Array& taken = *array++;
+    const bool joins = taken.type == Type::kBytes && !join_strings.is_none();
+    return joins ? Joined(taken, join_strings) : ToNumpy(taken, dtype);
+  };
   for (size_t i = 0; i < names.size(); ++i) {
     const Column& column = schema->columns[i];
     py::object output;
@@ -130,11 +152,11 @@ py::dict Outputs::Wrap(Batch& batch) const {
       py::tuple parts(1 + more);
       const size_t values = column.sparse ? 1 : 0;
       for (size_t j = 0; j <= more; ++j) {
-        parts[j] = ToNumpy(*array++, j == values ? dtypes[i] : py::dtype::of<int64_t>());
+        parts[j] = next(j == values ? dtypes[i] : py::dtype::of<int64_t>());
       }
       output = parts;
     } else {
-      output = ToNumpy(*array++, dtypes[i]);
+      output = next(dtypes[i]);
     }
     if (PyDict_SetItem(outputs.ptr(), names[i].ptr(), output.ptr()) != 0) {
       throw py::error_already_set();
@@ -155,7 +177,9 @@ void BindSchema(py::module_& module) {
       .value("GEOMETRY", Encoding::kGeometry)
       .value("NUMBER", Encoding::kNumber)
       .value("SOURCE", Encoding::kSource)
-      .value("PRESENT", Encoding::kPresent);
+      .value("PRESENT", Encoding::kPresent)
+      .value("HAS_LIST", Encoding::kHasList)
+      .value("HAS_FEATURE_LIST", Encoding::kHasFeatureList);
   py::enum_<Partition::Kind>(module, "PartitionKind")
       .value("ROW_LENGTHS", Partition::Kind::kRowLengths)
       .value("ROW_SPLITS", Partition::Kind::kRowSplits)
@@ -167,8 +191,9 @@ void BindSchema(py::module_& module) {
 
   py::class_<Outputs, std::shared_ptr<Outputs>>(module, "Outputs")
       .def(py::init([](const py::sequence& sources, bool closed, uint64_t largest_cell,
-                       std::vector<size_t> measured, uint64_t longest) {
+                       std::vector<size_t> measured, uint64_t longest, py::object join_strings) {
              auto outputs = std::make_shared<Outputs>();
+             outputs->join_strings = std::move(join_strings);
              std::vector<Column> columns;
              for (py::handle source : sources) {
                columns.push_back(ColumnFrom(source));
@@ -179,7 +204,7 @@ void BindSchema(py::module_& module) {
                                                         std::move(measured), longest);
              return outputs;
            }),
-           "columns"_a, "closed"_a, "largest_cell"_a, "measured"_a, "longest"_a);
+           "columns"_a, "closed"_a, "largest_cell"_a, "measured"_a, "longest"_a, "join_strings"_a);
 }
 
 }  // namespace fastrec::bindings

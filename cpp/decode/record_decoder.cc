@@ -65,7 +65,7 @@ void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece
   }
   uint8_t* const out =
       dense_[column] ? dense_[column] + facts.elements * facts.width * row : nullptr;
-  if (spec.encoding == Encoding::kPresent) return Store(out, IsPresent(facts.key));
+  if (spec.tells_presence()) return Store(out, IsPresent(facts.key, spec.encoding));
   if (!facts.member_keys.empty()) {
     return out ? stacks_.ReadFixed(column, out)
                : stacks_.ReadVarying(column, piece.columns[column]);
@@ -82,9 +82,12 @@ void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece
       : ReadVaryingCell(column, list, 0, piece.columns[column]);
 }
 
-bool RecordDecoder::IsPresent(uint32_t key) {
+bool RecordDecoder::IsPresent(uint32_t key, Encoding sense) {
+  if (sense == Encoding::kHasFeatureList) return finder_.FeatureList(key) != nullptr;
   const auto* feature = finder_.Feature(key);
-  if (feature && ParseFeature(feature->value, scratch_).values.size != 0) return true;
+  const List own = feature ? ParseFeature(feature->value, scratch_) : List{};
+  if (sense == Encoding::kHasList) return own.kind != Kind::kNone;
+  if (own.values.size != 0) return true;
   bool any = false;
   if (const auto* list = finder_.FeatureList(key)) {
     ForEachDelimited(list->value, 1, [&](Bytes) { any = true; });

@@ -40,7 +40,7 @@ class RecordDecoder {
   uint64_t ReadCanonicalTimesteps(size_t column, Bytes& timesteps, GrowingBuffer& values);
   void ReadVaryingCell(size_t column, const List& list, uint64_t timestep, Piece::Cells& cells);
   int64_t NamedSize(size_t column, size_t dimension, uint64_t timestep);
-  bool IsPresent(uint32_t key);
+  bool IsPresent(uint32_t key, Encoding sense);
 
   const Schema& schema_;
   Pool& pool_;

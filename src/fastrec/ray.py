@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from fastrec import _core
 from fastrec._api.reader import Reader, records_of
@@ -22,10 +21,8 @@ from fastrec._files.expand import Files
 from fastrec._files.file import File
 from fastrec._order.order import draws_key
 from fastrec._schema.columns import Schema
-from fastrec._schema.dtypes import BYTES, Array
-from fastrec._schema.ragged import nest, unnest
-from fastrec._schema.sparse import Sparse
-from fastrec._schema.tree import Output, Tree, leaves
+from fastrec._schema.dtypes import Array
+from fastrec._schema.strings import JoinedStrings
 from fastrec._stream.stream import Stream
 
 with needs_extra("ray", "fastrec.ray"):
@@ -33,6 +30,8 @@ with needs_extra("ray", "fastrec.ray"):
     import ray.data
     from ray.data.block import BlockMetadata
     from ray.data.extensions import ArrowTensorArray
+
+    from fastrec._arrow.arrays import check_outputs, fields_of, lists
 
 __all__ = ["read"]
 
@@ -100,12 +99,8 @@ class _Datasource(ray.data.Datasource):
         super().__init__()
         self._files, self._schema = records_of(reader).files, records_of(reader).schema
         self._files.check_formats()
-        for output in leaves(self._schema.tree):
-            if output.dtype.kind == "c" or output.dtype.name == "bfloat16":
-                raise TypeError(
-                    f"{quote(output.name)} is {output.dtype}, which Arrow lacks. Read it as "
-                    'Fixed("bytes"), and convert it in map_batches.'
-                )
+        self._schema = dataclasses.replace(self._schema, joins_strings=True)
+        check_outputs(self._schema)
 
     def get_name(self) -> str:
         return "Fastrec"
@@ -211,48 +206,10 @@ def _blocks(
 
 
 def _table(columns: dict[str, Any], schema: Schema) -> pa.Table:
-    return pa.table(_fields(schema.tree, schema.finish(columns)))
+    return pa.table(fields_of(schema.tree, schema.finish(columns), _dense))
 
 
-def _fields(tree: Tree, batch: dict[str, Any]) -> dict[str, pa.Array]:
-    """A nested dict becomes a struct."""
-    fields = {}
-    for name, child in tree.items():
-        if isinstance(child, Output):
-            fields[name] = _arrow(child, batch[name])
-        elif isinstance(child, Sparse):
-            fields[name] = _sparse(batch[name])
-        elif inner := _fields(child, batch[name]):
-            fields[name] = pa.StructArray.from_arrays(list(inner.values()), list(inner))
-    return fields
-
-
-def _sparse(sparse: Sparse) -> pa.Array:
-    """For each row, its values and their indices within it."""
-    splits = sparse.indices[:, 0].searchsorted(np.arange(sparse.dense_shape[0] + 1))
-    parts = [_lists(sparse.indices[:, 1:]), _lists(sparse.values)]
-    lists = [pa.LargeListArray.from_arrays(splits, part) for part in parts]
-    return pa.StructArray.from_arrays(lists, ["indices", "values"])
-
-
-def _arrow(output: Output, leaf: Any) -> pa.Array:
-    """Numbers are not copied."""
-    values, *splits = unnest(leaf)
-    fixed = not splits and None not in output.shape[1:]
-    if values.ndim > 1 and values.size and fixed and values.dtype != BYTES:
-        return ArrowTensorArray.from_numpy(values)
-    return nest(
-        lambda items, offsets: pa.LargeListArray.from_arrays(offsets, items),
-        _lists(values),
-        *splits,
-    )
-
-
-def _lists(values: Array) -> pa.Array:
-    """Nested lists, whose type does not depend on how long this batch's are."""
-    flat = values.reshape(-1)
-    array = pa.array(flat, pa.large_binary() if values.dtype == BYTES else None)
-    for axis in reversed(range(1, values.ndim)):
-        offsets = np.arange(math.prod(values.shape[:axis]) + 1) * values.shape[axis]
-        array = pa.LargeListArray.from_arrays(offsets, array)
-    return array
+def _dense(values: Array | JoinedStrings) -> pa.Array:
+    if isinstance(values, JoinedStrings) or values.ndim == 1 or not values.size:
+        return lists(values)
+    return ArrowTensorArray.from_numpy(values)

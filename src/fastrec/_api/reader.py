@@ -140,6 +140,12 @@ class Reader(Stream):
         self._driver.refreshed()
         return len(self._selection())
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """For Polars, DuckDB, pandas and pyarrow: the rows of one whole epoch. Moves nothing."""
+        from fastrec._arrow.stream import arrow_stream
+
+        return arrow_stream(self).__arrow_c_stream__(requested_schema)
+
     def gather(self, indices: Any) -> Batch:
         """One batch of the records with these numbers, in this order. Starts no pass.
 

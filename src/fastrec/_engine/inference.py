@@ -75,6 +75,12 @@ def _infer(
     return schema, sample.images(schema)
 
 
+def infer_from_all(files: Catalog) -> InferredSchema:
+    sample = _Sample(files)
+    sample.read([Span(number) for number in range(len(files.files))], _core.UNBOUNDED)
+    return sample.schema(complete=True)
+
+
 def sample_keys(files: Catalog) -> list[str]:
     """The keys of the first records, as far as they can be read."""
     sample = _Sample(files)

@@ -22,6 +22,7 @@ from fastrec._schema.sparse import Sparse
 from fastrec._schema.specs import (
     OutputSpec,
 )
+from fastrec._schema.strings import JoinedStrings
 from fastrec._schema.tree import Tree, flatten_dicts, map_leaves
 
 Batch = dict[str, Any]
@@ -44,6 +45,7 @@ class Schema:
     largest_cell: int = 2**31
     nesting: Tree = None  # Dicts whose leaves are the columns' names, unless the schema is flat.
     measure: Measure = Measure()  # noqa: RUF009  (It is immutable.)
+    joins_strings: bool = False  # Then a batch has JoinedStrings in place of arrays of bytes.
 
     @classmethod
     def of(
@@ -69,7 +71,10 @@ class Schema:
 
     @functools.cached_property
     def native(self) -> _core.Outputs:
-        return _core.Outputs(self.columns, self.inferred, self.largest_cell, *self.measure[:2])
+        join = JoinedStrings if self.joins_strings else None
+        return _core.Outputs(
+            self.columns, self.inferred, self.largest_cell, *self.measure[:2], join
+        )
 
     @functools.cached_property
     def tree(self) -> Tree:
@@ -111,7 +116,7 @@ class Schema:
         return flat if self.nesting is None else dict(map_leaves(flat.__getitem__, self.nesting))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.inferred, self.largest_cell, self.nesting, self.measure)
+        return Schema, tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
 
 PAYLOADS = Schema((Column("payload", _core.Encoding.PAYLOAD, BYTES),))
