@@ -117,6 +117,21 @@ class Arena {
     Copy(copy, bytes);
     return {copy, bytes.size};
   }
+  // Keep for bytes that lie in a Buffer, with no call. Null if the current page has no room.
+  const uint8_t* TryKeep(Bytes bytes) {
+    constexpr size_t kStep = 16;
+    if (bytes.size + kStep > left_) return nullptr;
+    uint8_t* const copy = next_;
+    next_ += bytes.size;
+    left_ -= bytes.size;
+    size_t done = 0;
+    do {
+      std::memcpy(copy + done, bytes.data + done, kStep);
+      done += kStep;
+      asm("" : "+r"(done));  // Keeps the compiler from turning the loop into a call.
+    } while (done < bytes.size);
+    return copy;
+  }
   void Clear();
 
   size_t capacity() const { return capacity_; }

@@ -16,6 +16,16 @@ uint64_t PieceRowsOfImages(const Column& column, uint64_t cell_bytes) {
   return std::clamp<uint64_t>((512 << 10) / cell_bytes, 1, 16);
 }
 
+// Like those in a Buffer, the strings that a batch takes from its schema can be read past their
+// end.
+std::vector<Column> WithSlack(std::vector<Column> columns) {
+  for (Column& column : columns) {
+    for (std::string& value : column.default_value) value.reserve(value.size() + kSlack);
+    column.pad.reserve(column.pad.size() + kSlack);
+  }
+  return columns;
+}
+
 // The memory of the elements that `value` stands for.
 std::string AsElements(Type type, const std::string& value) {
   if (type != Type::kBytes) return value;
@@ -27,7 +37,7 @@ std::string AsElements(Type type, const std::string& value) {
 
 Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
                std::vector<size_t> of_one_length, uint64_t length_limit)
-    : columns(std::move(all)),
+    : columns(WithSlack(std::move(all))),
       closed(is_closed),
       largest_cell(cell_limit),
       measured(std::move(of_one_length)),
@@ -84,9 +94,10 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     if (!column.reads_feature()) continue;
 
     // A member's values lie apart, so it has a shortcut only if there is one of them.
+    const bool plain = facts.read_as == Type::kFloat32 || facts.read_as == Type::kInt64;
+    const uint64_t most = plain && members == 1 ? kMostShortcutValues : 1;
     const bool direct = column.encoding == Encoding::kList && column.dense() &&
-                        facts.member_elements - 1 < (members == 1 ? kMostShortcutValues : 1) &&
-                        (facts.read_as == Type::kFloat32 || facts.read_as == Type::kInt64);
+                        facts.member_elements - 1 < most && (plain || column.type == Type::kBytes);
     auto use_for_values = [&](const std::string& name, size_t member) {
       const uint32_t key =
           use_key(name, {direct ? facts.kind : Kind::kNone, number, static_cast<uint32_t>(member)});

@@ -129,9 +129,18 @@ py::object Joined(const Array& array, const py::object& join) {
   starts[0] = 0;
   for (size_t i = 0; i < count; ++i)
     starts[i + 1] = starts[i] + static_cast<int64_t>(string(i).size);
-  Vector<uint8_t> data(starts[count]);
+  constexpr size_t kShort = 16;  // Copied whole, which is quicker than a call. Strings have slack.
+  Vector<uint8_t> data(starts[count] + int64_t{kShort});
   uint8_t* const to = data.mutable_data();
-  for (size_t i = 0; i < count; ++i) Copy(to + starts[i], string(i));
+  for (size_t i = 0; i < count; ++i) {
+    const Bytes value = string(i);
+    if (value.size - 1 < kShort) {
+      std::memcpy(to + starts[i], value.data, kShort);
+    } else {
+      Copy(to + starts[i], value);
+    }
+  }
+  std::memset(to + starts[count], 0, kShort);
   return join(py::tuple(py::cast(array.shape)), offsets, data);
 }
 

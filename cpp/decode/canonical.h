@@ -1,4 +1,4 @@
-// Numeric Features of under 128 bytes, in the canonical encoding:
+// Features of under 128 bytes, in the canonical encoding:
 //   <kind's tag> <size + 2> 0a <size> <packed values>
 // One comparison checks all four bytes. Each function stores exactly `count` values, or returns
 // false for the general code to deal with the Feature, perhaps having stored some.
@@ -37,6 +37,14 @@ namespace fastrec {
   const size_t size = DecodeVarint(feature.data + 4, value);
   *values = static_cast<int64_t>(value);
   return size + 4 == feature.size && size != 0;
+}
+
+[[gnu::always_inline]] inline bool StoreShortString(Bytes feature, Arena& strings, uint8_t* out) {
+  if (!IsShortList(feature, Kind::kBytes)) return false;
+  const size_t size = feature.size - 4;
+  const uint8_t* kept = strings.TryKeep({feature.data + 4, size});
+  Store(out, Bytes{kept, size});
+  return kept != nullptr;
 }
 
 }  // namespace fastrec

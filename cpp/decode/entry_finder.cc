@@ -16,6 +16,7 @@ constexpr int64_t kNotAllStored = INT64_MIN / 2;
   uint8_t* const out = key.rows + key.stride * row;
   if (key.shortcut == kOneInteger) return StoreShortIntegers(feature, 1, out);
   if (key.shortcut == kOneFloat) return StoreShortFloats(feature, 1, out);
+  if (key.shortcut == kOneString) return StoreShortString(feature, *strings_, out);
   if (key.shortcut == kIntegers) return StoreShortIntegers(feature, key.count, out);
   return key.shortcut == kFloats && StoreShortFloats(feature, key.count, out);
 }
@@ -39,13 +40,15 @@ EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
       key.shortcut = key.count == 1 ? Shortcut::kOneInteger : Shortcut::kIntegers;
     if (kind == Kind::kFloat)
       key.shortcut = key.count == 1 ? Shortcut::kOneFloat : Shortcut::kFloats;
+    if (kind == Kind::kBytes) key.shortcut = Shortcut::kOneString;
     if (key.size > Fingerprint::kLongestShort) continue;
     key.prefix = 0x000a000a | key.size << 24;
     key.mask = Fingerprint::MaskFor(key.size);
   }
 }
 
-void EntryFinder::BeginPiece(const BatchBuilder& batch) {
+void EntryFinder::BeginPiece(const BatchBuilder& batch, Arena& strings) {
+  strings_ = &strings;
   piece_stamp_ = stamp_;
   for (size_t number = 0; number < keys_.size(); ++number) {
     const auto [kind, column, member] = schema_.shortcuts[number];

@@ -27,7 +27,7 @@ class EntryFinder {
   EntryFinder(const Schema& schema, Scratch& scratch);
 
   // Call before the first record of each piece.
-  void BeginPiece(const BatchBuilder& batch);
+  void BeginPiece(const BatchBuilder& batch, Arena& strings);
 
   // Returns whether shortcuts have stored every column, and nothing is left to do.
   bool Scan(Bytes record, uint64_t row) {
@@ -58,7 +58,7 @@ class EntryFinder {
   bool Saw(uint32_t key) const;
 
  private:
-  enum class Shortcut : uint8_t { kNone, kOneInteger, kOneFloat, kIntegers, kFloats };
+  enum class Shortcut : uint8_t { kNone, kOneInteger, kOneFloat, kIntegers, kFloats, kOneString };
   struct alignas(64) Key {
     Fingerprint fingerprint, mask;
     uint32_t size = 0;
@@ -71,7 +71,7 @@ class EntryFinder {
     Hit feature, feature_list;
   };
 
-  static bool Store(const Key& key, Bytes feature, uint64_t row);
+  bool Store(const Key& key, Bytes feature, uint64_t row);
   const uint8_t* ScanExpectedEntries(const uint8_t* at, const uint8_t* end, uint64_t row);
   const uint8_t* ScanShortEntries(const uint8_t* at, const uint8_t* end, uint64_t row);
   const uint8_t* ScanAnyField(const uint8_t* at, const uint8_t* end);
@@ -80,6 +80,7 @@ class EntryFinder {
 
   const Schema& schema_;
   Scratch& scratch_;
+  Arena* strings_ = nullptr;
   const int64_t parts_ = schema_.parts;
   const KeyTable::Hasher hasher_;
   std::vector<Key> keys_;

@@ -18,7 +18,7 @@ RecordDecoder::RecordDecoder(const Schema& schema, Pool& pool, Draws draws)
 
 void RecordDecoder::BeginPiece(const BatchBuilder& batch, Piece& piece) {
   cells_.KeepStringsIn(piece.strings);
-  finder_.BeginPiece(batch);
+  finder_.BeginPiece(batch, piece.strings);
   for (size_t column = 0; column < dense_.size(); ++column) dense_[column] = batch.dense(column);
 }
 
