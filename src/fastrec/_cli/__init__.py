@@ -10,7 +10,7 @@ import click
 from fastrec import __version__
 from fastrec._base.errors import DataWarning, Error
 from fastrec._base.text import printable
-from fastrec._cli import bench, look, maintain
+from fastrec._cli import bench, cat, look, maintain
 
 
 class _Refusal(click.ClickException):
@@ -44,13 +44,15 @@ class _Group(click.Group):
 def main() -> None:
     """Look into, check and time TFRecord files.
 
-    FILES are paths, globs, folders, name@N or URLs.
+    FILES are paths, globs, folders, name@N or URLs. For cat, head, count, inspect and verify,
+    - is standard input.
     """
 
 
 for _command in (
     look.inspect,
     look.head,
+    cat.cat,
     look.count,
     maintain.verify,
     maintain.repair,

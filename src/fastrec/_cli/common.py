@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import math
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -16,13 +17,46 @@ import click
 from fastrec._base.errors import Error
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._engine.catalog import Catalog
+from fastrec._files.standard_input import StandardInput
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command FILES and the options of reading, and passes it a Catalog."""
+    return _with_files(command, _open_stored)
 
+
+def streams_files(command: Callable[..., None]) -> Callable[..., None]:
+    """As `reads_files`, for a command that reads them once, so that "-" may be standard input."""
+    return _with_files(command, _open_with_input)
+
+
+def _open_stored(names: Sequence[str], options: Options) -> Catalog:
+    if "-" in names and not os.path.lexists("-"):
+        raise click.UsageError(
+            'this command does not read standard input ("-"). Save it to a file first.'
+        )
+    return Catalog.open(names, options)
+
+
+def _open_with_input(names: Sequence[str], options: Options) -> Catalog:
+    if "-" not in names:
+        return Catalog.open(names, options)
+    if names.count("-") > 1:
+        raise click.UsageError(
+            '"-" is standard input, which can be read only once. A file named "-" is ./-'
+        )
+    at = names.index("-")
+    before, after = (
+        Catalog.open(part, options).files if part else [] for part in (names[:at], names[at + 1 :])
+    )
+    return Catalog([*before, StandardInput.open(options), *after], options)
+
+
+def _with_files(
+    command: Callable[..., None], open_files: Callable[[Sequence[str], Options], Catalog]
+) -> Callable[..., None]:
     @click.argument("files", nargs=-1, required=True)
     @click.option(
         "--compression",
@@ -52,7 +86,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )
-        command(Catalog.open(files, options), **more)
+        command(open_files(files, options), **more)
 
     return wrapper
 
@@ -65,12 +99,11 @@ def _json_object(context: click.Context, parameter: click.Parameter, text: str |
 
 
 @contextlib.contextmanager
-def progress(label: str) -> Iterator[Callable[[float], None]]:
+def progress(label: str, hidden: bool = False) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the share that is done. Shown on a terminal only."""
     steps, lock = 1000, threading.Lock()
-    with click.progressbar(
-        length=steps, label=label, file=sys.stderr, hidden=not (sys.stderr and sys.stderr.isatty())
-    ) as bar:
+    hidden = hidden or not (sys.stderr and sys.stderr.isatty())
+    with click.progressbar(length=steps, label=label, file=sys.stderr, hidden=hidden) as bar:
 
         def report(share: float) -> None:
             with lock:
@@ -81,15 +114,15 @@ def progress(label: str) -> Iterator[Callable[[float], None]]:
 
 
 def print_json(value: Any) -> None:
-    click.echo(json.dumps(_finite(value), indent=2))
+    click.echo(json.dumps(finite(value), indent=2))
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """JSON has no NaN or infinity, so they become strings."""
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {key: finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

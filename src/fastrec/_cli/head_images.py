@@ -18,12 +18,14 @@ from fastrec._messages.image_headers import PNG_START
 _SHOWN_PROBLEMS = 8
 
 
-def write_sheet(files: Catalog, payloads: Iterable[bytes], output: str, as_json: bool) -> None:
+def write_sheet(
+    files: Catalog, payloads: Iterable[bytes], first: int, output: str, as_json: bool
+) -> None:
     from fastrec._cli.sheet import MOST_TILES, Sheet
 
     output = os.path.expanduser(output)
     _check_output(output, files)
-    sheet, pictures, any_image = Sheet(), pictures_in(payloads), False
+    sheet, pictures, any_image = Sheet(), pictures_in(payloads, first), False
     with AtomicFile(output, durable=False) as file:
         for picture in islice(pictures, MOST_TILES):
             sheet.add(picture)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import base64
+import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -12,18 +12,20 @@ import click
 
 from fastrec._base import text as _text
 from fastrec._base.text import literal, printable, quote
-from fastrec._cli.common import print_json, print_table, progress, reads_files
+from fastrec._cli.common import print_json, print_table, progress, streams_files
 from fastrec._cli.head_images import write_sheet
-from fastrec._cli.maintain import index_all
+from fastrec._cli.json_records import as_text, json_array
+from fastrec._cli.maintain import counting_files
 from fastrec._cli.offers import Offer, flaws, offer_for
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import scan
 from fastrec._engine.image_survey import ImageSummary
+from fastrec._engine.indexes import counts_of
 from fastrec._engine.inference import infer_with_images
+from fastrec._engine.skipping import records_from
 from fastrec._files.splits import tfds_pointer
+from fastrec._files.standard_input import StandardInput
 from fastrec._files.store import public_name
 from fastrec._messages import contents
-from fastrec._schema.columns import PAYLOADS
 from fastrec._schema.dtypes import Kind
 from fastrec._schema.inferred import FeatureSummary
 
@@ -35,7 +37,7 @@ _SHOWN_CHARACTERS = 60
 
 
 @click.command()
-@reads_files
+@streams_files
 def inspect(files: Catalog, as_json: bool) -> None:
     """Show the features, and a schema to paste."""
     schema, images = infer_with_images(files)
@@ -54,10 +56,9 @@ def inspect(files: Catalog, as_json: bool) -> None:
         seen = {"files": len(files.files), "records": schema.records, "complete": schema.complete}
         tfds = {"tfds_folder": public_name(files.tfds_folder)} if files.tfds_folder else {}
         return print_json({**seen, **tfds, "features": features, "schema": repr(schema)})
-    size = sum(file.stat.size for file in files.files)
     compressions = sorted({file.format.compression for file in files.files})
     click.echo(
-        f"{_text.count(len(files.files), 'file')}, {size:,} bytes, compression: "
+        f"{_extent(files)}, compression: "
         f"{', '.join(compressions)}. Looked at {'all' if schema.complete else 'a sample of'} "
         f"{_text.count(schema.records, 'record')}.\n"
     )
@@ -70,6 +71,14 @@ def inspect(files: Catalog, as_json: bool) -> None:
     for name, found in images.items():
         _print_images(name, found, offers[name])
     return click.echo(f"\nschema = {schema}")
+
+
+def _extent(files: Catalog) -> str:
+    sizes = [file.size for file in files.files if not isinstance(file, StandardInput)]
+    if not sizes:
+        return "Standard input"
+    stored = f"{_text.count(len(sizes), 'file')}, {sum(sizes):,} bytes"
+    return f"{stored}, and standard input" if files.has_input else stored
 
 
 def _print_images(name: str, images: ImageSummary, offer: Offer) -> None:
@@ -118,17 +127,27 @@ def _range(bounds: tuple[float, float] | None) -> str:
     help=f"How many. By default {_SHOWN_RECORDS}, or {_DRAWN_RECORDS} with --images.",
 )
 @click.option("--images", metavar="OUT.png", help="Draw their images and boxes instead.")
-@reads_files
-def head(files: Catalog, records: int | None, images: str | None, as_json: bool) -> None:
+@click.option(
+    "--skip", type=click.IntRange(0), default=0, metavar="N", help="Start after N records."
+)
+@streams_files
+def head(files: Catalog, records: int | None, images: str | None, skip: int, as_json: bool) -> None:
     """Show the first records. With --json, all their values."""
     if records is None:
         records = _SHOWN_RECORDS if images is None else _DRAWN_RECORDS
-    payloads = islice(_payloads(files), records)
-    if images is not None:
-        return write_sheet(files, payloads, images, as_json)
-    if as_json:
-        return print_json([_as_json(payload) for payload in payloads])
-    for number, payload in enumerate(payloads):
+    with contextlib.closing(records_from(files, skip)) as rest:
+        payloads = islice(rest, records)
+        if images is not None:
+            write_sheet(files, payloads, skip, images, as_json)
+        elif as_json:
+            for part in json_array(payloads):
+                click.echo(part, nl=False)
+        else:
+            _print_records(payloads, skip)
+
+
+def _print_records(payloads: Iterable[bytes], first: int) -> None:
+    for number, payload in enumerate(payloads, first):
         click.secho(f"record {number} ({_text.count(len(payload), 'byte')})", bold=True)
         features = contents.parse(payload)
         if features is None:
@@ -142,12 +161,6 @@ def head(files: Catalog, records: int | None, images: str | None, as_json: bool)
                 click.echo(f"    {_show_list(*step)}")
             if len(feature.timesteps) > _SHOWN_STEPS:
                 click.echo("    ...")
-    return None
-
-
-def _payloads(files: Catalog) -> Iterator[bytes]:
-    for batch, _ in scan(files.files, PAYLOADS, files.options.replace(batch_size=1, threads=1)):
-        yield from batch["payload"]
 
 
 def _show_list(kind: Kind, values: Any) -> str:
@@ -161,44 +174,18 @@ def _show_list(kind: Kind, values: Any) -> str:
 def _show_bytes(value: bytes) -> str:
     if encoding := contents.encoding_of(value):
         return f"<{encoding}, {len(value):,} bytes>"
-    text = _as_text(value)
+    text = as_text(value)
     shown = repr(value[:20]) if text is None else quote(text, _SHOWN_CHARACTERS)
     whole = len(value) <= 20 if text is None else len(text) <= _SHOWN_CHARACTERS
     return shown if whole else f"{shown} ({len(value):,} bytes)"
 
 
-def _as_text(value: bytes) -> str | None:
-    try:
-        return None if b"\0" in value else value.decode()
-    except UnicodeDecodeError:
-        return None
-
-
-def _as_json(payload: bytes) -> dict[str, Any]:
-    def string(value: bytes) -> Any:
-        text = _as_text(value)
-        return {"base64": base64.b64encode(value).decode()} if text is None else text
-
-    def values(kind: Kind, items: Any) -> Any:
-        return list(map(string, items)) if kind <= Kind.BYTES else items.tolist()
-
-    features = contents.parse(payload)
-    if features is None:
-        return {"bytes": string(payload)}
-    return {
-        "features": {f.key: values(*f.timesteps[0]) for f in features if not f.is_list},
-        "feature_lists": {
-            f.key: [values(*step) for step in f.timesteps] for f in features if f.is_list
-        },
-    }
-
-
 @click.command()
-@reads_files
+@streams_files
 def count(files: Catalog, as_json: bool) -> None:
     """Count the records. This checks the framing only; verify checks the data too."""
-    with progress("Counting") as report:
-        counts = [index.records for index in index_all(files, report)]
+    with progress("Counting", hidden=files.has_input) as report:
+        counts = counts_of(files.files, files.options, counting_files(files, report))
     each = [{"path": file.name, "records": n} for file, n in zip(files.files, counts, strict=True)]
     if as_json:
         return print_json({"records": sum(counts), "files": each})

@@ -8,12 +8,11 @@ from typing import Any
 
 import click
 
-from fastrec import _core
 from fastrec._api.verify import FileVerification, Verification, verify_file
 from fastrec._api.writer import _SUFFIXES, Writer
 from fastrec._base.errors import DamageError, warn
 from fastrec._base.text import count, printable
-from fastrec._cli.common import describe_error, print_json, progress, reads_files
+from fastrec._cli.common import describe_error, print_json, progress, reads_files, streams_files
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog
 from fastrec._files import index_cache
@@ -22,10 +21,10 @@ from fastrec._messages.faults import SKIP_IN_PYTHON
 
 
 @click.command()
-@reads_files
+@streams_files
 def verify(files: Catalog, as_json: bool) -> None:
     """Check every checksum, and list all damage. The exit status is 1 if there is any."""
-    with progress("Verifying") as report:
+    with progress("Verifying", hidden=files.has_input) as report:
         found = _verify_all(files, report)
     if as_json:
         print_json(
@@ -111,7 +110,8 @@ def index(files: Catalog, beside: bool, force: bool, skip_damage: bool, as_json:
         files = Catalog(files.files, files.options.replace(on_damage="skip"))
     with progress("Indexing") as report:
         try:
-            built = index_all(files, report, force=force)
+            on_done = counting_files(files, report)
+            built = indexes.indexes_of(files.files, files.options, force=force, on_done=on_done)
         except DamageError as error:
             message = str(error).replace(SKIP_IN_PYTHON, "--skip-damage")
             raise DamageError(message, **vars(error)) from None
@@ -130,16 +130,15 @@ def index(files: Catalog, beside: bool, force: bool, skip_damage: bool, as_json:
     return click.echo(f"Indexed {count(total, 'record')} in {count(len(built), 'file')}, {where}.")
 
 
-def index_all(
-    files: Catalog, report: Callable[[float], None], force: bool = False
-) -> list[_core.Index]:
+def counting_files(files: Catalog, report: Callable[[float], None]) -> Callable[[File], None]:
+    """A function to call with each file that is done."""
     done: list[File] = []
 
     def on_done(file: File) -> None:
         done.append(file)
         report(len(done) / len(files.files))
 
-    return indexes.indexes_of(files.files, files.options, force=force, on_done=on_done)
+    return on_done
 
 
 def _verify_all(

@@ -37,9 +37,9 @@ class Picture(NamedTuple):
     problem: str  # What is wrong with the boxes, if anything.
 
 
-def pictures_in(payloads: Iterable[bytes]) -> Iterator[Picture]:
+def pictures_in(payloads: Iterable[bytes], first: int = 0) -> Iterator[Picture]:
     image_keys = {_IMAGE}  # Under these, a value that is no image is worth showing too.
-    for record, payload in enumerate(payloads):
+    for record, payload in enumerate(payloads, first):
         features = contents.parse(payload) or []
         for feature in features:
             values = feature.strings()

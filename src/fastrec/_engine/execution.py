@@ -12,7 +12,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._files.file import File
-from fastrec._files.filler import Filler, PipeFaults
+from fastrec._files.filler import READ_AHEAD_BYTES, Filler, PipeFaults
 from fastrec._messages.faults import Explainer
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._schema.columns import Batch, Schema
@@ -49,6 +49,7 @@ class Sequential(NamedTuple):
     # If there are any, these give the order; see cpp/source/span_list.h.
     blocks: Array = NO_BLOCKS
     indexes: Sequence[_core.Index] = ()  # Of all files, if there are blocks of local ones.
+    read_ahead_bytes: int = READ_AHEAD_BYTES  # Of pipes.
 
 
 class Lookup(NamedTuple):
@@ -159,7 +160,15 @@ class Execution:
         ahead = min(threads, 8) - 1 if reading.lanes == 1 else 1
         if any(files[span.file].piped for span in reading.spans):
             lanes = reading.lanes
-            self._filler = Filler(options, pool, lanes, lanes + ahead, self._changes, self._faults)
+            self._filler = Filler(
+                options,
+                pool,
+                lanes,
+                lanes + ahead,
+                self._changes,
+                self._faults,
+                read_ahead_bytes=reading.read_ahead_bytes,
+            )
         spans = [native_span(files[s.file], s, self._filler, self._changes) for s in reading.spans]
         indexed = [
             (files[n].info(n, self._changes), index) for n, index in enumerate(reading.indexes)
@@ -206,6 +215,7 @@ def scan(
     batch_bytes: int = 1 << 20,
     changes: _core.ChangeLog | None = None,
     labels: _core.Labels = NO_LABELS,
+    prefetch_bytes: int = 16 << 20,
 ) -> Execution:
     """Reads files in order, once, whatever the options say, leaving out `lead` records.
 
@@ -224,7 +234,7 @@ def scan(
         watched_records=watched_records,
         changes=changes,
         labels=labels,
-        prefetch_bytes=16 << 20,
+        prefetch_bytes=prefetch_bytes,
     )
 
 

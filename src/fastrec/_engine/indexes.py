@@ -12,9 +12,10 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.errors import DamageError
 from fastrec._base.options import Options
-from fastrec._engine.execution import Sequential, Span, scan
+from fastrec._engine.execution import Execution, Sequential, Span, scan
 from fastrec._files import index_cache
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._files.standard_input import StandardInput
 from fastrec._messages.faults import Explainer, not_as_listed
 from fastrec._schema.columns import OFFSETS
 
@@ -48,6 +49,26 @@ def indexes_of(
         if file.listed_records not in (None, index.records) and not index.damage(0):
             raise not_as_listed(file, index.records)
     return indexes
+
+
+def counts_of(
+    files: Sequence[File], options: Options, on_done: Callable[[File], None]
+) -> list[int]:
+    """Each file's records: by its index, but for standard input, whose index nobody could use."""
+    stored = [file for file in files if not isinstance(file, StandardInput)]
+    indexes = iter(indexes_of(stored, options, on_done=on_done))
+    return [
+        sum(len(batch["offset"]) for batch, _ in scan_framing(file, options))
+        if isinstance(file, StandardInput)
+        else next(indexes).records
+        for file in files
+    ]
+
+
+def scan_framing(file: File, options: Options) -> Execution:
+    """Batches of the records' offsets. Their data is not checked, and need not be read."""
+    options, reading = options.replace(batch_size=1 << 16), Sequential([Span(0)], framing_only=True)
+    return scan([file], OFFSETS, options, reading, batch_bytes=64 << 20)
 
 
 def for_each_file(
@@ -84,8 +105,7 @@ def _build_and_cache(file: File, options: Options, given_up: threading.Event) ->
 
 
 def _build(file: File, options: Options, given_up: threading.Event) -> _core.Index:
-    options, reading = options.replace(batch_size=1 << 16), Sequential([Span(0)], framing_only=True)
-    execution = scan([file], OFFSETS, options, reading, batch_bytes=64 << 20)
+    execution = scan_framing(file, options)
     parts, damage = [np.empty(0, np.uint64)], []
     for batch, events in execution:
         if given_up.is_set():

@@ -53,6 +53,8 @@ def _infer(
     everything = [Span(number) for number in range(len(files.files))]
     sample = _Sample(files, with_images)
     small = sum(file.stat.size for file in files.files) <= BUDGET_BYTES
+    if files.has_input:  # It cannot be tried whole and then sampled, as it would be among others.
+        small = len(files.files) == 1
     complete = small and sample.read(everything, BUDGET_BYTES)
     if not complete:
         places = _places(files)

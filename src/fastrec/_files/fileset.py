@@ -13,6 +13,7 @@ from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
 from fastrec._files.leftovers import equal_namesakes, warn_of_copies
 from fastrec._files.shards import check_file_count
 from fastrec._files.sniff import Format
+from fastrec._files.standard_input import StandardInput
 from fastrec._files.store import Stat, is_url
 
 Self = TypeVar("Self", bound="FileSet")
@@ -67,6 +68,11 @@ class FileSet:
     def check_formats(self) -> None:
         for file in self.files:
             file.check_format()
+
+    @property
+    def has_input(self) -> bool:
+        """Whether one is standard input, which has no size and can be read only once."""
+        return any(isinstance(file, StandardInput) for file in self.files)
 
     @functools.cached_property
     def any_piped(self) -> bool:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._files.file import File
-from fastrec._files.inflate import BrokenStream, assess, inflate
+from fastrec._files.inflate import BrokenStream, assess, inflate, inflate_once
+from fastrec._files.standard_input import StandardInput
 
 if TYPE_CHECKING:
     from fastrec._files.download import Download, Downloader
@@ -31,6 +32,11 @@ class PipeFaults:
         self.breaks: dict[int, str] = {}
 
 
+def _assessable(file: File) -> bool:
+    """Whether the core may ask how far to trust it, which takes inflating it a second time."""
+    return file.compressed and not isinstance(file, StandardInput)
+
+
 class Filler:
     """Fills pipes in the order of `add`, `at_once` at a time, as the core comes to want them.
 
@@ -46,6 +52,7 @@ class Filler:
         changes: _core.ChangeLog | None,
         faults: PipeFaults,
         sharers: int = 1,
+        read_ahead_bytes: int = READ_AHEAD_BYTES,
     ) -> None:
         self._changes = changes
         self._options = options
@@ -58,11 +65,13 @@ class Filler:
         self._process = os.getpid()
         self._faults = faults
         self._sharers = sharers
+        self._read_ahead = read_ahead_bytes // (at_once * sharers)
+        self._reads_input = False
 
     def add(self, number: int, file: File, begin: int, end: int) -> _core.Pipe:
         """`begin` and `end` are offsets in an uncompressed file; any other is read whole."""
-        read_ahead = READ_AHEAD_BYTES // (self._at_once * self._sharers)
-        pipe = _core.Pipe(self._pool, number, begin, read_ahead, file.compressed)
+        self._reads_input |= isinstance(file, StandardInput)
+        pipe = _core.Pipe(self._pool, number, begin, self._read_ahead, _assessable(file))
         download = None
         if file.remote:
             from fastrec._files.download import Downloader
@@ -87,6 +96,8 @@ class Filler:
         if self._downloader:
             # Its threads may be waiting for a server. They end by themselves.
             return self._downloader.stop()
+        if self._reads_input:  # Its writer may keep a thread waiting for ever.
+            return None
         for thread in self._threads:
             if thread is not threading.current_thread():  # The collector may run on any thread.
                 thread.join(timeout=1)
@@ -120,7 +131,7 @@ class Filler:
                     self._tell_trust(pipe, file)
         except BrokenStream as how:
             self._faults.breaks[number] = str(how)
-            if self._options.on_damage == "skip":
+            if self._options.on_damage == "skip" and _assessable(file):
                 self._tell_trust(pipe, file)
             return _core.Ending.BROKEN
         return _core.Ending.CLEAN
@@ -137,6 +148,9 @@ class Filler:
 
     def _chunks(self, file: File, download: Download | None) -> Iterator[bytes]:
         file.check_format()
+        if isinstance(file, StandardInput):
+            blocks = file.blocks()
+            return inflate_once(blocks, file.format.compression) if file.compressed else blocks
         first = [self._downloader.read(download)] if self._downloader and download else []
 
         def stored() -> Iterator[bytes]:

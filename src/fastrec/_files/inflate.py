@@ -30,11 +30,16 @@ def inflate(read: Callable[[], Iterable[bytes]], compression: str) -> Iterator[b
         pass
     # The call that failed took sound data with it. Go over the file again and save all of that, so
     # that no record is lost to a later one's damage, and every reader counts the same records.
+    for chunk in inflate_once(read(), compression):
+        if given < len(chunk):
+            yield chunk[given:]
+        given = max(given - len(chunk), 0)
+
+
+def inflate_once(blocks: Iterable[bytes], compression: str) -> Iterator[bytes]:
+    """As `inflate`, but slower, for bytes that cannot be read again."""
     try:
-        for chunk in _members(read(), lambda: _CarefulInflater(bits)):
-            if given < len(chunk):
-                yield chunk[given:]
-            given = max(given - len(chunk), 0)
+        yield from _members(blocks, lambda: _CarefulInflater(WINDOW_BITS[compression]))
     except zlib.error as error:
         raise BrokenStream(f"is damaged ({str(error).rpartition(': ')[2]})") from None
 

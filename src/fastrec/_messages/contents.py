@@ -40,12 +40,16 @@ def parse(record: bytes) -> list[Feature] | None:
     entries = _core.contents(record)
     if entries is None:
         return None
-    if any(byte < 0x20 or byte == 0x7F for key, _, _ in entries for byte in key):
+    if any(is_garbage_key(key) for key, _, _ in entries):
         return None
     return [
         Feature(decode_key(key), is_list, [(Kind(kind), values) for kind, values in steps])
         for key, is_list, steps in entries
     ]
+
+
+def is_garbage_key(key: bytes) -> bool:
+    return any(byte < 0x20 or byte == 0x7F for byte in key)
 
 
 def list_spec(kind: Kind, count: int | None) -> Fixed | VarLen:
