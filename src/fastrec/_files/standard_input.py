@@ -74,7 +74,8 @@ class StandardInput(File):
 
 def _read(stream: IO[bytes], most: int) -> bytes:
     """Empty only at the end, even if whoever made the pipe has left it non-blocking."""
-    data: bytes | None
-    while (data := stream.read(most)) is None:
+    while True:
+        data: bytes | None = stream.read(most)
+        if data is not None:
+            return data
         select.select([stream], [], [])
-    return data
