@@ -196,11 +196,11 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
                 main(command, standalone_mode=False)
             print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0], file=sys.stderr)
     """
-    member = compress(framed([example(text=strings(b"x" * 50_000))] * 120), "gzip")
+    member = compress(framed([example(text=strings(b"x" * 50_000))] * 60), "gzip")
     (tmp_path / "some").write_bytes(member)
     (tmp_path / "more").write_bytes(member * 10)
     some, more = map(int, run_python(code, tmp_path / "some", tmp_path / "more").stderr.split())
-    assert more - some < 25_000  # In kB, of 54,000 more.
+    assert more - some < 15_000  # In kB, of 27,000 more.
 
 
 @pytest.mark.parametrize("indexed", [False, True])
