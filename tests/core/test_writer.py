@@ -171,8 +171,8 @@ def test_splits_must_fit_their_values(path):
         ("a.tfrecord.gz", None, 'compression="gzip"'),
         ("a.GZ", "zlib", 'compression="gzip"'),
         ("a.zlib", None, 'compression="zlib"'),
-        ("a@64", None, r'Writer\("a-00000-of-00064"\)'),
-        ("a@2.gz", "gzip", r'Writer\("a-00000-of-00002.gz"\)'),
+        ("a@64", None, "Pass shards=64"),
+        ("a@2.gz", "gzip", "Pass shards=2"),
     ],
 )
 def test_a_name_that_promises_more_is_warned_of(tmp_path, name, compression, words):

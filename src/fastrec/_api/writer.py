@@ -7,10 +7,11 @@ import os
 import re
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastrec import _core
+from fastrec._api.shard_files import ShardFiles
 from fastrec._base.errors import warn
 from fastrec._base.options import compression_name
 from fastrec._base.text import printable, quote
@@ -19,7 +20,7 @@ from fastrec._files.expand import Path
 from fastrec._files.sniff import WINDOW_BITS
 from fastrec._files.store import is_url, local_path
 from fastrec._schema.columns import Schema
-from fastrec._schema.encode import encode_batch, encode_rows
+from fastrec._schema.encode import encode_arrow, encode_batch, encode_rows, is_arrow
 from fastrec._schema.kinds import KindWatch
 from fastrec._schema.tree import flatten_dicts
 
@@ -42,32 +43,39 @@ class Writer:
         schema: The specs that will read the file. Without them, ints, floats, and `str` or `bytes`
             become the three kinds of list, and arrays are flattened.
         compression: None, "gzip" or "zlib".
+        shards: Deals the records in turn to this many files. For "train.tfrecord" and 4 they are
+            "train-00000-of-00004.tfrecord" and so on, which a Reader finds as "train@4.tfrecord".
     """
 
     __module__ = "fastrec"
 
-    _file: AtomicFile | None = None
+    _file: AtomicFile | ShardFiles | None = None
 
     def __init__(
-        self, path: Path, schema: Mapping[str, Any] | None = None, *, compression: str | None = None
+        self,
+        path: Path,
+        schema: Mapping[str, Any] | None = None,
+        *,
+        compression: str | None = None,
+        shards: int | None = None,
     ) -> None:
         name = local_path(os.fsdecode(path))
         if is_url(name):
             raise ValueError("Writer writes local files. Write one, and then upload it.")
-        given, name = name, os.path.realpath(os.path.expanduser(name))
-        if os.path.isdir(name):
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), name)
-        if os.path.exists(name) and not os.path.isfile(name):
-            raise OSError(errno.EINVAL, "not a regular file", name)
         self._schema = None if schema is None else Schema.of(schema)
         bits = WINDOW_BITS.get(compression_name(compression))
-        self._deflater = zlib.compressobj(wbits=bits) if bits else None
+        self._deflater = zlib.compressobj(wbits=bits) if bits and shards is None else None
         self._kinds = KindWatch()
         self._maker = os.getpid()
         self._locks: dict[int, threading.RLock] = {}
         self._failed = False
-        _check_name(os.path.basename(given), compression)
-        self._file = AtomicFile(name)
+        _check_suffix(os.path.basename(name), compression)
+        if shards is None:
+            self._file = _one_file(name)
+        else:
+            folder, name = os.path.split(os.path.expanduser(name))
+            name = os.path.join(os.path.realpath(folder), name)
+            self._file = ShardFiles(name, shards, compression_name(compression))
 
     def write(self, record: bytes | Mapping[str, Any]) -> None:
         """Writes one record: bytes as they are, or a dict of values as an Example."""
@@ -83,9 +91,21 @@ class Writer:
                 "message, pass message.SerializeToString()."
             )
 
-    def write_batch(self, batch: Mapping[str, Any]) -> None:
-        """Writes a record for each row of a dict of arrays, Raggeds or lists."""
-        self._put(encode_batch(batch, self._schema, self._kinds))
+    def write_batch(self, batch: Any) -> None:
+        """Writes a record for each row of a dict of arrays, Raggeds or lists, or of Arrow data.
+
+        That is a table, a record batch or a stream: whatever has `__arrow_c_stream__` or
+        `__arrow_c_array__`. It is written in parts, so an error after the first ends the Writer.
+        """
+        if is_arrow(batch):
+            self._put_all(encode_arrow(batch, self._schema, self._kinds))
+        elif hasattr(batch, "items"):
+            self._put(encode_batch(batch, self._schema, self._kinds))
+        else:
+            raise TypeError(
+                f"a batch is a dict of columns, or an Arrow table or stream, not "
+                f"{type(batch).__name__}. For single records, call write."
+            )
 
     def close(self) -> None:
         """Puts the file in its place."""
@@ -131,7 +151,7 @@ class Writer:
         process = os.getpid()
         return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
 
-    def _is_inherited(self, file: AtomicFile) -> bool:
+    def _is_inherited(self, file: AtomicFile | ShardFiles) -> bool:
         """Whether this process only has a copy from a fork, and must leave the file alone."""
         return os.getpid() not in (self._maker, file.owner)
 
@@ -149,6 +169,19 @@ class Writer:
                 self._fail()  # Part of a record may be missing.
                 raise
 
+    def _put_all(self, parts: Iterable[bytes]) -> None:
+        with self._lock():
+            self._put(b"")  # A closed Writer must not use up a stream.
+            begun = False
+            try:
+                for part in parts:
+                    begun = True
+                    self._put(part)
+            except BaseException:
+                if begun:  # The file would pass for whole with only some of the rows.
+                    self._fail()
+                raise
+
     def _fail(self) -> None:
         self._failed = True
         self._discard()
@@ -164,19 +197,25 @@ class Writer:
                 file.discard()
 
 
-def _check_name(name: str, compression: str | None) -> None:
+def _one_file(given: str) -> AtomicFile:
+    path = os.path.realpath(os.path.expanduser(given))
+    if os.path.isdir(path):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(errno.EINVAL, "not a regular file", path)
+    if form := _SHARD_COUNT.fullmatch(name := os.path.basename(given)):
+        warn(
+            f"{quote(name)} will be one file of that very name. Pass shards={int(form[2])} for "
+            f"the files that a Reader finds as {quote(name)}."
+        )
+    return AtomicFile(path)
+
+
+def _check_suffix(name: str, compression: str | None) -> None:
     """Warns of a name that promises what the file will not be."""
     meant = _SUFFIXES.get(os.path.splitext(name)[1].lower())
     if meant and (compression is None or compression_name(compression) not in (meant, "none")):
         warn(
             f"{quote(name)} will not be compressed with {meant}: the name does not choose that. "
             f'Pass compression="{meant}", or compression="none" for a plain file of this name.'
-        )
-    if shards := _SHARD_COUNT.fullmatch(name):
-        stem, count, suffix = shards.groups()
-        first = f"{stem}-00000-of-{int(count):05}{suffix}"
-        warn(
-            f"{quote(name)} will be one file of that very name: a Writer makes no shards. Open "
-            f"one for each shard, from Writer({quote(first)}) on. A Reader finds them all as "
-            f"{quote(name)}."
         )

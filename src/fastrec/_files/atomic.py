@@ -15,6 +15,28 @@ _BUFFER_BYTES = 128 << 10
 _CANNOT_SYNC = {errno.EACCES, errno.EPERM, errno.EBADF, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP}
 
 
+def draft_name(path: str) -> str:
+    """A new hidden name beside `path`."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
+
+
+def sync_folder(path: str) -> None:
+    """Or a power cut could undo the rename."""
+    try:
+        folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            warn(
+                f"{printable(path)} is written, but a crash could still lose it: its "
+                f"folder could not be synced ({error.strerror}). Check the disk."
+            )
+
+
 class AtomicFile:
     """Written under a hidden name beside `path`, and renamed by `commit`. Not thread-safe."""
 
@@ -23,8 +45,7 @@ class AtomicFile:
         self.owner: int | None = None  # The process that has won `claim`, if this copy knows it.
         self._durable = durable
         self._written = 0
-        folder, name = os.path.split(path)
-        self._draft = os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.tmp")
+        self._draft = draft_name(path)
         self._pending = bytearray()  # Python's own buffer would be flushed by a forked child too.
         try:
             self._file = open(self._draft, "xb", buffering=0)  # noqa: SIM115
@@ -60,22 +81,7 @@ class AtomicFile:
             self.discard()
             raise
         if self._durable:
-            self._sync_folder()
-
-    def _sync_folder(self) -> None:
-        """Or a power cut could undo the rename."""
-        try:
-            folder = os.open(os.path.dirname(self.path) or ".", os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
-        except OSError as error:
-            if error.errno not in _CANNOT_SYNC:
-                warn(
-                    f"{printable(self.path)} is written, but a crash could still lose it: its "
-                    f"folder could not be synced ({error.strerror}). Check the disk."
-                )
+            sync_folder(self.path)
 
     def leave(self) -> None:
         """Lets go of the draft, which another process goes on with."""

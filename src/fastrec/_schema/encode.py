@@ -9,22 +9,45 @@ from typing import Any
 import numpy as np
 
 from fastrec import _core
+from fastrec._base.errors import SchemaError
 from fastrec._base.text import listing, quote, show
 from fastrec._schema.agreement import Written, refusal, with_presence, with_shape_lists
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.kinds import KindWatch
-from fastrec._schema.lists import Claim, Lists, guessed_lists, length_of, lists_of
+from fastrec._schema.lists import Claim, Lists, Typed, guessed_lists, length_of, lists_of
 from fastrec._schema.missing import is_missing, present_rows
 from fastrec._schema.structures import check_splits, is_sparse, sparse_rows
 from fastrec._schema.tree import flatten_dicts
+
+
+def is_arrow(batch: Any) -> bool:
+    """A pandas DataFrame offers Arrow too, but it is written as the dict of its columns."""
+    offers = hasattr(batch, "__arrow_c_stream__") or hasattr(batch, "__arrow_c_array__")
+    return offers and not hasattr(batch, "iloc") and not isinstance(batch, Mapping)
+
+
+def encode_arrow(source: Any, schema: Schema | None, watch: KindWatch) -> Iterator[bytes]:
+    """Framed records, a bounded number at a time."""
+    from fastrec._schema.from_arrow import outputs_of, parts_of
+
+    start = 0
+    for part in parts_of(source):
+        try:
+            outputs = outputs_of(zip(part.schema.names, part.columns, strict=True), schema)
+            framed = encode_rows(outputs, schema, part.num_rows, watch)
+        except SchemaError as error:
+            where = f" (in the part that starts at row {start:,})" if start else ""
+            raise SchemaError(f"{error}{where}", feature=error.feature) from None
+        yield framed
+        start += part.num_rows
 
 
 def encode_batch(
     batch: Mapping[str, Any], schema: Schema | None, watch: KindWatch | None = None
 ) -> bytes:
     """Framed records, one for each row. A value of None leaves its feature out."""
-    batch = {name: rows for name, rows in flatten_dicts(batch).items() if rows is not None}
+    batch = _outputs(batch, schema)
     for name, rows in batch.items():
         if is_sparse(rows):
             try:
@@ -48,6 +71,20 @@ def encode_batch(
         found = listing((f"{quote(name)} has {len(batch[name])}" for name in names), limit=6)
         raise ValueError(f"all values of a batch need the same number of rows: {found}")
     return encode_rows(batch, schema, sizes.pop() if sizes else 0, watch)
+
+
+def _outputs(batch: Mapping[str, Any], schema: Schema | None) -> dict[str, Any]:
+    outputs: dict[str, Any] = {}
+    for name, rows in flatten_dicts(batch).items():
+        found = {} if rows is None else {name: rows}
+        if type(rows).__module__ == "pyarrow.lib" and hasattr(rows, "null_count"):
+            from fastrec._schema.from_arrow import outputs_of
+
+            found = outputs_of([(name, rows)], schema)
+        for twice in found.keys() & outputs.keys():
+            raise refusal(twice, "two columns have this name. Rename one.")
+        outputs |= found
+    return outputs
 
 
 def encode_rows(
@@ -92,7 +129,10 @@ def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> li
                 check_splits(rows)
                 if column and name in lengths:
                     rows = _without_padding(column, rows, lengths[name])
-                rows, present = present_rows(rows)
+                typed = rows if isinstance(rows, Typed) else None
+                rows, present = (
+                    (typed.rows, typed.present) if typed is not None else present_rows(rows)
+                )
             if column and (rows is None or present is not None):
                 _check_optional(column, present)
             if rows is None or (present is not None and not present.any()):
@@ -103,7 +143,10 @@ def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> li
                 and not (column and column.sparse)
             ):
                 raise ValueError("a Sparse needs a schema with a tf.io.SparseFeature")
-            made, own = lists_of(column, rows) if column else ([guessed_lists(name, rows)], [])
+            if column:
+                made, own = lists_of(column, rows)
+            else:
+                made, own = [guessed_lists(name, rows) if typed is None else typed.lists(name)], []
         except ValueError as error:
             raise refusal(name, str(error)) from None
         features += [Written(name, lists, present) for lists in made]

@@ -7,7 +7,7 @@ import math
 import operator
 import os
 import zlib
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sized
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -39,6 +39,30 @@ class Lists(NamedTuple):
         splits = [part for part in (self.timestep_splits, self.cell_splits) if part is not None]
         values, *splits = unnest(nest(Ragged, self.values, *splits)[start:stop])
         return Lists(self.key, self.kind, values, *reversed(splits))
+
+
+@dataclasses.dataclass(frozen=True)
+class Typed:
+    """Rows whose kind and gaps are known, as Arrow's are, so that no value needs a look."""
+
+    rows: Any  # An array or a Ragged of those that have a value. Strings are all `bytes`.
+    present: Array | None
+    kind: Kind
+
+    def __len__(self) -> int:
+        return len(self.rows if self.present is None else self.present)
+
+    def __iter__(self) -> Iterator[Any]:
+        rows = iter(self.rows)
+        return rows if self.present is None else (next(rows) if p else None for p in self.present)
+
+    def lists(self, name: str) -> Lists:
+        """With no schema, a list is a feature's values, and a list of lists is a feature list."""
+        values, *splits = unnest(self.rows)
+        if self.kind > Kind.BYTES:
+            values = values.astype(self.kind.dtype_name, copy=False)
+        splits = splits or [np.arange(len(values) + 1)]
+        return Lists(encode_key(name), self.kind, values, *reversed(splits))
 
 
 class Claim(NamedTuple):

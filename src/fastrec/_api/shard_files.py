@@ -1,0 +1,171 @@
+"""The files of a Writer with `shards=`, which appear together or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import shutil
+import stat
+import struct
+import zlib
+
+from fastrec._base import validate
+from fastrec._base.text import quote
+from fastrec._files.atomic import AtomicFile, draft_name, sync_folder
+from fastrec._files.shards import SHARD_COUNT
+
+MOST_SHARDS = 99_999  # Tools disagree on how to pad longer numbers.
+
+_BUFFER_BYTES_EACH = 128 << 10
+_MOST_BUFFER_BYTES = 32 << 20
+_ENDING = re.compile(r"(.+?)((?:\.[^\W\d]\w*)*)\Z", re.DOTALL)  # The ".5b" of "1.5b" is none.
+
+
+def shard_paths(path: str, shards: int) -> list[str]:
+    """The files that a Reader finds as "name@N.ext", given that or "name.ext"."""
+    count = validate.integer("shards", shards, 1)
+    if count > MOST_SHARDS:
+        raise ValueError(f"shards must be at most {MOST_SHARDS:,}, not {count:,}")
+    folder, name = os.path.split(path)
+    if name in ("", ".", ".."):
+        raise ValueError(
+            f"shards need a name, but {quote(path)} is a folder. Pass one such as "
+            f"{quote(os.path.join(path, 'train.tfrecord'))}."
+        )
+    if (form := SHARD_COUNT.fullmatch(name)) and form[2] != "*" and int(form[2]) != count:
+        raise ValueError(f"{quote(name)} names {int(form[2]):,} shards, but shards is {count:,}")
+    stem, ending = form.group(1, 3) if form else _ENDING.findall(name)[0]
+    return [os.path.join(folder, f"{stem}-{n:05}-of-{count:05}{ending}") for n in range(count)]
+
+
+class ShardFiles:
+    """Deals framed records in turn to drafts in a hidden folder. Used as an AtomicFile is.
+
+    No draft stays open, and none has a compressor of its own, so there may be very many.
+    """
+
+    def __init__(self, path: str, shards: int, compression: str) -> None:
+        self.path = path
+        self._paths = shard_paths(path, shards)
+        self._existing()  # Refuses now what `commit` would refuse.
+        self._folder = draft_name(path)
+        self._drafts = [
+            _Draft(os.path.join(self._folder, str(n)), compression) for n in range(len(self._paths))
+        ]
+        self._next = 0
+        self._pending = 0
+        self._most_pending = min(len(self._drafts) * _BUFFER_BYTES_EACH, _MOST_BUFFER_BYTES)
+        try:
+            os.mkdir(self._folder)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
+        try:
+            self._token = AtomicFile(os.path.join(self._folder, "owner"))  # Only ever claimed.
+        except BaseException:
+            os.rmdir(self._folder)
+            raise
+
+    @property
+    def owner(self) -> int | None:
+        return self._token.owner
+
+    def claim(self) -> bool:
+        return self._token.claim()
+
+    def write(self, framed: bytes) -> None:
+        at, view = 0, memoryview(framed)
+        while at < len(framed):
+            size = 16 + struct.unpack_from("<Q", framed, at)[0]
+            self._drafts[self._next].pending += view[at : at + size]
+            self._next = (self._next + 1) % len(self._drafts)
+            at += size
+        self._pending += len(framed)
+        if self._pending >= self._most_pending:
+            for draft in self._drafts:
+                draft.flush()
+            self._pending = 0
+
+    def commit(self) -> None:
+        try:
+            for draft in self._drafts:
+                draft.flush(last=True)
+            self._put_in_place()
+        finally:
+            self.discard()
+        sync_folder(self.path)
+
+    def leave(self) -> None:
+        self._token.leave()
+
+    def discard(self) -> None:
+        self.leave()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _existing(self) -> list[str]:
+        found = []
+        for path in self._paths:
+            with contextlib.suppress(FileNotFoundError):
+                mode = os.lstat(path).st_mode
+                if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+                    raise OSError(errno.EINVAL, "not a regular file", path)
+                found.append(path)
+        return found
+
+    def _put_in_place(self) -> None:
+        """An old set leaves first and shard 0 comes last, so even a kill never mixes two sets."""
+        aside, old = draft_name(self.path), self._existing()
+        moves = [(path, os.path.join(aside, os.path.basename(path))) for path in old]
+        moves += reversed([(d.path, p) for d, p in zip(self._drafts, self._paths, strict=True)])
+        os.mkdir(aside)
+        begun = []
+        try:
+            for source, target in moves:
+                begun.append((source, target))
+                os.replace(source, target)
+        except BaseException:
+            for source, target in reversed(begun):
+                if not os.path.lexists(source):
+                    os.replace(target, source)
+            os.rmdir(aside)
+            raise
+        shutil.rmtree(aside, ignore_errors=True)
+
+
+class _Draft:
+    """One shard. Compressed, it is a single stream, of blocks that each flush deflates afresh."""
+
+    def __init__(self, path: str, compression: str) -> None:
+        self.path = path
+        self.pending = bytearray()
+        self._compression = compression
+        self._size = 0
+        self._checksum = 1 if compression == "zlib" else 0
+
+    def flush(self, *, last: bool = False) -> None:
+        if not self.pending and not last:
+            return
+        data = self._deflated(last) if self._compression in ("gzip", "zlib") else self.pending
+        # A draft that has been deleted must not start again in the middle.
+        with open(self.path, "r+b" if self._size else "xb") as file:
+            file.seek(0, os.SEEK_END)
+            file.write(data)
+            if last:
+                file.flush()
+                os.fsync(file.fileno())
+        self._size += len(self.pending)
+        self.pending = bytearray()
+
+    def _deflated(self, last: bool) -> bytes:
+        if self._compression == "gzip":  # RFC 1952.
+            self._checksum = zlib.crc32(self.pending, self._checksum)
+            header = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+            trailer = struct.pack("<II", self._checksum, (self._size + len(self.pending)) % 2**32)
+        else:  # RFC 1950.
+            self._checksum = zlib.adler32(self.pending, self._checksum)
+            header, trailer = b"\x78\x9c", struct.pack(">I", self._checksum)
+        deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        blocks = deflater.compress(self.pending)
+        blocks += deflater.flush(zlib.Z_FINISH if last else zlib.Z_SYNC_FLUSH)
+        return (b"" if self._size else header) + blocks + (trailer if last else b"")
