@@ -10,7 +10,7 @@ import click
 from fastrec import __version__
 from fastrec._base.errors import DataWarning, Error
 from fastrec._base.text import printable
-from fastrec._cli import bench, cat, look, maintain
+from fastrec._cli import bench, cat, copy, look, maintain
 
 
 class _Refusal(click.ClickException):
@@ -57,6 +57,7 @@ for _command in (
     maintain.verify,
     maintain.repair,
     maintain.index,
+    copy.copy,
     bench.bench,
 ):
     main.add_command(_command)

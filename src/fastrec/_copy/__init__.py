@@ -1,0 +1,1 @@
+"""`fastrec copy`: from some files to others, in bounded memory."""

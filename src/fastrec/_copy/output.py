@@ -1,0 +1,167 @@
+"""The files that a copy makes: their names, what stands in their way, and putting them in place."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+
+from fastrec._base.errors import warn
+from fastrec._base.text import listing, printable
+from fastrec._files.file import File
+from fastrec._files.shards import SHARD_COUNT
+from fastrec._files.store import is_url, local_path
+
+MOST_SHARDS = 99_999
+_SHARD_MARK = re.compile(r"-\d+-of-\d+")
+_FORMAT_ENDINGS = re.compile(r"(\.(tfrecords?|parquet|gz|gzip|zlib|zz))*$", re.IGNORECASE)
+
+
+class Output:
+    """A file or a set of shards, which replaces all that is under its name or nothing."""
+
+    def __init__(self, path: str, shards: int | None, inputs: Sequence[File], force: bool) -> None:
+        path = os.path.expanduser(local_path(path))
+        if is_url(path):
+            raise ValueError("copy writes local files. Write them, and then upload them.")
+        self._folder, self.name = os.path.split(path)
+        if form := SHARD_COUNT.fullmatch(self.name):
+            self.name, shards = form[1] + form[3], _shards_meant(form[2], shards)
+        if not self.name or os.path.isdir(os.path.join(self._folder, self.name)):
+            example = printable(os.path.join(path, "train.tfrecord"))
+            raise ValueError(f"OUTPUT must name a file, not a folder: {example}, for example.")
+        self._names = [self.name] if shards is None else _shard_names(self.name, shards)
+        self.paths = [os.path.join(self._folder, name) for name in self._names]
+        self.removed: list[str] = []  # Old files under the name, which no new one has replaced.
+        self._inputs = {found: file for file in inputs if (found := _identity(_on_disk(file)))}
+        self._force = force
+        self._replaceable()
+
+    @contextlib.contextmanager
+    def drafting(self) -> Iterator[tuple[str, list[str]]]:
+        """Gives a hidden folder, and where in it to write each file. Then puts those in place."""
+        folder = self._hidden_folder("tmp")
+        try:
+            drafts = [os.path.join(folder, str(number)) for number in range(len(self.paths))]
+            yield folder, drafts
+            for draft in drafts:
+                _sync(draft)
+            self._publish(drafts)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+        self._warn_of_namesakes()
+
+    def _hidden_folder(self, ending: str) -> str:
+        try:
+            return tempfile.mkdtemp(f".{ending}", f".{self.name[:40]}.", self._folder or ".")
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self._folder or ".") from None
+
+    def _neighbours(self) -> list[str]:
+        return sorted(os.listdir(self._folder or "."))
+
+    def _replaceable(self) -> list[str]:
+        """What is under the name, whole or in any number of shards. Raises if it must stay."""
+        names = {self.name, *self._names}
+        names.update(n for n in self._neighbours() if _SHARD_MARK.sub("", n, 1) == self.name)
+        paths = [os.path.join(self._folder, name) for name in sorted(names)]
+        paths = [path for path in paths if os.path.lexists(path)]
+        for path in paths:
+            if file := self._inputs.get(_identity(path) or (0, 0)):
+                raise ValueError(
+                    f"the output would replace {printable(path)}, which is the input "
+                    f"{printable(file.name)}. Choose another name or folder."
+                )
+            if os.path.exists(path) and not os.path.isfile(path):
+                raise OSError(errno.EINVAL, "not a regular file", path)
+        if paths and not self._force:
+            one = len(paths) == 1
+            raise ValueError(
+                f"{listing(map(printable, paths), limit=3)} {'exists' if one else 'exist'}. Pass "
+                f"--force to replace {'it' if one else 'them'}, or choose another name."
+            )
+        return paths
+
+    def _publish(self, drafts: list[str]) -> None:
+        old = self._replaceable()  # Again, since hours may have passed.
+        attic = self._hidden_folder("old")
+        moves = [(path, os.path.join(attic, os.path.basename(path))) for path in old]
+        # The first shard comes last, since name@N goes by that one.
+        moves += reversed(list(zip(drafts, self.paths, strict=True)))
+        begun = []
+        try:
+            for move in moves:
+                begun.append(move)
+                os.rename(*move)
+        except BaseException:
+            for source, target in reversed(begun):
+                if not os.path.lexists(source) and os.path.lexists(target):
+                    os.rename(target, source)
+            os.rmdir(attic)  # Not reached while it holds an old file.
+            raise
+        try:
+            with contextlib.suppress(OSError):  # Some filesystems do not sync folders.
+                _sync(self._folder or ".")
+        finally:
+            shutil.rmtree(attic, ignore_errors=True)
+        self.removed = sorted(set(old) - set(self.paths))
+
+    def _warn_of_namesakes(self) -> None:
+        """Shards with another ending may be meant to stay, as the input often is."""
+        stem, ours = _split(self.name)[0], set(self._names)
+        others = [
+            printable(os.path.join(self._folder, name))
+            for name in self._neighbours()
+            if name not in ours
+            and _SHARD_MARK.search(name)
+            and _split(_SHARD_MARK.sub("", name, 1))[0] == stem
+        ]
+        if others:
+            warn(
+                f"there are also older shards of that name: {listing(others, limit=3)}. A folder "
+                "or glob that holds both sets reads both."
+            )
+
+
+def _shards_meant(written: str, asked: int | None) -> int:
+    if not written.isdecimal() or not 1 <= int(written) <= MOST_SHARDS:
+        raise ValueError(f"the @ in OUTPUT needs a number of shards from 1 to {MOST_SHARDS:,}.")
+    if asked not in (None, int(written)):
+        raise ValueError(f"OUTPUT asks for {written} shards, but --shards for {asked}.")
+    return int(written)
+
+
+def _split(name: str) -> tuple[str, str]:
+    stem = _FORMAT_ENDINGS.sub("", name)
+    return stem, name[len(stem) :]
+
+
+def _shard_names(name: str, shards: int) -> list[str]:
+    stem, ending = _split(name)
+    return [f"{stem}-{number:05}-of-{shards:05}{ending}" for number in range(shards)]
+
+
+def _on_disk(file: File) -> str:
+    """A member of a local archive lies in that archive."""
+    return local_path(file.location.rpartition("::")[2]) if file.remote else file.location
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    """The same for all links to a file."""
+    try:
+        stat = os.stat(os.path.expanduser(path))
+    except OSError:
+        return None
+    return stat.st_dev, stat.st_ino
+
+
+def _sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
