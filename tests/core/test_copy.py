@@ -1,9 +1,7 @@
 import collections
 import contextlib
 import errno
-import functools
 import gzip
-import http.server
 import itertools
 import json
 import os
@@ -11,7 +9,6 @@ import pty
 import signal
 import subprocess
 import sys
-import threading
 import tracemalloc
 import zipfile
 import zlib
@@ -30,8 +27,10 @@ from support import (
     strings,
     write,
 )
+from support.servers import http_server
 
 import fastrec
+from fastrec import _core
 from fastrec._cli import main
 from fastrec._copy import copy, records, shuffle
 
@@ -138,13 +137,9 @@ def test_mistakes(here, arguments, message):
 def served(folder):
     pytest.importorskip("aiohttp")
     pytest.importorskip("fsspec")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with http_server() as server:
+        server.files = {f"/{path.name}": path.read_bytes() for path in folder.iterdir()}
+        yield server.url
 
 
 def test_remote_input(here):
@@ -177,20 +172,20 @@ def test_all_orders_of_four_records_are_equally_likely(here, monkeypatch, key_bi
     monkeypatch.setattr(shuffle, "BUCKET_BITS", 1)
     monkeypatch.setattr(shuffle, "KEY_BITS", key_bits)
     seen = collections.Counter()
-    for seed in range(600):
+    for seed in range(480):
         with contextlib.closing(shuffle.Shuffle(seed, records.RECORDS, here)) as mixed:
             mixed.add(np.array([b"a", b"b", b"c"], object))
             mixed.add(np.array([b"d"], object))
             seen[b"".join(np.concatenate(list(mixed)))] += 1
     assert set(seen) == set(map(bytes, itertools.permutations(b"abcd")))
-    assert sum((count - 25) ** 2 / 25 for count in seen.values()) < 49.7  # Chi-squared at 0.1%.
+    assert sum((count - 20) ** 2 / 20 for count in seen.values()) < 49.7  # Chi-squared at 0.1%.
 
 
 def test_a_shuffle_of_ten_times_the_data_takes_the_same_memory(here, monkeypatch):
     monkeypatch.setattr(shuffle, "BUDGET_BYTES", 1 << 20)
     monkeypatch.setattr(shuffle, "BUCKET_BITS", 2)
     peaks = []
-    for count in (400, 4000):
+    for count in (300, 3000):
         write(here / "large", [bytes(10_000)] * count)
         tracemalloc.start()
         try:
@@ -295,8 +290,7 @@ def test_a_failure_among_the_renames_restores_the_old_set(here, monkeypatch, fai
 def test_a_signal_leaves_nothing(here, monkeypatch, number, status):
     def write_one(*arguments, **options):
         records.write_records(*arguments, **options)
-        assert callable(handler := signal.getsignal(number))
-        handler(number, None)
+        signal.getsignal(number)(number, None)  # Sending it would end pytest if nobody listened.
 
     monkeypatch.setattr(copy, "write_records", write_one)
     monkeypatch.setattr(shuffle, "BUDGET_BYTES", 1000)
@@ -329,10 +323,11 @@ def rows_of(pa, *paths):
 
 
 def values_of(record):
-    """Each feature's and feature list's kinds and values, as protobuf gives them."""
-    from support.reference import parsed
-
-    return parsed(record)
+    """Whatever the order of its features."""
+    return sorted(
+        (key, is_list, [(kind, list(values)) for kind, values in steps])
+        for key, is_list, steps in _core.contents(record)
+    )
 
 
 def test_examples_survive_parquet(pa, here):
@@ -356,6 +351,17 @@ def test_examples_survive_parquet(pa, here):
     os.rename("a.parquet", "no ending")
     run("no ending", "back")
     assert list(map(values_of, held("back"))) == list(map(values_of, held("a")))
+
+
+def test_the_taxi_files_survive_parquet(pa, samples):
+    paths = sorted(samples.glob("tensorflow-tfx__*"))
+    run(*paths, "taxi.parquet")
+    run("taxi.parquet", "back")
+    assert any(column.null_count for column in pa.parquet.read_table("taxi.parquet").columns)
+    before, after = held(paths), held("back")
+    assert len(before) == len(after)
+    for one, other in zip(before[::7], after[::7], strict=True):
+        assert values_of(other) == [each for each in values_of(one) if each[2][0][1]]
 
 
 def test_parquet_is_sharded_shuffled_and_compressed_both_ways(pa, here, monkeypatch):

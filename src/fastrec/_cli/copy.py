@@ -12,13 +12,14 @@ from typing import Any
 
 import click
 
+from fastrec._api.shard_files import MOST_SHARDS
 from fastrec._base.errors import DamageError
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import count, listing, printable
 from fastrec._cli.common import _json_object, json_option, print_json, progress
 from fastrec._copy.copy import Copied, copy_files
 from fastrec._copy.formats import PARQUET_COMPRESSIONS, TFRECORD_COMPRESSIONS
-from fastrec._copy.output import MOST_SHARDS, Output
+from fastrec._copy.output import Output
 from fastrec._engine.catalog import Catalog
 from fastrec._messages.faults import SKIP_IN_PYTHON
 

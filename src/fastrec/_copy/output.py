@@ -10,15 +10,14 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 
+from fastrec._api.shard_files import MOST_SHARDS, shard_paths
 from fastrec._base.errors import warn
 from fastrec._base.text import listing, printable
 from fastrec._files.file import File
 from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.store import is_url, local_path
 
-MOST_SHARDS = 99_999
-_SHARD_MARK = re.compile(r"-\d+-of-\d+")
-_FORMAT_ENDINGS = re.compile(r"(\.(tfrecords?|parquet|gz|gzip|zlib|zz))*$", re.IGNORECASE)
+_SHARD_MARK = re.compile(r"-\d+-of-\d+(?!.*-of-\d)")
 
 
 class Output:
@@ -28,13 +27,15 @@ class Output:
         path = os.path.expanduser(local_path(path))
         if is_url(path):
             raise ValueError("copy writes local files. Write them, and then upload them.")
-        self._folder, self.name = os.path.split(path)
-        if form := SHARD_COUNT.fullmatch(self.name):
+        self._folder, given = os.path.split(path)
+        self.name = given
+        if form := SHARD_COUNT.fullmatch(given):
             self.name, shards = form[1] + form[3], _shards_meant(form[2], shards)
         if not self.name or os.path.isdir(os.path.join(self._folder, self.name)):
             example = printable(os.path.join(path, "train.tfrecord"))
             raise ValueError(f"OUTPUT must name a file, not a folder: {example}, for example.")
-        self._names = [self.name] if shards is None else _shard_names(self.name, shards)
+        self._names = [self.name] if shards is None else shard_paths(given, shards)
+        self._stem = _stem(shard_paths(given, shards or 1)[0])
         self.paths = [os.path.join(self._folder, name) for name in self._names]
         self.removed: list[str] = []  # Old files under the name, which no new one has replaced.
         self._inputs = {found: file for file in inputs if (found := _identity(_on_disk(file)))}
@@ -67,7 +68,7 @@ class Output:
     def _replaceable(self) -> list[str]:
         """What is under the name, whole or in any number of shards. Raises if it must stay."""
         names = {self.name, *self._names}
-        names.update(n for n in self._neighbours() if _SHARD_MARK.sub("", n, 1) == self.name)
+        names.update(n for n in self._neighbours() if _SHARD_MARK.sub("", n) == self.name)
         paths = [os.path.join(self._folder, name) for name in sorted(names)]
         paths = [path for path in paths if os.path.lexists(path)]
         for path in paths:
@@ -112,13 +113,11 @@ class Output:
 
     def _warn_of_namesakes(self) -> None:
         """Shards with another ending may be meant to stay, as the input often is."""
-        stem, ours = _split(self.name)[0], set(self._names)
+        ours = set(self._names)
         others = [
             printable(os.path.join(self._folder, name))
             for name in self._neighbours()
-            if name not in ours
-            and _SHARD_MARK.search(name)
-            and _split(_SHARD_MARK.sub("", name, 1))[0] == stem
+            if name not in ours and _stem(name) == self._stem
         ]
         if others:
             warn(
@@ -135,14 +134,10 @@ def _shards_meant(written: str, asked: int | None) -> int:
     return int(written)
 
 
-def _split(name: str) -> tuple[str, str]:
-    stem = _FORMAT_ENDINGS.sub("", name)
-    return stem, name[len(stem) :]
-
-
-def _shard_names(name: str, shards: int) -> list[str]:
-    stem, ending = _split(name)
-    return [f"{stem}-{number:05}-of-{shards:05}{ending}" for number in range(shards)]
+def _stem(name: str) -> str | None:
+    """What comes before a shard's numbers."""
+    mark = _SHARD_MARK.search(name)
+    return name[: mark.start()] if mark else None
 
 
 def _on_disk(file: File) -> str:
