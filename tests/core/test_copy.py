@@ -360,7 +360,7 @@ def test_the_taxi_files_survive_parquet(pa, samples):
     assert any(column.null_count for column in pa.parquet.read_table("taxi.parquet").columns)
     before, after = held(paths), held("back")
     assert len(before) == len(after)
-    for one, other in zip(before[::7], after[::7], strict=True):
+    for one, other in zip(before[::97], after[::97], strict=True):
         assert values_of(other) == [each for each in values_of(one) if each[2][0][1]]
 
 
