@@ -19,5 +19,6 @@ PYBIND11_MODULE(_core, module) {
   BindPlans(module);
   BindPipeline(module);
   BindRecords(module);
+  BindWriting(module);
   BindTensorFlow(module);
 }

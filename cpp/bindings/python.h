@@ -20,6 +20,7 @@ void BindSources(py::module_& module);
 void BindPlans(py::module_& module);
 void BindPipeline(py::module_& module);
 void BindRecords(py::module_& module);
+void BindWriting(py::module_& module);
 void BindTensorFlow(py::module_& module);
 
 // Runs `take_gil`. While the interpreter shuts down, Python before 3.14 ends any other thread that

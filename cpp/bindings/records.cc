@@ -98,8 +98,8 @@ size_t AddToSurvey(Survey& survey, const py::iterable& records) {
   return examples;
 }
 
-// Each column is (key, kind, values, cell splits, timestep splits or None). The values are an int64
-// or float32 array, or a list of bytes.
+// Each column is (key, kind, values, cell splits, timestep splits or None, rows or None). The
+// values are an int64 or float32 array, or a list of bytes.
 py::bytes Encode(const py::list& sources, size_t rows) {
   std::vector<EncoderColumn> columns;
   std::vector<py::object> alive;
@@ -125,6 +125,7 @@ py::bytes Encode(const py::list& sources, size_t rows) {
     }
     column.cell_splits = numbers(fields[3], int64_t{});
     if (!fields[4].is_none()) column.timestep_splits = numbers(fields[4], int64_t{});
+    if (!fields[5].is_none()) column.rows = numbers(fields[5], int64_t{});
   }
   Pool pool;
   GrowingBuffer out;

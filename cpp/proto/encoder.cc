@@ -72,15 +72,17 @@ void PutFeature(const EncoderColumn& column, size_t cell, Out& out) {
 }
 
 template <class Out>
-void PutRecord(std::span<const EncoderColumn> columns, size_t row, Out& out) {
+void PutRecord(std::span<const EncoderColumn> columns, size_t record, Out& out) {
   for (const Section section : {kFeatures, kFeatureLists}) {
     auto belongs = [&](const EncoderColumn& column) {
-      return column.timestep_splits.empty() == (section == kFeatures);
+      return column.timestep_splits.empty() == (section == kFeatures) &&
+             (column.rows.empty() || column.rows[record] >= 0);
     };
     if (std::ranges::none_of(columns, belongs)) continue;
     out.Message(section, [&] {
       for (const EncoderColumn& column : columns) {
         if (!belongs(column)) continue;
+        const size_t row = column.rows.empty() ? record : static_cast<size_t>(column.rows[record]);
         out.Message(1, [&] {
           out.Message(1, [&] { out.Raw(Bytes::Of(column.key)); });
           out.Message(2, [&] {
@@ -103,6 +105,15 @@ void CheckSplits(std::span<const int64_t> splits, size_t rows, size_t items) {
   }
 }
 
+size_t CountOwnRows(std::span<const int64_t> rows, size_t records) {
+  int64_t count = 0;
+  const auto in_turn = [&](int64_t row) { return row < 0 || row == count++; };
+  if (rows.size() != records || !std::ranges::all_of(rows, in_turn)) {
+    throw std::invalid_argument("the records that have a feature must take its rows in turn");
+  }
+  return static_cast<size_t>(count);
+}
+
 }  // namespace
 
 void EncodeRecords(std::span<const EncoderColumn> columns, size_t rows, Pool& pool,
@@ -110,8 +121,9 @@ void EncodeRecords(std::span<const EncoderColumn> columns, size_t rows, Pool& po
   for (const EncoderColumn& column : columns) {
     const size_t values = column.integers.size() + column.floats.size() + column.strings.size();
     const size_t cells = std::max<size_t>(column.cell_splits.size(), 1) - 1;
-    CheckSplits(column.cell_splits, column.timestep_splits.empty() ? rows : cells, values);
-    if (!column.timestep_splits.empty()) CheckSplits(column.timestep_splits, rows, cells);
+    const size_t own = column.rows.empty() ? rows : CountOwnRows(column.rows, rows);
+    CheckSplits(column.cell_splits, column.timestep_splits.empty() ? own : cells, values);
+    if (!column.timestep_splits.empty()) CheckSplits(column.timestep_splits, own, cells);
   }
   std::vector<size_t> sizes;
   for (size_t row = 0; row < rows; ++row) {

@@ -21,6 +21,9 @@ struct EncoderColumn {
   // holds the Features from timestep_splits[i] to timestep_splits[i + 1]; otherwise there are none.
   std::span<const int64_t> cell_splits;
   std::span<const int64_t> timestep_splits;
+
+  // Unless all records have the feature: for each, its row in the splits, or -1 if it has none.
+  std::span<const int64_t> rows;
 };
 
 // Throws std::invalid_argument if the splits do not fit the values or `rows`.

@@ -11,6 +11,7 @@ import stat
 import struct
 import zlib
 
+from fastrec import _core
 from fastrec._base import validate
 from fastrec._base.text import quote
 from fastrec._files.atomic import AtomicFile, draft_name, sync_folder
@@ -75,12 +76,10 @@ class ShardFiles:
         return self._token.claim()
 
     def write(self, framed: bytes) -> None:
-        at, view = 0, memoryview(framed)
-        while at < len(framed):
-            size = 16 + struct.unpack_from("<Q", framed, at)[0]
-            self._drafts[self._next].pending += view[at : at + size]
-            self._next = (self._next + 1) % len(self._drafts)
-            at += size
+        parts, count = _core.deal(framed, len(self._drafts))
+        for at, part in enumerate(parts, self._next):
+            self._drafts[at % len(self._drafts)].pending += part
+        self._next = (self._next + count) % len(self._drafts)
         self._pending += len(framed)
         if self._pending >= self._most_pending:
             for draft in self._drafts:

@@ -20,9 +20,9 @@ from fastrec._files.expand import Path
 from fastrec._files.sniff import WINDOW_BITS
 from fastrec._files.store import is_url, local_path
 from fastrec._schema.columns import Schema
-from fastrec._schema.encode import encode_arrow, encode_batch, encode_rows, is_arrow
+from fastrec._schema.encode import encode_arrow, encode_batch, is_arrow
+from fastrec._schema.encode_dict import DictEncoder
 from fastrec._schema.kinds import KindWatch
-from fastrec._schema.tree import flatten_dicts
 
 _SUFFIXES = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
 _SHARD_COUNT = re.compile(r"(.*)@([0-9]+)((?:\.\w+)*)")
@@ -66,6 +66,7 @@ class Writer:
         bits = WINDOW_BITS.get(compression_name(compression))
         self._deflater = zlib.compressobj(wbits=bits) if bits and shards is None else None
         self._kinds = KindWatch()
+        self._dicts = DictEncoder(self._schema, self._kinds)
         self._maker = os.getpid()
         self._locks: dict[int, threading.RLock] = {}
         self._failed = False
@@ -79,10 +80,8 @@ class Writer:
 
     def write(self, record: bytes | Mapping[str, Any]) -> None:
         """Writes one record: bytes as they are, or a dict of values as an Example."""
-        if isinstance(record, Mapping):
-            values = flatten_dicts(record).items()
-            row = {name: [value] for name, value in values if value is not None}
-            self._put(encode_rows(row, self._schema, 1, self._kinds))
+        if type(record) is dict or isinstance(record, Mapping):  # The second test is slow.
+            self._put(self._dicts.encode(record))
         elif isinstance(record, bytes | bytearray | memoryview):
             self._put(_core.frame(record))
         else:

@@ -96,6 +96,15 @@ class Column:
         return Kind.of(self.dtype) if self.encoding == _core.Encoding.LIST else Kind.BYTES
 
     @property
+    def is_one_list(self) -> bool:
+        """Whether a cell is one Feature's values as they are, with no help from other features."""
+        return (
+            self.encoding == _core.Encoding.LIST
+            and not (self.stacked or self.sparse or self.partitions or self.reinterpret)
+            and all(isinstance(size, int) for size in self.shape)
+        )
+
+    @property
     def reads_feature_list(self) -> bool:
         return self.sequence and not self.repeated
 

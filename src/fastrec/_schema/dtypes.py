@@ -98,6 +98,8 @@ def convert(values: Any, dtype: DType) -> Array:
     if hasattr(values, "numpy"):
         values = values.numpy()
     if dtype == BYTES:
+        if is_bytes(values):
+            return np.array(values)
         items = objects(values)
         strings = np.empty(items.size, dtype=object)
         strings[:] = [item if type(item) is bytes else _as_bytes(item) for item in items.flat]
@@ -143,6 +145,12 @@ def rounded_integer(values: Any, converted: Array) -> int | None:
             if isinstance(item, int | np.integer) and int(item) != stored:  # Python's is exact.
                 return int(item)
     return None
+
+
+def is_bytes(values: Any) -> bool:
+    """Whether it is an array of `bytes` objects, at least one, and nothing else."""
+    is_objects = type(values) is np.ndarray and values.dtype == object
+    return is_objects and set(map(type, values.ravel().tolist())) == {bytes}
 
 
 def objects(values: Any) -> Array:

@@ -91,15 +91,26 @@ def encode_rows(
     batch: Mapping[str, Any], schema: Schema | None, rows: int, watch: KindWatch | None = None
 ) -> bytes:
     features = _features(batch, schema, rows)
-    framed = b"".join(
-        _core.encode(_one_for_each_key(same), count) for same, count in _stretches(features, rows)
-    )
+    if len({lists.key for _, lists, _ in features}) == len(features):
+        framed = _core.encode(
+            [(*lists, _numbered(present)) for _, lists, present in features], rows
+        )
+    else:
+        framed = b"".join(
+            _core.encode([(*lists, None) for lists in _one_for_each_key(same)], count)
+            for same, count in _stretches(features, rows)
+        )
     if watch:
         for _, lists, _ in features:
             # An empty list is read as any kind, and feature lists have keys of their own.
             if len(lists.values) and lists.timestep_splits is None:
                 watch.see(lists.key, lists.kind)
     return framed
+
+
+def _numbered(present: Array | None) -> Array | None:
+    """For each row, its number among those that are present, or -1."""
+    return None if present is None else np.where(present, np.cumsum(present) - 1, -1)
 
 
 def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> list[Written]:
@@ -161,7 +172,7 @@ def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> li
 
 
 def _stretches(features: list[Written], rows: int) -> Iterator[tuple[list[Written], int]]:
-    """Cuts the rows wherever a feature comes or goes, since the core gives each row all of them."""
+    """Cuts the rows wherever a feature comes or goes, to compare the outputs of one key."""
     masks = [feature.present for feature in features if feature.present is not None]
     if not masks:
         yield features, rows
@@ -186,14 +197,17 @@ def _one_for_each_key(features: Iterable[Written]) -> list[Lists]:
     return list(written.values())
 
 
-def _check_optional(column: Column, present: Array | None) -> None:
+def is_optional(column: Column) -> bool:
     needs_steps = column.timesteps.exact and column.timesteps.max_length
-    if needs_steps or not (
-        column.default or column.free or (column.sequence and not column.required)
-    ):
+    may_lack = column.default or column.free or (column.sequence and not column.required)
+    return bool(may_lack) and not needs_steps
+
+
+def _check_optional(column: Column, present: Array | None) -> None:
+    if not is_optional(column):
         where = "" if present is None or len(present) == 1 else f" in row {present.argmin():,}"
         why = "" if present is None else " (it is masked, None or NA)"
-        if needs_steps:
+        if needs_steps := column.timesteps.exact and column.timesteps.max_length:
             raise ValueError(f"it has no value{where}{why}, but its spec has length={needs_steps}")
         if column.encoding == _core.Encoding.IMAGE:
             raise ValueError(f"it has no value{where}{why}. For an optional image, use Repeated")

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastrec._base.errors import warn
 from fastrec._base.text import quote
-from fastrec._schema.dtypes import BYTES, Array, Kind, convert, objects, rounded_integer
+from fastrec._schema.dtypes import BYTES, Array, Kind, convert, is_bytes, objects, rounded_integer
 
 _INTEGERS = (int, np.integer, np.bool_)
 _NUMBERS = (*_INTEGERS, float, np.floating)
@@ -17,7 +17,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 def guess_kind(rows: Any) -> tuple[Kind, Any]:
     """The kind that holds all rows, and the rows as one array or as a list of arrays."""
-    if isinstance(rows, np.ndarray) and rows.dtype != object:
+    if isinstance(rows, np.ndarray) and (rows.dtype != object or is_bytes(rows)):
         return _kind_of(rows), rows
     cells = [_as_array(row) for row in rows]
     # An empty row has no say while another has values: numpy makes `np.array([])` of floats.
@@ -65,11 +65,11 @@ class KindWatch:
     """Warns once of each key that gets values of two kinds in a file. Threads may share it."""
 
     def __init__(self) -> None:
-        self._first: dict[bytes, Kind] = {}
+        self.first: dict[bytes, Kind] = {}  # The core's DictEncoder reads it.
         self._warned: set[bytes] = set()
 
     def see(self, key: bytes, kind: Kind) -> None:
-        first = self._first.setdefault(key, kind)
+        first = self.first.setdefault(key, kind)
         if first != kind and key not in self._warned:
             warn(
                 f"{quote(key, 200)} is {kind.list_name} here, but {first.list_name} in an earlier "

@@ -18,7 +18,7 @@ from fastrec._base.errors import warn
 from fastrec._base.text import count, encode_key, quote, show
 from fastrec._schema.column import Element
 from fastrec._schema.columns import Column, Varying
-from fastrec._schema.dtypes import BYTES, Array, Kind, convert, rounded_integer
+from fastrec._schema.dtypes import BYTES, Array, Kind, convert, is_bytes, rounded_integer
 from fastrec._schema.kinds import guess_kind
 from fastrec._schema.ragged import Ragged, nest, splits_of, unnest
 from fastrec._schema.serialize import raw_bytes, tensor_proto
@@ -89,7 +89,9 @@ def length_of(row: Any, varying: Varying) -> int:
 
 
 def _is_dense(rows: Any) -> bool:
-    return isinstance(rows, np.ndarray) and (rows.dtype != object or rows.ndim > 1)
+    return isinstance(rows, np.ndarray) and (
+        rows.dtype != object or rows.ndim > 1 or is_bytes(rows)
+    )
 
 
 def _lists(key: bytes, kind: Kind, cells: Any, timestep_splits: Array | None = None) -> Lists:
@@ -108,11 +110,52 @@ def guessed_lists(name: str, rows: Any) -> Lists:
     """With no schema, ints, floats and strings become the three kinds of list."""
     if isinstance(rows, Ragged) and isinstance(rows.values, Ragged):
         raise ValueError("a feature list needs a schema with Sequence")
+    if isinstance(rows, Ragged) and _is_vectorial(rows):
+        return _cut(_lists(encode_key(name), *guess_kind(rows.values)), rows)
     return _lists(encode_key(name), *guess_kind(rows))
+
+
+def _is_vectorial(rows: Ragged) -> bool:
+    """Whether its values can be converted all at once, with the same result as row by row."""
+    values, *splits = unnest(rows)
+    return (
+        type(values) is np.ndarray
+        and values.size > 0
+        and (values.dtype != object or is_bytes(values))
+        and all(type(part) is np.ndarray and part.dtype.kind == "i" for part in splits)
+    )
+
+
+def _cut(items: Lists, rows: Ragged) -> Lists:
+    """Joins lists that hold one item each into those of the rows, or of their steps."""
+    _, *steps, splits = unnest(rows)
+    timestep_splits = steps[0].astype(np.int64) if steps else None
+    return items._replace(cell_splits=items.cell_splits[splits], timestep_splits=timestep_splits)
+
+
+def _fits_as_it_is(column: Column, rows: Ragged) -> bool:
+    """Whether no row needs a look of its own."""
+    values, *splits = unnest(rows)
+    levels = [column.timesteps] * column.sequence + [column.cell]
+    return (
+        column.is_one_list
+        and column.free
+        and not column.repeated
+        and len(splits) == len(levels)
+        and _is_vectorial(rows)
+        and values.shape[1:] == column.shape[1:]
+        and all(
+            not level.exact
+            and (level.max_length is None or np.diff(part).max() <= level.max_length)
+            for level, part in zip(levels, splits, strict=True)
+        )
+    )
 
 
 def lists_of(column: Column, rows: Any) -> tuple[list[Lists], list[Claim]]:
     """The features that the column reads, and its claims on lists that hold dimensions."""
+    if isinstance(rows, Ragged) and _fits_as_it_is(column, rows):
+        return [_cut(_lists(column.key, column.kind, _convert(column, unnest(rows)[0])), rows)], []
     if column.sparse:
         values, indices = sparse_parts(column.sparse, rows)
         made, _ = lists_of(dataclasses.replace(column, sparse=None), values)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastrec._schema.dtypes import Array
+from fastrec._schema.dtypes import Array, is_bytes
 from fastrec._schema.ragged import Ragged
 
 _SCALARS = (int, float, str, bytes, bytearray, memoryview, np.generic)
@@ -29,6 +29,8 @@ def has_masked(value: Any) -> bool:
 
 def present_rows(rows: Any) -> tuple[Any, Array | None]:
     """The rows that have a value, and a bool for each row unless that is all of them."""
+    if is_bytes(rows):
+        return rows, None
     if isinstance(rows, Ragged) or (isinstance(rows, np.ndarray) and rows.dtype != object):
         if not has_masked(rows):
             return rows, None

@@ -1,0 +1,50 @@
+"""Encodes one record: in the core if its values are ordinary, and as a batch of one if not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from fastrec import _core
+from fastrec._schema.columns import Column, Schema
+from fastrec._schema.encode import encode_rows, is_optional
+from fastrec._schema.kinds import KindWatch
+from fastrec._schema.tree import flatten_dicts
+
+
+class DictEncoder:
+    def __init__(self, schema: Schema | None, watch: KindWatch) -> None:
+        self._schema = schema
+        self._watch = watch
+        self._native = None
+        if schema is None:
+            self._native = _core.DictEncoder(None, watch.first)
+        elif _is_plain(schema):
+            specs = [(c.name, c.key, c.kind, c.shape, is_optional(c)) for c in schema.columns]
+            self._native = _core.DictEncoder(specs, watch.first)
+
+    def encode(self, record: Mapping[str, Any]) -> bytes:
+        """A framed Example."""
+        if self._native and (framed := self._native.encode(record)):
+            return framed
+        flat = flatten_dicts(record)
+        if self._native and (framed := self._native.encode(flat)):
+            return framed
+        row = {name: [value] for name, value in flat.items() if value is not None}
+        return encode_rows(row, self._schema, 1, self._watch)
+
+
+def _is_plain(schema: Schema) -> bool:
+    keys = {column.key for column in schema.columns}
+    return len(keys) == len(schema.columns) and all(map(_is_plain_column, schema.columns))
+
+
+def _is_plain_column(column: Column) -> bool:
+    """Whether it is one list of values in the list's own dtype, with only a shape to check."""
+    return (
+        isinstance(column.name, str)
+        and column.is_one_list
+        and not column.sequence
+        and column.cell.max_length is None
+        and column.dtype.name in ("int64", "float32", "object")
+    )
