@@ -28,6 +28,7 @@ COMMANDS = {  # By the heading of their table.
     "inspect": ["inspect mixed", "inspect set/1.0.0"],
     "count and index": ["count mixed", "index mixed"],
     "verify and repair": ["verify cut", "repair cut mended"],
+    "copy": ["copy mixed new@2", "copy mixed new --shuffle --force"],
     "bench": ["bench -w tiny --megabytes 1 --seconds 0.01 --rounds 1"],
 }
 
@@ -36,6 +37,8 @@ COMMANDS = {  # By the heading of their table.
 def test_the_shell_examples_print_what_the_page_shows(tmp_path, command, output):
     if "jq" in command and not shutil.which("jq"):
         pytest.skip("needs jq")
+    if "parquet" in command:
+        pytest.importorskip("pyarrow")
     rides = [
         example(city=strings(b"Oslo"), fare=floats(12.5), stops=ints(3, 4)),
         example(city=strings(b"Lima"), fare=floats(float("nan")), stops=ints()),

@@ -24,7 +24,7 @@ from fastrec._schema.encode import encode_arrow, encode_batch, is_arrow
 from fastrec._schema.encode_dict import DictEncoder
 from fastrec._schema.kinds import KindWatch
 
-_SUFFIXES = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
+COMPRESSION_BY_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
 _SHARD_COUNT = re.compile(r"(.*)@([0-9]+)((?:\.\w+)*)")
 _FAILED = "an earlier write failed, so the file was not written"
 _FORKED = (
@@ -212,7 +212,7 @@ def _one_file(given: str) -> AtomicFile:
 
 def _check_suffix(name: str, compression: str | None) -> None:
     """Warns of a name that promises what the file will not be."""
-    meant = _SUFFIXES.get(os.path.splitext(name)[1].lower())
+    meant = COMPRESSION_BY_SUFFIX.get(os.path.splitext(name)[1].lower())
     if meant and (compression is None or compression_name(compression) not in (meant, "none")):
         warn(
             f"{quote(name)} will not be compressed with {meant}: the name does not choose that. "

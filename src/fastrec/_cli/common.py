@@ -71,7 +71,7 @@ def _with_files(
         metavar="N",
         help="A longer record counts as damage. By default 2 GiB.",
     )
-    @click.option("--storage-options", metavar="JSON", callback=_json_object, help="For fsspec.")
+    @click.option("--storage-options", metavar="JSON", callback=json_object, help="For fsspec.")
     @json_option
     @functools.wraps(command)
     def wrapper(
@@ -91,7 +91,7 @@ def _with_files(
     return wrapper
 
 
-def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+def json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
     with contextlib.suppress(ValueError):
         if text is None or isinstance(value := json.loads(text), dict):
             return text and value

@@ -16,7 +16,7 @@ from fastrec._api.shard_files import MOST_SHARDS
 from fastrec._base.errors import DamageError
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import count, listing, printable
-from fastrec._cli.common import _json_object, json_option, print_json, progress
+from fastrec._cli.common import json_object, json_option, print_json, progress
 from fastrec._copy.copy import Copied, copy_files
 from fastrec._copy.formats import PARQUET_COMPRESSIONS, TFRECORD_COMPRESSIONS
 from fastrec._copy.output import Output
@@ -50,7 +50,7 @@ _COMPRESSIONS = list(dict.fromkeys(TFRECORD_COMPRESSIONS + PARQUET_COMPRESSIONS)
     metavar="N",
     help="A longer record counts as damage. By default 2 GiB.",
 )
-@click.option("--storage-options", metavar="JSON", callback=_json_object, help="For fsspec.")
+@click.option("--storage-options", metavar="JSON", callback=json_object, help="For fsspec.")
 @json_option
 def copy(
     files: Sequence[str],

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from fastrec._api.verify import FileVerification, Verification, verify_file
-from fastrec._api.writer import _SUFFIXES, Writer
+from fastrec._api.writer import COMPRESSION_BY_SUFFIX, Writer
 from fastrec._base.errors import DamageError, warn
 from fastrec._base.text import count, printable
 from fastrec._cli.common import describe_error, print_json, progress, reads_files, streams_files
@@ -48,7 +48,7 @@ def repair(files: Catalog, output: str, as_json: bool) -> None:
         )
     files.check_formats()
     compression = files.files[0].format.compression
-    meant = _SUFFIXES.get(os.path.splitext(output)[1].lower())
+    meant = COMPRESSION_BY_SUFFIX.get(os.path.splitext(output)[1].lower())
     if meant and compression == "none":  # The Writer takes "none" for a choice, and says nothing.
         warn(
             f"{printable(output)} will not be compressed with {meant}: the name does not choose "

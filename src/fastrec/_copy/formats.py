@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Literal, NamedTuple
 
-from fastrec._api.writer import _SUFFIXES
+from fastrec._api.writer import COMPRESSION_BY_SUFFIX
 from fastrec._base.errors import needs_extra, warn
 from fastrec._base.text import listing, printable
 from fastrec._engine.catalog import Catalog
@@ -25,7 +25,7 @@ def format_for(name: str, compression: str | None) -> Format:
     if ending == ".parquet":
         _need_pyarrow()
         return Format("parquet", _among(PARQUET_COMPRESSIONS, compression or "snappy", "Parquet"))
-    meant = _SUFFIXES.get(ending)
+    meant = COMPRESSION_BY_SUFFIX.get(ending)
     if meant and stem.endswith(".parquet"):
         raise ValueError(
             f"a Parquet file is compressed inside: drop {ending} from OUTPUT, and pass "

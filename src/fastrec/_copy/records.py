@@ -13,7 +13,7 @@ from fastrec._copy.shuffle import Holding
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import scan
 from fastrec._engine.watch import Watch
-from fastrec._files.inflate import BrokenStream, _fastest_library, inflate
+from fastrec._files.inflate import BrokenStream, fastest_library, inflate
 from fastrec._files.sniff import WINDOW_BITS
 from fastrec._schema.columns import NOTHING, PAYLOADS, Batch, Schema
 from fastrec._schema.dtypes import Array
@@ -40,7 +40,7 @@ def read_records(files: Catalog, report: Report) -> Iterator[Array]:
 
 def write_records(path: str, batches: Iterable[Array], compression: str) -> None:
     bits = WINDOW_BITS.get(compression)
-    deflater = _fastest_library().compressobj(wbits=bits) if bits else None
+    deflater = fastest_library().compressobj(wbits=bits) if bits else None
     with open(path, "xb") as file:
         for records in batches:
             data = b"".join(records.tolist())

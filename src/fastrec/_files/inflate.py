@@ -20,7 +20,7 @@ class BrokenStream(Exception):
 def inflate(read: Callable[[], Iterable[bytes]], compression: str) -> Iterator[bytes]:
     """All that can be inflated from `read()`, in chunks. Then perhaps raises BrokenStream."""
     bits, given = WINDOW_BITS[compression], 0
-    library = _fastest_library()
+    library = fastest_library()
     try:
         for chunk in _members(read(), lambda: library.decompressobj(bits)):
             given += len(chunk)
@@ -50,7 +50,7 @@ def assess(blocks: Iterable[bytes], compression: str) -> tuple[int, int] | None:
     The first offset ends the last stream whose checksum matches. If the next is merely cut, the
     second ends what came out before any stretch of zeros, which an unfinished download leaves.
     """
-    library, bits = _fastest_library(), WINDOW_BITS[compression]
+    library, bits = fastest_library(), WINDOW_BITS[compression]
     size, checked, holes = 0, 0, list[int]()
 
     def start() -> Any:
@@ -77,7 +77,7 @@ def assess(blocks: Iterable[bytes], compression: str) -> tuple[int, int] | None:
     return None
 
 
-def _fastest_library() -> Any:
+def fastest_library() -> Any:
     try:
         from isal import isal_zlib
     except ImportError:

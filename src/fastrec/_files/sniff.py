@@ -24,7 +24,7 @@ _MAGIC = (
     (0, b"PK\x03\x04", "a zip archive", _UNPACK),
     (0, b"PK\x05\x06", "a zip archive", _UNPACK),
     (257, b"ustar", "a tar archive", _UNPACK),
-    (0, b"PAR1", "a Parquet file", _OTHER_READER),
+    (0, b"PAR1", "a Parquet file", "`fastrec copy FILE OUTPUT` converts it."),
     (0, bytes.fromhex("83af70d10d884a3f"), "an ArrayRecord or Riegeli file", _OTHER_READER),
     (0, b"\x93NUMPY", "a numpy .npy file", _OTHER_READER),
     (0, b"\x89HDF", "an HDF5 file", _OTHER_READER),
