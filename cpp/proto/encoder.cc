@@ -8,9 +8,9 @@
 namespace fastrec {
 namespace {
 
-// Seven bits to a byte, rounded up: 1 for 0 and 127, 2 for 128.
+// Seven bits to a byte, rounded up: 1 for 0 and 127, 2 for 128. 9 / 64 is near enough to 1 / 7.
 size_t VarintSize(uint64_t value) {
-  return (static_cast<size_t>(std::bit_width(value | 1)) + 6) / 7;
+  return (static_cast<size_t>(std::bit_width(value | 1)) * 9 + 64) / 64;
 }
 
 // A message's size comes before it, so each record is laid out twice: a Measurer notes the size
@@ -19,7 +19,11 @@ struct Measurer {
   std::vector<size_t>& sizes;
   size_t total = 0;
 
-  void Varint(uint64_t value) { total += VarintSize(value); }
+  void Varints(std::span<const int64_t> values) {
+    size_t sum = 0;
+    for (const int64_t value : values) sum += VarintSize(static_cast<uint64_t>(value));
+    total += sum;
+  }
   void Raw(Bytes bytes) { total += bytes.size; }
   template <class Body>
   void Message(unsigned, Body body) {
@@ -35,9 +39,24 @@ struct Printer {
   const size_t* next_size;
   uint8_t* at;
 
+  // Sizes that vary defeat branch prediction, so up to four bytes are stored at once. Those too
+  // many are overwritten by what follows, which is at least the record's checksum.
   void Varint(uint64_t value) {
+    if (value < 1 << 28) {
+      const size_t size = VarintSize(value);
+      const uint64_t groups = (value & 0x7f) | (value << 1 & 0x7f00) | (value << 2 & 0x7f0000) |
+                              (value << 3 & 0x7f000000);
+      Store(at, static_cast<uint32_t>(groups | uint64_t{0x808080} >> (32 - 8 * size)));
+      at += size;
+      return;
+    }
     for (; value >= 0x80; value >>= 7) *at++ = static_cast<uint8_t>(value | 0x80);
     *at++ = static_cast<uint8_t>(value);
+  }
+  void Varints(std::span<const int64_t> values) {
+    Printer local = *this;  // No store can alias it, so `at` stays in a register.
+    for (const int64_t value : values) local.Varint(static_cast<uint64_t>(value));
+    at = local.at;
   }
   void Raw(Bytes bytes) { Copy(std::exchange(at, at + bytes.size), bytes); }
   template <class Body>
@@ -64,9 +83,7 @@ void PutFeature(const EncoderColumn& column, size_t cell, Out& out) {
       if (column.kind == Kind::kFloat) {
         return out.Raw({reinterpret_cast<const uint8_t*>(&column.floats[first]), 4 * count});
       }
-      for (const int64_t value : column.integers.subspan(first, count)) {
-        out.Varint(static_cast<uint64_t>(value));
-      }
+      out.Varints(column.integers.subspan(first, count));
     });
   });
 }

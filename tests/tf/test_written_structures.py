@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 import tensorflow as tf
+from support.reference import values_of
 
 import fastrec
 from fastrec import Records, SchemaError, Sparse, Writer
@@ -60,3 +61,21 @@ def test_an_empty_last_row_has_no_row_id(path):
     schema = {"x": Ragged(tf.int64, partitions=[Ragged.ValueRowIds("p")])}
     with Writer(path, schema) as writer, pytest.raises(SchemaError, match="last row"):
         writer.write({"x": [[1], []]})
+
+
+def test_protobuf_reads_what_the_core_makes_of_dicts(path):
+    rng = np.random.default_rng(0)
+    records = [
+        {
+            "i": (rng.integers(-(2**63), 2**63, n) >> n).tolist(),
+            "f": rng.random(n, np.float32).tolist(),
+            "é": [rng.bytes(size) for size in rng.integers(0, 200, n)],
+        }
+        for n in rng.integers(0, 60, 100)
+    ]
+    with Writer(path) as writer:
+        for record in records:
+            writer.write(record)
+    for payload, record in zip(Records(path), records, strict=True):
+        features = tf.train.Example.FromString(payload).features.feature
+        assert {key: values_of(features[key]) for key in features} == record

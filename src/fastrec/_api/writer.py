@@ -155,10 +155,11 @@ class Writer:
         return os.getpid() not in (self._maker, file.owner)
 
     def _put(self, data: bytes, *, last: bool = False) -> None:
-        with self._lock():
+        process = os.getpid()  # Only once: it takes as long as encoding a small record.
+        with self._locks.get(process) or self._lock():
             if self._file is None:
                 raise ValueError("the Writer is closed" + (f": {_FAILED}" if self._failed else ""))
-            if not self._file.claim():
+            if self._file.owner != process and not self._file.claim():
                 raise RuntimeError(f"cannot write {printable(self._file.path)}: {_FORKED}")
             try:
                 if self._deflater:
