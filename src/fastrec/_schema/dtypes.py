@@ -98,8 +98,8 @@ def convert(values: Any, dtype: DType) -> Array:
     if hasattr(values, "numpy"):
         values = values.numpy()
     if dtype == BYTES:
-        if is_bytes(values):
-            return np.array(values)
+        if is_bytes(values) or (type(values) is np.ndarray and values.dtype.kind == "S"):
+            return np.array(values, object)
         items = objects(values)
         strings = np.empty(items.size, dtype=object)
         strings[:] = [item if type(item) is bytes else _as_bytes(item) for item in items.flat]
