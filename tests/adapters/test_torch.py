@@ -214,8 +214,8 @@ def test_two_ranks_train_stop_and_resume_as_three(tmp_path, monkeypatch):
     assert sorted(seen) == list(range(89))
 
 
-@pytest.mark.parametrize(
-    "order", itertools.permutations(["fastrec", "tensorflow", "torch"]), ids="-".join
+@pytest.mark.parametrize(  # Each two of them come in both orders.
+    "order", [["fastrec", "tensorflow", "torch"], ["torch", "tensorflow", "fastrec"]], ids="-".join
 )
 def test_imports_in_any_order(path, order):
     code = f"""
