@@ -173,3 +173,17 @@ def test_what_arrow_cannot_hold_is_named(path):
 
 def test_files_with_no_records(path):
     assert pa.table(Reader(write(path, []), IDS)).to_pydict() == {"id": []}
+
+
+def test_a_readers_inferred_schema_writes_its_frame(path, tmp_path):
+    steps = feature_lists(f=[ints(1), ints(2)])
+    reader = Reader(write(path, [example(n=ints(1), s=strings(b"a")) + steps, example(n=ints(2))]))
+    with fastrec.Writer(tmp_path / "out", reader.schema) as writer:
+        writer.write_batch(frame := pl.DataFrame(reader))
+    assert pl.DataFrame(Reader(tmp_path / "out")).equals(frame)
+
+
+def test_a_null_in_a_dict_of_series_is_a_missing_feature(path):
+    with fastrec.Writer(path) as writer:
+        writer.write_batch({"n": pl.Series([1, None]), "x": pl.Series([None, 0.5])})
+    assert pa.table(Reader(path)).to_pydict() == {"n": [1, None], "x": [None, 0.5]}

@@ -436,3 +436,10 @@ def test_columns_in_the_names_of_folders_are_warned_of(pa):
 def test_without_pyarrow_the_extra_is_named(here, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert '".[arrow]"' in refused(here, "in", "out.parquet")
+
+
+def test_a_forgotten_output_does_not_replace_the_last_shard(here):
+    shards = [f"set-0000{n}-of-00003" for n in range(3)]
+    for n, name in enumerate(shards):
+        write(here / name, numbered(n, 1))
+    assert "Was OUTPUT left out?" in refused(here, *shards, "--force")

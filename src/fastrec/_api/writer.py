@@ -87,7 +87,7 @@ class Writer:
         else:
             raise TypeError(
                 f"a record is bytes or a dict, not {type(record).__name__}. For a protobuf "
-                "message, pass message.SerializeToString()."
+                "message, pass message.SerializeToString(). For a table, call write_batch."
             )
 
     def write_batch(self, batch: Any) -> None:
@@ -103,7 +103,8 @@ class Writer:
         else:
             raise TypeError(
                 f"a batch is a dict of columns, or an Arrow table or stream, not "
-                f"{type(batch).__name__}. For single records, call write."
+                f"{type(batch).__name__}. For single records, call write. A lazy frame needs its "
+                "collect()."
             )
 
     def close(self) -> None:

@@ -69,6 +69,8 @@ def copy(
     """
     if seed is not None and not shuffle:
         raise click.UsageError("--seed does nothing without --shuffle.")
+    if "-" in files and not os.path.exists("-"):
+        raise click.UsageError("copy does not read standard input. Save it to a file first.")
     seed = (seed or 0) if shuffle else None
     inputs = Catalog.open(files, Options(**reading))
     target = Output(output, shards, inputs.files, force)
@@ -115,7 +117,8 @@ def _as_text(copied: Copied, target: Output) -> str:
     if len(target.paths) > 1:
         where = f"{count(len(target.paths), 'shard')}, from {where} on"
     size = count(sum(map(os.path.getsize, target.paths)), "byte")
-    text = f"Wrote {count(sum(copied.records), 'record')} ({size}) to {where}."
+    kind = "Parquet" if copied.format.name == "parquet" else "TFRecord"
+    text = f"Wrote {count(sum(copied.records), 'record')} ({size} of {kind}) to {where}."
     if target.removed:
         old = listing(map(printable, target.removed), limit=3)
         text += f"\nRemoved {count(len(target.removed), 'old file')} of that name: {old}."

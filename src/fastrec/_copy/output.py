@@ -40,6 +40,7 @@ class Output:
         self.removed: list[str] = []  # Old files under the name, which no new one has replaced.
         self._inputs = {found: file for file in inputs if (found := _identity(_on_disk(file)))}
         self._force = force
+        _refuse_a_shard_of_the_input(path, inputs)
         self._replaceable()
 
     @contextlib.contextmanager
@@ -83,7 +84,8 @@ class Output:
             one = len(paths) == 1
             raise ValueError(
                 f"{listing(map(printable, paths), limit=3)} {'exists' if one else 'exist'}. Pass "
-                f"--force to replace {'it' if one else 'them'}, or choose another name."
+                f"--force to replace {'it' if one else 'them'}, or choose another name. "
+                "The last argument is always OUTPUT."
             )
         return paths
 
@@ -160,3 +162,17 @@ def _sync(path: str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _refuse_a_shard_of_the_input(path: str, inputs: Sequence[File]) -> None:
+    """As in `fastrec copy train-*`, where the shell makes OUTPUT of the last shard."""
+
+    def set_of(shard: str) -> str:
+        return re.sub(r"-\d+(?=-of-\d+[^/]*$)", "", os.path.abspath(shard))
+
+    ours = set_of(path)
+    if ours != os.path.abspath(path) and any(set_of(file.name) == ours for file in inputs):
+        raise ValueError(
+            f"the output {printable(path)} is a shard of the input's own set. Was OUTPUT left "
+            "out? It comes last: fastrec copy FILES OUTPUT."
+        )

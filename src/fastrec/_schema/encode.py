@@ -130,7 +130,10 @@ def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> li
         try:
             if schema and not column:
                 names = listing(map(quote, columns))
-                raise ValueError(f"the schema has no such output. It has {names}")
+                raise ValueError(
+                    f"the schema has no such output. It has {names}, "
+                    "and needs a spec for all that is written."
+                )
             if column and column.spec is None:  # It is not read from a feature.
                 continue
             if column and column.encoding == _core.Encoding.PRESENT:

@@ -166,8 +166,8 @@ def _check_exact(name: str, values: Array, depth: int) -> None:
             raise refusal(
                 name,
                 f"a FloatList holds float32, which would change {values[rounded][0]}. To round, "
-                f"cast {quote(name)} to float32, or give the Writer a schema with "
-                '"float32" for it. Raw("float64", shape) keeps every digit.',
+                f"cast {quote(name)} to float32. To keep every digit, give the Writer a schema "
+                'of all columns, with fastrec.Raw("float64", shape) for this one.',
             )
     if values.dtype == np.uint64 and values.max(initial=0) >= 2**63:
         raise refusal(
@@ -180,6 +180,13 @@ def _check_exact(name: str, values: Array, depth: int) -> None:
 def _shaped(values: Array, splits: list[Array], column: Column | None) -> Any:
     """Inner lists become dimensions as far as the spec has those, and their lengths are equal."""
     splits = list(splits)
+    if column and column.encoding == _core.Encoding.LIST:  # Scalars and lists of one are alike.
+        if not splits and column.shape == (-1,) and not column.sequence:
+            splits = [np.arange(len(values) + 1)]
+        elif (
+            not column.shape and len(splits) > column.sequence and (np.diff(splits[-1]) == 1).all()
+        ):
+            splits.pop()
     for _ in range(len(column.shape) - column.free if column else 0):
         if not splits or len(lengths := np.diff(splits[-1])) == 0 or (lengths != lengths[0]).any():
             break
