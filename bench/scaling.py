@@ -5,28 +5,17 @@ batches that are ready. And workers take turns to claim a run and to book it: th
 of a single record, all of whose cost is counted as serial, so it is an upper bound.
 """
 
-import dataclasses
 import os
 import time
 from itertools import islice
 
-from common import UNCOMPRESSED, generated, header, in_turns, row, seconds_of, timer
+from common import UNCOMPRESSED, generated, header, in_turns, row, seconds_of
+from cores import speed
 
 from fastrec._api.reader import records_of
-from fastrec._bench.contenders import Job, numpy_contender
+from fastrec._bench.contenders import Job
 from fastrec._engine.execution import PREFETCH_BYTES, RUN_BYTES, Sequential, Span, scan
 from fastrec._schema.columns import NOTHING
-
-CORES = sorted(os.sched_getaffinity(0))
-
-
-def speed(job: Job, threads: int) -> float:
-    """With as many cores as threads, so that the loop itself gets no core for free."""
-    os.sched_setaffinity(0, CORES[:threads])
-    try:
-        return timer(numpy_contender(dataclasses.replace(job, threads=threads)))()
-    finally:
-        os.sched_setaffinity(0, CORES)
 
 
 def seconds_per_handover(job: Job) -> float:

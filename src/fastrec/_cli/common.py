@@ -54,6 +54,21 @@ def _open_with_input(names: Sequence[str], options: Options) -> Catalog:
     return Catalog([*before, StandardInput.open(options), *after], options)
 
 
+def reading_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that become `max_record_bytes` and `storage_options`."""
+    storage = click.option(
+        "--storage-options", metavar="JSON", callback=_json_object, help="For fsspec."
+    )
+    limit = click.option(
+        "--max-record-bytes",
+        type=click.IntRange(1),
+        default=DEFAULT_RECORD_LIMIT,
+        metavar="N",
+        help="A longer record counts as damage. By default 2 GiB.",
+    )
+    return limit(storage(command))
+
+
 def _with_files(
     command: Callable[..., None], open_files: Callable[[Sequence[str], Options], Catalog]
 ) -> Callable[..., None]:
@@ -64,14 +79,7 @@ def _with_files(
         default="auto",
         help="By default, told from each file's content.",
     )
-    @click.option(
-        "--max-record-bytes",
-        type=click.IntRange(1),
-        default=DEFAULT_RECORD_LIMIT,
-        metavar="N",
-        help="A longer record counts as damage. By default 2 GiB.",
-    )
-    @click.option("--storage-options", metavar="JSON", callback=json_object, help="For fsspec.")
+    @reading_options
     @json_option
     @functools.wraps(command)
     def wrapper(
@@ -91,7 +99,7 @@ def _with_files(
     return wrapper
 
 
-def json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
     with contextlib.suppress(ValueError):
         if text is None or isinstance(value := json.loads(text), dict):
             return text and value

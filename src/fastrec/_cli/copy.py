@@ -14,9 +14,9 @@ import click
 
 from fastrec._api.shard_files import MOST_SHARDS
 from fastrec._base.errors import DamageError
-from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
+from fastrec._base.options import Options
 from fastrec._base.text import count, listing, printable
-from fastrec._cli.common import json_object, json_option, print_json, progress
+from fastrec._cli.common import json_option, print_json, progress, reading_options
 from fastrec._copy.copy import Copied, copy_files
 from fastrec._copy.formats import PARQUET_COMPRESSIONS, TFRECORD_COMPRESSIONS
 from fastrec._copy.output import Output
@@ -43,14 +43,7 @@ _COMPRESSIONS = list(dict.fromkeys(TFRECORD_COMPRESSIONS + PARQUET_COMPRESSIONS)
     help="Of the output. By default what its name ends in, such as .gz, and snappy for Parquet.",
 )
 @click.option("--force", is_flag=True, help="Replace the file or the shards of that name.")
-@click.option(
-    "--max-record-bytes",
-    type=click.IntRange(1),
-    default=DEFAULT_RECORD_LIMIT,
-    metavar="N",
-    help="A longer record counts as damage. By default 2 GiB.",
-)
-@click.option("--storage-options", metavar="JSON", callback=json_object, help="For fsspec.")
+@reading_options
 @json_option
 def copy(
     files: Sequence[str],
