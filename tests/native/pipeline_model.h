@@ -37,8 +37,8 @@ struct File {
       const int64_t id = IdOf({number, record, 0});
       const std::vector<int64_t> copies(static_cast<size_t>(CopiesOf(id)), id);
       const int64_t one[] = {0, 1}, many[] = {0, CopiesOf(id)};
-      const EncoderColumn columns[] = {{"id", Kind::kInt64, {&id, 1}, {}, {}, one, {}},
-                                       {"copies", Kind::kInt64, copies, {}, {}, many, {}}};
+      const EncoderColumn columns[] = {{"id", Kind::kInt64, {&id, 1}, {}, {}, one, {}, {}},
+                                       {"copies", Kind::kInt64, copies, {}, {}, many, {}, {}}};
       EncodeRecords(columns, 1, pool, contents[kSound]);
       offsets.push_back(contents[kSound].size());
     }
