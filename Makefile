@@ -43,14 +43,14 @@ floors-ray: TESTS = tests/adapters/test_ray.py -k 'not grain'
 $(FLOOR_SETS:%=floors-%): floors-%: $(FLOORS)/%/fastrec
 	$(FLOORS)/$*/bin/python -m pytest $(TESTS)
 
-$(FLOOR_SETS:%=$(FLOORS)/%/fastrec): $(FLOORS)/%/fastrec: $(FLOORS)/wheel $(FLOORS)/pins.txt
+$(FLOOR_SETS:%=$(FLOORS)/%/fastrec): $(FLOORS)/%/fastrec: build/wheel $(FLOORS)/pins.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --force-reinstall --no-deps $</*.whl
 	$(@D)/bin/pip install --quiet -c $(FLOORS)/pins.txt "$$(echo $</*.whl)[$(or $(EXTRAS),$*)]" \
 		$(BESIDE) crc32c hypothesis ml_dtypes pytest pytest-timeout
 	touch $@
 
-$(FLOORS)/wheel: $(SOURCES) | .venv/pyvenv.cfg
+build/wheel: $(SOURCES) | .venv/pyvenv.cfg
 	rm -rf $@
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir $@ . || (rm -rf $@; false)
 
@@ -80,8 +80,9 @@ bench: .venv/fastrec .venv/tensorflow
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
-.venv/fastrec: $(SOURCES) | .venv/pyvenv.cfg
-	$(PIP) .
+.venv/fastrec: build/wheel
+	$(PIP) --force-reinstall --no-deps $</*.whl
+	$(PIP) $</*.whl
 	touch $@
 
 .venv/tensorflow: | .venv/pyvenv.cfg
