@@ -33,7 +33,7 @@ from fastrec._stream.passes import Batches
 from fastrec._stream.protocol import Stats
 from fastrec._stream.stream import Stream
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Batches",
