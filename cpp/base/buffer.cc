@@ -53,24 +53,28 @@ void ReturnPagesToSystem(uint8_t* data, size_t size) {
 struct alignas(kAlignment) Buffer::Header {
   std::shared_ptr<Pool::FreeLists> owner;  // Null while on a free list.
   size_t capacity;
+  void* block;  // From malloc.
   Header* next_idle = nullptr;
   std::atomic<size_t> holders{1};  // The Buffers that share it.
 
   static Header* Of(void* data) { return static_cast<Header*>(data) - 1; }
   uint8_t* data() { return reinterpret_cast<uint8_t*>(this + 1); }
 
+  // Aligned by hand: glibc's posix_memalign needs more than it hands out, so it cannot use a block
+  // that it has freed for the next one of that size, and a loop of single batches grows the heap.
   static Header* Create(size_t capacity) {
-    void* memory = nullptr;
-    if (posix_memalign(&memory, kAlignment, sizeof(Header) + capacity + kSlack) != 0) {
-      throw NoMemory(capacity);
-    }
-    auto* header = new (memory) Header{nullptr, capacity};
+    auto* block =
+        static_cast<uint8_t*>(std::malloc(kAlignment + sizeof(Header) + capacity + kSlack));
+    if (!block) throw NoMemory(capacity);
+    const size_t gap = -reinterpret_cast<uintptr_t>(block) % kAlignment;
+    auto* header = new (block + gap) Header{nullptr, capacity, block};
     AskForHugePages(header->data(), capacity);
     return header;
   }
   void Destroy() {
+    void* const memory = block;
     this->~Header();
-    std::free(this);
+    std::free(memory);
   }
 };
 
