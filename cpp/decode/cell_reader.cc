@@ -118,12 +118,14 @@ void CellReader::ReadEncoded(size_t column, const List& list, const Shape& shape
 // Where the size is known, a little more than that is inflated, which is enough to diagnose a
 // wrong dtype.
 List CellReader::Inflated(size_t column, const List& list, const Shape& shape) {
-  uint64_t limit = schema_.largest_cell;
+  uint64_t limit = room_to_expand_;
   if (!schema_.columns[column].free) {
     const uint64_t expected = Times(ElementsOf(shape), schema_.derived[column].width);
     limit = std::min(limit, std::max<uint64_t>(Times(expected, 8), 1 << 20));
   }
-  return inflater_.Inflate(OnlyString(list), limit);
+  const List inflated = inflater_.Inflate(OnlyString(list), limit);
+  room_to_expand_ -= OnlyString(inflated).size;
+  return inflated;
 }
 
 // An image with no size of the column's: its header gives the shape.
@@ -178,10 +180,14 @@ void CellReader::ReadVarying(size_t column, List list, Shape& shape, Piece::Cell
     if (spec.encoding == Encoding::kRaw && size > list.values.size) {
       throw Mismatch(MismatchCause::kWrongSize, static_cast<int64_t>(OnlyString(list).size), shape);
     }
-    if (spec.encoding == Encoding::kTensor &&
-        (size > schema_.largest_cell || static_cast<uint64_t>(shape[0]) > schema_.largest_cell)) {
-      ParseTensor(OnlyString(list), spec.type, shape);
-      throw Mismatch(MismatchCause::kTensorTooLarge, 0, shape);
+    if (spec.encoding == Encoding::kTensor) {
+      const uint64_t growth = size - std::min<uint64_t>(size, list.values.size);
+      if (growth > room_to_expand_ ||
+          std::max(size, static_cast<uint64_t>(shape[0])) > schema_.largest_cell) {
+        ParseTensor(OnlyString(list), spec.type, shape);
+        throw Mismatch(MismatchCause::kTensorTooLarge, 0, shape);
+      }
+      room_to_expand_ -= growth;
     }
     const auto kept = static_cast<int64_t>(spec.cell.KeptLength(static_cast<uint64_t>(shape[0])));
     const size_t before = cells.values.size();

@@ -16,6 +16,9 @@ class CellReader {
   // Null unless the schema has images.
   ImageCells* images() const { return images_.get(); }
 
+  // All of a record's values together may expand to the schema's `largest_cell`.
+  void BeginRecord() { room_to_expand_ = schema_.largest_cell; }
+
   // Where the bytes of strings are kept.
   void KeepStringsIn(Arena& strings) { strings_ = &strings; }
 
@@ -60,6 +63,7 @@ class CellReader {
   const std::unique_ptr<ImageCells> images_;
   Inflater inflater_{pool_};
   Arena* strings_ = nullptr;
+  uint64_t room_to_expand_ = schema_.largest_cell;
   std::vector<int64_t> integers_;
   const decltype(Kernels::decode_varints) decode_varints_ = ActiveKernels().decode_varints;
 };

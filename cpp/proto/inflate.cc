@@ -15,15 +15,6 @@ namespace fastrec {
 Inflater::Inflater(Pool& pool) : pool_(pool) {}
 Inflater::~Inflater() = default;
 
-bool Inflater::Inflates(Bytes value, uint64_t limit) {
-  try {
-    Inflate(value, limit);
-    return true;
-  } catch (const Mismatch&) {
-    return false;
-  }
-}
-
 #ifdef FASTREC_ZLIB
 
 namespace {
@@ -57,11 +48,29 @@ struct Inflater::Stream : z_stream {
   ~Stream() { inflateEnd(this); }
 };
 
-List Inflater::Inflate(Bytes value, uint64_t limit) {
+Inflater::Stream& Inflater::Start(Bytes value) {
   if (!stream_) stream_ = std::make_unique<Stream>();
-  z_stream& stream = *stream_;
-  inflateReset(&stream);
-  stream.next_in = value.data;
+  inflateReset(stream_.get());
+  stream_->next_in = value.data;
+  return *stream_;
+}
+
+bool Inflater::Inflates(Bytes value, uint64_t limit) {
+  z_stream& stream = Start(value);
+  uint8_t discarded[16 << 10];
+  int status = Z_OK;
+  while (status == Z_OK && stream.total_out <= limit) {
+    stream.next_out = discarded;
+    stream.avail_out = sizeof discarded;
+    stream.avail_in =
+        static_cast<uInt>(std::min(static_cast<size_t>(value.end() - stream.next_in), kMostAtOnce));
+    status = inflate(&stream, Z_NO_FLUSH);
+  }
+  return status == Z_STREAM_END && stream.next_in == value.end();
+}
+
+List Inflater::Inflate(Bytes value, uint64_t limit) {
+  z_stream& stream = Start(value);
   if (list_.size() > kMostKeptBytes) list_ = {};
   list_.Truncate(0);
   list_.Extend(pool_, kHeadRoom);
@@ -92,6 +101,8 @@ List Inflater::Inflate(Bytes value, uint64_t limit) {
 #else
 
 struct Inflater::Stream {};
+
+bool Inflater::Inflates(Bytes, uint64_t) { return false; }
 
 List Inflater::Inflate(Bytes, uint64_t) { throw std::logic_error("this build has no zlib"); }
 

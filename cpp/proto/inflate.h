@@ -33,7 +33,8 @@ class Inflater {
  private:
   struct Stream;
 
-  bool Inflates(Bytes value, uint64_t limit);
+  Stream& Start(Bytes value);
+  bool Inflates(Bytes value, uint64_t limit);  // Keeps nothing of what it inflates.
 
   Pool& pool_;
   std::unique_ptr<Stream> stream_;

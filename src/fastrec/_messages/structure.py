@@ -41,8 +41,12 @@ def explain(
         case _Cause.BROKEN_ZLIB:
             return _broken_zlib(printable(key), value)
         case _Cause.INFLATES_TOO_FAR:
-            cure = "If it is real, raise max_record_bytes" if column.free else "Check the shape"
-            return f"The value inflates to over {found:,} bytes. {cure}."
+            return (
+                f"The value inflates to over {found:,} bytes. "
+                + ("" if column.free else "Check the shape. ")
+                + "All of a record's values together may inflate to max_record_bytes, so if they "
+                "are real, raise that."
+            )
         case _Cause.MEMBERS_DIFFER:
             return (
                 f"Its length is {facts.shape[0]:,}, but that of the Stack's first key is "
