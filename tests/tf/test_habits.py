@@ -295,14 +295,13 @@ def test_single_records_refuse_padding_that_cannot_be_undone(path):
 
 
 @pytest.mark.parametrize("before", [lambda d: d, lambda d: d.map(lambda batch: batch).prefetch(1)])
-def test_unbatch_of_sparse_lists_warns_once(data, before):
+def test_unbatch_of_sparse_lists_is_refused(data, before):
     dataset = fastrec.tf.dataset(Reader(data, {"tokens": tf.io.VarLenFeature(tf.int64)}))
-    with pytest.warns(fastrec.DataWarning, match="batched=False") as caught:
-        assert len(list(before(dataset).unbatch().repeat(2))) == 100
-    assert sum(warning.category is fastrec.DataWarning for warning in caught) == 1
+    with pytest.raises((ValueError, tf.errors.InvalidArgumentError), match="batched=False"):
+        list(before(dataset).unbatch())
 
 
-def test_unbatch_of_what_is_no_longer_sparse_does_not_warn(data):
+def test_unbatch_of_what_is_no_longer_sparse_is_allowed(data):
     dataset = fastrec.tf.dataset(Reader(data, {"tokens": tf.io.VarLenFeature(tf.int64)}))
     ragged = dataset.map(lambda batch: tf.RaggedTensor.from_sparse(batch["tokens"]))
     assert len(list(ragged.unbatch())) == 50

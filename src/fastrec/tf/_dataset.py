@@ -22,7 +22,7 @@ from fastrec.tf._in_place import map_in_place
 from fastrec.tf._keras import KerasWatch
 from fastrec.tf._passes import digest_of, passes_dataset
 from fastrec.tf._records import (
-    UnbatchWatch,
+    UnbatchGuard,
     is_sparse_list,
     padded_by_neighbours,
     single_records,
@@ -73,7 +73,7 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
     tree = driver.tree if signature is None else tree_of_signature(signature)
     keras = KerasWatch(driver)
     sparse = validate.flag("batched", batched) and any(map(is_sparse_list, leaves(tree)))
-    unbatch = UnbatchWatch(keras.lineage) if sparse else None
+    unbatch = UnbatchGuard(keras.lineage) if sparse and driver.options.batch_size > 1 else None
     if batched:
         result = _batches(driver, tree, _cardinality(driver), keras, unbatch)
     else:
@@ -91,7 +91,7 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
     per_batch = 1 if batched else driver.options.batch_size
     result = UntunedIfLast(result, ahead=2 * per_batch if slow else 0)
     if unbatch:
-        unbatch.watch(result)
+        unbatch.guard(result)
     return result
 
 
@@ -124,7 +124,7 @@ def _batches(
     tree: Tree,
     cardinality: int | None,
     keras: KerasWatch,
-    unbatch: UnbatchWatch | None = None,
+    unbatch: UnbatchGuard | None = None,
 ) -> tf.data.Dataset:
     start = _Starter(driver, tree, cardinality, keras, unbatch=unbatch)
     if not (any(output.ragged_rank for output in leaves(tree)) or sparse_nodes(tree)):
@@ -193,7 +193,7 @@ class _Starter:
         cardinality: int | None,
         keras: KerasWatch,
         unpadded: Collection[str] = (),
-        unbatch: UnbatchWatch | None = None,
+        unbatch: UnbatchGuard | None = None,
     ) -> None:
         self._driver, self._unpadded = driver, unpadded
         self._flatten = Flattener(tree, checks=bool(driver.maps))

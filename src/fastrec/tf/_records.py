@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from fastrec._base.errors import warn
 from fastrec._base.text import quote
 from fastrec._schema.column import Column
 from fastrec._schema.tree import Output, Tree, leaves, map_sparse, rebuild
 from fastrec._stream.driver import Driver
 from fastrec.tf._in_place import map_in_place
 from fastrec.tf._lineage import Lineage
+
+_UNBATCH_PADS = (
+    "tf.data's unbatch leaves a VarLenFeature as long as the longest of its batch, so "
+    "tf.sparse.to_dense would add zeros that no record holds. For single records, call "
+    "fastrec.tf.dataset(reader, batched=False)."
+)
 
 
 def padded_by_neighbours(driver: Driver) -> list[str]:
@@ -44,35 +49,26 @@ def is_sparse_list(output: Output) -> bool:
     return isinstance(output.column and output.column.tf_spec, tf.io.VarLenFeature)
 
 
-class UnbatchWatch:
+class UnbatchGuard:
     """For batches with a VarLenFeature, whose dense shape is that of the longest row."""
 
     def __init__(self, lineage: Lineage) -> None:
         self._lineage = lineage
-        self._settled = False
+        self._checked = False
 
-    def watch(self, batches: tf.data.Dataset) -> None:
-        """Warns at the very call of its `unbatch`. In graph mode nothing is left of that later."""
+    def guard(self, batches: tf.data.Dataset) -> None:
+        """Refuses the very call of its `unbatch`. In graph mode nothing is left of that later."""
 
-        def unbatch(name: str | None = None) -> tf.data.Dataset:
-            self._warn()
-            return tf.data.Dataset.unbatch(batches, name)
+        def unbatch(name: str | None = None) -> NoReturn:
+            raise ValueError(_UNBATCH_PADS)
 
         batches.unbatch = unbatch
 
     def check(self) -> None:
         """As a pass starts. The first looks for an `unbatch` that comes after other stages."""
-        if not self._settled and self._lineage.leads_to_unbatched_sparse():
-            self._warn()
-        self._settled = True
-
-    def _warn(self) -> None:
-        self._settled = True
-        warn(
-            "tf.data's unbatch leaves a VarLenFeature as long as the longest of its batch, so "
-            "tf.sparse.to_dense adds zeros that no record holds. For single records, call "
-            "fastrec.tf.dataset(reader, batched=False)."
-        )
+        if not self._checked and self._lineage.leads_to_unbatched_sparse():
+            raise ValueError(_UNBATCH_PADS)
+        self._checked = True
 
 
 def single_records(batches: tf.data.Dataset, tree: Tree) -> tf.data.Dataset:
