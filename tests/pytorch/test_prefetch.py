@@ -25,6 +25,19 @@ def test_prefetch_keeps_the_readers_place(make_reader, device):
     assert next(batches)["id"].tolist() + flat(batches) == flat(plain)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_expanded_and_sparse_tensors_from_a_map(make_reader, device):
+    def forms(batch):
+        numbers = torch.from_numpy(batch["id"])
+        return numbers.expand(3, -1), numbers.to_sparse(), numbers[None].to_sparse_csr()
+
+    found = list(prefetch(make_reader().map(forms), device))
+    for numbers, (expanded, coo, csr) in zip(ids(make_reader()), found, strict=True):
+        assert {expanded.device.type, coo.device.type, csr.device.type} == {device}
+        assert expanded.tolist() == [numbers] * 3
+        assert coo.to_dense().tolist() == csr.to_dense()[0].tolist() == numbers
+
+
 def test_prefetch_delivers_the_batches_before_an_error(path):
     path.write_bytes(write(path, numbered(0, 10)).read_bytes()[:-1])
     seen = []

@@ -32,8 +32,12 @@ def prefetch(reader: Stream, device: torch.device | str | int) -> Iterable[Any]:
     side = torch.cuda.Stream(target)  # type: ignore[no-untyped-call]
 
     def copy(tensor: torch.Tensor) -> torch.Tensor:
-        pinned = tensor.pin_memory() if tensor.device.type == "cpu" else tensor
-        return pinned.to(side.device, non_blocking=True)
+        if tensor.layout != torch.strided:
+            return tensor  # Only dense tensors can be handed from one CUDA stream to another.
+        if tensor.device.type == "cpu":
+            expanded = 0 in tensor.stride()  # Its elements overlap, which `pin_memory` refuses.
+            tensor = (tensor.contiguous() if expanded else tensor).pin_memory()
+        return tensor.to(side.device, non_blocking=True)
 
     def prepare(batch: Any) -> tuple[Any, Any]:
         torch.cuda.set_device(target)  # A new thread is on GPU 0, and would make a context there.
@@ -43,7 +47,13 @@ def prefetch(reader: Stream, device: torch.device | str | int) -> Iterable[Any]:
     def deliver(prepared: tuple[Any, Any]) -> Any:
         (moved, copied), current = prepared, torch.cuda.current_stream(side.device)
         current.wait_event(copied)
-        map_tensors(lambda t: t.record_stream(current), moved)  # Against early reuse of memory.
-        return moved
+
+        def take_over(tensor: torch.Tensor) -> torch.Tensor:
+            if tensor.layout != torch.strided:
+                return tensor.to(side.device)
+            tensor.record_stream(current)  # Against early reuse of its memory.
+            return tensor
+
+        return map_tensors(take_over, moved)
 
     return Prefetcher(driver, prepare, deliver)
