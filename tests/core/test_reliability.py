@@ -1,8 +1,10 @@
+import gc
 import os
 import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 
 import pytest
@@ -237,3 +239,27 @@ def test_looking_for_keras_survives_a_collection_of_thread_locals():
             assert not keras_calls() and gc.isenabled()
     """
     run_python(code)
+
+
+def test_exit_is_quiet_while_a_daemon_thread_loops_over_a_map(path):
+    code = """
+        import atexit, sys, threading, time
+        atexit.register(time.sleep, 0.2)  # Other libraries take time at exit.
+        import fastrec
+        batches = iter(fastrec.Reader(sys.argv[1], epochs=None).map(dict).map(dict))
+        next(batches)
+        threading.Thread(target=all, args=[batches], daemon=True).start()
+    """
+    assert run_python(code, write(path, numbered(0, 100))).stderr == ""
+
+
+def test_ctrl_c_before_a_thread_has_started(path, monkeypatch):
+    stream = Reader(write(path, numbered(0, 100), "gzip"), IDS).select([1, 2])
+    ignored = []
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "unraisablehook", ignored.append)
+        patch.setattr(threading.Thread, "start", lambda _: signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            list(stream)
+        gc.collect()
+    assert ignored == [] and flat(stream) == [1, 2]

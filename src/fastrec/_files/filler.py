@@ -101,7 +101,8 @@ class Filler:
         if self._reads_input:  # Its writer may keep a thread waiting for ever.
             return None
         for thread in self._threads:
-            if thread is not threading.current_thread():  # The collector may run on any thread.
+            # Ctrl-C may have kept it from starting, and the collector may run on any thread.
+            if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(timeout=1)
         return None
 

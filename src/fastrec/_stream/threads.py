@@ -39,7 +39,7 @@ class ThreadedItems:
         self._permits: SimpleQueue[None] = SimpleQueue()
         self._slots: SimpleQueue[SimpleQueue[_Result]] = SimpleQueue()
         self._taking = threading.Lock()  # Guards the upstream, and `_exhausted`.
-        self._exhausted = self._closed = False
+        self._exhausted = self._closed = self._at_exit = False
         self._stats, self._waited = Stats(), 0.0
         self._slot: SimpleQueue[_Result] | None = None  # The next item's, if `ready` took it.
         for _ in range(ahead):
@@ -81,7 +81,8 @@ class ThreadedItems:
         result, stats = slot.get()
         self._waited += time.perf_counter() - start
         if self._closed:
-            raise closed_error()
+            # Python ends a thread in silence on SystemExit.
+            raise SystemExit if self._at_exit else closed_error()
         self._stats = stats
         if isinstance(result, BaseException):
             try:
@@ -140,5 +141,7 @@ class ThreadedItems:
 @atexit.register
 def _close_all() -> None:
     """A thread that is in a framework's code when the interpreter ends can crash the process."""
-    for items in list(_running):
+    for items in (running := list(_running)):
+        items._at_exit = True
+    for items in running:
         items.close()
