@@ -286,17 +286,7 @@ class Assembler {
     Fill(to + count * stride, (static_cast<size_t>(target[0]) - count) * stride);
   }
 
-  void Fill(uint8_t* to, size_t size) const {
-    const std::string& pad = facts_.pad_element;
-    if (pad.find_first_not_of(pad[0]) == pad.npos || size == 0) {
-      std::memset(to, pad[0], size);
-      return;
-    }
-    Copy(to, Bytes::Of(pad));
-    for (size_t done = pad.size(); done < size; done *= 2) {
-      Copy(to + done, {to, std::min(done, size - done)});
-    }
-  }
+  void Fill(uint8_t* to, size_t size) const { FillWithPad(to, size, facts_.pad_element); }
 
   Buffer JoinParts() {
     if (parts_.size() == 1 && parts_[0].size() != 0) return parts_[0].Take();
@@ -320,6 +310,17 @@ class Assembler {
 };
 
 }  // namespace
+
+void FillWithPad(uint8_t* to, size_t size, const std::string& pad) {
+  if (pad.find_first_not_of(pad[0]) == pad.npos || size == 0) {
+    std::memset(to, pad[0], size);
+    return;
+  }
+  Copy(to, Bytes::Of(pad));
+  for (size_t done = pad.size(); done < size; done *= 2) {
+    Copy(to + done, {to, std::min(done, size - done)});
+  }
+}
 
 void Assemble(const Schema& schema, size_t column, std::span<Piece> pieces, Pool& pool,
               std::vector<Array>& arrays) {

@@ -14,6 +14,9 @@ void Assemble(const Schema& schema, size_t column, std::span<Piece> pieces, Pool
 // The new memory that Assemble needs for the values, or somewhat more. kUnbounded on overflow.
 uint64_t BytesToAssemble(const Schema& schema, size_t column, std::span<const Piece> pieces);
 
+// Fills `size` bytes with copies of `pad`, which is the memory of one element.
+void FillWithPad(uint8_t* to, size_t size, const std::string& pad);
+
 // The length of each row of the column.
 Array AssembleLengths(const Schema& schema, size_t column, std::span<const Piece> pieces,
                       Pool& pool);

@@ -5,6 +5,8 @@
 #include <cwchar>
 #include <numeric>
 
+#include "batch/assemble.h"
+
 namespace fastrec {
 namespace {
 
@@ -75,7 +77,10 @@ class Packer {
         CountUp(positions + at, segment.count);
         at += segment.count;
       }
-      std::fill(items + at * size, items + length * size, 0);
+      if (at != length) {
+        FillWithPad(items + at * size, (length - at) * size,
+                    SchemaOf(row).derived[column].pad_element);
+      }
       std::fill(ids + at, ids + length, 0);
       std::fill(positions + at, positions + length, 0);
       items += length * size, ids += length, positions += length;
@@ -112,6 +117,13 @@ class Packer {
   std::span<const Plan::Placed> SegmentsOf(uint64_t row) const {
     const Plan::Placed* all = plan_.segments.data();
     return {all + plan_.row_segments[row], all + plan_.row_segments[row + 1]};
+  }
+
+  // That of the row's own source. A row of padding alone has none.
+  const Schema& SchemaOf(uint64_t row) const {
+    if (SegmentsOf(row).empty()) return schema_;
+    const uint64_t entry = first_entry_ + SegmentsOf(row)[0].entry;
+    return *plan_.decodings->at(plan_.OriginOf(entry).decoding).schema;
   }
 
   uint8_t* Add(Type type, Shape shape, uint64_t item_bytes, size_t column,

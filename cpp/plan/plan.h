@@ -4,6 +4,8 @@
 // that is read for one step, and its index is its ordinal.
 #pragma once
 
+#include <algorithm>
+
 #include "batch/schema.h"
 #include "plan/layout.h"
 #include "plan/reels.h"
@@ -50,6 +52,18 @@ struct Plan {
   const Schema& schema() const { return *decodings->front().schema; }
   const Origin& OriginOf(uint64_t entry) const {
     return origins[entry_origins.empty() ? 0 : entry_origins[entry]];
+  }
+
+  // The reels of the epoch of the entry's source before its own, if the plan has both.
+  Reels* ReelsBefore(uint64_t entry) const {
+    const Origin* own = &OriginOf(entry);
+    return own != origins.data() && own[-1].source == own->source ? own[-1].reels.get() : nullptr;
+  }
+
+  // The rows of the step that has this entry.
+  uint64_t RowsWith(uint64_t entry) const {
+    const auto next = std::ranges::upper_bound(step_entries, entry) - step_entries.begin();
+    return step_rows.begin()[next] - step_rows.begin()[next - 1];
   }
 
   const std::shared_ptr<const std::vector<Decoding>> decodings;  // Batches keep them alive.

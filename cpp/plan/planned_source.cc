@@ -41,6 +41,7 @@ void PlannedSource::Fetch(Located& located, Located::Part part, uint64_t turn_nu
   auto local = run.records.begin();
   for (size_t i = 0; i < records.size(); ++i) {
     const uint64_t entry = run.ordinal + i;
+    if (Reels* earlier = plan_->ReelsBefore(entry)) earlier->Finish();
     records[i] = reels_of(i) ? reels_of(i)->Fetch(plan_->numbers[entry], records[i].location(),
                                                   plan_->floors[entry], *pool_, run)
                              : *local++;

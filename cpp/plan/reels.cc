@@ -98,6 +98,12 @@ void Reels::DropExpired(uint64_t floor) {
   }
 }
 
+void Reels::Finish() {
+  if (std::exchange(finished_, true)) return;
+  Cancel();
+  DropExpired(kUnbounded);
+}
+
 void Reels::Cancel() {
   for (const Reel& reel : reels_) reel.source->Cancel();
 }

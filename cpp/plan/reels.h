@@ -31,6 +31,9 @@ class Reels {
   // Copies the record to the run. No position below `floor` will be asked for any more.
   Record Fetch(uint64_t number, Location where, uint64_t floor, Pool& pool, Run& run);
 
+  // Frees what is held, once no record will be asked for any more. As Fetch, one call at a time.
+  void Finish();
+
   void Cancel();
 
  private:
@@ -57,6 +60,7 @@ class Reels {
   std::vector<Stretch> stretches_;  // By number.
   const uint64_t budget_bytes_;
   uint64_t held_bytes_ = 0, first_expiry_ = kUnbounded;
+  bool finished_ = false;
 };
 
 }  // namespace fastrec

@@ -68,3 +68,12 @@ def test_a_state_says_what_differs(paths):
     begun.seek(1)
     with pytest.raises(ValueError, match="batch_size=3, but.*batch_size=2"):
         stream(2).load_state_dict(begun.state_dict())
+
+
+@pytest.mark.parametrize("max_tokens", [None, 100])
+def test_a_stored_length_is_not_taken_for_the_output_to_go_by(path, max_tokens):
+    with fastrec.Writer(path) as writer:
+        writer.write_batch({"tokens": [[1] * 2, [1] * 50], "length": [2, 50]})
+    reader = fastrec.Reader(path, dict.fromkeys(["tokens", "length"], fastrec.VarLen("int64")))
+    with pytest.raises(ValueError, match="name the output that it is the length of"):
+        list(reader.bucket("length", max_tokens=max_tokens))

@@ -199,9 +199,33 @@ def test_lengths_are_measured_unless_the_cache_is_right(tmp_path, cache, monkeyp
     assert [measures([2, 5, 3]), measures([2, 5, 3])] == [1, 1]
 
 
-def test_a_file_that_adds_nothing_gets_a_warning(tmp_path):
+def test_a_file_that_lacks_the_key_is_refused(tmp_path):
     paths = write_documents(tmp_path, [2] * 60) + write_documents(
         tmp_path, [2] * 60, first=60, key="ids"
     )
-    with pytest.warns(fastrec.DataWarning, match="all of .*60-000, which so adds nothing"):
-        assert fastrec.Reader(paths, TOKENS, batch_size=1).pack(8).steps_per_epoch == 15
+    with pytest.raises(fastrec.SchemaError, match='no record of .*60-000 has "tokens"'):
+        iter(fastrec.Reader(paths, TOKENS, batch_size=1).pack(8))
+    paths[1:] = write_documents(tmp_path, [0] * 60, first=60)
+    assert fastrec.Reader(paths, TOKENS, batch_size=1).pack(8).steps_per_epoch == 15
+
+
+@pytest.mark.parametrize("split", [True, False])
+@pytest.mark.parametrize(
+    ("dtype", "values", "pad"),
+    [("int32", [6, 7], -100), ("float32", [0.5, 2], -1.5), ("bytes", [b"a", b"b"], b"<pad>")],
+)
+def test_rows_are_padded_with_the_specs_value(path, split, dtype, values, pad):
+    with fastrec.Writer(path) as writer:
+        writer.write({"x": [5, 6], "y": values})
+    schema = {"x": fastrec.VarLen("int32"), "y": fastrec.VarLen(dtype, pad=pad)}
+    [batch] = fastrec.Reader(path, schema).pack(5, split=split)
+    assert batch["y"].tolist() == [values + [pad] * 3] and batch["x"].tolist() == [[5, 6, 0, 0, 0]]
+    assert batch["y_segment_ids"].tolist() == [[1, 1, 0, 0, 0]]
+
+
+def test_each_source_of_a_mix_pads_with_its_own_value(tmp_path):
+    paths = write_documents(tmp_path, [2])
+    schemas = [{"tokens": fastrec.VarLen("int32", pad=pad)} for pad in (-1, -2)]
+    packs = [fastrec.Reader(paths, schema).pack(3) for schema in schemas]
+    batch = next(iter(fastrec.mix(packs, [1, 1], source="from")))
+    assert batch["tokens"][:, 2].tolist() == (-1 - batch["from"]).tolist()

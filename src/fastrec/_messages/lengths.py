@@ -27,7 +27,7 @@ def explain(facts: _core.Mismatch, schema: Schema) -> str | None:
         )
     if facts.cause == causes.UNPLANNED_LENGTH:
         return (
-            f"Its length is {facts.shape[0]:,}, but was {facts.shape[1]:,} when the pack was "
-            "planned, so the file has changed. Let whatever writes it finish, and start again."
+            f"Its length is {facts.shape[0]:,}, but its batch was planned for {facts.shape[1]:,}, "
+            "so the file has changed. Let whatever writes it finish, and start again."
         )
     return None

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.errors import NoRecordsError, warn
+from fastrec._base.errors import NoRecordsError, SchemaError
 from fastrec._base.text import printable, quote
-from fastrec._engine.inference import sample_keys
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.inference import find_keys, sample_keys
 from fastrec._engine.lengths import lengths_of
 from fastrec._messages.spelling import nearest_keys
 from fastrec._order.dealing import BatchDealing, Dealing, EvenDealing
@@ -96,11 +97,15 @@ class Packed(_Measured):
         firsts = firsts if members is None else members.searchsorted(firsts.astype(members.dtype))
         for file, (first, end) in zip(files.files, pairwise(firsts.tolist()), strict=True):
             if end - first >= _TELLING_RECORDS and not self.lengths[first:end].any():
-                warn(
-                    f"{quote(key)} is empty or skipped in all of {printable(file.name)}, which so "
-                    "adds nothing. If its key is another, give it a Reader of its own, and mix."
-                )
-                break
+                present = find_keys(Catalog([file], self.options), [key], _core.UNBOUNDED)
+                if key not in present:
+                    raise SchemaError(
+                        f"no record of {printable(file.name)} has {quote(key)}, so pack would "
+                        f"leave all of them out. {nearest_keys(key, present)} If its key is "
+                        "another, give it a Reader of its own, and mix. Otherwise leave it out.",
+                        path=file.name,
+                        feature=key,
+                    )
         return items
 
     def _weights(self) -> Array:
@@ -153,6 +158,11 @@ class Bucketed(_Measured):
         return self.lengths if self.max_tokens else None
 
     def _layout(self, order: _core.EpochOrder) -> _core.Layout:
+        if self.size > 1 and self.lengths.min() == self.lengths.max() == 1:
+            raise ValueError(
+                f"bucket goes by how many values {quote(self.by)} has, and that is one in every "
+                "record. If it holds a length, name the output that it is the length of."
+            )
         size, drops = self.options.batch_size, self.options.drop_remainder
         return _core.Buckets(order, self.lengths, size, self.max_tokens or 0, drops)
 
