@@ -142,8 +142,7 @@ void BindFaults(py::module_& module) {
       .def_property_readonly("mismatches", [](const Events& e) { return e.skipped.mismatches; })
       .def_readonly("changed_files", &Events::changed_files)
       .def_readonly("draining", &Events::draining)
-      .def_readonly("last", &Events::last)
-      .def_readonly("unseen_columns", &Events::unseen_columns);
+      .def_readonly("last", &Events::last);
 }
 
 }  // namespace fastrec::bindings

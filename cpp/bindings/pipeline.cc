@@ -12,11 +12,9 @@ py::tuple Wrap(const Outputs& outputs, Delivery& delivery) {
 PythonPipeline Start(std::shared_ptr<Source> source, std::shared_ptr<Outputs> outputs,
                      std::shared_ptr<Pool> pool, BatchSchedule schedule, SkipPolicy skip_policy,
                      unsigned workers, bool caller_helps, uint64_t prefetch_bytes,
-                     uint64_t watched_records, std::shared_ptr<ChangeLog> changes,
-                     const Labels& labels, bool starts_early) {
-  const PipelineOptions options{schedule,           skip_policy,    workers,
-                                caller_helps,       prefetch_bytes, watched_records,
-                                std::move(changes), labels,         starts_early};
+                     std::shared_ptr<ChangeLog> changes, const Labels& labels, bool starts_early) {
+  const PipelineOptions options{schedule,       skip_policy,        workers, caller_helps,
+                                prefetch_bytes, std::move(changes), labels,  starts_early};
   // The outputs of a pack are not the columns that it decodes.
   const auto schema = labels.plan ? labels.plan->decodings->front().schema : outputs->schema;
   return {{new Pipeline(std::move(source), schema, options, std::move(pool)),
@@ -94,14 +92,12 @@ void BindPipeline(py::module_& module) {
 
   py::class_<PythonPipeline>(module, "Pipeline")
       .def(py::init(&Start), "source"_a, "outputs"_a, "pool"_a, "schedule"_a, "skips"_a,
-           "workers"_a, "caller_helps"_a, "prefetch_bytes"_a, "watched_records"_a,
-           "changes"_a = nullptr, "labels"_a = Labels{}, "starts_early"_a = false)
+           "workers"_a, "caller_helps"_a, "prefetch_bytes"_a, "changes"_a = nullptr,
+           "labels"_a = Labels{}, "starts_early"_a = false)
       .def("next", Next)
       .def("progress", [](const PythonPipeline& self) { return self.pipeline->progress(); })
       .def("skipped_in_remainder",
-           [](const PythonPipeline& self) {
-             return Events{Usable(self).TakeSkippedInRemainder(), false, {}};
-           })
+           [](const PythonPipeline& self) { return Events{Usable(self).TakeSkippedInRemainder()}; })
       .def("stop", [](const PythonPipeline& self) {
         if (!self.pipeline->forked()) WithoutGil([&] { self.pipeline->Stop(); });
       });

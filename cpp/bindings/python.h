@@ -110,15 +110,13 @@ struct Outputs {
 struct Events {
   Skipped skipped;
   bool last = false;
-  std::vector<size_t> unseen_columns;
   std::vector<uint64_t> changed_files{};
   bool draining = false;
 
   static py::object Of(Delivery& delivery) {
     if (!delivery.has_events()) return py::none();
     return py::cast(Events{std::move(delivery.batch.skipped), delivery.last,
-                           std::move(delivery.unseen_columns), std::move(delivery.changed_files),
-                           delivery.draining});
+                           std::move(delivery.changed_files), delivery.draining});
   }
 };
 

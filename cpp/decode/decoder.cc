@@ -156,6 +156,10 @@ inline void Decoder::CheckLengths(const Schema& schema, uint64_t ordinal,
   if (plan_ && plan_->row_length && length != plan_->lengths[ordinal]) {
     fail(MismatchCause::kUnplannedLength, first, {length, plan_->lengths[ordinal]});
   }
+  if (plan_ && !plan_->row_length && schema.longest != kUnbounded) {  // Buckets with max_tokens.
+    const auto room = static_cast<int64_t>(schema.longest / plan_->RowsWith(ordinal));
+    if (length > room) fail(MismatchCause::kUnplannedLength, first, {length, room});
+  }
 }
 
 // Notes the sizes to which Skip returns if the next record does not match.

@@ -29,9 +29,6 @@ class Decoder {
                uint64_t ordinal = 0, const Run* run = nullptr);
   size_t rows_done() const { return rows_done_; }
 
-  // Whether any record of the last piece had this column's key. Only for a single decoding.
-  bool Saw(size_t column) const { return readers_[0].decoder->Saw(column); }
-
  private:
   struct Sizes {
     size_t values = 0, shapes = 0, timesteps = 0, of_cells = 0, of_timesteps = 0;

@@ -49,16 +49,11 @@ EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
 
 void EntryFinder::BeginPiece(const BatchBuilder& batch, Arena& strings) {
   strings_ = &strings;
-  piece_stamp_ = stamp_;
   for (size_t number = 0; number < keys_.size(); ++number) {
     const auto [kind, column, member] = schema_.shortcuts[number];
     if (kind == Kind::kNone) continue;
     keys_[number].rows = batch.dense(column) + member * schema_.derived[column].width;
   }
-}
-
-bool EntryFinder::Saw(uint32_t key) const {
-  return std::max(keys_[key].feature.stamp, keys_[key].feature_list.stamp) > piece_stamp_;
 }
 
 // Both of these take entries of under 128 bytes with short keys, and stop at anything else:

@@ -60,9 +60,6 @@ class EntryFinder {
   const Hit* Feature(uint32_t key) const { return Current(keys_[key].feature); }
   const Hit* FeatureList(uint32_t key) const { return Current(keys_[key].feature_list); }
 
-  // Whether any record since BeginPiece had the key.
-  bool Saw(uint32_t key) const;
-
  private:
   enum class Shortcut : uint8_t { kNone, kOneInteger, kOneFloat, kIntegers, kFloats, kOneString };
   struct alignas(64) Key {
@@ -92,7 +89,7 @@ class EntryFinder {
   std::vector<Key> keys_;
   Key start_;            // Stands before a record's first key.
   Key* last_ = nullptr;  // The last short key met, whose `next` is the prediction.
-  uint64_t stamp_ = 0, piece_stamp_ = 0;
+  uint64_t stamp_ = 0;
 
   // The parts of this record that shortcuts have stored. Far below zero once an entry has been
   // left for the general code, so that it cannot add up to the number of parts again. So it is

@@ -31,15 +31,10 @@ void RecordDecoder::Read(const Record& record, std::span<const LargeRecordReader
   ReadColumns(record, row, piece);
 }
 
-bool RecordDecoder::Saw(size_t column) const {
-  const Schema::Derived& facts = schema_.derived[column];
-  auto saw = [&](uint32_t key) { return key == KeyTable::kAbsent || finder_.Saw(key); };
-  return saw(facts.key) && std::ranges::all_of(facts.member_keys, saw);
-}
-
 void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece) {
   // A key of the schema proves an Example. Without one, any other message would take the defaults.
   if (finder_.FoundNone() && !IsExample(record.payload())) ThrowMalformed();
+  cells_.BeginRecord();
   ImageCells* const images = cells_.images();
   if (images) images->BeginRecord(record.location());
   size_t column = 0;

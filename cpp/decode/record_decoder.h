@@ -33,9 +33,6 @@ class RecordDecoder {
   void Read(const Record& record, std::span<const LargeRecordReader::Hole> holes, uint64_t row,
             Piece& piece);
 
-  // Whether any record of the last piece had this column's key, or each of a stack's.
-  bool Saw(size_t column) const;
-
  private:
   void ReadColumns(const Record& record, uint64_t row, Piece& piece);
   void ReadColumn(size_t column, const Record& record, uint64_t row, Piece& piece);

@@ -9,15 +9,6 @@ namespace {
 constexpr uint64_t kSlotOverhead = 8 << 10;
 constexpr uint64_t kColumnOverhead = 256;
 
-// With a stride, all of the first `watched_records` may lie in the steps of other processes. Then
-// the watch takes in our share of that number from our first step, so that it never ends with
-// nothing seen.
-uint64_t WatchEnd(const PipelineOptions& options) {
-  const BatchSchedule& schedule = options.schedule;
-  const uint64_t share = (options.watched_records + schedule.stride - 1) / schedule.stride;
-  return std::max(options.watched_records, schedule.Begin(schedule.phase) + share);
-}
-
 // Releases a lock for a scope.
 class Unlocked {
  public:
@@ -35,15 +26,13 @@ Pipeline::Pipeline(std::shared_ptr<Source> source, std::shared_ptr<const Schema>
     : schema_(std::move(schema)),
       options_(std::move(options)),
       pool_(std::move(pool)),
-      watch_end_(WatchEnd(options_)),
       slot_cost_(kSlotOverhead + kColumnOverhead * schema_->columns.size()),
       row_bytes_(BatchBuilder::DenseRowBytes(*schema_)),
       source_(std::move(source)),
       bounds_(schedule_, row_bytes_),
       head_(schedule_.phase),
       prefetch_bytes_(options_.starts_early ? 1 : options_.prefetch_bytes),
-      run_cost_(options_.prefetch_bytes),
-      seen_(options_.watched_records != 0 ? schema_->columns.size() : 0) {
+      run_cost_(options_.prefetch_bytes) {
   // The records of a plan may have other schemas.
   if (schema_->has_large_values && (!plan_ || plan_->decodings->size() == 1)) {
     source_->LeaveLargeRecordsUnread();
@@ -158,17 +147,9 @@ void Pipeline::Deliver(Delivery& delivery) {
   delivery.last = !error_ && head_ + 1 == bounds_.steps();
   delivery.draining =
       exhausted_ && !error_ && !delivery.last && !std::exchange(told_draining_, true);
-  delivery.unseen_columns.clear();
   delivery.changed_files.clear();
   if (options_.changes && options_.changes->pending())
     delivery.changed_files = options_.changes->Take();
-  const bool watch_is_over = bounds_.End(head_) >= watch_end_;
-  if (!seen_.empty() && (watch_is_over || (delivery.last && schedule_.stride == 1))) {
-    for (size_t column = 0; column < seen_.size(); ++column) {
-      if (!seen_[column]) delivery.unseen_columns.push_back(column);
-    }
-    seen_.clear();
-  }
 
   const Batch& batch = delivery.batch;
   progress_.steps = head_ + 1;
@@ -329,9 +310,7 @@ void Pipeline::LeaveToOthers(Job& job, uint64_t kept) {
 // Decodes the job's next records that share a step. Returns false if there is no room for them.
 bool Pipeline::DecodePiece(Job& job, Worker& worker, Lock& lock) {
   const uint64_t ordinal = job.ordinal, step = bounds_.StepOf(ordinal);
-  const bool watched = !seen_.empty() && ordinal < watch_end_;
-  const uint64_t end = std::min(bounds_.End(step), watched ? watch_end_ : kUnbounded);
-  uint64_t rows = std::min<uint64_t>(end - ordinal, job.end - job.next);
+  uint64_t rows = std::min<uint64_t>(bounds_.End(step) - ordinal, job.end - job.next);
   if (!schedule_.Owns(step)) {
     job.Advance(rows);
     return true;
@@ -367,9 +346,6 @@ bool Pipeline::DecodePiece(Job& job, Worker& worker, Lock& lock) {
   held_ += cost - std::exchange(worker.allowance.taken, 0);
   if (!piece) return true;
 
-  for (size_t column = 0; watched && column < seen_.size(); ++column) {
-    if (decoder.Saw(column)) seen_[column] = true;
-  }
   job.Advance(rows);
   slot.Add(std::move(*piece), rows);
   FinishIfFull(step, lock);

@@ -65,8 +65,7 @@ struct PipelineOptions {
   // Whether Next does work instead of sleeping. It may then overrun its timeout by one run, so this
   // is only for sources that never wait for long.
   bool caller_helps = false;
-  uint64_t prefetch_bytes = 64 << 20;  // The memory for work beyond the next batch.
-  uint64_t watched_records = 0;  // Report columns absent from all of the first so many records.
+  uint64_t prefetch_bytes = 64 << 20;    // The memory for work beyond the next batch.
   std::shared_ptr<ChangeLog> changes{};  // That of the source's files.
   Labels labels{};
   // Until Next is first called, make only the first batch: the epoch before still holds its own.
@@ -78,13 +77,11 @@ struct Delivery {
   uint64_t step = 0;
   bool last = false;                    // The epoch ends with it, and nothing has gone wrong.
   bool draining = false;                // All records are read, but more batches come. Said once.
-  std::vector<size_t> unseen_columns;   // See `watched_records`. Given with one batch only.
   std::vector<uint64_t> changed_files;  // Noticed since the batch before.
 
   // Whether there is more to do than to hand the batch over.
   bool has_events() const {
-    return last || draining || batch.skipped.records() != 0 || !unseen_columns.empty() ||
-           !changed_files.empty();
+    return last || draining || batch.skipped.records() != 0 || !changed_files.empty();
   }
 };
 
@@ -178,7 +175,6 @@ class Pipeline {
   const BatchSchedule& schedule_ = options_.schedule;
   const Plan* const plan_ = options_.labels.plan.get();
   const std::shared_ptr<Pool> pool_;
-  const uint64_t watch_end_;  // Records before this ordinal are watched for their keys.
   const uint64_t slot_cost_;  // What a slot counts for besides its arrays.
   const uint64_t row_bytes_;  // Of the dense arrays.
   ForkWatch fork_;
@@ -207,7 +203,6 @@ class Pipeline {
   bool exhausted_ = false;  // The source has no more runs to give.
   bool told_draining_ = false;
   bool stopped_ = false;
-  std::vector<bool> seen_;  // Whether a watched record had each column. Emptied once reported.
   Progress progress_;
 };
 

@@ -118,7 +118,6 @@ class Events:
     mismatches: list[Mismatch]
     draining: bool
     last: bool
-    unseen_columns: list[int]
     changed_files: list[int]
 
 # Schemas
@@ -380,7 +379,6 @@ class Pipeline:
         workers: int,
         caller_helps: bool,
         prefetch_bytes: int,
-        watched_records: int,
         changes: ChangeLog | None = None,
         labels: Labels = ...,
         starts_early: bool = False,

@@ -14,9 +14,9 @@ from fastrec._base.errors import needs_extra
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import quote
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, scan
+from fastrec._engine.execution import Sequential, Span, rows_to_scan, scan
 from fastrec._engine.indexes import indexes_of
-from fastrec._engine.watch import Watch, keys_to_watch
+from fastrec._engine.watch import Watch
 from fastrec._files.expand import Files
 from fastrec._files.file import File
 from fastrec._order.order import draws_key
@@ -97,7 +97,8 @@ class _Part(NamedTuple):
 class _Datasource(ray.data.Datasource):
     def __init__(self, reader: Reader) -> None:
         super().__init__()
-        self._files, self._schema = records_of(reader).files, records_of(reader).schema
+        records = records_of(reader).refreshed()
+        self._files, self._schema = records.files, records.schema
         self._files.check_formats()
         self._schema = dataclasses.replace(self._schema, joins_strings=True)
         check_outputs(self._schema)
@@ -119,16 +120,14 @@ class _Datasource(ray.data.Datasource):
                 part = part._replace(first=int(self._files.firsts[part.span.file]))
             groups.setdefault((before + part.size // 2) // share, []).append(part)
             before += part.size
-        return [
-            self._task(parts, first=number == 0, only=len(groups) == 1)
-            for number, parts in enumerate(groups.values())
-        ]
+        return [self._task(parts, only=len(groups) == 1) for parts in groups.values()]
 
     @functools.cached_property
     def _expansion(self) -> float:
         """Bytes in Arrow for each byte of records, going by the first ones."""
         files = self._files.files
-        options = self._files.options.replace(batch_size=1024)
+        rows = rows_to_scan(self._schema, self._files.options, 1024, 1 << 20)
+        options = self._files.options.replace(batch_size=rows)
         labels = _core.Labels(firsts=[0] * len(files))  # Only a RecordNumber's size matters here.
         execution = scan(files, self._schema, options, labels=labels)
         for batch, _ in execution:
@@ -152,7 +151,7 @@ class _Datasource(ray.data.Datasource):
                 if first < end:
                     yield _Part(file, span, span.end - span.begin, end - first)
 
-    def _task(self, parts: list[_Part], *, first: bool, only: bool) -> ray.data.ReadTask:
+    def _task(self, parts: list[_Part], *, only: bool) -> ray.data.ReadTask:
         options = self._files.options
         counts = [part.records for part in parts if part.records is not None]
         exact = len(counts) == len(parts) and options.on_damage == options.on_mismatch == "raise"
@@ -165,7 +164,7 @@ class _Datasource(ray.data.Datasource):
         schema = self._schema
 
         def read_parts() -> Iterator[pa.Table]:
-            return _blocks(parts, schema, options, first, only)
+            return _blocks(parts, schema, options, only)
 
         return ray.data.ReadTask(read_parts, metadata)
 
@@ -174,22 +173,18 @@ def _uncompressed_size(file: File) -> int:
     return file.stat.size * (_INFLATION if file.compressed else 1)
 
 
-def _blocks(
-    parts: list[_Part], schema: Schema, options: Options, first: bool, only: bool
-) -> Iterator[pa.Table]:
-    """What one task reads. The `first` one looks out for keys that no record has."""
+def _blocks(parts: list[_Part], schema: Schema, options: Options, only: bool) -> Iterator[pa.Table]:
+    """What one task reads."""
     files = Catalog([part.file.as_seen_here() for part in parts], options)
     spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
-    options = options.replace(batch_size=1 << 16)
-    watch = Watch(files, schema, keys_to_watch(schema) if first else None)
+    options = options.replace(batch_size=rows_to_scan(schema, options, 1 << 16, _BLOCK_BYTES))
+    watch = Watch(files)
     watch.check_files()
     execution = scan(
         files.files,
         schema,
         options,
         Sequential(spans),
-        0,
-        watch.watched_records,
         batch_bytes=_BLOCK_BYTES,
         changes=watch.changes,
         labels=_core.Labels(

@@ -1,6 +1,7 @@
 """Memory follows the bytes that the work needs, whatever the sizes of the records or the threads."""
 
 import sys
+import zlib
 
 import numpy as np
 import pytest
@@ -230,3 +231,68 @@ def test_too_many_files_are_refused_before_any_is_examined(monkeypatch):
     monkeypatch.setattr(fileset, "find_files", lambda *_, **__: (["absent"] * 8_000_001, [], None))
     with pytest.raises(ValueError, match="8,000,001 files are more than the 8,000,000"):
         Reader("many", IDS)
+
+
+@linux_only
+@pytest.mark.parametrize("call", ["reader.gather([0])", "decode(Records(paths), schema)"])
+def test_a_loop_of_single_batches_does_not_grow(path, call):
+    write(path, [example(x=strings(zlib.compress(bytes(700_000))))])
+    start = (
+        'schema = {"x": Raw("uint8", 700_000, compression="zlib")}; reader = Reader(paths, schema)'
+    )
+    assert peak_mib(f'{start}; [{call}["x"][0, :3000].copy() for _ in range(300)]', path) < 30
+
+
+@linux_only
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+def test_a_mix_lets_go_of_its_sources_finished_epochs(path, compression):
+    write(path, [example(x=strings(bytes(4000)))] * 4000, compression)
+    options = 'batch_size=64, shuffle="blocks", shuffle_buffer_bytes=64 << 20, threads=2'
+    sources = f'[Reader(paths, {{"x": Raw("uint8", 4000)}}, seed=n, {options}) for n in (0, 1)]'
+    assert peak_mib(f"all(zip(range(2000), mix({sources}, [1, 1])))", path) < 288
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("spec", "use"),
+    [
+        ('Raw("uint8", (-1,), compression="zlib")', "reader.bucket('x').steps_per_epoch"),
+        (
+            'Raw("uint8", (-1,), compression="zlib")',
+            "all(pyarrow.RecordBatchReader.from_stream(reader))",
+        ),
+        (
+            'VarLen("int64", key="id", pad=0, max_length=25_000)',
+            "all(pyarrow.RecordBatchReader.from_stream(reader))",
+        ),
+    ],
+)
+def test_scans_go_by_what_records_decode_to(path, spec, use):
+    start = "import pyarrow; " if "pyarrow" in use and pytest.importorskip("pyarrow") else ""
+    write(path, [example(id=ints(1), x=strings(zlib.compress(bytes(200_000))))] * 1500)
+    assert (
+        peak_mib(f'{start}reader = Reader(paths, {{"x": {spec}}}, batch_size=2); {use}', path) < 150
+    )
+
+
+@linux_only
+def test_recognising_a_zlib_stream_keeps_none_of_it(path):
+    write(path, [example(x=strings(zlib.compress(bytes(100 * MIB))))])
+    read = 'list(Reader(paths, {"x": Raw("float32", (-1,))}))'
+    refused = f"__import__('unittest').TestCase().assertRaises(SchemaError, lambda: {read})"
+    assert peak_mib(refused, path) < 60
+
+
+@pytest.mark.parametrize("kind", ["zlib", "tensor"])
+def test_max_record_bytes_bounds_all_of_a_records_values(path, kind):
+    value, spec = (
+        strings(zlib.compress(bytes(MIB))),
+        fastrec.Raw("uint8", (-1,), compression="zlib"),
+    )
+    if kind == "tensor":
+        value, spec = repeated_tensor(MIB // 8, 5), Tensor("int64", (-1,))
+    write(path, [feature_lists(x=[value] * steps) for steps in (3, 3, 4)])
+    batches = iter(Reader(path, {"x": Sequence(spec)}, batch_size=2, max_record_bytes=3 * MIB + 9))
+    assert next(batches)["x"].values.values.nbytes == 6 * MIB
+    with pytest.raises(fastrec.SchemaError, match="max_record_bytes"):
+        next(batches)

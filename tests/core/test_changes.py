@@ -1,8 +1,11 @@
 """Files that change while a pass reads them, and a shuffle that cuts them into very many blocks."""
 
 import os
+import pickle
+import shutil
 import sys
 
+import numpy as np
 import pytest
 from support import (
     IDS,
@@ -18,7 +21,7 @@ from support import (
 )
 
 import fastrec
-from fastrec import DataWarning, Reader
+from fastrec import Reader
 from fastrec._files.store import LOCAL
 
 ORDERS = [("none", False), ("none", True), ("none", "blocks"), ("gzip", False)]
@@ -57,12 +60,12 @@ def test_a_replaced_file_is_an_error_before_its_records(paths, compression, shuf
 
 @pytest.mark.parametrize("compression", ["none"])
 @pytest.mark.parametrize("through", ["reader", "records"])
-def test_a_change_between_the_ends_is_a_warning_before_its_records(paths, through):
+def test_a_change_between_the_ends_is_an_error_before_its_records(paths, through):
     reader = Reader(paths, SCHEMA, batch_size=50)
     next(batches := iter(reader if through == "reader" else fastrec.Records(paths)))
     write(paths[-1].with_name("new"), records(range(100, 500))).replace(paths[-1])
     old = records()[0]
-    with pytest.raises(DataWarning, match="last was written to or replaced"):  # An error, here.
+    with pytest.raises(OSError, match="last.* changed while"):
         for batch in batches:
             assert not batch["id"].any() if through == "reader" else batch == old
 
@@ -79,15 +82,15 @@ def test_a_count_looks_at_few_files(tmp_path, monkeypatch, count, selected):
     assert len(looked_at) == len(set(looked_at)) == 5 * 16
 
 
-def test_a_pass_warns_of_a_change_that_a_count_has_missed(tmp_path):
+def test_a_pass_refuses_a_change_that_a_count_has_missed(tmp_path):
     paths = write_shards(tmp_path, [1] * 200)
     reader = Reader(paths, IDS, batch_size=1, shuffle=True)
     selected = reader.select(slice(None))
     assert reader.steps_per_epoch == selected.steps_per_epoch == 200
     write(paths[-1], numbered(199, 3))
     assert reader.steps_per_epoch == selected.steps_per_epoch == 200
-    with pytest.warns(DataWarning, match="old count"):
-        assert sorted(flat(reader)) == list(range(202))
+    with pytest.raises(ValueError, match="old count"):
+        flat(reader)
     assert reader.steps_per_epoch == len(list(reader)) == 202
     with pytest.raises(ValueError, match="files have changed"):
         flat(selected)
@@ -109,6 +112,34 @@ def test_counts_come_round_to_a_change(tmp_path, files, calls):
     assert reader.num_records == files + 1  # The first count looks at all.
     write(paths[-1], numbered(0, 3))
     assert [reader.num_records for _ in range(calls)][-1] == files + 2
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+def test_a_selection_does_not_outlive_a_change_between_the_ends(path, pickled):
+    selected = Reader(write(path, records()), IDS).select(np.arange(600) % 2 == 0)
+    stored = pickle.dumps(selected)
+    write(path.with_name("new"), records(range(100, 500))).replace(path)
+    with pytest.raises(ValueError, match="changed since select"):
+        flat(pickle.loads(stored) if pickled else selected)
+
+
+def test_a_selection_outlives_a_copy_that_keeps_the_time(path):
+    selected = Reader(write(path, numbered(0, 9)), IDS).select([2, 5])
+    os.replace(shutil.copy2(path, path.with_name("copy")), path)
+    assert flat(selected) == [2, 5]
+
+
+def test_buckets_keep_to_max_tokens_when_records_grow_unnoticed(path):
+    short, long = example(x=ints(300, 300)), example(x=ints(2, 2, 2, 2))  # As many bytes.
+    reader = Reader(write(path, [short] * 6000), {"x": fastrec.VarLen("int64", pad=0)}, epochs=None)
+    next(batches := iter(reader.bucket("x", max_tokens=64)))
+    before = path.stat()
+    with open(path, "r+b") as file:
+        file.write(b"".join(map(frame, [short] * 2000 + [long] * 2000)))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises((fastrec.SchemaError, OSError), match="changed"):
+        for batch in batches:
+            assert batch["x"].size <= 64
 
 
 def test_a_new_mode_is_no_change(path):

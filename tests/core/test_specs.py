@@ -293,13 +293,3 @@ def test_specs_print_as_the_python_that_makes_them():
 def test_a_huge_default_is_named(dtype, default):
     with pytest.raises(MemoryError, match=r'default of output "x" takes .* \(1099511627776,\)'):
         decode([], {"x": Fixed(dtype, 2**40, default=default)})
-
-
-def test_many_absent_keys_among_many_others(path):
-    write(path, [example({f"column_{n}_price": ints(n) for n in range(2000)})])
-    schema = {f"colunm_{n}_price": VarLen("int64") for n in range(1500, 1530)}
-    with pytest.warns(DataWarning) as warned:
-        list(Reader(path, schema))
-    assert [str(warning.message).split('"')[1] for warning in warned] == list(schema)
-    assert 'Did you mean "column_1500_price"' in str(warned[0].message)
-    assert "fastrec inspect" in str(warned[-1].message)

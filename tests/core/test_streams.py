@@ -214,9 +214,10 @@ def test_records_of_many_files_say_so_if_they_may_have_noticed_late(tmp_path):
     records = Records(paths)
     assert len(records) == 200
     append(paths[70], 1000, 1)
-    with pytest.warns(DataWarning, match="new numbers"):
-        found = [records[199] for _ in range(7)]
-    assert found[-1] == numbered(198, 1)[0]
+    with pytest.raises(OSError, match="new numbers"):
+        for _ in range(7):
+            records[199]
+    assert Records(paths)[199] == numbered(198, 1)[0]
 
 
 # Ctrl-C

@@ -263,7 +263,6 @@ ModelBatch Describe(const Delivery& delivery) {
   auto at = [&](size_t array, int64_t i) {
     return Load<int64_t>(batch.arrays[array].buffer.data() + 8 * i);
   };
-  CHECK(delivery.unseen_columns.empty() || batch.rows == 0);  // Every record has both keys.
   ModelBatch found{delivery.step, {}, IdsOf(batch.skipped), delivery.last};
   for (int64_t row = 0; row < static_cast<int64_t>(batch.rows); ++row) {
     const int64_t id = found.ids.emplace_back(at(0, row));
@@ -307,7 +306,6 @@ void RunOnce(const Dataset& data, Random random) {
   options.workers = static_cast<unsigned>(random.Below(6)) + !options.caller_helps;
   options.prefetch_bytes = uint64_t{1} << random.Below(24);
   options.starts_early = one_in(3);
-  options.watched_records = (20 + random.Below(300)) * plan.schedule.stride;
 
   Fillers fillers;  // Joined after the pipeline has closed their pipes.
   const uint64_t read_ahead = 1 + random.Below(9000);

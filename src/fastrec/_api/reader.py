@@ -14,8 +14,8 @@ from fastrec._base.text import count
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.gather import gather
 from fastrec._engine.inference import infer
+from fastrec._engine.keys import optional_keys
 from fastrec._engine.numbering import Numbering
-from fastrec._engine.watch import keys_to_watch
 from fastrec._files.expand import Files
 from fastrec._files.splits import tfds_pointer
 from fastrec._order.order import Position
@@ -106,7 +106,7 @@ class Reader(Stream):
         specs = infer(catalog) if schema is None else schema
         columns = Schema.of(specs, inferred=schema is None, largest_cell=options.max_record_bytes)
         specs = specs if schema is None else _copy_of(specs)
-        source = RecordSource(catalog, specs, columns, keys_to_watch(columns))
+        source = RecordSource(catalog, specs, columns, optional_keys(columns))
         self._driver = Driver(source, [], Start(Position()))
         if options.shuffle is True and source.order.order == "blocks":
             warn(
@@ -189,7 +189,7 @@ class Reader(Stream):
     def pack(self, length: int, *, split: bool = True) -> Stream:
         """Batches of `batch_size` rows, each with several records in `length` places.
 
-        Each output `k` comes padded with 0, with `k_segment_ids` and `k_positions`.
+        Each output `k` comes padded with its spec's `pad` or 0, with `k_segment_ids` and `k_positions`.
 
         Args:
             split: Join the records and cut them wherever a row ends. Otherwise they stay whole.

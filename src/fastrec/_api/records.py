@@ -13,6 +13,7 @@ from fastrec._base.text import count, quote
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import scan
 from fastrec._engine.gather import gather
+from fastrec._engine.keys import check_keys_in
 from fastrec._engine.numbering import Numbering
 from fastrec._engine.watch import Watch
 from fastrec._files.expand import Files
@@ -68,7 +69,7 @@ class Records:
         if (files := self._numbering.files.refreshed()) is not self._numbering.files:
             self._hold(files)
         options = files.options.replace(batch_size=256)
-        watch, given = Watch(files, PAYLOADS), 0
+        watch, given = Watch(files), 0
         execution = scan(files.files, PAYLOADS, options, changes=watch.changes)
         try:
             for batch, events in execution:
@@ -132,4 +133,5 @@ def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
         batch, _ = _core.decode(payloads, compiled.native, Options().skips())
     except _core.Fault as fault:
         raise Explainer([], compiled, Options(), records=payloads).error(fault.args[0]) from None
+    check_keys_in(payloads, compiled)
     return compiled.finish(batch)

@@ -14,7 +14,7 @@ from fastrec._arrow.tables import GivenTable, InferredTable, Table
 from fastrec._base.errors import SchemaError
 from fastrec._base.options import Options
 from fastrec._base.text import quote
-from fastrec._engine.execution import scan
+from fastrec._engine.execution import rows_to_scan, scan
 from fastrec._engine.inference import infer_from_all
 from fastrec._engine.watch import Watch
 from fastrec._order.order import Position
@@ -99,13 +99,14 @@ class _Rows:
 
     def _scanned(self, schema: Schema, lead: int) -> Iterator[Batch]:
         files = self._records.files
-        watch = Watch(files, schema, self._records.unwarned_keys)
+        watch = Watch(files)
         execution = scan(
             files.files,
             schema,
-            files.options.replace(batch_size=_MOST_ROWS),
+            files.options.replace(
+                batch_size=rows_to_scan(schema, files.options, _MOST_ROWS, _BATCH_BYTES)
+            ),
             lead=lead,
-            watched_records=watch.watched_records,
             batch_bytes=_BATCH_BYTES,
             changes=watch.changes,
             labels=files.labels(schema, self._epoch),

@@ -51,7 +51,7 @@ def write_records(path: str, batches: Iterable[Array], compression: str) -> None
 
 def _scan(files: Catalog, schema: Schema, report: Report) -> Iterator[tuple[Batch, int]]:
     """Each batch, with the number of records so far."""
-    total, watch = _inflated_size(files), Watch(files, schema)
+    total, watch = _inflated_size(files), Watch(files)
     options = files.options.replace(batch_size=8192)
     execution = scan(files.files, schema, options, changes=watch.changes)
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import math
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,6 +23,7 @@ PREFETCH_BYTES = 64 << 20
 RUN_BYTES = 256 << 10  # Stays in a core's cache from reading to decoding. No order depends on it.
 NO_LABELS = _core.Labels()  # For a schema with no random output and no RecordNumber.
 NO_BLOCKS = np.empty((0, 3), np.uint64)
+_EXPANDING = (_core.Encoding.IMAGE, _core.Encoding.TENSOR)
 
 _running: weakref.WeakSet[Execution] = weakref.WeakSet()
 
@@ -112,7 +114,6 @@ class Execution:
         schedule: _core.BatchSchedule,
         *,
         pool: _core.Pool | None = None,
-        watched_records: int = 0,
         changes: _core.ChangeLog | None = None,
         labels: _core.Labels = NO_LABELS,
         prefetch_bytes: int = PREFETCH_BYTES,
@@ -147,7 +148,6 @@ class Execution:
             workers=threads - helps,
             caller_helps=helps,
             prefetch_bytes=prefetch_bytes,
-            watched_records=watched_records,
             changes=changes,
             labels=labels,
             starts_early=starts_early,
@@ -222,7 +222,6 @@ def scan(
     options: Options,
     reading: Sequential | None = None,
     lead: int = 0,
-    watched_records: int = 0,
     *,
     batch_bytes: int = 1 << 20,
     changes: _core.ChangeLog | None = None,
@@ -243,11 +242,28 @@ def scan(
         options,
         reading,
         schedule,
-        watched_records=watched_records,
         changes=changes,
         labels=labels,
         prefetch_bytes=prefetch_bytes,
     )
+
+
+def rows_to_scan(schema: Schema, options: Options, most: int, batch_bytes: int) -> int:
+    """The `batch_size` for a scan, whose `batch_bytes` does not know what variable outputs take.
+
+    Padding to a stated length can be worked out. How far a value inflates or decodes cannot, so
+    such outputs come in batches of the size that the user has chosen.
+    """
+    varying = [c for c in schema.columns if c.sequence or not all(map(_is_size, c.shape))]
+    if any(c.compressed or c.encoding in _EXPANDING for c in varying):
+        most = min(most, options.batch_size)
+    padded = [c.output for c in varying if not c.ragged_rank and not c.sparse]
+    row_bytes = sum(o.dtype.itemsize * math.prod(filter(None, o.shape)) for o in padded)
+    return max(1, min(most, batch_bytes // max(row_bytes, 1)))
+
+
+def _is_size(dimension: object) -> bool:
+    return isinstance(dimension, int) and dimension >= 0
 
 
 @atexit.register

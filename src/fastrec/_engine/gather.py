@@ -28,7 +28,7 @@ def gather(
 ) -> Batch:
     """`known_as` has the numbers that a selection gives the records."""
     files = numbering.files
-    explainer, watch = Explainer(files.files, schema, options), Watch(files, schema)
+    explainer, watch = Explainer(files.files, schema, options), Watch(files)
     labels = files.labels(schema, epoch)
     try:
         if files.any_piped:

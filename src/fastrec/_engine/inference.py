@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from fastrec import _core
@@ -83,12 +83,26 @@ def infer_from_all(files: Catalog) -> InferredSchema:
     return sample.schema(complete=True)
 
 
-def sample_keys(files: Catalog) -> list[str]:
-    """The keys of the first records, as far as they can be read."""
+def sample_keys(files: Catalog, until: Collection[str] = ()) -> set[str]:
+    """The keys of the first records, as far as they can be read, or `until` these are found."""
     sample = _Sample(files)
     with contextlib.suppress(Error, OSError):
-        sample.read([Span(number) for number in range(len(files.files))], 1 << 20)
-    return [decode_key(tally["key"]) for tally in sample.survey.tallies()]
+        spans = [Span(number) for number in range(len(files.files))]
+        sample.read(spans, 1 << 20, until)
+    return sample.keys()
+
+
+def find_keys(files: Catalog, wanted: Collection[str], budget: int) -> set[str]:
+    """The keys met in search of the `wanted`: in all records, or in about `budget` bytes of them."""
+    sample = _Sample(files)
+    with contextlib.suppress(Error, OSError):
+        places = [[span] for span in _places(files)]
+        if sum(file.size for file in files.files) <= budget:
+            places = [[Span(number) for number in range(len(files.files))]]
+        for spans in places:
+            if not sample.keys().issuperset(wanted):
+                sample.read(spans, budget // len(places), wanted)
+    return sample.keys()
 
 
 def _places(files: Catalog) -> list[Span]:
@@ -122,15 +136,24 @@ class _Sample:
         self.first: tuple[str, bytes] | None = None  # A file's name, and its first record.
         self.damage: Error | None = None
 
-    def read(self, spans: list[Span], budget: int) -> bool:
-        """Returns whether the spans ended within the budget. Damage is left for a pass to tell."""
+    def keys(self) -> set[str]:
+        return {decode_key(tally["key"]) for tally in self.survey.tallies()}
+
+    def read(self, spans: list[Span], budget: int, until: Collection[str] = ()) -> bool:
+        """Returns whether the spans ended within the budget, and before all keys in `until` were
+        met. Damage is left for a pass to tell."""
         files, options = self.files.files, self.files.options
         options = options.replace(
             batch_size=256,
             on_damage="skip" if options.check_crc else "raise",
             threads=1,
         )
-        execution = scan(files, PAYLOADS, options, Sequential(spans), batch_bytes=64 << 10)
+        # Nothing is read far ahead where the first record may be all that is needed.
+        ahead = 256 << 10 if until else 16 << 20
+        reading = Sequential(spans, read_ahead_bytes=4 * ahead)
+        execution = scan(
+            files, PAYLOADS, options, reading, batch_bytes=64 << 10, prefetch_bytes=ahead
+        )
         try:
             for batch, events in execution:
                 if events and events.damage:
@@ -138,6 +161,8 @@ class _Sample:
                 self._add(batch["payload"], spans)
                 progress = execution.pipeline.progress()
                 if progress.bytes + progress.skipped_bytes > budget:
+                    return False
+                if until and self.keys().issuperset(until):
                     return False
         except Error as error:
             self.damage = self.damage or error

@@ -11,7 +11,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import scan
+from fastrec._engine.execution import rows_to_scan, scan
 from fastrec._engine.gather import gather
 from fastrec._engine.indexes import for_each_file
 from fastrec._engine.numbering import Numbering
@@ -95,7 +95,8 @@ def _measure(
     file: File, schema: Schema, options: Options, lengths: Array, given_up: threading.Event
 ) -> None:
     lengths[:] = _MISMATCH
-    options = options.replace(batch_size=1 << 14, on_mismatch="skip")
+    rows = rows_to_scan(schema, options, 1 << 14, 1 << 20)
+    options = options.replace(batch_size=rows, on_mismatch="skip")
     for batch, events in scan([file], schema, options, labels=_core.Labels(firsts=[0])):
         if given_up.is_set():
             raise InterruptedError

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.errors import warn
 from fastrec._engine.catalog import Catalog
 from fastrec._files.fileset import FILES_IN_A_GLANCE
 from fastrec._order.selection import numbers_in
@@ -54,8 +53,9 @@ class Numbering:
         new = Numbering(files.refreshed())
         partial = most < len(files.files)
         if partial and files.indexed and not np.array_equal(new.files.firsts, files.firsts):
-            warn(
-                "a file has changed, so the records have new numbers from here on. The last few "
-                "that were read may have had their old ones."
+            raise OSError(
+                "a file has changed, so the records have new numbers, and the last few that were "
+                "read may have had their old ones. Let whatever writes the files finish, and open "
+                "them again."
             )
         return new

@@ -69,7 +69,6 @@ class Plans:
         *,
         row_length: int,
         scattered: bool,
-        unwarned_keys: set[str] | None = None,
     ) -> None:
         self._supplies, self._options, self._row_length = supplies, options, row_length
         self.outputs = outputs
@@ -79,7 +78,7 @@ class Plans:
         self._first_files = [0, *itertools.accumulate(len(s.files.files) for s in supplies)]
         self._first_records = [0, *itertools.accumulate(s.files.num_records for s in supplies)]
         self._own_numbers = [n for supply in supplies for n in range(len(supply.files.files))]
-        self.watch = Watch(Catalog(files, options), supplies[0].schema, unwarned_keys)
+        self.watch = Watch(Catalog(files, options))
         self._explainer = JointExplainer(
             [Explainer(files, s.schema, s.files.options, self._faults) for s in supplies],
             self._first_files,
@@ -127,7 +126,7 @@ class Plans:
         step_rows = np.append(0, np.cumsum(sizes)).astype(np.uint64)
         return _core.Plan(self._decodings, native, sources, step_rows, self._row_length)
 
-    def execute(self, plan: _core.Plan, watched_records: int) -> Execution:
+    def execute(self, plan: _core.Plan) -> Execution:
         return Execution(
             self._files,
             self.outputs,
@@ -135,7 +134,6 @@ class Plans:
             Planned(plan, self._table, self._explainer, waits=bool(self._reels)),
             plan.schedule(),
             pool=self._pool,
-            watched_records=watched_records,
             changes=self.watch.changes,
             labels=_core.Labels(files=self._own_numbers, plan=plan),
         )

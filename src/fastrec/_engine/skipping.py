@@ -22,7 +22,7 @@ _MOST_RECORDS = 1 << 62  # More than any files hold, and few enough for the core
 def records_from(files: Catalog, first: int = 0) -> Generator[bytes]:
     """Damage is raised after every record before it, with no second look at the files."""
     spans, lead = _start(files, min(first, _MOST_RECORDS))
-    watch = Watch(files, PAYLOADS)
+    watch = Watch(files)
     execution = scan(
         files.files,
         PAYLOADS,

@@ -6,46 +6,22 @@ from collections.abc import Iterable, Sequence
 
 from fastrec import _core
 from fastrec._base.errors import Error, warn
-from fastrec._base.text import printable, quote
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.inference import sample_keys
 from fastrec._messages.faults import Explainer
-from fastrec._messages.spelling import nearest_keys
-from fastrec._schema.columns import Schema
 
 _MOST_WARNINGS = 10  # Of skipped records, from one Watch.
-_WATCHED_RECORDS = 1000  # A key that none of this many first records has is probably misspelt.
-_MOST_HINTS = 10  # Absent keys for which to look for another spelling, which is slow.
 _FEW_RECORDS = 16
-_INSPECT = "`fastrec inspect` lists the keys."
-
-
-def keys_to_watch(schema: Schema) -> set[str]:
-    return set() if schema.inferred else {key for c in schema.columns for key in c.keys}
 
 
 class Watch:
-    """Warns of skipped records and of keys that no record has, and notices changed files.
+    """Warns of skipped records, and notices changed files."""
 
-    `unwarned_keys` is shared with later Watches: a key leaves it with its one warning.
-    """
-
-    def __init__(
-        self, files: Catalog, schema: Schema, unwarned_keys: set[str] | None = None
-    ) -> None:
+    def __init__(self, files: Catalog) -> None:
         self._files = files
-        self._schema = schema
-        self._unwarned_keys = set() if unwarned_keys is None else unwarned_keys
         self.changes = _core.ChangeLog()  # For the executions that are watched.
-        self._suspects: set[str] = set()
         self._warnings = 0
         self._broken: set[str | None] = set()  # The files whose lost rest has been warned of.
         self._first_skipped: Error | None = None
-
-    @property
-    def watched_records(self) -> int:
-        """In how many first records the core is to look out for each key."""
-        return _WATCHED_RECORDS if self._unwarned_keys else 0
 
     def report(self, events: _core.Events | None, explainer: Explainer) -> None:
         """Call with each batch's events, before the batch is handed on."""
@@ -54,32 +30,6 @@ class Watch:
         if changed := events.changed_files:
             self.check_files(changed)
         self.report_skips(events.damage, events.mismatches, explainer)
-        if events.unseen_columns:
-            unseen = [self._schema.columns[number] for number in events.unseen_columns]
-            # The core does not say which key of a stack it has missed.
-            seen = set(sample_keys(self._files)) if any(c.stacked for c in unseen) else set()
-            self._report_absent(
-                [k for c in unseen for k in c.keys if not (c.stacked and k in seen)]
-            )
-
-    def check_keys(self) -> None:
-        """For where the core cannot look out for them: goes by a sample of the first records."""
-        if self._unwarned_keys:
-            self._unwarned_keys.difference_update(sample_keys(self._files))
-            self._report_absent(sorted(self._unwarned_keys), "the first records")
-
-    def _report_absent(
-        self, keys: list[str], where: str = f"the first {_WATCHED_RECORDS:,} records"
-    ) -> None:
-        absent = [key for key in dict.fromkeys(keys) if key in self._unwarned_keys]
-        present = sample_keys(self._files) if absent else []
-        for number, key in enumerate(absent):
-            self._unwarned_keys.discard(key)
-            hint = nearest_keys(key, present) if number < _MOST_HINTS else _INSPECT
-            warn(
-                f"the feature {quote(key)} is in none of {where}, so it reads as its default or as "
-                f"empty. {hint}"
-            )
 
     def report_skips(
         self,
@@ -111,17 +61,10 @@ class Watch:
             warn(f"skipped {error}")
 
     def check_files(self, numbers: Iterable[int] | None = None) -> None:
-        """Raises if a file no longer holds what it held, and warns if it may not."""
+        """Raises unless the files still hold what they held."""
         files = self._files.files
         for file in files if numbers is None else (files[number] for number in numbers):
-            if not file.check_intact() and file.location not in self._suspects:
-                self._suspects.add(file.location)
-                if len(self._suspects) <= _MOST_WARNINGS:
-                    warn(
-                        f"{printable(file.name)} was written to or replaced during this pass. Its "
-                        "ends are as they were, but records between them may have changed. If so, "
-                        "let whatever writes it finish, and start again."
-                    )
+            file.check_intact()
 
     def check_kept(self, records: int, skipped: int, *, whole: bool) -> None:
         """Raises if every record was skipped. Less than a `whole` epoch may well consist of a few

@@ -44,19 +44,16 @@ class File(NamedTuple):
         listed = None if known is None else known.listed_records
         return cls(location, stat, format_, zlib.crc32(head + tail), is_url(location), listed)
 
-    def check_intact(self) -> bool:
-        """Raises unless a local file still has the ends that it had, perhaps with more after them.
-
-        Returns whether that is sure to be all: it is untouched, or has been appended to.
-        """
+    def check_intact(self) -> None:
+        """Raises unless a local file is untouched, or has only been appended to."""
         if self.remote or (now := LOCAL.stat(self.location)) == self.stat:
-            return True
+            return
+        untouched = (now.size, now.modified_ns) == (self.size, self.stat.modified_ns)
+        appended = now.size > self.size and _inode(now) == _inode(self.stat)
         ends = [(0, min(self.size, HEAD_BYTES)), (_tail_start(self.size), self.size)]
         found = b"".join(LOCAL.read(self.location, *end, now) for end in ends)
-        if zlib.crc32(found) != self.sample:
+        if not (untouched or appended) or zlib.crc32(found) != self.sample:
             raise changed_error(self.location)
-        untouched = now.modified_ns == self.stat.modified_ns
-        return _inode(now) == _inode(self.stat) and (untouched or now.size > self.size)
 
     def as_seen_here(self) -> File:
         """On another machine, the same file may have another inode."""

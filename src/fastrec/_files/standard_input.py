@@ -62,8 +62,8 @@ class StandardInput(File):
         if objection := self.format.objection:
             raise FormatError(f"{self.name} {objection}", path=self.name, record=0, offset=0)
 
-    def check_intact(self) -> bool:
-        return True
+    def check_intact(self) -> None:
+        """It is read once, so it cannot change."""
 
     def note_changes(self, number: int, changes: _core.ChangeLog) -> None:
         """What has come through a pipe cannot change."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
+import re
 from collections.abc import Iterable
 
 from fastrec._base.text import listing, quote
@@ -30,6 +32,33 @@ def nearest_keys(key: str, keys: Iterable[str]) -> str:
     if near:
         return f"Did you mean {listing((quote(by_folded[k], 80) for k in near[:3]), 'or')}?"
     return f"The keys are {listing(quote(k, 80) for k in sorted(by_folded.values()))}."
+
+
+def misspelling_of(key: str, keys: Iterable[str]) -> str | None:
+    """The one of `keys` that `key` plainly stands for, if there is one."""
+    return next((other for other in keys if _plainly_alike(key, other)), None)
+
+
+def _plainly_alike(key: str, other: str) -> bool:
+    """True for "lable" and "label", "imageId" and "image_id", and "class/label" and "label". False
+    for "weight" and "height", "x1" and "x2", and "box_xmin" and "box_xmax"."""
+    if key.endswith(f"/{other}") or other.endswith(f"/{key}"):
+        return True
+    ours, theirs = _words(key), _words(other)
+    left = "".join(word for word in ours if word not in theirs)
+    right = "".join(word for word in theirs if word not in ours)
+    if left == right:
+        return "".join(ours) == "".join(theirs)  # "a_to_b" is no spelling of "b_to_a".
+    if left[:1] != right[:1] or re.findall(r"\d+", left) != re.findall(r"\d+", right):
+        return False
+    import difflib
+
+    return difflib.SequenceMatcher(None, left, right).ratio() >= 0.75
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _words(key: str) -> list[str]:
+    return re.findall(r"[^\W_]+", key[:_LONGEST_COMPARED].casefold())
 
 
 def _shortlist(wanted: str, keys: Iterable[str]) -> list[str]:

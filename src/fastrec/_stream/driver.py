@@ -99,7 +99,7 @@ class Driver:
 
     def for_counting(self) -> Source:
         """As `refreshed`, for counts that a loop may ask for at every step. Until the stream moves,
-        later calls look at only a few files. If they miss a change, the next pass warns."""
+        later calls look at only a few files. If they miss a change, the next pass raises."""
         records = self.source.records if isinstance(self.source, Selected) else self.source
         files = records.files if isinstance(records, RecordSource) else None
         moves = self.cursor.start.moves
@@ -142,7 +142,7 @@ class Driver:
         source = self.refreshed()
         start, begun = self.cursor.begin()
         self.check_start(source, start, begun)
-        self._warn_if_count_was_stale(source)
+        self._check_count(source)
         self._member.note_pass(self._random_batches(start))
         self._note_unseen_use()
         if at is not None:
@@ -171,7 +171,7 @@ class Driver:
         source = self.refreshed()
         data = start.data or cursor.first_seen(source.fingerprint)
         self.check_start(source, start._replace(data=data), begun=0)
-        self._warn_if_count_was_stale(source)
+        self._check_count(source)
         pass_ = Pass(
             source,
             self._stages(),
@@ -197,10 +197,10 @@ class Driver:
                 f"position, so it repeats the same batches. {_cure_for_repeats(source)}"
             )
 
-    def _warn_if_count_was_stale(self, source: Source) -> None:
+    def _check_count(self, source: Source) -> None:
         glanced, self._glanced_data = self._glanced_data, None
         if glanced not in (None, source.fingerprint):
-            warn(_CHANGED_SINCE_COUNT)
+            raise ValueError(_CHANGED_SINCE_COUNT)
 
     def close(self) -> None:
         for pass_ in self._passes:

@@ -71,7 +71,7 @@ class ExecutedItems:
             execution.stop()
 
     def _handle_events(self, execution: Execution, events: _core.Events) -> None:
-        """Warns of skipped records and unseen keys, and goes on after the last batch."""
+        """Warns of skipped records, and goes on after the last batch."""
         self._watch.report(events, execution.explainer)
         if events.last:
             self._go_on(execution)

@@ -46,7 +46,7 @@ class PlannedItems(ExecutedItems):
         self._coming: Leg | Exception | None = None
         self._ended = False
         self._plan_ahead()
-        self._start_leg(plans.watch.watched_records)
+        self._start_leg()
 
     @property
     def end(self) -> Position | None:
@@ -88,13 +88,13 @@ class PlannedItems(ExecutedItems):
         except Exception as error:
             self._coming = error
 
-    def _start_leg(self, watched_records: int = 0) -> None:
+    def _start_leg(self) -> None:
         plans, coming = self._plans, self._coming
         self._leg, self._index = None, 0
         if isinstance(coming, Exception):
             self._waiting_error = coming
         elif plans and coming:
-            self._leg, self._execution = coming, plans.execute(coming.plan, watched_records)
+            self._leg, self._execution = coming, plans.execute(coming.plan)
             self._plan_ahead()
         else:
             self._ended = self._plans is not None

@@ -14,7 +14,6 @@ from fastrec import _core
 from fastrec._base.digests import digest
 from fastrec._base.options import Options
 from fastrec._engine.plans import Plans, Supply
-from fastrec._engine.watch import Watch
 from fastrec._order import state as states
 from fastrec._order.order import Position
 from fastrec._order.steps import Stride
@@ -155,9 +154,6 @@ class Mixed:
     # Reading
 
     def open(self, start: Position, end_epoch: int | None, stride: Stride) -> PlannedItems:
-        for source in self.sources if stride.phase == 0 else ():
-            records = source.records
-            Watch(records.files, records.schema, records.unwarned_keys).check_keys()
         plans = Plans(
             [
                 Supply(source.records.files, source.members, schema)

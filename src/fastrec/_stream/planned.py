@@ -17,6 +17,7 @@ from fastrec._base.options import Options
 from fastrec._base.text import printable
 from fastrec._engine.planner import Planner
 from fastrec._engine.plans import Epoch, Part, Plans, Supply
+from fastrec._files.file import File
 from fastrec._order import state as states
 from fastrec._order.dealing import Dealing, EvenDealing
 from fastrec._order.order import LANES, Position
@@ -46,6 +47,8 @@ class Selected:
     records: RecordSource
     selection: Selection | None
     sharers: int = dataclasses.field(default=1, kw_only=True)  # Of the shuffle buffer, in a mix.
+    # Whether `records` has the versions of the files that were selected from. Pickles of 0.2 do not.
+    pinned: bool = dataclasses.field(default=True, kw_only=True)
 
     # What packs and buckets do otherwise
 
@@ -186,15 +189,19 @@ class Selected:
 
     def refreshed(self: Self) -> Self:
         records = self.records.refreshed()
-        if self.selection is not None and records.fingerprint != self.fingerprint:
-            pairs = zip(self.records.files.files, records.files.files, strict=True)
-            name = next(b.name for a, b in pairs if (a.size, a.sample) != (b.size, b.sample))
+        pairs = zip(self.records.files.files, records.files.files, strict=True)
+        same = _same_version if self.pinned else _same_ends
+        if self.selection is not None and (
+            name := next((b.name for a, b in pairs if not same(a, b)), None)
+        ):
             raise ValueError(
                 f"the files have changed since select or split was called, {printable(name)} for "
                 "one, so its record numbers may stand for other records now. Put the files back, "
                 "or call it again, which may move records between training and held-out sets."
             )
-        return self if records is self.records else dataclasses.replace(self, records=records)
+        if records is self.records and self.pinned:
+            return self
+        return dataclasses.replace(self, records=records, pinned=True)
 
     def release(self) -> None:
         self.records.release()
@@ -232,12 +239,14 @@ class Selected:
             "records": self.records.as_plain(),
             "selection": None if selection is None else (selection.total, selection.recipe),
             "arguments": self.arguments,
+            "pinned": self.pinned,
         }
 
     @classmethod
     def from_plain(cls: type[Self], plain: dict[str, Any]) -> Self:
         selection = plain["selection"] and Selection(*plain["selection"])
-        return cls(RecordSource.from_plain(plain["records"]), selection, **plain["arguments"])
+        records, pinned = RecordSource.from_plain(plain["records"]), plain.get("pinned", False)
+        return cls(records, selection, **plain["arguments"], pinned=pinned)
 
     def open(self, start: Position, end_epoch: int | None, stride: Stride) -> PlannedItems:
         plans = Plans(
@@ -246,7 +255,6 @@ class Selected:
             options_of_worker(self.options, stride),
             row_length=self.row_length,
             scattered=self.shuffled or self.sorts,
-            unwarned_keys=self.records.unwarned_keys if stride.phase == 0 else None,
         )
         return PlannedItems(plans, self._legs(plans, start, end_epoch, stride), end_epoch)
 
@@ -300,3 +308,13 @@ class Selected:
         if self.size:
             return "an endless stream has no batches: its records make less than one full step"
         return "an endless stream has no records to read"
+
+
+def _same_ends(old: File, new: File) -> bool:
+    return (old.size, old.sample) == (new.size, new.sample)
+
+
+def _same_version(old: File, new: File) -> bool:
+    """A local file's inode is left out: it may differ from one machine or mount to the next."""
+    same = old.stat == new.stat if old.remote else old.stat.modified_ns == new.stat.modified_ns
+    return same and _same_ends(old, new)

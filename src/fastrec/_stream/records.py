@@ -14,6 +14,7 @@ from fastrec._base.options import Options
 from fastrec._engine import spare_pool
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Execution
+from fastrec._engine.keys import check_keys, optional_keys
 from fastrec._engine.planner import Planner
 from fastrec._engine.watch import Watch
 from fastrec._order import state as states
@@ -32,7 +33,7 @@ class RecordSource:
     files: Catalog
     specs: Mapping[str, Any]  # As given or inferred.
     schema: Schema
-    unwarned_keys: set[str]  # See Watch.
+    unchecked_keys: set[str]  # Optional ones. Shared with copies, and emptied by the first look.
 
     identity = "records"
     even_epochs = True
@@ -42,14 +43,14 @@ class RecordSource:
         files, specs = Catalog.from_plain(plain), plain["schema"]
         limit = files.options.max_record_bytes
         schema = Schema.of(specs, inferred=plain["inferred"], largest_cell=limit)
-        return cls(files, specs, schema, set(plain["unwarned_keys"]))
+        return cls(files, specs, schema, optional_keys(schema) & set(plain["unwarned_keys"]))
 
     def as_plain(self) -> dict[str, Any]:
         return {
             **self.files.as_plain(),
             "schema": self.specs,
             "inferred": self.schema.inferred,
-            "unwarned_keys": sorted(self.unwarned_keys),
+            "unwarned_keys": sorted(self.unchecked_keys),
         }
 
     @functools.cached_property
@@ -91,6 +92,8 @@ class RecordSource:
 
     def refreshed(self) -> RecordSource:
         files = self.files.refreshed()
+        check_keys(files, self.schema, self.unchecked_keys)
+        self.unchecked_keys.clear()
         return self if files is self.files else dataclasses.replace(self, files=files)
 
     def with_true_lengths(self, outputs: Collection[str]) -> RecordSource:
@@ -183,8 +186,7 @@ class RecordItems(ExecutedItems):
         self._end_epoch = end_epoch
         self._stride = stride
         self._pool: _core.Pool | None = spare_pool.take()
-        keys = source.unwarned_keys if stride.phase == 0 else None  # One worker warns for all.
-        self._watch = Watch(source.files, source.schema, keys)
+        self._watch = Watch(source.files)
         self._planner: Planner | None = Planner(source.files, source.order, self._watch.changes)
         self._early: tuple[Execution, Steps] | None = None  # Of the next epoch.
         self._steps = Steps(0, 1, 1, 0, ())  # The execution's.
@@ -264,7 +266,6 @@ class RecordItems(ExecutedItems):
             reading,
             schedule,
             pool=self._pool,
-            watched_records=self._watch.watched_records * self._stride.every,
             changes=self._watch.changes,
             labels=files.labels(schema, start.epoch),
             starts_early=early,

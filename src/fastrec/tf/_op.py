@@ -109,7 +109,6 @@ def _test() -> None:
         workers=1,
         caller_helps=False,
         prefetch_bytes=1 << 20,
-        watched_records=0,
     )
     answers: list[Any] = [(pipeline, OK, "")] * 2  # At the start, and with the last batch.
     _core.set_feed(
