@@ -59,6 +59,67 @@ def test_sequences_of_unequal_length(path):
         list(Segments(Reader(path, schema), 2, 2))
 
 
+UNEVEN = {"a": VarLen("int64"), "b": VarLen("int64")}
+
+
+def write_lengths(path, *lengths):
+    return write(path, [example(a=ints(*range(a)), b=ints(*range(b))) for a, b in lengths])
+
+
+def test_unequal_lengths_are_skipped_only_on_request(path):
+    write_lengths(path, (1, 1), (2, 1), (0, 1), (2, 2))
+    reader = Reader(path, UNEVEN, on_mismatch="skip")
+    with pytest.warns(fastrec.DataWarning, match='skipped example "1".*"a" has 2'):
+        [segment] = Segments(reader, 2, 4)
+    assert segment.sequences["a"].tolist() == [[0, 0], [0, 1]]
+    assert (reader.stats.records, reader.stats.skipped_records) == (2, 2)
+    with pytest.raises(SchemaError, match="same number of steps"):
+        next(iter(Segments(fastrec.mix([reader, Reader(path, UNEVEN)], [1, 1]), 2, 8)))
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 32])
+def test_a_record_with_no_steps_has_no_windows(path, batch_size):
+    write_lengths(path, *[(n, n) for n in (0, 3, 0, 0, 1, 0)])
+    reader = Reader(path, UNEVEN, batch_size=batch_size)
+    found = [(s.key[0], s.sequences["a"].tolist()) for s in Segments(reader, 2, 1)]
+    assert found == [
+        (b"00000_of_00002:1", [[0, 1]]),
+        (b"00001_of_00002:1", [[2, 0]]),
+        (b"00000_of_00001:4", [[0, 0]]),
+    ]
+    assert reader.state_dict()["epoch"] == 1 and reader.stats.skipped_records == 0
+
+
+@pytest.mark.parametrize(("epochs", "records"), [(1, "1,000"), (None, "100,000")])
+def test_a_pass_with_no_steps_at_all_is_an_error(path, epochs, records):
+    reader = Reader(write_lengths(path, *[(0, 0)] * 1000), UNEVEN, batch_size=500, epochs=epochs)
+    with pytest.raises(SchemaError, match=f'no steps to cut in {records} records.*"a" and "b"'):
+        list(Segments(reader, 2, 1))
+
+
+def lists_in_steps(path, *row_lengths):
+    records = [example(x=ints(*range(2 * sum(rows))), rows=ints(*rows)) for rows in row_lengths]
+    spec = fastrec.Nested(VarLen("int64", (2,)), row_lengths=["rows"])
+    return Reader(write(path, records), {"x": spec})
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_steps_that_are_lists_of_one_size_are_cut(path, mapped):
+    reader = lists_in_steps(path, [3, 3, 3], [], [3])
+    first, second = Segments(reader.map(dict) if mapped else reader, 2, 2)
+    steps, padding = np.arange(18).reshape(3, 3, 2), np.zeros((3, 2))
+    np.testing.assert_array_equal(first.sequences["x"], [steps[:2], [steps[0], padding]])
+    np.testing.assert_array_equal(second.sequences["x"], [[steps[2], padding]])
+
+
+@pytest.mark.parametrize("row_lengths", [[[2, 1, 3]], [[2, 2], [1]]])
+def test_steps_that_are_lists_of_several_sizes_are_refused(path, row_lengths):
+    with pytest.raises(SchemaError, match='"x" has lists of 2 and of 1 items. Leave it out'):
+        list(Segments(lists_in_steps(path, *row_lengths), 2, 1))
+    with pytest.raises(ValueError, match="needs a pad= value"):
+        Segments(Reader(path, {"x": Sequence(VarLen("int64"))}), 2, 1)
+
+
 def test_the_reader_moves_on_with_the_last_window_and_no_sooner(path):
     segments = golden_segments(path)
     epochs = [segments._driver.cursor.start.position.epoch for _ in segments]

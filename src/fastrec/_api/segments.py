@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 
 from fastrec import _compat
+from fastrec._api.segment_steps import default_steps, outputs_of_steps
 from fastrec._base import validate
-from fastrec._base.errors import SchemaError
-from fastrec._base.text import listing, quote, show
+from fastrec._base.errors import SchemaError, warn
+from fastrec._base.text import count, listing, quote, show
 from fastrec._schema.dtypes import BYTES, Array, convert, objects
-from fastrec._schema.ragged import Ragged, splits_of
+from fastrec._schema.ragged import Ragged, splits_of, unnest
 from fastrec._schema.tree import Output, Tree, leaves, named_leaves, pruned
+from fastrec._stream.mixed import Mixed
 from fastrec._stream.passes import Batches
 from fastrec._stream.protocol import Item, Items, Stats
 from fastrec._stream.stream import Stream, driver_of
 
-_RLDS_STEPS = "steps"
+_MOST_EMPTY_AT_FIRST = 100_000  # Records with no steps, before an endless pass gives up.
 _HOW_TO_RESUME = (  # `seek` counts the reader's batches, not Segments.
     "Save the epoch and your step in it instead. To resume, call reader.set_epoch(epoch), and loop "
     "over itertools.islice(segments, step, None)."
@@ -136,7 +138,8 @@ class Segments:
     the oldest unfinished examples, so an example changes row as older ones finish.
 
     Args:
-        reader: Its outputs that hold steps must be equally long within a record.
+        reader: Its outputs that hold steps must be equally long within a record. A record with
+            no steps has no windows.
         num_unroll: The steps in a window. An example's last window is padded.
         batch_size: The windows in a Segment. The last few have fewer.
         initial_states: `{name: array}`, what each example starts with.
@@ -165,13 +168,14 @@ class Segments:
         self.batch_size = validate.integer("batch_size", batch_size, 1)
         self.initial_states = {name: _state(v) for name, v in (initial_states or {}).items()}
         self._reader = reader
-        self._sequences = _outputs_of_steps(leaves(driver.tree), steps)
+        self._sequences = outputs_of_steps(leaves(driver.tree), steps)
         self._tree = (
             driver.tree if driver.maps else driver.source.with_true_lengths(self._sequences).tree
         )
         self._outputs: list[Output] = leaves(self._tree)
         for output in self._outputs:
-            if output.ragged_rank > 1 and output.name in self._sequences:
+            takes_pad = output.column is not None and not output.column.partitions
+            if output.ragged_rank > 1 and takes_pad and output.name in self._sequences:
                 raise ValueError(
                     f"Segments needs a pad= value for the steps of {quote(output.name)}, whose "
                     "lengths vary. Or leave it out of steps=, to have it whole in the context."
@@ -186,7 +190,7 @@ class Segments:
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"num_unroll": self.num_unroll, "batch_size": self.batch_size}
         more = {"reader": self._reader, "initial_states": self.initial_states, "key": self._key}
-        if self._sequences != _default_steps(leaves(self._driver.tree)):
+        if self._sequences != default_steps(leaves(self._driver.tree)):
             more["steps"] = self._sequences
         return {"version": _compat.PICKLE_VERSION, "arguments": sizes | more}
 
@@ -207,23 +211,6 @@ class Segments:
         )
         return Batches(pass_)
 
-    def _length(self, outputs: dict[str, Any], key: bytes) -> int:
-        lengths = {name: len(outputs[name]) for name in self._sequences}
-        if len(set(lengths.values())) > 1 or 0 in lengths.values():
-            # One output of each length comes first, so that a long list still shows the odd one.
-            firsts = {length: name for name, length in reversed(lengths.items())}.values()
-            names = sorted(lengths, key=lambda name: name not in firsts)
-            found = listing(f"{quote(name)} has {lengths[name]}" for name in names)
-            choose = " If some hold no steps, name the others in steps=." if len(firsts) > 1 else ""
-            numbered = (
-                "" if self._key else " Examples are numbered as they arrive; key= names them."
-            )
-            raise SchemaError(
-                f"example {quote(key, 80)}: Segments needs sequences with the same number of "
-                f"steps, at least one, but {found}.{choose}{numbered}"
-            )
-        return lengths[self._sequences[0]]
-
 
 class _SegmentItems:
     """The stage that cuts windows. Its last one ends the pass, so the stream moves on no sooner."""
@@ -231,11 +218,22 @@ class _SegmentItems:
     def __init__(self, owner: Segments, upstream: Items) -> None:
         self._owner, self._upstream = owner, upstream
         self._latest = Item(None, 0, 0, (0, 0), False)  # From the upstream.
+        source = owner._driver.source
+        sources = source.sources if isinstance(source, Mixed) else [source]
+        self._skips = all(each.options.on_mismatch == "skip" for each in sources)
+        self._endless = source.options.epochs is None
+        self._skipped = 0
+        self._step_sizes: dict[str, list[int]] = {}  # Of each nested output, in its first record.
         self._segments = self._all_segments()
 
     @property
     def stats(self) -> Stats:
-        return self._upstream.stats
+        stats = self._upstream.stats
+        return dataclasses.replace(
+            stats,
+            records=stats.records - self._skipped,
+            skipped_records=stats.skipped_records + self._skipped,
+        )
 
     def next(self) -> Item | None:
         return next(self._segments, None)
@@ -258,16 +256,75 @@ class _SegmentItems:
                 raise error
 
     def _examples(self) -> Iterator[_Example]:
-        owner, arrival = self._owner, 0
-        while item := self._upstream.next():
-            batch, self._latest = dict(named_leaves(item.batch)), item
-            for row in range(len(batch[owner._sequences[0]])):
-                outputs = {name: values[row] for name, values in batch.items()}
-                key = b"%d" % arrival if owner._key is None else outputs[owner._key]
-                length = owner._length(outputs, key)
+        """Those that have steps. A pass in which none has is an error, as a key must be wrong."""
+        owner, arrival, found = self._owner, -1, False
+        for arrival, outputs in enumerate(self._records()):
+            key = b"%d" % arrival if owner._key is None else outputs[owner._key]
+            if length := self._length(outputs, key):
+                found = True
+                outputs |= {
+                    name: self._dense(name, outputs[name], key) for name in owner._sequences
+                }
                 windows = -(-length // owner.num_unroll)
                 yield _Example(key, arrival, length, windows, outputs, dict(owner.initial_states))
-                arrival += 1
+            elif not found and arrival + 1 == _MOST_EMPTY_AT_FIRST and self._endless:
+                break
+        if arrival >= 0 and not found:
+            raise SchemaError(
+                f"Segments found no steps to cut in {count(arrival + 1, 'record')}. Check the "
+                f"keys of {listing(map(quote, owner._sequences))}, or name others in steps=."
+            )
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        while item := self._upstream.next():
+            batch, self._latest = dict(named_leaves(item.batch)), item
+            for row in range(len(batch[self._owner._sequences[0]])):
+                yield {name: values[row] for name, values in batch.items()}
+
+    def _length(self, outputs: dict[str, Any], key: bytes) -> int:
+        """The record's steps, or 0 if it is skipped."""
+        lengths = {name: len(outputs[name]) for name in self._owner._sequences}
+        # One output of each length comes first, so that a long list still shows the odd one.
+        firsts = {length: name for name, length in reversed(lengths.items())}
+        if len(firsts) == 1:
+            return next(iter(firsts))
+        names = sorted(lengths, key=lambda name: name not in firsts.values())
+        found = listing(f"{quote(name)} has {lengths[name]}" for name in names)
+        error = self._error(
+            key,
+            f"Segments needs sequences with the same number of steps, but {found}. If some hold "
+            "no steps, name the others in steps=.",
+        )
+        if not self._skips:
+            raise error
+        if not self._skipped:
+            warn(f"skipped {error} The stream's stats count any further ones.")
+        self._skipped += 1
+        return 0
+
+    def _dense(self, name: str, steps: Any, key: bytes) -> Any:
+        """Steps that are lists, as one array. All of a pass must have the same size."""
+        if not isinstance(steps, Ragged):
+            return steps
+        values, *splits = unnest(steps)
+        levels = [np.diff(each) for each in splits]
+        first = [int(lengths[0]) if len(lengths) else 0 for lengths in levels]
+        sizes = self._step_sizes.setdefault(name, first)
+        for lengths, size in zip(levels, sizes, strict=True):
+            if len(others := lengths[lengths != size]):
+                raise self._error(
+                    key,
+                    f"Segments needs steps of one size, but {quote(name)} has lists of {size:,} "
+                    f"and of {others[0]:,} items. Leave it out of steps=, to have it whole in the "
+                    "context.",
+                )
+        return values.reshape(len(steps), *sizes, *values.shape[1:])
+
+    def _error(self, key: bytes, problem: str) -> SchemaError:
+        numbered = " Examples are numbered as they arrive; key= names them."
+        return SchemaError(
+            f"example {quote(key, 80)}: {problem}{'' if self._owner._key else numbered}"
+        )
 
 
 def segments_for(adapter: str, segments: Segments) -> Batches:
@@ -282,51 +339,6 @@ def tree_of(segments: Segments) -> Tree:
 def sequences_of(segments: Segments) -> list[str]:
     """The outputs that it cuts into windows."""
     return segments._sequences
-
-
-def _outputs_of_steps(outputs: list[Output], steps: str | Iterable[str] | None) -> list[str]:
-    for output in outputs:
-        if not output.per_row:
-            raise ValueError(
-                f"Segments takes records apart, but {quote(output.name)} is part of a Sparse, "
-                "which has no rows. Read its indices and values with VarLen."
-            )
-    variable = [output.name for output in outputs if _varies(output)]
-    if not variable:
-        raise ValueError(
-            "Segments needs at least one Sequence, or another output whose length varies"
-        )
-    if steps is None:
-        return _default_steps(outputs)
-    paths = list(steps) if isinstance(steps, Iterable) and not isinstance(steps, str) else [steps]
-    if not paths or not all(isinstance(path, str) for path in paths):
-        raise TypeError(f"steps must be an output's path or a list of them, not {show(steps)}")
-    for path in paths:
-        if not _under([path], variable):
-            raise ValueError(
-                f"steps= names {quote(path)}, which is no output whose length varies, nor a dict "
-                f"with one. Choose from {listing(map(quote, variable))}."
-            )
-    return _under(paths, variable)
-
-
-def _default_steps(outputs: list[Output]) -> list[str]:
-    variable = [output.name for output in outputs if _varies(output)]
-    columns = {output.name: output.column for output in outputs if output.column}
-    if any(column.reads_feature_list for column in columns.values()):
-        return [name for name in variable if name not in columns or columns[name].sequence]
-    episode = [name for name in variable if name.startswith(f"{_RLDS_STEPS}/") and name in columns]
-    return episode or variable
-
-
-def _varies(output: Output) -> bool:
-    column = output.column
-    return output.ragged_rank > 0 or (column is not None and (column.sequence or column.free))
-
-
-def _under(paths: list[str], names: list[str]) -> list[str]:
-    """The names that are one of the paths, or lie in a dict that is."""
-    return [name for name in names if f"{name}/".startswith(tuple(f"{path}/" for path in paths))]
 
 
 def _ragged(rows: list[Any]) -> Ragged:
