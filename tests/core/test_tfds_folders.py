@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import shutil
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -234,6 +235,46 @@ def test_json_and_labels_as_windows_saves_them(tmp_path):
 def test_bad_json(folder, name, text, pattern):
     (folder / name).write_text(text)
     refusal(FormatError, f"{name} {pattern}", load, folder, "train")
+
+
+def names_from(folder, text, classes):
+    write_dataset(folder, {"label": folders.label(classes)}, train=[[b""]])
+    (folder / "label.labels.txt").write_bytes(text.encode())
+    return info(folder).class_names["label"]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("more_lines", [0, 2])
+@pytest.mark.parametrize(
+    "names", [["a", "", "b"], ["", "a"], ["a", ""], [""], ["a", " ", ""], ["a", " a", "b "]]
+)
+def test_blank_and_spaced_class_names_keep_their_places(tmp_path, names, more_lines, ending):
+    text = ending.join(names) + ending * (1 + more_lines)
+    assert names_from(tmp_path, text, len(names)) == names
+
+
+def test_a_blank_line_that_may_be_a_class_is_refused(tmp_path):
+    refusal(FormatError, "2 names and 2 blank lines.*3 cl", names_from, tmp_path, "\na\n\nb", 3)
+    refusal(FormatError, "whether a blank line is a class", names_from, tmp_path, "a\n\nb\n", 0)
+    refusal(FormatError, "has 0 names, but", names_from, tmp_path, "", 1)
+    assert names_from(tmp_path, "a\nb\n\n", 0) == ["a", "b"]
+
+
+def test_the_limit_on_unnamed_classes_is_for_all_features_together(tmp_path):
+    labels = {name: folders.label(4_000_000) for name in "abc"}
+    write_dataset(tmp_path, labels, train=[[example(dict.fromkeys(labels, ints(7)))]])
+    tracemalloc.start()
+    try:
+        refusal(FormatError, "12,000,000 classes with no names", info, tmp_path)
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
+    finally:
+        tracemalloc.stop()
+    assert next(iter(load(tmp_path, "train")))["c"].tolist() == [7]
+
+
+def test_json_that_is_not_utf_8(folder):
+    (folder / "dataset_info.json").write_bytes(b'{"description": "caf\xe9"}')
+    refusal(FormatError, "dataset_info.json is not UTF-8, at byte 20. Save", info, folder)
 
 
 @pytest.mark.parametrize("name", ["features.json", "dataset_info.json"])

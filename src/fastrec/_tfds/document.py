@@ -33,6 +33,8 @@ class Node:
             value = json.loads(text)
         except RecursionError:
             raise self.error(too_deep) from None
+        except UnicodeDecodeError as error:
+            raise self.error(f"is not UTF-8, at byte {error.start:,}. Save it as UTF-8") from None
         except ValueError as error:
             raise self.error(f"is not valid JSON: {printable(str(error)[:200])}") from None
         level = [value]
