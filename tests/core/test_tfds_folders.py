@@ -113,6 +113,8 @@ def test_remote_folders_and_archives(folder, tmp_path):
         ("test + train[:2]", [100, 101, 102, 103, 0, 1]),
         ("train[8:12]+train[:10]+train[9:11]", [8, 9, 10, 11, *range(10), 9, 10]),
         ("train[1shard]+test[-1:]", [103]),
+        ("train[:0%]+train[90%:]", [22, 23, 24]),
+        ("train[0:10%]+train[0:1shard]", [0, 1, *range(10)]),
     ],
 )
 def test_parts_keep_their_order_and_their_repeats(folder, split, expected):
@@ -130,6 +132,31 @@ def test_only_the_shards_of_a_slice_are_needed(folder):
     refusal(FileNotFoundError, f'4 shards.*all shards of "test".*{FIRST}', load, folder, "train")
 
 
+def test_an_empty_shard_need_not_exist(folder):
+    (folder / "set-train.tfrecord-00001-of-00004").unlink()
+    assert flat(load(folder, "train")) == list(range(25))
+    assert flat(load(folder, "train+test[1:2]")) == [*range(25), 101]
+
+
+@pytest.mark.parametrize("total", [3, 5, 100_000])
+@pytest.mark.parametrize("place", ["", "data/"])
+def test_shards_under_another_count_are_named(folder, place, total):
+    template = place + "{SPLIT}.{SHARD_X_OF_Y}"
+    edit(folder / "dataset_info.json", lambda c: c["splits"][0].update(filepathTemplate=template))
+    of = f"{total:05}"
+    names = [f"{place}train.{n:0{len(of)}}-of-{of}" for n in range(2)]
+    (folder / place).mkdir(exist_ok=True)
+    for name in [*names, f"{place}test.00000-of-00003"]:
+        write(folder / name, numbered(0, 10))
+    pattern = f'lists 4 shards.*has 2 shards.*"{names[0]}".*fastrec.Reader'
+    refusal(FileNotFoundError, pattern, load, folder, "train")
+
+
+def test_a_split_with_bytes_but_no_lengths_is_not_taken_for_empty(folder):
+    edit(folder / "dataset_info.json", lambda c: c["splits"].append({"name": "x", "numBytes": "9"}))
+    refusal(FormatError, r"splits\[2\].shardLengths.*is missing", load, folder, "all")
+
+
 @pytest.mark.parametrize(
     ("split", "pattern"),
     [
@@ -140,6 +167,10 @@ def test_only_the_shards_of_a_slice_are_needed(folder):
         ("train[4shard]", "4 shards"),
         ("train[:5shard]", "4 shards"),
         ("train[5:5]", "has no records"),
+        *[(f"train[{s}]", "different units") for s in ("10:50%", "0%:20", "1:3shard", "1shard:9%")],
+        *[(f"test+train[{s}]", "before the first shard") for s in (":0shard", "2shard:0")],
+        *[(f"test+train[{s}]", "not at its end") for s in ("-1%:", ":-1%", "-0:", "-0shard:")],
+        *[(f"test+train[{s}]", "earlier bound") for s in ("5:2", "-2:5", "9%:0%", "3shard:1shard")],
         ("all[:5]", "cannot be sliced"),
         *[(f"train[{s}]", "is no slice") for s in ("3", "", "::2", "1.5:", "a:", "9" * 5000 + ":")],
         *[(text, "is no split") for text in ("", "train+", "train[:5", "a b")],
@@ -305,11 +336,31 @@ def test_any_value_may_be_of_the_wrong_kind(folder, name):
 
 @pytest.mark.parametrize(
     "template",
-    ["../{SHARD_INDEX}", "/{SHARD_INDEX}", "a::{SHARD_INDEX}", "\0{SHARD_INDEX}", "{X}", "one"],
+    [
+        "../{SHARD_INDEX}",
+        "./../{SHARD_INDEX}",
+        "//{SHARD_INDEX}",
+        "/{SHARD_INDEX}",
+        "a::{SHARD_INDEX}",
+        "\0{SHARD_INDEX}",
+        "{X}",
+        "one",
+    ],
 )
 def test_templates_cannot_lead_outside(folder, template):
     edit(folder / "dataset_info.json", lambda c: c["splits"][0].update(filepathTemplate=template))
     refusal(FormatError, r"splits\[0\].filepathTemplate", load, folder, "train")
+
+
+@pytest.mark.parametrize("start", ["./", ".//./", "data/./", "data//"])
+def test_templates_may_have_dots_and_doubled_slashes(folder, start):
+    (folder / start).mkdir(exist_ok=True)
+    next(folder.glob("set-test*")).rename(folder / start / "00000")
+    template = start + "{SHARD_INDEX}"
+    edit(folder / "dataset_info.json", lambda c: c["splits"][1].update(filepathTemplate=template))
+    assert flat(load(folder, "test")) == [100, 101, 102, 103]
+    (folder / FIRST).unlink()
+    refusal(FileNotFoundError, 'all shards of "test"', load, folder, "train")
 
 
 def test_templates_names_and_formats(folder):

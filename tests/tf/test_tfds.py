@@ -264,8 +264,8 @@ def test_slices(tmp_path):
         "[90%:]",
         "[-10%:]",
         "[2.5%:50%]",
-        "[-1%:]",
-        "[10:50%]",
+        "[0:50%]",
+        "[:0%]+train[10%:]",
         "[1_0:-3]",
     ]
     parts += [
@@ -274,16 +274,11 @@ def test_slices(tmp_path):
         "[3shard]",
         "[-1shard]",
         "[-3shard:-1shard]",
-        "[:0shard]",
+        "[0:2shard]",
     ]
     for split in ["all", "test-1+train[3:9] + train[:5]", *(f"train{part}" for part in parts)]:
         expected = [int(record["id"]) for record in theirs(folder, split)]
-        with (
-            quietly()
-            if split[5:] not in ("[-1%:]", "[10:50%]", "[:0shard]")
-            else pytest.warns(UserWarning, match="as in TFDS")
-        ):
-            reader = load(folder, split)
+        reader = load(folder, split)
         assert [n for batch in reader for n in batch["id"]] == expected, split
         assert reader.num_records == len(expected)
 

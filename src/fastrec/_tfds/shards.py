@@ -5,8 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import functools
+import itertools
+import posixpath
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from fastrec._base.options import Options
@@ -20,6 +24,7 @@ from fastrec._tfds.folder import Folder, stays_inside
 
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _VARIABLE = re.compile(r"\{([^{}]*)\}")
+_DIGITS = re.compile("[0-9]{5,9}")  # A shard's number or count.
 _FRAMING_BYTES = 16
 
 
@@ -34,8 +39,9 @@ class Split:
     def records(self) -> int:
         return sum(self.lengths)
 
-    def file_name(self, shard: int) -> str:
-        total = len(self.lengths)
+    def file_name(self, shard: int, total: int | None = None) -> str:
+        """Relative to the dataset's folder. `total` replaces the listed number of shards."""
+        total = total or len(self.lengths)
         index, of = (f"{number:0{max(5, len(str(total)))}}" for number in (shard, total))
         values = {
             "DATASET": self.dataset,
@@ -51,9 +57,10 @@ class Split:
             raise self.template.error(
                 f"has the unknown variable {quote(unknown[0], 60)}. Use {listing(values, 'or')}"
             )
-        if total > 1 and not used & {"SHARD_INDEX", "SHARD_X_OF_Y"}:
+        if len(self.lengths) > 1 and not used & {"SHARD_INDEX", "SHARD_X_OF_Y"}:
             raise self.template.error(f"gives all {total:,} shards one name")
         name = _VARIABLE.sub(lambda match: values[match[1]], template)
+        name = str(PurePosixPath(name))  # Drops "./" and doubled slashes, and keeps "..".
         if not stays_inside(name):
             raise self.template.error(
                 f"and the names of the dataset and the split make {quote(name, 200)}, which is no "
@@ -79,7 +86,7 @@ def splits_in(info: Node) -> dict[str, Split]:
         if not name or name in splits:
             raise node["name"].error(f"repeats {quote(name, 60)}" if name else "is missing")
         lengths = [length.integer() for length in node["shard_lengths"].items()]
-        if not lengths and node["num_shards"].integer():
+        if not lengths and (node["num_shards"].integer() or node["num_bytes"].integer()):
             raise node["shard_lengths"].error("is missing. Pass the shards to fastrec.Reader")
         splits[name] = Split(name, lengths, info["name"].text(), node["filepath_template"])
     return splits
@@ -98,13 +105,15 @@ def require_tfrecord(info: Node) -> None:
 def open_shards(
     folder: Folder, shards: Sequence[Shard], splits: Mapping[str, Split], options: Options
 ) -> list[File]:
-    """Their names are exact, so nothing is listed or globbed."""
+    """Their names are exact, so nothing is listed or globbed. An empty one need not exist."""
 
-    def examine(shard: Shard) -> File:
+    def examine(shard: Shard) -> File | None:
         location = folder.location(shard.split.file_name(shard.number))
         try:
             file = File.examine(location, options)._replace(listed_records=shard.records)
         except FileNotFoundError:
+            if not shard.records:
+                return None
             raise _Missing(shard, location) from None
         too_small = not file.compressed and file.size < _FRAMING_BYTES * shard.records
         if too_small and options.on_damage == "raise":
@@ -114,16 +123,11 @@ def open_shards(
 
     check_file_count(len(shards))
     try:
-        return map_in_threads(examine, shards, 1 if folder.store is LOCAL else REMOTE_REQUESTS)
+        files = map_in_threads(examine, shards, 1 if folder.store is LOCAL else REMOTE_REQUESTS)
+        return [file for file in files if file is not None]
     except _Missing as missing:
         shard, location = missing.args
-    before = quote(f"{shard.split.name}[:{shard.number}shard]", 80)
-    example = f", such as {before}" if shard.number else ""
-    reason = (
-        f"no such shard. dataset_info.json lists {count(len(shard.split.lengths), 'shard')} for "
-        f"the split {quote(shard.split.name, 60)}. Copy the missing ones, or read a slice that "
-        f"needs none of them{example}{_complete_splits(folder, splits)}"
-    )
+    reason = _why_missing(folder, shard, splits)
     raise FileNotFoundError(errno.ENOENT, reason, public_name(location))
 
 
@@ -131,13 +135,47 @@ class _Missing(Exception):
     """Its arguments are a Shard and its location."""
 
 
-def _complete_splits(folder: Folder, splits: Mapping[str, Split]) -> str:
-    names: set[str] = set()
-    with contextlib.suppress(OSError):
-        names = set(folder.names())
+def _why_missing(folder: Folder, shard: Shard, splits: Mapping[str, Split]) -> str:
+    @functools.cache
+    def names_in(subfolder: str) -> set[str]:
+        with contextlib.suppress(OSError):
+            names = (folder.below(subfolder) if subfolder else folder).names()
+            return {posixpath.join(subfolder, name) for name in names}
+        return set()
+
+    def is_there(name: str) -> bool:
+        return name in names_in(posixpath.dirname(name))
+
+    split = shard.split
+    reason = (
+        f"no such shard. dataset_info.json lists {count(len(split.lengths), 'shard')} for the "
+        f"split {quote(split.name, 60)}"
+    )
+    beside = names_in(posixpath.dirname(split.file_name(shard.number)))
+    if others := sorted(name for name in beside if _has_another_count(name, split)):
+        return (
+            f"{reason}, but the folder has {count(len(others), 'shard')} of it under another "
+            f"count, such as {quote(others[0], 200)}. Copy the JSON files and the shards from one "
+            "build. To read these shards as they are, pass a list of them to fastrec.Reader, with "
+            "the schema of fastrec.tfds.info(folder)"
+        )
+    reason += ". Copy the missing ones, or read a slice that needs none of them"
+    if any(split.lengths[: shard.number]):
+        reason += f", such as {quote(f'{split.name}[:{shard.number}shard]', 80)}"
     complete = [
-        quote(name, 60)
-        for name, split in splits.items()
-        if split.lengths and all(split.file_name(n) in names for n in range(len(split.lengths)))
+        quote(each.name, 60)
+        for each in splits.values()
+        if each.records
+        and all(is_there(each.file_name(n)) for n, length in enumerate(each.lengths) if length)
     ]
-    return f". The folder has all shards of {listing(complete)}" if complete else ""
+    return reason + (f". The folder has all shards of {listing(complete)}" if complete else "")
+
+
+def _has_another_count(name: str, split: Split) -> bool:
+    """Whether the template gives this name to a shard of the split, were there more or fewer."""
+    numbers = {int(digits) for digits in _DIGITS.findall(name)}
+    return any(
+        name == split.file_name(index, total) != split.file_name(index)
+        for index, total in itertools.permutations(numbers, 2)
+        if index < total
+    )

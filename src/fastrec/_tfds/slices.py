@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastrec._base.errors import DamageError, warn
+from fastrec._base.errors import DamageError
 from fastrec._base.text import count, listing, printable, quote
 from fastrec._engine.catalog import Catalog
 from fastrec._schema.dtypes import Array
@@ -65,10 +65,12 @@ def stretches_of(text: str, splits: Mapping[str, Split], file: str) -> list[Stre
 
 
 def selection_of(stretches: Sequence[Stretch], files: Catalog) -> slice | Array:
-    """The numbers of the records, among those of `files`: one for each stretch."""
+    """The numbers of the records, among those of `files`, which are the stretches' shards."""
     ranges = []
     ends = itertools.pairwise(files.firsts.tolist())
-    for stretch, file, (first, after) in zip(stretches, files.files, ends, strict=True):
+    filled = [each for each in zip(files.files, ends, strict=True) if each[0].listed_records]
+    stretches = [stretch for stretch in stretches if stretch.shard.records]
+    for stretch, (file, (first, after)) in zip(stretches, filled, strict=True):
         if stretch.whole:
             ranges.append((first, after))
         elif after - first == stretch.shard.records:
@@ -94,11 +96,10 @@ def _between(split: Split, begin: int, end: int) -> Iterator[Stretch]:
 
 
 def _range(part: str, bounds: str, split: Split, file: str) -> tuple[int, int]:
-    """Record numbers in the split."""
+    """Record numbers in the split. Refuses a slice that means something else to TFDS."""
     texts = [text.strip() for text in bounds.split(":")]
     matches = [_BOUND.fullmatch(text) for text in texts]
     given = [match for match in matches if match]
-    # As in TFDS, the first unit serves both bounds.
     unit = next((match[3] for match in given if match[3]), None)
     if (
         len(given) != sum(map(bool, texts))
@@ -106,8 +107,11 @@ def _range(part: str, bounds: str, split: Split, file: str) -> tuple[int, int]:
         or (unit != "%" and any(match[2] for match in given))
     ):
         raise ValueError(f"{quote(part, 80)} is no slice. {_SYNTAX}")
-    if len({match[3] for match in given}) > 1:
-        warn(f"both bounds of {quote(part, 80)} are in {unit}, as in TFDS.", UserWarning)
+    if any(match[3] != unit and match[0] != "0" for match in given):
+        raise ValueError(
+            f"the bounds of {quote(part, 80)} have different units, and TFDS would take both in "
+            f'{unit}. Give them the same, as in "train[10%:50%]" or "train[10:500]".'
+        )
     values = [m and (float(m[1] + m[2]) if m[2] else int(m[1])) for m in matches]
 
     def check(most: int, holds: str) -> None:
@@ -124,17 +128,28 @@ def _range(part: str, bounds: str, split: Split, file: str) -> tuple[int, int]:
         check(shards, count(shards, "shard"))
         first, last = (None if value is None else int(value) for value in values)
         if last == 0:
-            warn(f"{quote(part, 80)} goes on to the split's end, as in TFDS.", UserWarning)
-        return sum(split.lengths[: first or 0]), sum(split.lengths[: last or None])
-    check(100 if unit else total, count(total, "record"))
-    numbers = []
-    for value, default in zip(values, (0, total), strict=True):
-        number = default if value is None else round(value * total / 100.0 if unit else value)
-        if value and value < 0 and number == 0:
-            warn(
-                f"{value}% of {count(total, 'record')} rounds to 0, so {quote(part, 80)} has that "
-                "bound at the split's start, as in TFDS.",
-                UserWarning,
+            raise ValueError(
+                f"{quote(part, 80)} ends before the first shard, but TFDS would read on to the "
+                "split's end. Leave out the part to read none of it, or the bound to read on."
             )
-        numbers.append(number + total if number < 0 else number)
-    return numbers[0], numbers[1]
+        begin, end = sum(split.lengths[: first or 0]), sum(split.lengths[:last])
+    else:
+        check(100 if unit else total, count(total, "record"))
+        begin, end = (
+            default if value is None else round(value * total / 100.0 if unit else value)
+            for value, default in zip(values, (0, total), strict=True)
+        )
+    for text, bound in zip(texts, values if unit == "shard" else (begin, end), strict=False):
+        if text.startswith("-") and bound == 0:
+            raise ValueError(
+                f"in {quote(part, 80)}, {text} is none of {count(total, 'record')}, so TFDS would "
+                "put that bound at the split's start, not at its end. Count in records, as in "
+                '"train[-1:]", or from the start, as in "train[99%:]".'
+            )
+    begin, end = (number + total if number < 0 else number for number in (begin, end))
+    if begin > end:
+        raise ValueError(
+            f"{quote(part, 80)} starts at record {begin:,} and ends before that, at {end:,}. Put "
+            "the earlier bound first."
+        )
+    return begin, end
