@@ -23,7 +23,8 @@ class Info:
 
     Attributes:
         splits: Each split's number of records.
-        schema: The nested schema that `load` reads with.
+        schema: The nested schema that `load` reads with. A feature that `load` cannot decode has
+            the spec that reads it as stored.
         class_names: For the path of each feature that holds labels, their names in order.
     """
 
@@ -54,7 +55,7 @@ def load(
     dataset = Dataset(folder, Options(**reader_options))
     stretches = stretches_of(split, dataset.splits, dataset.info.file)
     files = dataset.open([stretch.shard for stretch in stretches])
-    reader = reader_of(files, dataset.schema(specs, lambda: files))
+    reader = reader_of(files, dataset.schema(specs, files))
     if all(stretch.whole for stretch in stretches):
         return reader
     return reader.select(selection_of(stretches, files))
@@ -65,6 +66,6 @@ def info(folder: Path, *, storage_options: Mapping[str, Any] | None = None) -> I
     dataset = Dataset(folder, Options(storage_options=storage_options))
     return Info(
         {name: split.records for name, split in dataset.splits.items()},
-        dataset.schema(None, dataset.some_files),
+        dataset.full_schema(),
         class_names(dataset.folder, dataset.leaves),
     )

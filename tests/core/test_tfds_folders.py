@@ -251,23 +251,6 @@ def test_json_and_labels_as_windows_saves_them(tmp_path):
     refusal(FormatError, "labels.txt has 1 name, but .* 2 classes", info, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["features.json", "dataset_info.json"])
-@pytest.mark.parametrize(
-    ("text", "pattern"),
-    [
-        ("", "is not valid JSON"),
-        ('{"a": 1,\n}', "is not valid JSON.*line [12]"),
-        ("[]", "must hold a JSON object"),
-        ("[" * 10**6, "is nested more than 200"),
-        ('{"a":' * 201 + "1" + "}" * 201, "is nested more than 200"),
-    ],
-    ids=range(5),
-)
-def test_bad_json(folder, name, text, pattern):
-    (folder / name).write_text(text)
-    refusal(FormatError, f"{name} {pattern}", load, folder, "train")
-
-
 def names_from(folder, text, classes):
     write_dataset(folder, {"label": folders.label(classes)}, train=[[b""]])
     (folder / "label.labels.txt").write_bytes(text.encode())
@@ -306,6 +289,23 @@ def test_the_limit_on_unnamed_classes_is_for_all_features_together(tmp_path):
 def test_json_that_is_not_utf_8(folder):
     (folder / "dataset_info.json").write_bytes(b'{"description": "caf\xe9"}')
     refusal(FormatError, "dataset_info.json is not UTF-8, at byte 20. Save", info, folder)
+
+
+@pytest.mark.parametrize("name", ["features.json", "dataset_info.json"])
+@pytest.mark.parametrize(
+    ("text", "pattern"),
+    [
+        ("", "is not valid JSON"),
+        ('{"a": 1,\n}', "is not valid JSON.*line [12]"),
+        ("[]", "must hold a JSON object"),
+        ("[" * 10**6, "is nested more than 200"),
+        ('{"a":' * 201 + "1" + "}" * 201, "is nested more than 200"),
+    ],
+    ids=range(5),
+)
+def test_bad_json(folder, name, text, pattern):
+    (folder / name).write_text(text)
+    refusal(FormatError, f"{name} {pattern}", load, folder, "train")
 
 
 @pytest.mark.parametrize("name", ["features.json", "dataset_info.json"])
@@ -386,24 +386,38 @@ def test_templates_names_and_formats(folder):
 def test_a_folder_with_no_features_json(folder):
     described = json.loads((folder / "features.json").read_text())
     (folder / "features.json").unlink()
-    with pytest.warns(DataWarning, match="no features.json"):
-        assert flat(load(folder, "test")) == [100, 101, 102, 103]
+    assert info(folder).schema == {"id": fastrec.Fixed("int64"), "tokens": fastrec.VarLen("int64")}
+    reader = load(folder, "test")
+    assert flat(reader) == [100, 101, 102, 103]
+    write(next(folder.glob("set-test*")), [example(id=ints(1), unseen=ints(2))] * 4)
+    refusal(fastrec.SchemaError, "unseen", flat, reader)
     edit(folder / "dataset_info.json", lambda content: content.update(features=described))
     assert info(folder).schema == {"id": fastrec.Fixed("int64")}
 
 
-def test_what_cannot_be_decoded_comes_as_stored_and_says_so_once(tmp_path):
-    custom = {"pythonClassName": "this.Custom", "jsonFeature": {"json": "{}"}}
+def test_token_ids_and_audio_files_are_read_as_they_are(tmp_path):
     encoder = {"type": MODULES + "text_feature.Text", "content": {"use_encoder": True}}
     audio = folders.node("audio_feature.Audio", audio={"lazyDecode": True, "dtype": "int64"})
-    features = {"one": custom, "two": custom, "tokens": encoder, "audio": audio}
-    record = {"one": floats(1, 2), "two/a": ints(3), "tokens": ints(4, 5), "audio": strings(b"ID3")}
-    write_dataset(tmp_path, features, train=[[example(record)]])
-    with pytest.warns(DataWarning, match='"one".*this.Custom.*"audio"') as said:
-        [_, batch] = load(tmp_path, "train", epochs=2)
-    assert len(said) == 1
-    assert batch["one"].tolist() == [[1, 2]] and batch["two"]["a"].tolist() == [[3]]
+    record = example(tokens=ints(4, 5), audio=strings(b"ID3"))
+    write_dataset(tmp_path, {"tokens": encoder, "audio": audio}, train=[[record]])
+    [batch] = load(tmp_path, "train")
     assert batch["tokens"].tolist() == [[4, 5]] and batch["audio"].tolist() == [b"ID3"]
+
+
+def test_what_cannot_be_decoded_is_refused_until_specs_names_it(tmp_path):
+    custom = {"pythonClassName": "this.Custom", "jsonFeature": {"json": "{}"}}
+    scaled = tensor("int64") | {"pythonClassName": "this.Scaled"}
+    features = {"one": custom, "two": custom, "absent": custom, "scaled": scaled}
+    features |= {"rows": sequence(tensor("int64", -1)), "id": tensor("int64")}
+    record = {"one": floats(1, 2), "two/a": ints(3), "scaled": ints(4), "rows": ints(5, 6)}
+    write_dataset(tmp_path, features, train=[[example(record | {"id": ints(7)})]])
+    message = refusal(fastrec.SchemaError, '"one".*this.Custom.*"rows"', load, tmp_path, "train")
+    advised = eval(re.search(r"specs=(\{.*\})", message)[1])
+    for specs in (advised, info(tmp_path).schema | {"absent": None}):
+        [batch] = load(tmp_path, "train", specs=specs)
+        assert batch.pop("two")["a"].tolist() == [[3]]
+        found = {name: values.tolist() for name, values in batch.items()}
+        assert found == {"one": [[1, 2]], "scaled": [4], "rows": [[5, 6]], "id": [7]}
     specs = dict.fromkeys(features) | {"one": fastrec.Fixed("float32", 2)}
     assert next(iter(load(tmp_path, "train", specs=specs)))["one"].tolist() == [[1, 2]]
 

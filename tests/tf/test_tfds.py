@@ -7,7 +7,6 @@ import shutil
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import quietly
 
 import fastrec
 from fastrec.tfds import info, load
@@ -251,6 +250,11 @@ def test_the_older_forms_of_features_json(everything, tmp_path, form):
     folder = shutil.copytree(everything, tmp_path / "copy")
     (folder / "features.json").write_text(json.dumps(form(group(**FEATURES)[0])))
     assert info(folder).schema == info(everything).schema
+
+
+def test_the_schema_of_info_may_be_passed_as_specs(everything):
+    schema = info(everything).schema
+    assert load(everything, "train", specs=schema).schema == schema
 
 
 def test_slices(tmp_path):

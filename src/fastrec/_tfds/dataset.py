@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fastrec._base.errors import warn
 from fastrec._base.options import Options
-from fastrec._base.text import printable
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.inference import infer
 from fastrec._files.expand import Path
 from fastrec._tfds.features import leaves_in
 from fastrec._tfds.folder import find_version
-from fastrec._tfds.schema import inferred_schema, schema_of
+from fastrec._tfds.schema import full_schema, inferred_schema, schema_of
 from fastrec._tfds.shards import Shard, open_shards, require_tfrecord, splits_in
 
 
@@ -31,7 +29,19 @@ class Dataset:
         require_tfrecord(self.info)
         return Catalog(open_shards(self.folder, shards, self.splits, self.options), self.options)
 
-    def some_files(self) -> Catalog:
+    def full_schema(self) -> dict[str, Any]:
+        """Looks at records only for what the JSON does not describe."""
+        sample = functools.cache(lambda: infer(self._some_files()))
+        return full_schema(self.leaves, sample) if self.leaves else dict(sample())
+
+    def schema(self, specs: Mapping[str, Any] | None, files: Catalog) -> dict[str, Any] | None:
+        """For a Reader of `files`. None has it infer one, and refuse a key that it then lacks."""
+        sample = functools.cache(lambda: infer(files))
+        if self.leaves:
+            return schema_of(self.leaves, specs, sample)
+        return None if specs is None else inferred_schema(sample(), specs, self.info)
+
+    def _some_files(self) -> Catalog:
         """The first shard with records, of the first split whose files are there."""
         missing = None
         for split in self.splits.values():
@@ -41,16 +51,3 @@ class Dataset:
             except FileNotFoundError as error:
                 missing = missing or error
         raise missing or self.info.error("lists no records, which alone could tell the features")
-
-    def schema(
-        self, specs: Mapping[str, Any] | None, files: Callable[[], Catalog]
-    ) -> dict[str, Any]:
-        """`files` gives records to look at, for what the JSON does not describe."""
-        sample = functools.cache(lambda: infer(files()))
-        if self.leaves:
-            return schema_of(self.leaves, specs, sample)
-        warn(
-            f"{printable(self.folder.name)} has no features.json, so the features come as stored, "
-            "with specs that were inferred from records. Pass others in specs=."
-        )
-        return inferred_schema(sample(), specs, self.info)

@@ -67,7 +67,7 @@ class Leaf:
     shape: Shape = ()  # Of one step.
     optional: bool = False
     classes: int | None = None  # If it holds labels. 0 is an unknown number.
-    undecoded: str = ""  # What it is, if TFDS would make more of it than we do.
+    undecoded: str = ""  # What it is, if its stored values may not be those that TFDS gives.
 
     @property
     def path(self) -> str:
@@ -135,13 +135,13 @@ def _described(leaf: Leaf, field: str | None, content: Node, own_name: str) -> L
         case "class_label":
             return _stored(leaf, "int64", classes=content["num_classes"].integer())
         case "text" if content["use_encoder"].flag():
-            return _stored(leaf, "int64", shape=(None,), undecoded="text as token ids")
+            return _stored(leaf, "int64", shape=(None,))
         case "text":  # Whether it is optional is not saved.
             return _stored(leaf, "string", optional=True)
         case "bounding_box":
             return _stored(leaf, "float32", shape=(4,))
         case "audio" if content["lazy_decode"].flag():
-            return _stored(leaf, "string", undecoded="an audio file")
+            return _stored(leaf, "string")
         case "tensor" | "audio":
             return _stored(
                 leaf,

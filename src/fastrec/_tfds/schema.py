@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fastrec._base.errors import warn
-from fastrec._base.text import listing, printable, quote
+from fastrec._base.errors import SchemaError
+from fastrec._base.text import listing, literal, printable, quote
 from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.specs import VarLen
 from fastrec._schema.tree import flatten_dicts
@@ -14,34 +14,47 @@ from fastrec._tfds.document import Node
 from fastrec._tfds.features import Leaf, Storage
 from fastrec._tfds.specs import readable, replacement, spec_of
 
+_MOST_SHOWN = 5  # Features in one error.
+
+Sample = Callable[[], InferredSchema]  # Looks at records, so is called only where it is needed.
+
+
+def full_schema(leaves: Sequence[Leaf], sample: Sample) -> dict[str, Any]:
+    """Every feature, with those that cannot be decoded as they are stored."""
+    schema: dict[str, Any] = {}
+    for leaf in map(readable, leaves):
+        if spec := _own_spec(leaf, sample):
+            _put(schema, leaf.names, spec)
+    return schema
+
 
 def schema_of(
-    leaves: Sequence[Leaf], specs: Mapping[str, Any] | None, sample: Callable[[], InferredSchema]
+    leaves: Sequence[Leaf], specs: Mapping[str, Any] | None, sample: Sample
 ) -> dict[str, Any]:
-    """`sample` looks at the records, and is called only for features that need it."""
-    given = _by_path(specs, leaves)
+    """What `load` reads. Raises for a feature that cannot be decoded, unless `specs` names it."""
+    leaves = list(map(readable, leaves))
+    given = _flattened(specs)
     schema: dict[str, Any] = {}
+    stored_lists = {leaf.path: _take_lists_below(leaf, given) for leaf in leaves}
+    _check_paths(given, leaves)
     undecoded = []
-    for leaf in map(readable, leaves):
+    for leaf in leaves:
         paths = ["/".join(leaf.names[:n]) for n in range(len(leaf.names), 0, -1)]
         # The nearest entry decides, so that one feature can be kept of a branch that is dropped.
         chosen = next((path for path in paths if path in given), None)
-        if chosen is None:
-            spec = _as_stored(leaf, sample()) if leaf.storage == Storage.UNKNOWN else spec_of(leaf)
-            if leaf.undecoded:
-                lost = "" if spec else ", left out: no record that was sampled has it"
-                undecoded.append(f"{quote(leaf.path, 60)} ({leaf.undecoded}{lost})")
-            if spec:
-                _put(schema, leaf.names, spec)
+        if lists := stored_lists[leaf.path]:
+            if kept := {name: spec for name, spec in lists.items() if spec is not None}:
+                _put(schema, leaf.names, kept)
+        elif chosen is None and (leaf.undecoded or leaf.storage == Storage.UNKNOWN):
+            undecoded.append(leaf)
+        elif chosen is None:
+            _put(schema, leaf.names, spec_of(leaf))
         elif given[chosen] is not None:
             _put(schema, leaf.names, replacement(leaf, given[chosen]))
+    if undecoded:
+        raise _not_decoded(undecoded, sample)
     if not schema:
         raise ValueError("no feature is left to read. Do not give them all None in specs=.")
-    if undecoded:
-        warn(
-            f"some features come as stored, not decoded: {listing(undecoded, limit=5)}. To silence "
-            "this, give each a spec or None in specs=."
-        )
     return schema
 
 
@@ -49,17 +62,30 @@ def inferred_schema(
     sample: InferredSchema, specs: Mapping[str, Any] | None, file: Node
 ) -> dict[str, Any]:
     """For a dataset whose `file` describes no features."""
-    given = _by_path(specs, [Leaf(file, (name,)) for name in sample])
+    given = _flattened(specs)
+    _check_paths(given, [Leaf(file, (name,)) for name in sample])
     return {name: spec for name, spec in {**sample, **given}.items() if spec is not None}
 
 
-def _by_path(specs: Mapping[str, Any] | None, leaves: Sequence[Leaf]) -> dict[str, Any]:
+def _flattened(specs: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(specs, Mapping | None):
         raise TypeError(
             'specs must be a dict such as {"image": fastrec.Image((224, 224))}, not '
             f"{printable(repr(specs)[:60])}"
         )
-    given = flatten_dicts(specs or {})
+    return flatten_dicts(specs or {})
+
+
+def _take_lists_below(leaf: Leaf, given: dict[str, Any]) -> dict[str, Any]:
+    """Removes and returns the specs for the keys under which an undescribed feature is stored."""
+    if leaf.storage != Storage.UNKNOWN:
+        return {}
+    prefix = f"{leaf.path}/"
+    below = [path for path in given if str(path).startswith(prefix)]
+    return {path.removeprefix(prefix): given.pop(path) for path in below}
+
+
+def _check_paths(given: Mapping[str, Any], leaves: Sequence[Leaf]) -> None:
     paths = [leaf.path for leaf in leaves]
     branches = {"/".join(leaf.names[:n]) for leaf in leaves for n in range(1, len(leaf.names))}
     for path, spec in given.items():
@@ -87,7 +113,29 @@ def _by_path(specs: Mapping[str, Any] | None, leaves: Sequence[Leaf]) -> dict[st
             f"specs names {shown}, which is no feature of this dataset.{hint} Choose "
             f"from {_choices(paths)}. fastrec.tfds.info(folder).schema has them all."
         )
-    return given
+
+
+def _not_decoded(leaves: Sequence[Leaf], sample: Sample) -> SchemaError:
+    shown, file = leaves[:_MOST_SHOWN], leaves[0].node.file
+    names = [
+        f"{quote(leaf.path, 60)} ({leaf.undecoded or 'of an unknown kind'})" for leaf in leaves
+    ]
+    specs = flatten_dicts({leaf.path: _own_spec(leaf, sample) or None for leaf in shown})
+    entries = [
+        f"{literal(path)}: {spec and spec._source('fastrec.')}" for path, spec in specs.items()
+    ]
+    return SchemaError(
+        f"{printable(file)} has features that fastrec cannot decode as TFDS does: "
+        f"{listing(names, limit=_MOST_SHOWN)}. Give each None in specs= to leave it out, or take "
+        "its values as they are stored, with its spec from fastrec.tfds.info(folder).schema:\n"
+        f"  specs={{{', '.join(entries)}}}",
+        path=file,
+        feature=leaves[0].path,
+    )
+
+
+def _own_spec(leaf: Leaf, sample: Sample) -> Any:
+    return _as_stored(leaf, sample()) if leaf.storage == Storage.UNKNOWN else spec_of(leaf)
 
 
 def _as_stored(leaf: Leaf, sample: InferredSchema) -> Any:
