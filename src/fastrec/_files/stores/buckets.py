@@ -63,8 +63,8 @@ class S3Store(BucketStore):
             try:
                 head = answer["ResponseMetadata"]
                 part = served(head["HTTPStatusCode"], head["HTTPHeaders"], begin, end, self._limits)
-                body = await receive(answer["Body"].read, part.end, self._limits)
-                return part.cut(body), part.file_size, answer.get("ETag", "")
+                data = await receive(answer["Body"].read, part.size, self._limits, part.skip)
+                return part.complete(data), part.file_size, answer.get("ETag", "")
             finally:
                 answer["Body"].close()
 

@@ -98,7 +98,7 @@ class HttpStore(FsspecStore):
                     raise OSError(errno.ENOTSUP, message)
                 return page.decode(answer.charset or "utf-8", "replace"), str(answer.url)
 
-        page, found_at = self._connection.wait(None, get)
+        page, found_at = self._connection.wait(self._limits.listing, get)
         return names_on_page(page, found_at, folder, in_text=self._fs.simple_links)
 
     async def _prepare(self, url: str) -> tuple[Any, Any, dict[str, Any]]:

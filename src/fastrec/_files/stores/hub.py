@@ -45,7 +45,7 @@ class HubStore(FsspecStore):
             headers = {"Accept-Encoding": "identity", **range_header(begin, end)}
             with self._get(url, {**fs._api._build_hf_headers(), **headers}) as (answer, body):
                 part = served(answer.status_code, answer.headers, begin, end, self._limits)
-                data = part.cut(receive_from(body, part.end, self._limits))
+                data = part.complete(receive_from(body, part.size, self._limits, part.skip))
             # The Hub names the content of a large file as it redirects to the server that has it.
             linked = (each.headers.get("x-linked-etag") for each in [*answer.history, answer])
             return data, part.file_size, next(filter(None, linked), answer.headers.get("etag", ""))

@@ -11,18 +11,21 @@ from typing import Any, NamedTuple
 from fastrec._files.stores.limits import Limits, Pace, silence_error
 from fastrec._files.stores.retry import StatusError
 
+_CONTENT_RANGE = re.compile(r"bytes +([0-9]+)-(-?[0-9]+)/([0-9]+|\*)", re.IGNORECASE)
+_SKIPPED_AT_ONCE = 64 << 10
+
 
 class Served(NamedTuple):
-    """`body[begin:end]` is what was asked for, or the first of it."""
+    """After `skip` bytes, the body holds `size` bytes: what was asked for, or the first of it."""
 
-    begin: int
-    end: int
+    skip: int
+    size: int
     file_size: int
 
-    def cut(self, body: bytes) -> bytes:
-        if len(body) < self.end:
-            raise OSError(f"the answer ended after {len(body):,} of {self.end:,} bytes")
-        return body[self.begin : self.end]
+    def complete(self, data: bytes) -> bytes:
+        if len(data) < self.size:
+            raise OSError(f"the answer ended after {len(data):,} of {self.size:,} bytes")
+        return data
 
 
 class UnknownSize(OSError):
@@ -37,25 +40,40 @@ def range_header(begin: int, end: int) -> dict[str, str]:
 
 def served(status: int, headers: Mapping[str, str], begin: int, end: int, limits: Limits) -> Served:
     """What the body of this answer holds. Raises if it is of no use."""
-    given, _, total = headers.get("content-range", "").rpartition("/")
-    if status == 416 and total.isdecimal():  # The range lies past the end.
-        return Served(0, 0, int(total))
+    stated = headers.get("content-range", "").strip()
+    if status == 416 and (total := stated.rpartition("/")[2]).isdecimal():
+        return Served(0, 0, int(total))  # The range lies past the end.
     if status not in (200, 206):
         raise StatusError(status, headers)
-    if status == 200 and not given:  # The whole file: the server ignores ranges.
+    place = _CONTENT_RANGE.fullmatch(stated)
+    if status == 200 and not _is_labelled_range(place, headers):  # The server ignores ranges.
         if "content-length" not in headers:
             raise UnknownSize
-        size = int(headers["content-length"])
-        if size > limits.largest_without_ranges:
-            message = "the server does not serve byte ranges. Download the file first"
-            raise OSError(errno.ENOTSUP, message)
-        return Served(begin, min(end, size), size)
-    last = re.fullmatch(rf"bytes {begin}-(-?[0-9]+)", given)
-    if not last:
-        raise OSError(f"asked for the bytes from {begin}, got {given!r}")
-    if not total.isdecimal():
+        first = 0
+        stop = file_size = int(headers["content-length"])
+        unwanted = file_size
+    elif not place or int(place[1]) > begin:
+        raise OSError(f"asked for the bytes from {begin}, got {stated!r}")
+    elif place[3] == "*":
         raise UnknownSize
-    return Served(0, max(0, min(end, int(last[1]) + 1, int(total)) - begin), int(total))
+    else:
+        first, stop, file_size = int(place[1]), int(place[2]) + 1, int(place[3])
+        unwanted = begin - first
+    if unwanted > limits.largest_without_ranges:
+        message = "the server does not serve byte ranges. Download the file first"
+        raise OSError(errno.ENOTSUP, message)
+    size = max(0, min(end, stop, file_size) - begin)
+    return Served(begin - first if size else 0, size, file_size)
+
+
+def _is_labelled_range(place: re.Match[str] | None, headers: Mapping[str, str]) -> bool:
+    """Content-Range means nothing in a 200 (RFC 9110, 14.4), but some servers send a range with
+    that status. The body's length tells which it is. From the first byte, they are the same."""
+    if not place:
+        return False
+    if "content-length" not in headers:
+        return int(place[1]) == 0
+    return int(headers["content-length"]) == int(place[2]) + 1 - int(place[1])
 
 
 async def answer_to(request: Awaitable[Any], seconds: float) -> Any:
@@ -66,30 +84,34 @@ async def answer_to(request: Awaitable[Any], seconds: float) -> Any:
         raise silence_error(seconds) from None
 
 
-async def receive(read: Callable[[int], Awaitable[bytes]], most: int, limits: Limits) -> bytes:
-    """A body up to its end, or its first `most` bytes."""
+async def receive(
+    read: Callable[[int], Awaitable[bytes]], most: int, limits: Limits, skip: int = 0
+) -> bytes:
+    """A body up to its end, or `most` bytes of it. The `skip` bytes before those are not kept."""
     pace, parts, received = Pace(limits), [], 0
-    while received < most:
+    while received < skip + most:
+        wanted = min(skip - received, _SKIPPED_AT_ONCE) if received < skip else skip + most - received
         try:
-            part = await asyncio.wait_for(read(most - received), pace.patience(received))
+            part = await asyncio.wait_for(read(wanted), pace.patience(received))
         except asyncio.TimeoutError:
             raise pace.error(received) from None
         if not part:
             break
-        parts.append(part)
+        if received >= skip:
+            parts.append(part)
         received += len(part)
     return b"".join(parts)
 
 
-def receive_from(body: Iterable[bytes], most: int, limits: Limits) -> bytes:
+def receive_from(body: Iterable[bytes], most: int, limits: Limits, skip: int = 0) -> bytes:
     """Like `receive`, from a client that blocks, and that has a limit on silence of its own."""
-    pace, parts, received = Pace(limits), [], 0
+    pace, parts, received, end = Pace(limits), [], 0, skip + most
     for part in body if most else ():
-        parts.append(part[: most - received])
+        parts.append(part[max(0, skip - received) : end - received])
         received += len(part)
-        if received > most:  # Not at `most`: only a body read to its end frees the connection.
+        if received > end:  # Not at `end`: only a body read to its end frees the connection.
             break
-        if received < most and pace.patience(received) <= 0:
+        if received < end and pace.patience(received) <= 0:
             raise pace.error(received)
     return b"".join(parts)
 
@@ -106,5 +128,5 @@ async def get_range(
         answer = await answer_to(session.get(url, **arguments), limits.silence)
     async with answer:
         part = served(answer.status, answer.headers, begin, end, limits)
-        body = await receive(answer.content.read, part.end, limits)
-        return part.cut(body), part.file_size, answer.headers
+        data = await receive(answer.content.read, part.size, limits, part.skip)
+        return part.complete(data), part.file_size, answer.headers
