@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import struct
 from collections.abc import Callable
@@ -77,6 +78,9 @@ def save_beside(index: _core.Index, file: File, options: Options) -> str:
         return _save(index, sidecar_path(file))
     from fastrec._files import remote
 
+    if "?" in file.location:
+        message = "no index can lie beside a URL with a query. Index it without --beside"
+        raise OSError(errno.ENOTSUP, message, file.name)
     path = sidecar_path(file)
     remote.store_for(path, options.storage_options or {}).write(path, index.stored())
     return public_name(path)
@@ -90,7 +94,7 @@ def _save(index: _core.Index, path: str) -> str:
 
 def _read(file: File, options: Options, beside: bool) -> tuple[_core.Index | None, int]:
     if beside and file.remote:
-        if "?" in file.location:  # Signed for that one object.
+        if "?" in file.location:  # Signed for one object, or naming one version of it.
             return None, 0
         path = sidecar_path(file)
         store = store_for(path, options.storage_options)

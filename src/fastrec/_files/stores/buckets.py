@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import errno
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from fastrec._files.store import Stat
+from fastrec._base.text import printable
+from fastrec._files.store import Stat, public_name
+from fastrec._files.stores.connection import Connection
 from fastrec._files.stores.generic import FsspecStore
 from fastrec._files.stores.ranges import answer_to, get_range, range_header, receive, served
 from fastrec._files.stores.retry import StatusError
+
+_GENERATION = re.compile(r"(?:#|\?generation=)([0-9]+)$")
 
 
 class BucketStore(FsspecStore):
@@ -41,6 +46,15 @@ class BucketStore(FsspecStore):
 
 
 class S3Store(BucketStore):
+    def _connect(self) -> Connection:
+        _, names_version, version = self._url.partition("?versionId=")
+        if names_version and not version:
+            name = printable(public_name(self._url))
+            raise ValueError(f'the URL of {name} ends with "?versionId=". Add the ID, or remove that.')
+        if names_version:  # Or s3fs would drop it, and read the newest.
+            self._options = {**self._options, "version_aware": True}
+        return super()._connect()
+
     async def _keys(self, bucket: str, prefix: str) -> list[str]:
         return [
             entry["name"][len(bucket) + 1 :] + "/" * (entry["type"] == "directory")
@@ -78,6 +92,21 @@ class S3Store(BucketStore):
 
 
 class GcsStore(BucketStore):
+    """A path that ends with "#123" names that generation, unless an object has this very name."""
+
+    def read(self, path: str, begin: int, end: int, expected: Stat) -> bytes:
+        if self._generation_in(path) == expected.version:
+            return self._version_aware().read(path, begin, end, expected)
+        return super().read(path, begin, end, expected)
+
+    def _generation_in(self, path: str) -> str | None:
+        """One that this store's client would take for a part of the name."""
+        found = _GENERATION.search(path)
+        return found[1] if found and not self._fs.version_aware else None
+
+    def _version_aware(self) -> GcsStore:
+        return GcsStore(self._url, {**self._options, "version_aware": True}, self._limits)
+
     async def _keys(self, bucket: str, prefix: str) -> list[str]:
         objects, folders = await self._fs._do_list_objects(bucket, prefix=prefix)
         return [entry["name"][len(bucket) + 1 :] for entry in objects] + list(folders)
@@ -86,7 +115,8 @@ class GcsStore(BucketStore):
         try:
             return self._object(path)
         except FileNotFoundError:
-            return super()._info(path)
+            # Only a folder is left, though gcsfs may describe the object that marks it.
+            return {**super()._info(path), "type": "directory"}
 
     def _stat(self, path: str) -> Stat:
         return self._stat_of(self._object(path))
@@ -94,13 +124,31 @@ class GcsStore(BucketStore):
     def _object(self, path: str) -> Any:
         """Not `info`, which lists a folder of that name as well."""
         self._fs.invalidate_cache()
-        path = self._fs._strip_protocol(path)
-        return self._connection.wait(self._limits.silence, lambda: self._fs._get_object(path))
+        name = self._fs._strip_protocol(path)
+        try:
+            return self._connection.wait(self._limits.silence, lambda: self._fs._get_object(name))
+        except FileNotFoundError:
+            if not self._generation_in(path):
+                raise
+            return self._version_aware()._object(path)
+
+    def _headers(self, path: str) -> Any:
+        """With a token, which is renewed if it is about to expire."""
+
+        def headers(fs: Any) -> Any:
+            # An object stored with Content-Encoding: gzip has a size and ranges only as it is stored.
+            return fs._get_headers({"Accept-Encoding": "gzip"})
+
+        try:
+            return self._run(headers)
+        except Exception as error:
+            if getattr(error, "code", None) != 401:
+                raise
+        self._object(path)  # The renewal has failed. In a request of its own, gcsfs retries it.
+        return self._run(headers)
 
     def _fetch(self, path: str, begin: int, end: int) -> tuple[bytes, Stat]:
-        fs = self._fs
-        # An object stored with Content-Encoding: gzip has a size and ranges only as it is stored.
-        headers = self._run(lambda fs: fs._get_headers({"Accept-Encoding": "gzip"}))
+        fs, headers = self._fs, self._headers(path)
 
         async def get() -> tuple[bytes, int, Mapping[str, str]]:
             import aiohttp

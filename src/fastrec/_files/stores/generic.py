@@ -15,6 +15,8 @@ from fastrec._files.stores.retry import retry, time_ns
 
 T = TypeVar("T")
 
+_SMALLEST_RECORD = 16
+
 # "generation" is first because the etag of Google's objects also changes with their metadata.
 _VERSION_KEYS = ("generation", "ETag", "etag", "VersionId", "LastModified", "mtime", "created")
 
@@ -143,7 +145,9 @@ class FsspecStore:
             info = self._retry(path, lambda: self._info(path))
         except FileNotFoundError:
             return None
-        if info["type"] == "file" and info["size"] == 0:  # Some tools mark a folder like this.
+        if str(info.get("name")).endswith("/"):  # A folder's marker, whatever it holds.
+            return "directory"
+        if info["type"] == "file" and info["size"] < _SMALLEST_RECORD:  # It may mark a folder.
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 if self.names_in(path + "/"):
                     return "directory"
