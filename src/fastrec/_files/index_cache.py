@@ -42,7 +42,7 @@ def sidecar_path(file: File) -> str:
 def load(file: File, options: Options) -> _core.Index | None:
     """A stored index that still fits the file, if there is one."""
     stamp = stamp_of(file)
-    for beside in (False, True):
+    for beside in (False, True) if file.stat.version else (True,):
         try:
             index, written_ns = _read(file, options, beside)
         except OSError:

@@ -21,6 +21,8 @@ _HEADER = struct.Struct("<8sIIQ16s40s")
 
 def load(file: File, measure: str, lengths: NDArray[np.uint32]) -> bool:
     """Fills `lengths` if they were stored for this very file. `measure` says what was measured."""
+    if not file.stat.version:
+        return False
     try:
         with open(_path(file, measure), "rb") as stored:
             header, size = stored.read(_HEADER.size), stored.readinto(lengths.data)

@@ -20,7 +20,7 @@ _CREDENTIALS = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")
 
 class Stat(NamedTuple):
     size: int
-    version: str  # Changes whenever the content may have.
+    version: str  # Changes whenever the content may have. If it is empty, nothing may be cached.
     modified_ns: int = 0  # Where it is known.
 
 

@@ -10,6 +10,7 @@ import posixpath
 import struct
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Hashable, Iterator, Mapping
 from typing import IO, Any
 
@@ -22,6 +23,7 @@ from fastrec._files.stores.cached import temporary_folder
 from fastrec._files.stores.connection import lock_for, protocol_of
 
 _ZIP_HEADER = struct.Struct("<26xHH")  # The lengths of the name and the extras that follow it.
+_END_BYTES = 64 << 10
 
 _archives: dict[Hashable, Archive] = {}
 
@@ -82,18 +84,23 @@ class ArchiveStore:
         known = _archives.get(key)
         if known and known.stat.version == version:
             return known
-        stat = store_for(self._location, self._options).stat(self._location)
+        store = store_for(self._location, self._options)
+        stat = store.stat(self._location)
+        # With no version, its end must do: that of a zip or gzip file has checksums of the content.
+        start = stat.size if stat.version else max(0, stat.size - _END_BYTES)
+        identity = stat, zlib.crc32(store.read(self._location, start, stat.size, stat))
         with lock_for(key), _damage_reported(self._location):
-            if key not in _archives or _archives[key].stat != stat:
-                _archives[key] = Archive(self._kind, self._location, self._options, stat)
+            if key not in _archives or _archives[key].identity != identity:
+                _archives[key] = Archive(self._kind, self._location, self._options, identity)
             return _archives[key]
 
 
 class Archive:
     """Members that are stored as they are get read in place. Others are unpacked, once."""
 
-    def __init__(self, kind: str, location: str, options: Mapping[str, Any], stat: Stat) -> None:
-        self.stat = stat
+    def __init__(self, kind: str, location: str, options: Mapping[str, Any], identity: tuple[Stat, int]) -> None:
+        self.identity = identity
+        self.stat = stat = identity[0]
         self._location, self._options = location, options
         self._buffered = io.BufferedReader(Seekable(self._read_range, stat.size), 1 << 20)
         self._lock = lock_for("archive", location)  # Guards the position in `_buffered`.
@@ -159,7 +166,7 @@ class Archive:
                     copy.write(data)
 
     def _copy_of(self, name: str) -> str:
-        return os.path.join(temporary_folder(), digest(self._location, *self.stat, name).hex())
+        return os.path.join(temporary_folder(), digest(self._location, repr(self.identity), name).hex())
 
     def _open(self, member: Any) -> IO[bytes]:
         is_zip = isinstance(member, zipfile.ZipInfo)

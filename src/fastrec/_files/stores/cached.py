@@ -58,6 +58,8 @@ class CachedStore:
     def read(self, path: str, begin: int, end: int, expected: Stat) -> bytes:
         starts = range(begin - begin % PART_BYTES, end, PART_BYTES) if begin < end else ()
         url = self._inner(path)
+        if not expected.version:  # Nothing would tell a copy from that of a replaced file.
+            return bytes(self._store.read(url, begin, end, expected))
         return b"".join(
             self._read_part(url, at, max(begin - at, 0), min(end - at, PART_BYTES), expected)
             for at in starts

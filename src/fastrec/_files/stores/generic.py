@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import errno
 import os
+import re
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
+
+from fsspec.implementations.memory import MemoryFileSystem
 
 from fastrec._files.store import Stat, changed_error
 from fastrec._files.stores.connection import Connection, connect, protocol_of
@@ -16,9 +20,17 @@ from fastrec._files.stores.retry import retry, time_ns
 T = TypeVar("T")
 
 _SMALLEST_RECORD = 16
+_PLAIN_VALUES = (str, bytes, bytearray, int, float, datetime.datetime)  # Others may print an address.
 
 # "generation" is first because the etag of Google's objects also changes with their metadata.
-_VERSION_KEYS = ("generation", "ETag", "etag", "VersionId", "LastModified", "mtime", "created")
+_VERSION_KEYS = ("generation", "ETag", "etag", "VersionId", "LastModified", "mtime")
+# What other stores call a time of change, a revision or a hash, such as WebHDFS's
+# "modificationTime" and FTP's "modify". Not all of `info`: it may hold a time of access.
+_TELLS_OF_CHANGE = re.compile(
+    r"modif|mtime|updated|changed|written|etag|version|generation|revision|hash|checksum|digest"
+    r"|md5|crc|^(sha[0-9]*|hex|oid|rev|cid)$",
+    re.IGNORECASE,
+)
 
 
 class FsspecStore:
@@ -132,10 +144,18 @@ class FsspecStore:
     def _stat(self, path: str) -> Stat:
         return self._stat_of(self._info(path))
 
-    @staticmethod
-    def _stat_of(info: Any) -> Stat:
-        version = next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
-        return Stat(info["size"], version, time_ns(info.get("LastModified") or info.get("mtime")))
+    def _stat_of(self, info: Any) -> Stat:
+        modified_ns = time_ns(info.get("LastModified") or info.get("mtime"))
+        return Stat(info["size"], self._version_in(info), modified_ns)
+
+    def _version_in(self, info: Any) -> str:
+        if version := next((info[key] for key in _VERSION_KEYS if info.get(key)), None):
+            return str(version)
+        if isinstance(self._fs, MemoryFileSystem):  # Elsewhere, "created" outlasts a rewrite.
+            return str(info.get("created") or "")
+        keys = sorted(key for key in info if _TELLS_OF_CHANGE.search(key))
+        values = (info[key] for key in keys if isinstance(info[key], _PLAIN_VALUES))
+        return " ".join(str(value) for value in values if value)
 
     def _type(self, path: str) -> str | None:
         path = self._path(path) if self.container else path
