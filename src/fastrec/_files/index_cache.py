@@ -10,7 +10,7 @@ from collections.abc import Callable
 from fastrec import _core
 from fastrec._base.digests import digest
 from fastrec._base.options import Options
-from fastrec._files.atomic import AtomicFile
+from fastrec._files.private import private_file
 from fastrec._files.file import File
 from fastrec._files.store import public_name, store_for
 
@@ -75,7 +75,7 @@ def save_in_cache(index: _core.Index, file: File) -> str:
 
 def save_beside(index: _core.Index, file: File, options: Options) -> str:
     if not file.remote:
-        return _save(index, sidecar_path(file))
+        return _save(index, sidecar_path(file), file.location)
     from fastrec._files import remote
 
     if "?" in file.location:
@@ -86,8 +86,8 @@ def save_beside(index: _core.Index, file: File, options: Options) -> str:
     return public_name(path)
 
 
-def _save(index: _core.Index, path: str) -> str:
-    with AtomicFile(path, durable=False) as file:  # After a crash, its checksum tells.
+def _save(index: _core.Index, path: str, readers_of: str | None = None) -> str:
+    with private_file(path, readers_of) as file:  # After a crash, its checksum tells.
         file.write(index.stored())
     return path
 

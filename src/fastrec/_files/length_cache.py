@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrec._base.digests import digest
-from fastrec._files.atomic import AtomicFile
+from fastrec._files.private import private_file
 from fastrec._files.file import File
 from fastrec._files.index_cache import cache_folder, stamp_of
 
@@ -33,7 +33,7 @@ def load(file: File, measure: str, lengths: NDArray[np.uint32]) -> bool:
 
 def save(file: File, measure: str, lengths: NDArray[np.uint32]) -> None:
     os.makedirs(cache_folder(), exist_ok=True)
-    with AtomicFile(_path(file, measure), durable=False) as stored:  # Its checksum shows a crash.
+    with private_file(_path(file, measure)) as stored:  # Its checksum shows a crash.
         stored.write(_header(file, measure, lengths) + lengths.tobytes())
 
 

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from fastrec._base.digests import digest
-from fastrec._files.atomic import AtomicFile
+from fastrec._files.private import private_file, private_folder
 from fastrec._files.store import Stat
 from fastrec._files.stores.connection import lock_for
 
@@ -71,7 +71,8 @@ class CachedStore:
     def _read_part(self, url: str, start: int, begin: int, end: int, stat: Stat) -> bytes:
         """`begin` and `end` count from the part's `start`."""
         root = temporary_folder() if self._folder in (None, "TMP") else str(self._folder)
-        folder = os.path.join(os.path.expanduser(root), f"fastrec-{digest(url).hex()}")
+        name = f"fastrec-{digest(url).hex()}"
+        folder = private_folder(os.path.join(os.path.expanduser(root), name))
         version = digest(stat.size, stat.version).hex()
         path = os.path.join(folder, f"{version}-{start}")
         size = min(PART_BYTES, stat.size - start)
@@ -81,10 +82,9 @@ class CachedStore:
                 if os.fstat(copy.fileno()).st_size == size:
                     return os.pread(copy.fileno(), end - begin, begin)
             data: bytes = self._store.read(url, start, start + size, stat)
-            os.makedirs(folder, exist_ok=True)
             if start == 0:
                 _remove_other_versions(folder, version)
-            with AtomicFile(path, durable=False) as file:
+            with private_file(path) as file:
                 file.write(data)
             return data[begin:end]
 

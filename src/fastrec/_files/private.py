@@ -1,0 +1,54 @@
+"""Files that tell of other files' content, and so must be no more readable than those."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from fastrec._files.atomic import draft_name
+
+
+@contextlib.contextmanager
+def private_file(path: str, readers_of: str | None = None) -> Iterator[BinaryIO]:
+    """A file that appears once it is whole. It is not synced, as it can be made again.
+
+    It is for its owner alone, or also for those who may read `readers_of`, in the same folder.
+    """
+    draft = draft_name(path)
+    try:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        with open(descriptor, "wb") as file:
+            if readers_of is not None:
+                _share(descriptor, os.stat(readers_of))
+            yield file
+        os.replace(draft, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
+def _share(descriptor: int, source: os.stat_result) -> None:
+    mode = 0o600 | source.st_mode & 0o044
+    with contextlib.suppress(OSError):  # Then it stays private.
+        if mode != 0o644 and os.fstat(descriptor).st_gid != source.st_gid:
+            os.fchown(descriptor, -1, source.st_gid)
+        os.fchmod(descriptor, mode)
+
+
+def private_folder(path: str) -> str:
+    """Makes a folder for this user alone: `path`, or one beside it if that is someone else's."""
+    os.makedirs(path, 0o700, exist_ok=True)
+    found = os.stat(path)
+    if found.st_uid != os.geteuid():
+        path = f"{path}-{os.geteuid()}"
+        os.makedirs(path, 0o700, exist_ok=True)
+    elif found.st_mode & 0o077:
+        with contextlib.suppress(OSError):  # Some filesystems have no modes.
+            os.chmod(path, 0o700)
+    return path
