@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
+import itertools
 import os
 import struct
 from collections.abc import Callable
+
+import numpy as np
 
 from fastrec import _core
 from fastrec._base.digests import digest
 from fastrec._base.options import Options
 from fastrec._files.private import private_file
 from fastrec._files.file import File
+from fastrec._files.stamps import STAMP_BYTES, Stamp, fits
+from fastrec._files.stamps import stamp_of as stamp_of
 from fastrec._files.store import public_name, store_for
 
 SUFFIX = ".fastrec-index"
-_STAMP = struct.Struct("<16s16sq")  # The content's digest, the version's, the time of change.
 # Follows the stamp of an index with damage. Without it, the index is from a recovery that lost
 # the records after a torn one, and is built anew.
 RECOVERY = b"\x02"
+_LENGTH = struct.Struct("<Q")
+_FRAMING_BYTES = 16
+_MOST_HEADERS = 1 << 14  # Past this, building an index is quicker than checking it.
 
 
 def cache_folder() -> str:
@@ -41,27 +49,51 @@ def sidecar_path(file: File) -> str:
 
 def load(file: File, options: Options) -> _core.Index | None:
     """A stored index that still fits the file, if there is one."""
-    stamp = stamp_of(file)
+    now = Stamp.parse(stamp_of(file))
     for beside in (False, True) if file.stat.version else (True,):
         try:
             index, written_ns = _read(file, options, beside)
         except OSError:
             continue
-        if index is None or index.stamp[_STAMP.size :] != (RECOVERY if index.damage(0) else b""):
+        if index is None or index.stamp[STAMP_BYTES:] != (RECOVERY if index.damage(0) else b""):
             continue
-        found = index.stamp[: _STAMP.size].ljust(_STAMP.size)
-        content, _, modified_ns = _STAMP.unpack(found)
-        # A copy of the file has another version, so its content and its age must vouch for it.
-        copied_along = (
-            beside
-            and content == stamp[:16]
-            and file.stat.modified_ns != 0
-            and (file.stat.modified_ns == modified_ns or file.stat.modified_ns <= written_ns)
-        )
-        # Framing that is only sound with the checksums off is another framing.
-        if (found == stamp or copied_along) and (options.check_crc or not index.damage(0)):
+        if index.damage(0) and not options.check_crc:
+            continue  # Framing that is only sound with the checksums off is another framing.
+        if fits(index.stamp[:STAMP_BYTES], file):
             return index
+        # A copy of the file has another version, so its content and its age must vouch for it.
+        then = Stamp.parse(index.stamp)
+        if then.content != now.content or not now.modified_ns:
+            continue
+        same_time = then.modified_ns == now.modified_ns
+        if beside and (same_time or now.modified_ns <= written_ns):
+            return index
+        if not beside and same_time and (confirmed := _confirm(index, file)):
+            return confirmed
     return None
+
+
+def _confirm(index: _core.Index, file: File) -> _core.Index | None:
+    """The cached index with a new stamp, if every record's header is where it says.
+
+    A chmod, or a copy that keeps the time, looks just like a rewrite that restores the time.
+    """
+    if file.piped or index.damage(0) or index.records > _MOST_HEADERS:
+        return None
+    offsets = [index.offset(record) for record in range(index.records + 1)]
+    try:
+        with open(file.location, "rb", buffering=0) as data:
+            for begin, end in itertools.pairwise(offsets):
+                length = _LENGTH.pack(end - begin - _FRAMING_BYTES)
+                if os.pread(data.fileno(), _LENGTH.size, begin) != length:
+                    return None
+    except OSError:
+        return None
+    confirmed = _core.Index.build(np.array(offsets, np.uint64), [], stamp_of(file))
+    # Only the stamp and the checksum change, and that checksum shows a write that is half done.
+    with contextlib.suppress(OSError), open(cache_path(file), "r+b") as stored:
+        stored.write(confirmed.stored())
+    return confirmed
 
 
 def save_in_cache(index: _core.Index, file: File) -> str:
@@ -116,8 +148,3 @@ def _load_if_plausible(
 ) -> _core.Index | None:
     inflated = file.stat.size * (1032 if file.compressed else 1)  # Deflate's best ratio.
     return _core.Index.load(size, read_into) if size <= 1024 + 3 * inflated else None
-
-
-def stamp_of(file: File) -> bytes:
-    content = digest(file.stat.size, file.format.compression, file.sample)
-    return _STAMP.pack(content, digest(file.stat.version), file.stat.modified_ns)

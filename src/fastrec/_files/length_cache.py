@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from fastrec._base.digests import digest
 from fastrec._files.private import private_file
 from fastrec._files.file import File
-from fastrec._files.index_cache import cache_folder, stamp_of
+from fastrec._files.index_cache import cache_folder
+from fastrec._files.stamps import STAMP_BYTES, fits, stamp_of
 
 _SUFFIX = ".fastrec-lengths"
 _MAGIC, _VERSION = b"FRECLEN\n", 1
-_HEADER = struct.Struct("<8sIIQ16s40s")
+_HEADER = struct.Struct("<8sIIQ16s")  # The stamp follows.
 
 
 def load(file: File, measure: str, lengths: NDArray[np.uint32]) -> bool:
@@ -25,22 +26,23 @@ def load(file: File, measure: str, lengths: NDArray[np.uint32]) -> bool:
         return False
     try:
         with open(_path(file, measure), "rb") as stored:
-            header, size = stored.read(_HEADER.size), stored.readinto(lengths.data)
+            header, stamp = stored.read(_HEADER.size), stored.read(STAMP_BYTES)
+            size = stored.readinto(lengths.data)
     except OSError:
         return False
-    return size == lengths.nbytes and header == _header(file, measure, lengths)
+    return size == lengths.nbytes and header == _header(measure, lengths) and fits(stamp, file)
 
 
 def save(file: File, measure: str, lengths: NDArray[np.uint32]) -> None:
     os.makedirs(cache_folder(), exist_ok=True)
     with private_file(_path(file, measure)) as stored:  # Its checksum shows a crash.
-        stored.write(_header(file, measure, lengths) + lengths.tobytes())
+        stored.write(_header(measure, lengths) + stamp_of(file) + lengths.tobytes())
 
 
 def _path(file: File, measure: str) -> str:
     return os.path.join(cache_folder(), digest(file.name, measure).hex() + _SUFFIX)
 
 
-def _header(file: File, measure: str, lengths: NDArray[np.uint32]) -> bytes:
+def _header(measure: str, lengths: NDArray[np.uint32]) -> bytes:
     checksum = zlib.crc32(lengths.data)
-    return _HEADER.pack(_MAGIC, _VERSION, checksum, len(lengths), digest(measure), stamp_of(file))
+    return _HEADER.pack(_MAGIC, _VERSION, checksum, len(lengths), digest(measure))
