@@ -1,12 +1,13 @@
 """gs://, hf:// and s3:// through their real clients, against servers on this machine."""
 
+import datetime
 import gzip
 import os
 import socket
 
 import pytest
 from support import IDS, flat, frame, numbered
-from support.clouds import S3, Gcs, Hub, cloud
+from support.clouds import S3, Gcs, Hub, cloud, generation_of
 
 from fastrec import Reader
 from fastrec._files import download, remote
@@ -126,8 +127,11 @@ def test_the_hub_is_asked_once_about_many_files(hub):
     assert [hub.calls[kind] for kind in ("repository", "listing", "metadata")] == [1, 1, 0]
 
 
-@on("gcs", "hub")
-@pytest.mark.parametrize("tells_versions", [True, False])
+@pytest.mark.parametrize(
+    ("server", "tells_versions"),
+    [("gcs", True), ("gcs", False), ("hub", False)],
+    indirect=["server"],
+)
 def test_a_file_that_is_replaced_by_one_of_the_same_size(server, tells_versions):
     server.tells_versions = tells_versions
     opened = reader(server, "big")
@@ -149,7 +153,8 @@ def test_a_refusal_is_a_permission_error_at_once(server):
     opened = reader(server, "set/data-00000-of-00005")
     file = opened._driver.source.files.files[0]
     denied = b"<Error><Code>AccessDenied</Code></Error>"
-    left = fail(server, "media", 2, lambda handler: handler.answer(403, denied))
+    asked = 2 if server.root.startswith("hf") else 1  # The first link may have expired.
+    left = fail(server, "media", asked + 1, lambda handler: handler.answer(403, denied))
     with pytest.raises(PermissionError, match="credentials"):
         remote.store_for(file.location, server.options).read(file.location, 0, 9, file.stat)
     assert len(left) == 1
@@ -232,3 +237,91 @@ def test_retry_after(server, monkeypatch):
     fail(server, "media", 1, lambda handler: handler.answer(429, b"", **{"Retry-After": 40}))
     assert flat(reader(server, "big")) == ALL
     assert 40 <= max(pauses) < 41
+
+
+@pytest.mark.parametrize("mark", ["#", "?generation="])
+def test_a_url_that_names_a_generation(gcs, mark):
+    gcs.contents["old"] = old = records(7, 300)
+    name = f"big{mark}{generation_of(old)}"
+    assert flat(reader(gcs, name, "big")) == [*range(7, 307), *ALL]
+    with pytest.raises(FileNotFoundError):
+        reader(gcs, f"big{mark}5")
+    gcs.files[name] = records(1, 2)
+    assert flat(reader(gcs, name)) == [1, 2]
+
+
+@pytest.mark.parametrize("marker", ["set/", "set"])
+def test_a_folder_whose_marker_holds_text(gcs, marker):
+    gcs.files[marker] = b"placeholder"
+    for name in ["set", "set/", "set/*"]:
+        assert flat(reader(gcs, name)) == ALL
+
+
+@pytest.mark.parametrize("failure", ["RefreshError", "TransportError"])
+def test_a_token_whose_renewal_fails_once(gcs, failure):
+    from google.auth import credentials, exceptions
+
+    class Renewable(credentials.Credentials):
+        failures = 0
+
+        def refresh(self, request):
+            if self.failures:
+                self.failures -= 1
+                raise getattr(exceptions, failure)("the token server is down")
+            self.token, self.expiry = "dummy", datetime.datetime.max
+
+    gcs.options["token"] = token = Renewable()
+    opened = reader(gcs, "big")
+    assert opened.gather([0])["id"].tolist() == [0]
+    token.failures, token.expiry = 1, datetime.datetime(2001, 1, 1)
+    assert opened.gather([1500])["id"].tolist() == [1500] and not token.failures
+
+
+def test_a_hub_link_that_expires_is_replaced_once(hub):
+    opened = reader(hub, "big")
+    assert opened.num_records == 2000
+    hub.calls.clear()
+    hub.mischief = lambda kind: setattr(hub, "signing_key", "12"[hub.calls["media"] > 3])
+    assert flat(opened) == ALL
+    assert hub.calls["resolve"] == 2  # The pass itself begins with one.
+
+
+@pytest.mark.parametrize("expires", [False, True])
+def test_a_hub_file_that_is_replaced_is_never_mixed(hub, expires):
+    def replace(kind):
+        if hub.calls["media"] > 3:
+            hub.files["big"] = b"".join(map(frame, numbered(0, 2000)[::-1]))
+            hub.signing_key = "12"[expires]
+
+    opened = reader(hub, "big")
+    hub.calls.clear()
+    hub.mischief = replace
+    if expires:
+        with pytest.raises(OSError, match="changed while"):
+            flat(opened)
+    else:
+        assert flat(opened) == ALL
+    assert flat(opened) == ALL[::-1]
+
+
+def test_only_the_hub_gets_its_token(hub):
+    def note(handler):
+        tokens.add((handler.server is hub, handler.headers["Authorization"]))
+        kind, argument = handler.route(handler.path.partition("?")[0])
+        getattr(handler, kind)(argument)
+
+    tokens = set()
+    with cloud(Hub, {}) as other:
+        other.contents, hub.downloads, hub.options["token"] = hub.contents, other.url, "dummy"
+        hub.mischief = other.mischief = lambda kind: kind in ("resolve", "media") and note
+        assert flat(reader(hub, "big")) == ALL
+    assert tokens == {(True, "Bearer dummy"), (False, None)}
+
+
+@on("gcs", "hub", "s3")
+def test_a_range_that_starts_early(server):
+    def whole(handler):
+        handler.answer(206, DATA, **{"Content-Range": f"Bytes 0-{len(DATA) - 1}/{len(DATA)}"})
+
+    server.mischief = lambda kind: kind == "media" and whole
+    assert flat(reader(server, "big")) == ALL

@@ -10,11 +10,15 @@ import gzip
 import hashlib
 import json
 import zlib
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 from support.servers import Handler, http_server
 
 PAGE = 2  # Entries in one page of a listing.
+
+
+def generation_of(data):
+    return str(zlib.crc32(data) + 1)
 
 
 class Cloud(Handler):
@@ -53,13 +57,21 @@ class Gcs(Cloud):
             return "listing", self.query.get("prefix", "")
         return "media" if "alt" in self.query else "metadata", path.partition("/o/")[2]
 
+    def stored(self, key):
+        """The generation that is asked for, which may be among `server.contents`, or None."""
+        data = self.server.files.get(key)
+        if asked := self.query.get("generation"):
+            versions = filter(None, [data, *self.server.contents.values()])
+            return next((each for each in versions if generation_of(each) == asked), None)
+        return data
+
     def resource(self, key):
-        data = self.server.files[key]
+        data = self.stored(key)
         return {
             "name": key,
             "bucket": "b",
             "size": str(len(data)),
-            "generation": str(zlib.crc32(data) + 1),
+            "generation": generation_of(data),
             "etag": str(self.server.calls.total()),  # As if its metadata were edited all the time.
             "updated": "2026-01-01T00:00:00.000Z",
         }
@@ -73,12 +85,12 @@ class Gcs(Cloud):
         self.json({"kind": "storage#objects", "items": items, "prefixes": folders, **more})
 
     def metadata(self, key):
-        if key not in self.server.files:
+        if self.stored(key) is None:
             return self.json({"error": {"code": 404, "message": "No such object"}}, 404)
         return self.json(self.resource(key))
 
     def media(self, key):
-        data, headers = self.server.files[key], {}
+        data, headers = self.stored(key), {}
         if self.server.tells_versions:
             headers["x-goog-generation"] = self.resource(key)["generation"]
         if key.startswith("encoded"):
@@ -153,10 +165,15 @@ class Hub(Cloud):
         content = hashlib.sha1(data).hexdigest()
         self.server.contents[content] = data
         version = {"X-Linked-Etag": content} if self.server.tells_versions else {}
-        return self.answer(302, b"", Location=f"/cdn/{content}", **version)
+        signed = {"key": self.server.signing_key, "range": self.headers.get("Range", "")}
+        link = f"{self.server.downloads}/cdn/{content}?{urlencode(signed)}"
+        return self.answer(302, b"", Location=link, **version)
 
     def media(self, content):
-        self.ranged(self.server.contents[content])
+        fits = self.query.get("range") in (None, self.headers["Range"])
+        if not fits or self.query["key"] != self.server.signing_key:
+            return self.answer(403, b"")
+        return self.ranged(self.server.contents[content])
 
     def do_POST(self):
         self.server.calls["metadata"] += 1
@@ -170,5 +187,6 @@ class Hub(Cloud):
 def cloud(handler, files):
     with http_server(handler) as server:
         server.files, server.calls, server.tells_versions = dict(files), collections.Counter(), True
-        server.contents = {}  # The Hub's files, by their hashes.
+        server.contents = {}  # What was stored once: on the Hub, by its hash.
+        server.signing_key, server.downloads = "1", server.url  # Of the Hub's links.
         yield server

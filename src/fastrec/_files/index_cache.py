@@ -14,13 +14,12 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.digests import digest
 from fastrec._base.options import Options
-from fastrec._files.private import private_file
 from fastrec._files.file import File
+from fastrec._files.private import private_file
 from fastrec._files.stamps import STAMP_BYTES, Stamp, fits
 from fastrec._files.stamps import stamp_of as stamp_of
-from fastrec._files.store import public_name, store_for
+from fastrec._files.store import INDEX_SUFFIX, public_name, store_for
 
-SUFFIX = ".fastrec-index"
 # Follows the stamp of an index with damage. Without it, the index is from a recovery that lost
 # the records after a torn one, and is built anew.
 RECOVERY = b"\x02"
@@ -38,13 +37,13 @@ def cache_folder() -> str:
 
 
 def cache_path(file: File) -> str:
-    return os.path.join(cache_folder(), digest(file.name).hex() + SUFFIX)
+    return os.path.join(cache_folder(), digest(file.name).hex() + INDEX_SUFFIX)
 
 
 def sidecar_path(file: File) -> str:
     """Hidden, so that other tools' globs do not take it for data."""
     folder, _, name = file.location.rpartition("/")
-    return f"{folder}/.{name}{SUFFIX}"
+    return f"{folder}/.{name}{INDEX_SUFFIX}"
 
 
 def load(file: File, options: Options) -> _core.Index | None:
@@ -59,7 +58,7 @@ def load(file: File, options: Options) -> _core.Index | None:
             continue
         if index.damage(0) and not options.check_crc:
             continue  # Framing that is only sound with the checksums off is another framing.
-        if fits(index.stamp[:STAMP_BYTES], file):
+        if fits(index.stamp[:STAMP_BYTES], written_ns, file):
             return index
         # A copy of the file has another version, so its content and its age must vouch for it.
         then = Stamp.parse(index.stamp)

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrec._base.digests import digest
-from fastrec._files.private import private_file
 from fastrec._files.file import File
 from fastrec._files.index_cache import cache_folder
+from fastrec._files.private import private_file
 from fastrec._files.stamps import STAMP_BYTES, fits, stamp_of
 
 _SUFFIX = ".fastrec-lengths"
@@ -28,9 +28,11 @@ def load(file: File, measure: str, lengths: NDArray[np.uint32]) -> bool:
         with open(_path(file, measure), "rb") as stored:
             header, stamp = stored.read(_HEADER.size), stored.read(STAMP_BYTES)
             size = stored.readinto(lengths.data)
+            written_ns = os.fstat(stored.fileno()).st_mtime_ns
     except OSError:
         return False
-    return size == lengths.nbytes and header == _header(measure, lengths) and fits(stamp, file)
+    is_whole = size == lengths.nbytes and header == _header(measure, lengths)
+    return is_whole and fits(stamp, written_ns, file)
 
 
 def save(file: File, measure: str, lengths: NDArray[np.uint32]) -> None:

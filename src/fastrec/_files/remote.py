@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from fastrec._base.errors import needs_extra
+from fastrec._files.store import Stat
 from fastrec._files.stores.limits import Limits
 
 with needs_extra("remote", "Reading a URL"):
@@ -24,6 +26,7 @@ SILENCE_SECONDS = 60  # A server that says nothing for this long has failed.
 SLOWEST_BYTES_PER_SECOND = 1 << 10  # For one request, of the two dozen that share the line.
 LISTING_SECONDS = 1800  # For all pages of one folder.
 LARGEST_WITHOUT_RANGES = 32 << 20
+FILES_WORTH_A_LISTING = 8  # The Hub allows about a sixth as many listings as requests for files.
 
 _STORES: dict[str, type[FsspecStore]] = {
     "http": HttpStore,
@@ -62,3 +65,20 @@ def store_for(
         largest_without_ranges=LARGEST_WITHOUT_RANGES,
     )
     return _STORES.get(protocol, FsspecStore)(url, storage_options, limits)
+
+
+def unchanged_on_hub(stats: Mapping[str, Stat], storage_options: Mapping[str, Any]) -> set[str]:
+    """Those of the paths that a listing of their folder shows to be as they were."""
+    folders: dict[str, dict[str, Stat]] = defaultdict(dict)
+    for path, stat in stats.items():
+        folder, _, name = path.rpartition("/")
+        folders[folder + "/"][name] = stat
+    unchanged: set[str] = set()
+    for folder, files in folders.items():
+        if len(files) >= FILES_WORTH_A_LISTING:
+            store, inner = store_for(folder, storage_options), folder
+            while isinstance(store, CachedStore):
+                store, inner = store.source, inner.partition("::")[2]
+            if isinstance(store, HubStore):
+                unchanged.update(folder + name for name in store.unchanged_in(inner, files))
+    return unchanged

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import struct
-import time
 from typing import NamedTuple
 
 from fastrec._base.digests import digest
@@ -17,7 +16,7 @@ _WHOLE_SECONDS_TICK_NS = 2_000_000_000
 
 class Stamp(NamedTuple):
     content: bytes  # A digest of the size, the compression and both ends.
-    version: bytes  # A digest too.
+    version: bytes  # A digest too. For a local file, one of its times and one of its inode.
     modified_ns: int
 
     @classmethod
@@ -26,30 +25,26 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(file: File) -> bytes:
-    """Leaves out a local file's inode number, which FUSE filesystems change with each mount.
-
-    Not while the file is so new that another could replace it and get the same times.
-    """
-    if file.remote or not file.stat.version:
-        return _pack(file, file.stat.version)
-    times = _without_inode(file)
-    changed_ns = int(times.rpartition(" ")[2])
-    tick_ns = _TICK_NS if changed_ns % 10**9 else _WHOLE_SECONDS_TICK_NS
-    return _pack(file, times if time.time_ns() - changed_ns > tick_ns else file.stat.version)
+    if file.remote:
+        return _pack(file, digest(file.stat.version))
+    times, _, inode = file.stat.version.rpartition(" ")
+    return _pack(file, digest(times)[:8] + digest(inode)[:8])
 
 
-def fits(stored: bytes, file: File) -> bool:
-    """Whether this stamp was made of the file as it is now."""
-    if stored == _pack(file, file.stat.version):
+def fits(stored: bytes, written_ns: int, file: File) -> bool:
+    """Whether this stamp, stored at that time, was made of the file as it is now."""
+    stamp = stamp_of(file)
+    if stored in (stamp, _pack(file, digest(file.stat.version))):  # The second is 0.2's form.
         return True
-    return not file.remote and stored == _pack(file, _without_inode(file))
+    then, now = Stamp.parse(stored), Stamp.parse(stamp)
+    if file.remote or then._replace(version=then.version[:8] + now.version[8:]) != now:
+        return False
+    # Only the inode number differs, as after each mount of a FUSE filesystem. It is the same file,
+    # unless it was then so new that another could replace it and get the same times.
+    changed_ns = int(file.stat.version.split()[1])
+    return written_ns - changed_ns > (_TICK_NS if changed_ns % 10**9 else _WHOLE_SECONDS_TICK_NS)
 
 
-def _without_inode(file: File) -> str:
-    """A local file's version is its mtime, its ctime and its inode number."""
-    return file.stat.version.rpartition(" ")[0]
-
-
-def _pack(file: File, version: str) -> bytes:
+def _pack(file: File, version: bytes) -> bytes:
     content = digest(file.stat.size, file.format.compression, file.sample)
-    return _LAYOUT.pack(content, digest(version), file.stat.modified_ns)
+    return _LAYOUT.pack(content, version, file.stat.modified_ns)

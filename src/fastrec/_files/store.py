@@ -9,13 +9,14 @@ import stat
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from fastrec._base.errors import warn
 from fastrec._base.text import quote
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::|://)")
 _FILE_URL = re.compile(r"file:(?://(?:localhost(?=/))?|(?=/))", re.IGNORECASE)
 # A secret may hold slashes, but a port is no secret.
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")
+
+INDEX_SUFFIX = ".fastrec-index"
 
 
 class Stat(NamedTuple):
@@ -82,8 +83,8 @@ def local_path(name: str) -> str:
     if path != decoded and os.path.lexists(decoded):
         if existing != written:
             return decoded
-        warn(
-            f"{quote(name)} is taken for {quote(path)}, though {quote(decoded)} exists too. "
+        raise ValueError(
+            f"{quote(name)} may stand for {quote(path)}, but {quote(decoded)} exists too. "
             'Pass the path that you mean, without "file://".'
         )
     return path
@@ -101,6 +102,18 @@ def store_for(path: str, storage_options: Mapping[str, Any] | None) -> Store:
     from fastrec._files import remote
 
     return remote.store_for(path, storage_options or {})
+
+
+def known_unchanged(
+    stats: Mapping[str, Stat], storage_options: Mapping[str, Any] | None
+) -> set[str]:
+    """Paths that need no `stat` each, as their store has confirmed many of them at once."""
+    on_hub = {path: stat for path, stat in stats.items() if "hf://" in path}
+    if not on_hub:
+        return set()
+    from fastrec._files import remote
+
+    return remote.unchanged_on_hub(on_hub, storage_options or {})
 
 
 def changed_error(path: str) -> OSError:

@@ -98,7 +98,9 @@ class ArchiveStore:
 class Archive:
     """Members that are stored as they are get read in place. Others are unpacked, once."""
 
-    def __init__(self, kind: str, location: str, options: Mapping[str, Any], identity: tuple[Stat, int]) -> None:
+    def __init__(
+        self, kind: str, location: str, options: Mapping[str, Any], identity: tuple[Stat, int]
+    ) -> None:
         self.identity = identity
         self.stat = stat = identity[0]
         self._location, self._options = location, options
@@ -166,7 +168,9 @@ class Archive:
                     copy.write(data)
 
     def _copy_of(self, name: str) -> str:
-        return os.path.join(temporary_folder(), digest(self._location, repr(self.identity), name).hex())
+        return os.path.join(
+            temporary_folder(), digest(self._location, repr(self.identity), name).hex()
+        )
 
     def _open(self, member: Any) -> IO[bytes]:
         is_zip = isinstance(member, zipfile.ZipInfo)

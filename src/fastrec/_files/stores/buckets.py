@@ -50,7 +50,9 @@ class S3Store(BucketStore):
         _, names_version, version = self._url.partition("?versionId=")
         if names_version and not version:
             name = printable(public_name(self._url))
-            raise ValueError(f'the URL of {name} ends with "?versionId=". Add the ID, or remove that.')
+            raise ValueError(
+                f'the URL of {name} ends with "?versionId=". Add the ID, or remove that.'
+            )
         if names_version:  # Or s3fs would drop it, and read the newest.
             self._options = {**self._options, "version_aware": True}
         return super()._connect()
@@ -136,7 +138,7 @@ class GcsStore(BucketStore):
         """With a token, which is renewed if it is about to expire."""
 
         def headers(fs: Any) -> Any:
-            # An object stored with Content-Encoding: gzip has a size and ranges only as it is stored.
+            # An object with Content-Encoding: gzip has a size and ranges only as it is stored.
             return fs._get_headers({"Accept-Encoding": "gzip"})
 
         try:

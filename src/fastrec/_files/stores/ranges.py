@@ -90,7 +90,9 @@ async def receive(
     """A body up to its end, or `most` bytes of it. The `skip` bytes before those are not kept."""
     pace, parts, received = Pace(limits), [], 0
     while received < skip + most:
-        wanted = min(skip - received, _SKIPPED_AT_ONCE) if received < skip else skip + most - received
+        wanted = (
+            min(skip - received, _SKIPPED_AT_ONCE) if received < skip else skip + most - received
+        )
         try:
             part = await asyncio.wait_for(read(wanted), pace.patience(received))
         except asyncio.TimeoutError:
