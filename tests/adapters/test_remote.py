@@ -318,3 +318,28 @@ def test_planned_streams_resume_on_remote_files(server, tmp_path, kind, compress
     as_lists(batches, 2)
     resumed.load_state_dict(batches.state_dict())
     assert as_lists(resumed) == as_lists(batches) != []
+
+
+def test_a_url_that_names_a_version(s3):
+    store, options = s3
+    store.mkdir("versions")
+    store.make_bucket_versioned("versions")
+    old, new = (
+        "s3://versions/a?versionId="
+        + store.call_s3("put_object", Bucket="versions", Key="a", Body=data)["VersionId"]
+        for data in (DATA, frame(numbered(7, 1)[0]))
+    )
+    assert flat(Reader([old, new, "s3://versions/a"], IDS, storage_options=options)) == [*ALL, 7, 7]
+    store.rm_file("versions/a")
+    assert Reader(f"simplecache::{old}", IDS, storage_options={"s3": options}).num_records == 5000
+    with pytest.raises(ValueError, match="Add the ID"):
+        Reader("s3://versions/a?versionId=", IDS, storage_options=options)
+    arguments = ["index", "--beside", old, "--storage-options", json.dumps(options)]
+    assert "without --beside" in CliRunner().invoke(main, arguments).output
+
+
+@pytest.mark.parametrize("name", ["noted/h", "noted/h/", "noted/*", "noted"])
+def test_a_marker_that_holds_text(s3, name):
+    for key, data in {"noted/h/": b"placeholder", "noted/h/a": DATA}.items():
+        s3[0].call_s3("put_object", Bucket="bucket", Key=key, Body=data)
+    assert flat(Reader(f"s3://bucket/{name}", IDS, storage_options=s3[1])) == ALL

@@ -8,6 +8,7 @@ import signal
 import tarfile
 import threading
 import time
+import tracemalloc
 import zipfile
 
 import fsspec
@@ -361,3 +362,99 @@ def test_the_collector_may_end_a_download_while_the_lock_is_held(server):
     thread.join(20)
     assert not thread.is_alive() and not first.ranges
     assert b"".join(downloader.read(second)) == DATA
+
+
+def asked_range(handler):
+    begin, last = map(int, handler.headers["Range"].removeprefix("bytes=").split("-"))
+    return begin, min(last, len(DATA) - 1)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda a, b: (206, f"BYTES {a}-{b}", DATA[a : b + 1]),
+        lambda a, b: (206, f"bytes {a:09}-{b:09}", DATA[a : b + 1]),
+        lambda a, b: (206, f"bytes {a // 999 * 999}-{len(DATA) - 1}", DATA[a // 999 * 999 :]),
+        lambda a, b: (200, f"bytes 0-{len(DATA) - 1}", DATA),
+        lambda a, b: (200, f"bytes {a}-{b}", DATA),
+        lambda a, b: (200, "nonsense", DATA),
+    ],
+    ids=["capitals", "zeros", "wider", "whole", "whole with the range echoed", "whole with junk"],
+)
+def test_answers_that_rfc_9110_allows(server, reply):
+    def respond(handler):
+        status, place, body = reply(*asked_range(handler))
+        handler.answer(status, body, **{"Content-Range": f"{place}/{len(DATA)}"})
+
+    server.mischief = lambda begin: respond
+    assert flat(Reader(f"{server.url}/plain", IDS)) == ALL
+
+
+def test_what_comes_before_a_range_is_not_kept(server):
+    server.files, url = {"/large": bytes(16 << 20) + b"end"}, f"{server.url}/large"
+    store = remote.store_for(url, {})
+    stat = store.stat(url)
+    at_first(server, answer(200, server.files["/large"], ETag=stat.version))
+    tracemalloc.start()
+    try:
+        assert store.read(url, 16 << 20, stat.size, stat) == b"end"
+        assert tracemalloc.get_traced_memory()[1] < 4 << 20
+    finally:
+        tracemalloc.stop()
+
+
+class Foreign(fsspec.AbstractFileSystem):
+    """One file, which `about` describes in words of its own."""
+
+    protocol = "foreign"
+
+    def info(self, path, **_):
+        if not path.endswith("/data"):
+            raise FileNotFoundError(path)
+        ever_changing = {"accessTime": time.time_ns(), "created": 1}
+        return {"name": path, "type": "file", "size": len(self.data), **ever_changing, **self.about}
+
+    def cat_file(self, path, start=None, end=None):
+        self.reads.append(start)
+        return self.data[start:end]
+
+
+@pytest.mark.parametrize("key", ["modificationTime", "modify", "last_modified", "sha", "unheard"])
+def test_a_replaced_file_is_noticed_whatever_its_store_calls_a_version(tmp_path, key):
+    def put(version, *middle):
+        Foreign.data = DATA + b"".join(map(frame, middle)) + DATA
+        Foreign.about, Foreign.reads = {key: version}, []
+
+    def middle():
+        opened = Records("simplecache::foreign://x/data", storage_options=options)
+        return len(opened), opened[2000]
+
+    fsspec.register_implementation("foreign", Foreign, clobber=True)
+    options = {"simplecache": {"cache_storage": str(tmp_path)}}
+    put(1, bytes(16))
+    assert middle() == (4001, bytes(16))
+    put(1, bytes(16))
+    assert middle() == (4001, bytes(16))
+    assert bool(Foreign.reads) == (key == "unheard")
+    put(2, b"", b"")
+    assert middle() == (4002, b"")
+
+
+def test_a_replaced_archive_on_a_store_without_versions():
+    fsspec.register_implementation("foreign", Foreign, clobber=True)
+    Foreign.about, Foreign.reads = {}, []
+    for data, expected in [(DATA, ALL), (OTHER, ALL[::-1])]:
+        Foreign.data = pack("zip deflated", {"a": data}).rjust(len(DATA), b"\0")
+        assert flat(Reader("zip://a::foreign://x/data", IDS)) == expected
+
+
+def test_copies_are_private(server, tmp_path):
+    server.files = {"/x": pack("zip deflated", {"a": DATA})}
+    url = f"zip://a::simplecache::{server.url}/x"
+    options = {"simplecache": {"cache_storage": str(tmp_path)}}
+    assert flat(Reader(url, IDS, storage_options=options)) == ALL
+    [folder] = tmp_path.iterdir()
+    folder.chmod(0o755)  # As release 0.2 left it.
+    Reader(url.removeprefix("zip://a::"), IDS, storage_options=options)
+    made = [folder, *folder.iterdir(), *os.scandir(cached.temporary_folder())]
+    assert len(made) > 2 and not any(each.stat().st_mode & 0o077 for each in made)
