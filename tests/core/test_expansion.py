@@ -356,8 +356,8 @@ def test_a_file_url_that_was_never_encoded(root):
     for name in ["a%20b", "a%20b/c%20d-00000-of-00001", "a%20b/c%20d@1", "a%20*/c%20*"]:
         assert read(f"file://{root}/{name}") == [0]
     (root / "a b").mkdir()
-    with pytest.warns(DataWarning, match="exists too"):
-        assert read(f"file://{root}/a%20b") == [0]
+    with pytest.raises(ValueError, match="exists too"):
+        read(f"file://{root}/a%20b")
 
 
 @pytest.mark.parametrize(
