@@ -7,12 +7,14 @@ from support import (
     feature_lists,
     flipped,
     floats,
+    frame,
     ints,
     numbered,
     strings,
     write,
     write_shards,
 )
+from support.servers import Handler, http_server
 
 import fastrec
 from fastrec import Fixed, Raw, Reader, Sequence, VarLen
@@ -176,3 +178,29 @@ def test_a_sparse_feature_is_a_struct(path):
         {"indices": [], "values": []},
         {"indices": [[1]], "values": [9]},
     ]
+
+
+def test_credentials_reach_workers_but_no_snapshot():
+    class Guarded(Handler):
+        def do_GET(self):
+            return super().do_GET() if "made-up" in self.path else self.answer(403, b"")
+
+    with http_server(Guarded) as server:
+        server.files["/a"] = b"".join(map(frame, numbered(0, 4)))
+        url = f"{server.url}/a?signature=made-up"
+        reader, dataset = Reader(url, IDS), fastrec.ray.read(url, IDS)
+
+        @ray.remote
+        def work(given):
+            stored = ray.cloudpickle.dumps(given)
+            return [len(next(iter(each))["id"]) for each in (given, reader)], b"made-up" in stored
+
+        assert ray.get(work.remote(reader)) == ([4, 4], False)
+        assert b"made-up" not in ray.cloudpickle.dumps(dataset)
+        assert numbers(dataset) == [0, 1, 2, 3]
+
+
+def test_an_ambiguous_folder_is_refused(tmp_path):
+    write(tmp_path / "k-0-of-2", numbered(0, 1))
+    with pytest.raises(ValueError, match="missing"):
+        fastrec.ray.read(tmp_path)

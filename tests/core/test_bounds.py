@@ -25,6 +25,7 @@ from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import scan
 from fastrec._files import fileset
+from fastrec._files.expand import Expansion
 from fastrec._schema.columns import PAYLOADS, Schema
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -228,7 +229,7 @@ def test_a_tensor_that_expands_past_all_memory_is_named(path):
 
 
 def test_too_many_files_are_refused_before_any_is_examined(monkeypatch):
-    monkeypatch.setattr(fileset, "find_files", lambda *_, **__: (["absent"] * 8_000_001, [], None))
+    monkeypatch.setattr(fileset, "expand", lambda *_: [Expansion(None, ["absent"] * 8_000_001)])
     with pytest.raises(ValueError, match="8,000,001 files are more than the 8,000,000"):
         Reader("many", IDS)
 

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import pty
@@ -146,15 +147,15 @@ def test_inspect_counts_nan_and_infinities(path):
     assert (feature["nans"], feature["infinities"]) == (3, 2)
 
 
-def test_repair_says_what_to_do_next_and_warns_of_a_false_ending(tmp_path):
+def test_repair_says_what_to_do_next_and_compresses_as_the_name_says(tmp_path):
     first, second = write_shards(tmp_path / "in", [5, 5])
     result = run("repair", first, tmp_path / "one")
     assert f"into its place, as {first}." in result.stdout.splitlines()[-1]
     assert result.stderr == ""
     result = run("repair", first, second, tmp_path / "all.gz")
     assert "instead of the originals" in result.stdout.splitlines()[-1]
-    assert "will not be compressed with gzip" in result.stderr
-    assert (tmp_path / "all.gz").read_bytes() == first.read_bytes() + second.read_bytes()
+    inflated = gzip.decompress((tmp_path / "all.gz").read_bytes())
+    assert inflated == first.read_bytes() + second.read_bytes()
     assert run("repair", write(tmp_path / "z", [b"a"], "gzip"), tmp_path / "z.gz").stderr == ""
 
 

@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from support import IDS, flat, frame, numbered, run_python, write
 
-from fastrec import DataWarning, FormatError, Reader
+from fastrec import FormatError, Reader
 
 
 def shards(folder, name, count, first=0):
@@ -98,8 +98,8 @@ def test_a_folder_of_several_splits_is_refused_with_globs_that_work(tmp_path, fi
 
 def test_a_missing_shard(tmp_path):
     shards(tmp_path, "data-{}", 4)[2].unlink()
-    with pytest.warns(DataWarning, match="only 3 of the 4 shards.*Missing: 2"):
-        assert flat(Reader(tmp_path, IDS)) == [0, 1, 3]
+    with pytest.raises(ValueError, match="missing: data-00002-of-00004"):
+        Reader(tmp_path, IDS)
     with pytest.raises(FileNotFoundError, match="00002-of-00004"):
         Reader(tmp_path / "data@4", IDS)
     assert flat(Reader(tmp_path / "data-00001-of-00004", IDS)) == [1]

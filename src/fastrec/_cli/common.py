@@ -7,6 +7,7 @@ import functools
 import json
 import math
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -94,9 +95,23 @@ def _with_files(
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )
-        command(open_files(files, options), **more)
+        with lists_as_arguments():
+            opened = open_files(files, options)
+        command(opened, **more)
 
     return wrapper
+
+
+@contextlib.contextmanager
+def lists_as_arguments() -> Iterator[None]:
+    """Where an error says to pass ["a", "b"], makes that "a" "b", as a shell takes it."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        if len(error.args) == 1:
+            lists = r'(?m)(?:(?<=pass )|(?<=^  ))\[(".*")\]'
+            error.args = (re.sub(lists, lambda m: m[1].replace('", "', '" "'), str(error)),)
+        raise
 
 
 def _json_object(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:

@@ -10,7 +10,7 @@ import click
 
 from fastrec._api.verify import FileVerification, Verification, verify_file
 from fastrec._api.writer import COMPRESSION_BY_SUFFIX, Writer
-from fastrec._base.errors import DamageError, warn
+from fastrec._base.errors import DamageError
 from fastrec._base.text import count, printable
 from fastrec._cli.common import describe_error, print_json, progress, reads_files, streams_files
 from fastrec._engine import indexes
@@ -48,12 +48,8 @@ def repair(files: Catalog, output: str, as_json: bool) -> None:
         )
     files.check_formats()
     compression = files.files[0].format.compression
-    meant = COMPRESSION_BY_SUFFIX.get(os.path.splitext(output)[1].lower())
-    if meant and compression == "none":  # The Writer takes "none" for a choice, and says nothing.
-        warn(
-            f"{printable(output)} will not be compressed with {meant}: the name does not choose "
-            "that, and the first of FILES is plain. Drop the ending, and compress it afterwards."
-        )
+    if compression == "none":
+        compression = COMPRESSION_BY_SUFFIX.get(os.path.splitext(output)[1].lower(), "none")
     with Writer(output, compression=compression) as writer:
 
         def write(records: Iterable[bytes]) -> None:

@@ -8,11 +8,9 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from fastrec._base.errors import warn
-from fastrec._base.text import count, listing, quote, shorten, show
-from fastrec._files import leftovers, shards
-from fastrec._files.search import WILDCARD, Search, split_pattern
-from fastrec._files.splits import check_splits, tfds_folder_of
+from fastrec._base.text import listing, quote, shorten
+from fastrec._files import shards
+from fastrec._files.search import WILDCARD, Matches, Search, split_pattern
 from fastrec._files.store import LOCAL, is_url, local_path, public_name, store_for
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
@@ -21,60 +19,34 @@ Files: TypeAlias = "Path | Iterable[Path]"
 _LONGEST_NAME = 1024  # As in S3 and GCS. Local ones are shorter.
 
 
-class Found(NamedTuple):
-    paths: list[str]
-    namesakes: list[list[str]]  # Of one expansion. Only their content can tell if they are copies.
-    tfds_folder: str | None  # If the first path is a shard in one.
+class Expansion(NamedTuple):
+    """What one name stands for."""
+
+    search: Search
+    locations: list[str]  # Absolute paths or URLs.
+    matches: Matches | None = None  # Unless the name spells its files out.
+    root: str = ""  # The folder that was searched.
+    glob: str = ""  # Empty for the whole folder.
 
 
-def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> list[str]:
-    """Absolute paths and URLs. A list keeps its order and its repeats; expansions are sorted."""
-    return find_files(files, storage_options).paths
-
-
-def find_files(files: Files, storage_options: Mapping[str, Any] | None) -> Found:
-    """As `expand`, for a caller that goes on to look into the files."""
+def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> list[Expansion]:
+    """One for each name. A list keeps its order and its repeats."""
     if isinstance(files, str | bytes | os.PathLike):
         files = [files]
     elif isinstance(files, set | frozenset):
         files = sorted(files, key=os.fsdecode)  # A set's own order differs between processes.
     elif not isinstance(files, Iterable):
-        raise TypeError(f"files must be a path, a glob, a URL or a list of them, not {show(files)}")
-    paths: list[str] = []
-    namesakes: list[list[str]] = []
-    named = set()
-    tfds_folder = None
-    sets: dict[shards.ShardSet, dict[int, str]] = {}
-    for given in files:
-        name = absolute(given)
-        store = store_for(name, storage_options)
-        search = Search(store)
-        if store.is_file(name):
-            named.add(name)
-            found, its_sets = [name], shards.shard_sets([name])
-        else:
-            found = _expand_one(os.fsdecode(given), name.removesuffix(store.container), search)
-            its_sets = shards.shard_sets(found)
-            copies = dict(shards.under_two_endings(its_sets)) | leftovers.copies_among(found, store)
-            leftovers.warn_of_copies(copies)
-            namesakes += leftovers.namesakes_among((p for p in found if p not in copies), store)
-            its_sets = _without_stray_copies(its_sets, copies)
-            shards.warn_of_two_counts(its_sets)
-            found = [path + store.container for path in found]
-        if not paths:
-            tfds_folder = tfds_folder_of(found[0], search)
-        paths += found
-        for each, present in its_sets.items():
-            sets.setdefault(each, {}).update(present)
-    if not paths:
-        raise FileNotFoundError(errno.ENOENT, "the list of files is empty")
-    shards.warn_of_missing_shards(sets, named)
-    return Found(paths, namesakes, tfds_folder)
+        kind = type(files).__name__
+        raise TypeError(f"files must be a path, a glob, a URL or a list of them, not {kind}")
+    if expansions := [_expand_one(given, storage_options) for given in files]:
+        return expansions
+    raise FileNotFoundError(errno.ENOENT, "the list of files is empty")
 
 
 def absolute(given: Path) -> str:
     if not isinstance(given, str | bytes | os.PathLike):
-        raise TypeError(f"a file must be named by a string or a path, not {show(given)}")
+        # Not the value, which may hold URLs with credentials.
+        raise TypeError(f"a file must be named by a string or a path, not {type(given).__name__}")
     name = local_path(os.fsdecode(given))
     if is_url(name):
         return name
@@ -86,36 +58,40 @@ def absolute(given: Path) -> str:
     return name if os.path.isabs(name) else os.path.join(os.getcwd(), name.removeprefix("./"))
 
 
-def _expand_one(given: str, name: str, search: Search) -> list[str]:
-    paths = []
-    if given.startswith("file://") and "%" in given:  # A pattern that nobody encoded comes first.
-        paths = _find(absolute(given.removeprefix("file://")), search)
-    paths = paths or _find(name, search)
-    if links := sorted(search.broken_links):
-        warn(
-            f"{count(len(links), 'link')} cannot be followed, so any files there are not read: "
-            f"{listing(map(quote, links), limit=3)}. Mend or delete what is broken."
-        )
-    if paths := leftovers.without_unfinished(paths, name):
-        return paths
+def _expand_one(given: Path, storage_options: Mapping[str, Any] | None) -> Expansion:
+    name = absolute(given)
+    search = Search(store_for(name, storage_options))
+    if search.store.is_file(name):
+        return Expansion(search, [name])
+    name, written = name.removesuffix(search.store.container), os.fsdecode(given)
+    found = None
+    if written.startswith("file://") and "%" in written:  # An unencoded pattern comes first.
+        found = _find(absolute(written.removeprefix("file://")), search)
+    if found := found or _find(name, search):
+        return found
     raise _not_found(name, search)
 
 
-def _find(name: str, search: Search) -> list[str]:
+def _find(name: str, search: Search) -> Expansion | None:
     store = search.store
+
+    def below(root: str, glob: str = "") -> Expansion | None:
+        matches = search.find(root, glob)
+        locations = [path + store.container for path in matches.files]
+        return Expansion(search, locations, matches, root, glob) if any(matches) else None
+
     if store.is_folder(name + store.container):
-        root = name if name.endswith("://") else name.rstrip("/") + "/"
-        paths = search.find(root)
-        check_splits(root, paths, search)
+        found = below(name if name.endswith("://") else name.rstrip("/") + "/")
         # A remote store takes whatever ends with a slash for a folder, even a glob.
-        if paths or store is LOCAL:
-            return paths
+        if found or store is LOCAL:
+            return found
     if form := shards.SHARD_COUNT.fullmatch(name):
         if form[2] != "*":
-            return shards.numbered_shards(form[1], int(form[2]), form[3], store)
+            paths = shards.numbered_shards(form[1], int(form[2]), form[3], store)
+            return Expansion(search, [path + store.container for path in paths]) if paths else None
         name = f"{form[1]}-[0-9]*-of-[0-9]*{form[3]}"
     root, glob = split_pattern(name, store)
-    return search.find(root, glob) if WILDCARD.search(glob) else []
+    return below(root, glob) if WILDCARD.search(glob) else None
 
 
 def _not_found(name: str, search: Search) -> FileNotFoundError:
@@ -152,12 +128,3 @@ def _advice(name: str, search: Search) -> str:
     urls = (public_name(folder + form + search.store.container) for form in forms)
     choices = listing(map(quote, urls), "or", limit=4)
     return f". For the shards of that name, pass {choices}" if forms else ""
-
-
-def _without_stray_copies(
-    sets: dict[shards.ShardSet, dict[int, str]], copies: dict[str, str]
-) -> dict[shards.ShardSet, dict[int, str]]:
-    """A shard's copy with ".bak" at its end is not the last survivor of a set of its own."""
-    return {
-        each: paths for each, paths in sets.items() if any(p not in copies for p in paths.values())
-    }

@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 from fastrec._base.digests import digest
 from fastrec._base.options import Options
-from fastrec._files.expand import Files, find_files
+from fastrec._files import credentials
+from fastrec._files.ambiguity import check_unambiguous
+from fastrec._files.expand import Files, expand
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
-from fastrec._files.leftovers import equal_namesakes, warn_of_copies
 from fastrec._files.shards import check_file_count
 from fastrec._files.sniff import Format
+from fastrec._files.splits import tfds_folder_of
 from fastrec._files.standard_input import StandardInput
 from fastrec._files.store import Stat, is_url
 
@@ -33,18 +35,28 @@ class FileSet:
 
     @classmethod
     def open(cls: type[Self], files: Files, options: Options) -> Self:
-        paths, namesakes, tfds_folder = find_files(files, options.storage_options)
-        check_file_count(len(paths))
-        examined = _examine([(path, None) for path in paths], options)
-        warn_of_copies(equal_namesakes(namesakes, examined))
+        expansions = expand(files, options.storage_options)
+        locations = [location for each in expansions for location in each.locations]
+        check_file_count(len(locations))
+        examined = _examine([(location, None) for location in locations], options)
+        rest = iter(examined)
+        for each in expansions:
+            check_unambiguous(each, list(itertools.islice(rest, len(each.locations))), options)
         opened = cls(examined, options)
-        opened.tfds_folder = tfds_folder
+        opened.tfds_folder = tfds_folder_of(locations[0], expansions[0].search)
         return opened
 
     def as_plain(self) -> dict[str, Any]:
-        """For a pickle: built-in types only. docs/formats.md describes them."""
-        files = [(f.location, tuple(f.stat), tuple(f.format), f.sample) for f in self.files]
-        plain: dict[str, Any] = {"files": files, "options": dict(vars(self.options))}
+        """For a pickle, which gets built-in types and no secret. docs/formats.md describes it."""
+        locations, settings, secrets = credentials.conceal(
+            [file.location for file in self.files], self.options.storage_options
+        )
+        files = [
+            (location, tuple(file.stat), tuple(file.format), file.sample)
+            for location, file in zip(locations, self.files, strict=True)
+        ]
+        options = vars(self.options) | {"storage_options": settings}
+        plain = {"files": files, "options": options, **secrets}
         if any(file.listed_records is not None for file in self.files):
             plain["listed_records"] = [file.listed_records for file in self.files]
         return plain
@@ -52,16 +64,19 @@ class FileSet:
     @classmethod
     def from_plain(cls: type[Self], plain: dict[str, Any]) -> Self:
         counts = plain.get("listed_records") or [None] * len(plain["files"])
+        locations, storage_options = credentials.reveal(
+            [file[0] for file in plain["files"]], plain["options"].get("storage_options"), plain
+        )
         files = [
             File(location, Stat(*stat), Format(*format_), sample, is_url(location), listed)
-            for (location, stat, format_, sample), listed in zip(
-                plain["files"], counts, strict=True
+            for location, (_, stat, format_, sample), listed in zip(
+                locations, plain["files"], counts, strict=True
             )
         ]
-        return cls(files, Options(**plain["options"]))
+        return cls(files, Options(**plain["options"] | {"storage_options": storage_options}))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.files, self.options)
+        return type(self).from_plain, (self.as_plain(),)
 
     def refreshed(self: Self) -> Self:
         """This set if no file has changed, else one of the files as they are now."""

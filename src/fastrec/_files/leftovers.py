@@ -2,156 +2,148 @@
 
 from __future__ import annotations
 
+import errno
+import itertools
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
-from fastrec._base.errors import warn
-from fastrec._base.text import count, listing, quote
-from fastrec._files.file import File
+from fastrec._base.options import Options
+from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
 from fastrec._files.sniff import HEAD_BYTES, sniff
-from fastrec._files.store import LOCAL, Store, public_name
-
-_SIDECAR_ENDINGS = "json|idx|tfindex|index|spec|crc|md5|sha256|txt|md|ya?ml|pbtxt"
+from fastrec._files.store import LOCAL, Store
 
 # Files and folders that are left out by their name alone.
 NEVER_DATA = re.compile(
-    r"\..*|_SUCCESS|_temporary|_(common_)?metadata|_(committed|started)_.*|LICENSE|README"
-    rf"|.*\.({_SIDECAR_ENDINGS})|.*_\$folder\$"
+    r"\..*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*_\$folder\$"
     r"|beam-temp-.*-[0-9a-f]{32}|tftransform_tmp|_spark_metadata|__pycache__|lost\+found|@eaDir"
 )
-# Files that are left out unless they start with a record.
-SELDOM_DATA = re.compile(
-    r"(readme|licen[cs]e|notice)(\.\w+)?|(md5|sha\d+)sums|thumbs\.db|desktop\.ini"
+# Files that are left out unless they start with a record, and folders of such files.
+_METADATA = r"LICENSE|README|[^/]*\.(json|idx|tfindex|index|spec|crc|md5|sha256|txt|md|ya?ml|pbtxt)"
+_IN_METADATA = re.compile(rf"(^|/)({_METADATA})(/|$)")
+SIDECAR = re.compile(
+    rf"{_METADATA}|(readme|licen[cs]e|notice)(\.\w+)?|(md5|sha\d+)sums|thumbs\.db|desktop\.ini"
     r"|checkpoint|asset_map|(saved_model|fingerprint|keras_metadata)\.pb"
-    rf"|.*\.({_SIDECAR_ENDINGS}|aria2|meta|ckpt|keras|data-\d+-of-\d+|(?<=:Zone\.)Identifier)",
+    r"|.*\.(aria2|meta|ckpt|keras|data-\d+-of-\d+|(?<=:Zone\.)Identifier)",
     re.IGNORECASE,
 )
-_MODEL_FOLDERS = ("assets/", "assets.extra/", "variables/")
-
-# The marks that gsutil, browsers, WinSCP, Hadoop, TensorFlow and TFDS put on what they are writing.
-_UNFINISHED = re.compile(
-    r"\.(gstmp|crdownload|filepart|_COPYING_|tempstate\d+|incomplete(_?[0-9A-Z]{6})?)(/|$)"
-    r"|/incomplete\.[0-9A-Z]{6}_[^/]*/"
+# The marks that gsutil, browsers, rclone, Hadoop, TensorFlow and TFDS put on what they are writing.
+UNFINISHED = re.compile(
+    r"(_?\.gstmp|\.(crdownload|filepart|_COPYING_|tempstate\d+|incomplete(_?[0-9A-Z]{6})?"
+    r"|te?mp|part|([0-9a-f]{8}\.)?partial|download))(?=/|$)"
+    r"|(?<![^/])(incomplete\.[0-9A-Z]{6}_[^/]*|_temporary)/"
 )
-# Other tools' marks, which a finished file might have as well.
-_PERHAPS_UNFINISHED = re.compile(r"\.(te?mp|part|(?:[0-9a-f]{8}\.)?partial|download)$")
-# What people, file managers, wget, the AWS CLI and gzip add to the name of a copy.
-_COPY_ENDING = re.compile(r"bak|backup|old|orig|\d|[0-9a-fA-F]{8}|gz|gzip|zlib")
-_COPY_MARK = re.compile(r" ?\((\d+|copy)\)|( -)? [Cc]opy( \d+)?\b|_copy\b|Copy of |~$")
-_VERSION = re.compile(r"/\d+\.\d+\.\d+/")
+# What people, file managers, wget and the AWS CLI add to the name of a copy.
+_COPY_MARK = re.compile(
+    r" ?\((\d+|copy)\)|( -)? [Cc]opy( \d+)?\b|Copy of |~$|\.(\d|[0-9a-fA-F]{8})$"
+    r"|[-_.](copy|bak|backup|old|orig|repaired)\b"
+)
+_FORMAT_ENDINGS = re.compile(r"(\.(tfrecords?|tfrec|records?|gz|gzip|zlib|zz))+$")
+# All that the files of one job differ in: their numbers, and the values of partition columns.
+_SERIAL = re.compile(r"\d+(?=[^/]*$)|=[^/]*/")
+
+_MOST_REMOTE_SIDECARS_READ = 16
+_COMPARED_BYTES = 256 << 10
 
 
-def model_folders(names: list[str]) -> tuple[str, ...]:
-    """Which names of one folder belong to a SavedModel, whose assets can be TFRecord files."""
-    return _MODEL_FOLDERS if "saved_model.pb" in names or "saved_model.pbtxt" in names else ()
+def by_products(names: set[str]) -> set[str]:
+    """Those of a folder's names that may hold records, but by their neighbours are no data."""
+    found = {name for name in names if name.endswith(".spec") and name[:-5] in names}  # TF-Agents.
+    if "saved_model.pb" in names or "saved_model.pbtxt" in names:
+        found |= {"assets/", "assets.extra/", "variables/"}
+    if "_SUCCESS" in names:  # Else Hadoop or Spark is not done with it.
+        found.add("_temporary/")
+    return found
 
 
-def may_hold_records(path: str, store: Store) -> bool:
-    stat = store.stat(path)
-    head = store.read(path, 0, min(stat.size, HEAD_BYTES), stat)
-    return not head or sniff(head, "auto").first_length > 0
+class Sidecars:
+    """Tells metadata from records that are named like it, by the first bytes."""
 
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._verdicts: dict[str, bool] = {}
+        self._remote_kinds: set[str] = set()  # The names, without numbers, that proved metadata.
 
-def without_unfinished(paths: list[str], asked: str) -> list[str]:
-    """Leaves out, with a warning, what is still being written, unless `asked` spells that out."""
-    left_out, doubtful = set(), []
-    if not _UNFINISHED.search(asked):
-        left_out = set(filter(_UNFINISHED.search, paths))
-    if not _PERHAPS_UNFINISHED.search(asked):
-        present = set(paths)
-        for path in filter(_PERHAPS_UNFINISHED.search, paths):
-            if _PERHAPS_UNFINISHED.sub("", path) in present:
-                left_out.add(path)
-            elif path not in left_out:
-                doubtful.append(path)
-    if left_out:
-        warn(
-            f"leaving out {count(len(left_out), 'unfinished file')}: {_some(sorted(left_out))}. "
-            "Let whatever writes there finish, or delete what it left."
-        )
-    if doubtful:
-        warn(
-            f"reading {count(len(doubtful), 'file')} that may be unfinished: {_some(doubtful)}. "
-            "Narrow the glob, or list the files that you mean."
-        )
-    return [path for path in paths if path not in left_out]
+    def is_one(self, root: str, path: str) -> bool:
+        name = self._store.plain_name(path[len(root) :])
+        is_metadata = _IN_METADATA.search(name)
+        if not is_metadata and not SIDECAR.fullmatch(name.rpartition("/")[2]):
+            return False
+        if path not in self._verdicts:
+            kind = re.sub(r"\d+", "0", name)
+            # Each shard may have its sidecar, and a request for each would be too many.
+            if kind in self._remote_kinds or (
+                is_metadata and len(self._remote_kinds) >= _MOST_REMOTE_SIDECARS_READ
+            ):
+                return True
+            head = self._head(path + self._store.container)
+            self._verdicts[path] = (
+                not sniff(head, "auto").first_length if head else bool(is_metadata)
+            )
+            if self._verdicts[path] and self._store is not LOCAL:
+                self._remote_kinds.add(kind)
+        return self._verdicts[path]
 
-
-def copies_among(paths: list[str], store: Store) -> dict[str, str]:
-    """Each path that looks like a second copy of another, with that other."""
-    copies = dict(_named_as_copies(paths, store))
-    first_version: dict[str, str] = {}
-    for path in filter(_VERSION.search, paths):
-        if (first := first_version.setdefault(_VERSION.sub("/*/", path), path)) != path:
-            copies[path] = first
-    if store is LOCAL:
-        copies.update(_linked(paths))
-    return copies
-
-
-def namesakes_among(paths: Iterable[str], store: Store) -> list[list[str]]:
-    """The locations that share a name, group by group, those in the highest folder first."""
-    by_name = defaultdict(list)
-    for path in paths:
-        by_name[path.rpartition("/")[2]].append(path)
-    return [
-        [path + store.container for path in sorted(group, key=lambda path: path.count("/"))]
-        for group in by_name.values()
-        if len(group) > 1
-    ]
-
-
-def equal_namesakes(namesakes: list[list[str]], files: Iterable[File]) -> dict[str, str]:
-    """Each one with the size and the ends of another, with that other. This reads nothing."""
-    by_location = {file.location: file for file in files} if namesakes else {}
-    copies = {}
-    for group in namesakes:
-        first_with: dict[tuple[int, int], str] = {}
-        for path in group:
-            file = by_location[path]
-            if file.format.first_length or file.size > HEAD_BYTES:  # Empty parts are all equal.
-                first = first_with.setdefault((file.size, file.sample), path)
-                if first != path:
-                    copies[path] = first
-    return copies
-
-
-def warn_of_copies(copies: dict[str, str]) -> None:
-    if copies:
-        copy = min(copies)
-        more = f", and the same goes for {len(copies) - 1:,} more" if len(copies) > 1 else ""
-        warn(
-            f"records may be read twice: {_some([copy])} looks like a copy of, or a link to, "
-            f"{_some([copies[copy]])}{more}. Narrow the glob, or list the files that you mean."
-        )
-
-
-def _named_as_copies(paths: list[str], store: Store) -> Iterator[tuple[str, str]]:
-    by_plain_name = {store.plain_name(path): path for path in paths}
-    for plain, path in by_plain_name.items():
-        stem, _, ending = plain.rpartition(".")
-        if stem in by_plain_name and _COPY_ENDING.fullmatch(ending):
-            yield path, by_plain_name[stem]
-        elif "(" in plain or "opy" in plain or "~" in plain:  # Far quicker than the search.
-            for mark in _COPY_MARK.finditer(plain, plain.rfind("/") + 1):
-                if original := by_plain_name.get(plain[: mark.start()] + plain[mark.end() :]):
-                    yield path, original
-
-
-def _linked(paths: list[str]) -> Iterator[tuple[str, str]]:
-    """Such files are read all the same: caches link files that happen to be equal to one blob."""
-    first_path: dict[tuple[int, ...], str] = {}
-    for path in paths:
+    def _head(self, location: str) -> bytes:
+        """Empty for a file that is gone, closed to us, or not a regular one."""
         try:
-            stat = os.stat(path)
-        except OSError:
-            continue  # Opening it will say so.
-        file = (stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns)
-        if stat.st_size and (first := first_path.setdefault(file, path)) != path:
-            yield path, first
+            stat = self._store.stat(location)
+            return self._store.read(location, 0, min(stat.size, HEAD_BYTES), stat)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.EACCES, errno.EINVAL):
+                raise
+            return b""
 
 
-def _some(paths: list[str]) -> str:
-    return listing((quote(public_name(path), 300) for path in paths), limit=3)
+def named_as_copies(paths: list[str], store: Store) -> Iterator[tuple[str, str]]:
+    """Each path that is another's with a copy's mark or in another format, with that other."""
+    originals: dict[tuple[str, str], str] = {}
+    for path in sorted(paths, key=len):
+        folder, _, name = store.plain_name(path).rpartition("/")
+        unmarked = [name[: m.start()] + name[m.end() :] for m in _COPY_MARK.finditer(name)]
+        keys = [(folder, _FORMAT_ENDINGS.sub("", each)) for each in (name, *unmarked)]
+        if found := [originals[key] for key in keys if key in originals]:
+            yield path, found[0]
+        originals.setdefault(keys[0], path)
+
+
+def equal_files(
+    files: Mapping[str, File], splits: Mapping[str, str], options: Options
+) -> Iterator[tuple[str, str]]:
+    """Each path with the content of another in its split, with that other.
+
+    Reads only files that agree in their size and both ends, which are known already.
+    """
+    alike = defaultdict(list)
+    for path, file in files.items():
+        if file.format.first_length or file.size > HEAD_BYTES:  # Empty parts are all equal.
+            alike[file.size, file.sample].append(path)
+    suspects = [path for paths in alike.values() if len(paths) > 1 for path in paths]
+    suspects.sort(key=lambda path: (os.path.islink(path), path.count("/"), len(path)))
+
+    def middle(path: str) -> int:
+        begin = max(0, files[path].size - _COMPARED_BYTES) // 2
+        return hash(files[path].read(begin, begin + _COMPARED_BYTES, options))
+
+    def is_copy(pair: tuple[str, str]) -> bool:
+        return middle(pair[0]) == middle(pair[1])
+
+    pairs = []
+    originals: dict[tuple[int, int], dict[tuple[str, str], str]] = defaultdict(dict)
+    for path in suspects:
+        series, split = _SERIAL.sub("0", path), splits[path].rpartition("/")[2]
+        earlier = originals[files[path].size, files[path].sample]
+        # Two splits may be equal, as may the parts of one job, unless one links to the other.
+        for (its_series, its_split), original in earlier.items():
+            one_split = split in its_split or its_split in split
+            if one_split and (series != its_series or _links_to(path, original)):
+                pairs.append((path, original))
+                break
+        else:
+            earlier.setdefault((series, split), path)
+    yield from itertools.compress(pairs, map_in_threads(is_copy, pairs, REMOTE_REQUESTS))
+
+
+def _links_to(link: str, path: str) -> bool:
+    return os.path.islink(link) and not os.path.islink(path) and os.path.samefile(link, path)

@@ -7,8 +7,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
-from fastrec._files.leftovers import NEVER_DATA, SELDOM_DATA, may_hold_records, model_folders
+from fastrec._files.leftovers import NEVER_DATA, SIDECAR, UNFINISHED, Sidecars, by_products
 from fastrec._files.store import LOCAL, Store
 
 WILDCARD = re.compile(r"[*?[]")
@@ -37,7 +38,7 @@ class _Part:
         self.fits = re.compile(fnmatch.translate(text)).match
         self.is_literal = not WILDCARD.search(text)
         # As in "*.txt", which can only be meant for files that are usually left out.
-        self.asks = self.is_literal or bool(NEVER_DATA.fullmatch(text))
+        self.asks = self.is_literal or bool(NEVER_DATA.fullmatch(text) or SIDECAR.fullmatch(text))
         self.next: frozenset[_Part] = frozenset()  # What the name after a match has to fit.
 
     def takes(self, name: str) -> bool:
@@ -70,33 +71,38 @@ _ANYTHING = _Part("*")
 _EVERYTHING = _ANYTHING.next = frozenset([_ANYTHING])
 
 
+class Matches(NamedTuple):
+    files: dict[str, _Part]  # Sorted paths, each with the part of the glob that took its name.
+    broken_links: list[str]  # Where the glob could have led further.
+
+
 class Search:
     """Lists each folder once, however many globs it is asked for. No failure is passed over."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self._listings: dict[str, list[str]] = {}
-        self._holds_records: dict[str, bool] = {}
-        self.broken_links: set[str] = set()  # Where a glob could have led further.
+        self._sidecars = Sidecars(store)
+        self.may_list = True  # Else a folder that has not been listed yet is a KeyError.
 
     def names_in(self, folder: str) -> list[str]:
-        if folder not in self._listings:
+        if self.may_list and folder not in self._listings:
             self._listings[folder] = self.store.names_in(folder)
         return self._listings[folder]
 
     def has_seen(self, folder: str, name: str) -> bool:
         return name in self._listings.get(folder, ())
 
-    def find(self, root: str, glob: str = "") -> list[str]:
-        """The sorted paths below the folder `root`: those that match the glob, or else all."""
+    def find(self, root: str, glob: str = "") -> Matches:
+        """The files below the folder `root`: those that match the glob, or else all."""
         start = _parse(self.store.plain_name(glob))
         try:
             self._candidates(root, start)
         except (FileNotFoundError, NotADirectoryError):
-            return []
-        found: dict[tuple[Hashable, str], str] = {}
+            return Matches({}, [])
+        found: dict[tuple[Hashable, str], tuple[str, _Part]] = {}
         tried: dict[Hashable, set[_Part]] = defaultdict(set)
-        pending = [(root, start)]
+        pending, broken_links = [(root, start)], []
         while pending:  # Depth first and by name, which decides the path of a linked folder.
             folder, parts = pending.pop()
             identity = self.store.identity(folder)
@@ -104,69 +110,59 @@ class Search:
             if not parts:
                 continue
             tried[identity] |= parts
-            files, below = self._matches(folder, parts)
-            for name in files:
-                found.setdefault((identity, name), folder + name)
+            try:
+                files, below = self._matches(folder, parts)
+            except OSError as error:
+                self._raise_unless_broken_link(folder[:-1], error)
+                if not SIDECAR.fullmatch(os.path.basename(folder[:-1])):
+                    broken_links.append(folder[:-1])
+                continue
+            for name, part in files:
+                if part.asks or not self._sidecars.is_one(root, folder + name):
+                    found.setdefault((identity, name), (folder + name, part))
             pending += sorted(below, key=lambda each: each[0][:-1], reverse=True)
-        return sorted(set(found.values()))
+        return Matches(dict(sorted(found.values(), key=lambda each: each[0])), broken_links)
 
     def _candidates(self, folder: str, parts: _Parts) -> list[str]:
         if self.store is LOCAL and all(part.is_literal for part in parts):
             return [name for part in parts for name in LOCAL.look_up(folder, part.text)]
         return self.names_in(folder)
 
-    def _matches(self, folder: str, parts: _Parts) -> tuple[list[str], list[tuple[str, _Parts]]]:
+    def _matches(
+        self, folder: str, parts: _Parts
+    ) -> tuple[list[tuple[str, _Part]], list[tuple[str, _Parts]]]:
         """The names of the files that match, and the folders to go on in, each with its parts."""
-        try:
-            names = self._candidates(folder, parts)
-        except OSError as error:
-            self._pass_broken_link(folder, parts, error)
-            return [], []
-        files, below = [], []
-        of_a_model, lasts = model_folders(names), _for_files(parts)
+        names = self._candidates(folder, parts)
+        present, files, below = set(names), [], []
+        unwanted = by_products(present)
         for name in names:
-            if "/" not in name:
-                for last in lasts:
-                    if self._takes(folder, name, last):
-                        files.append(name)
-                continue
+            following = frozenset(p for p in parts if p.asks) if name in unwanted else parts
             within, _, file = name.rpartition("/")
-            following = frozenset(p for p in parts if p.is_literal) if name in of_a_model else parts
             for each in filter(None, within.split("/")):  # A key's "//" counts as one slash.
                 plain = self.store.plain_name(each)
                 following = frozenset(n for p in following if p.takes(plain) for n in p.next)
             if not file:
                 below.append((folder + name, following))
-            elif any(self._takes(f"{folder}{within}/", file, p) for p in _for_files(following)):
-                files.append(name)
+            elif part := _taker(following, self.store.plain_name(file)):
+                files.append((name, part))
+            elif (finished := UNFINISHED.sub("", file)) not in present and (
+                part := _taker(following, self.store.plain_name(finished))
+            ):
+                files.append((name, part))  # "*.gz" would lack a file without "a.gz.part".
         return files, [each for each in below if each[1]]
 
-    def _takes(self, folder: str, name: str, last: _Part) -> bool:
-        """Whether a file, whose name holds no slash, is a match for the glob's last part."""
-        plain = self.store.plain_name(name)
-        if not last.takes(plain):
-            return False
-        if not SELDOM_DATA.fullmatch(plain) or last.asks or SELDOM_DATA.fullmatch(last.text):
-            return True
-        path = folder + name
-        if path not in self._holds_records:
-            self._holds_records[path] = may_hold_records(path + self.store.container, self.store)
-        return self._holds_records[path]
-
-    def _pass_broken_link(self, folder: str, parts: _Parts, error: OSError) -> None:
-        """Raises the error, unless it comes of a broken link that is itself no match."""
-        path = folder[:-1]
+    def _raise_unless_broken_link(self, path: str, error: OSError) -> None:
         if self.store is not LOCAL:
             raise error
         if not os.path.islink(path) or os.path.exists(path):
             cure = "This folder may hold data: make it readable, or use a glob that avoids it"
             raise OSError(error.errno, f"{error.strerror}. {cure}", path) from None
-        if _ANYTHING in parts:
-            raise OSError(
-                error.errno, f"{error.strerror}. Mend or delete this link", path
-            ) from None
-        self.broken_links.add(path)
 
 
-def _for_files(parts: Iterable[_Part]) -> list[_Part]:
-    return [part for part in parts if not part.only_folders]
+def _taker(parts: Iterable[_Part], name: str) -> _Part | None:
+    """The part that takes a file of this name. A folder that matched as a whole comes first."""
+    taker = None
+    for part in parts:
+        if not part.only_folders and taker is not _ANYTHING and part.takes(name):
+            taker = part
+    return taker

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple
 
-from fastrec._base.errors import warn
-from fastrec._base.text import listing, printable
-from fastrec._files.store import Store, public_name
+from fastrec._files.store import Store
 
 SHARD_COUNT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)")
 SHARD_NAME = re.compile(r"((?:.*/)?[^/]*?)(\d+)-of-(\d+)([^/]*)")
@@ -22,70 +21,79 @@ _EMPTY_WORD = re.compile(
 )
 
 _MOST_FILES = 8_000_000  # The core has 23 bits for the number of a record's file.
+_MOST_GAPS_TRIED = 100_000  # In one set, whose names can claim any size.
 
 
-class ShardSet(NamedTuple):
+class Shard(NamedTuple):
+    path: str
+    folder: str
     stem: str
-    size: int
-    extension: str
+    number: str
+    size: str  # Of its set.
+    ending: str
 
-    def __str__(self) -> str:
-        return printable(f"{self.stem}*{self.extension}")
-
-
-def shard_sets(paths: Iterable[str]) -> dict[ShardSet, dict[int, str]]:
-    """The paths of each set, by their numbers."""
-    sets: dict[tuple[str, int, str], dict[int, str]] = defaultdict(dict)
-    for path in paths:
-        if "-of-" in path and (match := SHARD_NAME.fullmatch(public_name(path))):
-            sets[match[1], int(match[3]), match[4]][int(match[2])] = path
-    return {ShardSet(*key): present for key, present in sets.items()}
+    @property
+    def words(self) -> frozenset[str]:
+        return _words(self.ending)
 
 
-def under_two_endings(sets: dict[ShardSet, dict[int, str]]) -> Iterator[tuple[str, str]]:
-    """Each shard that is also there under a plainer ending, with that other.
-
-    Endings that each have a word of their own, as ".images" and ".labels" do, hold other data.
-    """
-    for family in _families(sets):
-        if len(family) == 1:
-            continue
-        originals: dict[tuple[int, frozenset[str]], str] = {}
-        for each in sorted(family, key=lambda s: (len(_words(s)), len(s.extension), s.extension)):
-            words = _words(each)
-            plainer = [words, *(words - {word} for word in sorted(words)), frozenset()]
-            for number, path in sets[each].items():
-                if found := [originals[number, w] for w in plainer if (number, w) in originals]:
-                    yield path, found[0]
-                else:
-                    originals[number, words] = path
-
-
-def _families(sets: Iterable[ShardSet]) -> Iterable[list[ShardSet]]:
-    """The sets that differ in their endings alone."""
-    families = defaultdict(list)
-    for each in sets:
-        families[each.stem, each.size].append(each)
-    return families.values()
-
-
-def _words(shards: ShardSet) -> frozenset[str]:
-    """What an ending may tell about the content."""
-    words = re.findall(r"[^\W\d_]+", shards.extension.lower())
+@functools.lru_cache(64)
+def _words(ending: str) -> frozenset[str]:
+    """What an ending may tell about the content, as ".images" and ".labels" do."""
+    words = re.findall(r"[^\W\d_]+", re.sub("[0-9a-f]{8,}", "", ending.lower()))
     return frozenset(word for word in words if not _EMPTY_WORD.fullmatch(word))
 
 
-def _joined(sets: dict[ShardSet, dict[int, str]]) -> Iterator[tuple[ShardSet, dict[int, str]]]:
-    """Sets whose endings stand in for each other, as one. Those with other data stay apart."""
-    for family in _families(sets):
-        by_words = defaultdict(list)
-        for each in family:
-            by_words[_words(each)].append(each)
-        numbers = [set().union(*(sets[each] for each in alike)) for alike in by_words.values()]
-        overlap = sum(map(len, numbers)) > len(set().union(*numbers))
-        for alike in by_words.values() if overlap else [family]:
-            name = alike[0] if len(alike) == 1 else alike[0]._replace(extension="")
-            yield name, {n: path for each in alike for n, path in sets[each].items()}
+def shards_among(paths: Iterable[str]) -> Iterator[Shard]:
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        if "-of-" in name and (match := SHARD_NAME.fullmatch(name)):
+            yield Shard(path, folder, *match.groups())
+
+
+def under_two_endings(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Each shard that is also there under a plainer ending, with that other."""
+    for alike in _grouped(shards_among(paths), lambda s: (s.folder, s.stem, s.number, s.size)):
+        if len(alike) > 1:
+            alike.sort(key=lambda shard: (len(shard.words), len(shard.ending)))
+            for at, shard in enumerate(alike):
+                if plainer := [other for other in alike[:at] if other.words <= shard.words]:
+                    yield shard.path, plainer[0].path
+
+
+def missing_shards(
+    paths: Iterable[str], is_asked_for: Callable[[str, str], bool] = lambda path, name: True
+) -> Iterator[str]:
+    """The paths that the sets lack. `is_asked_for` gets a shard, and the name of a missing one."""
+    for shards in _sets(paths):
+        some, size = min(shards, key=lambda shard: len(shard.number)), int(shards[0].size)
+        present = {int(shard.number) for shard in shards}
+        # Sets count from 0 or from 1, and some scripts put the last number in place of the size.
+        first = int(size in present and 0 not in present)
+        for number in range(first, min(first + size, len(present) + _MOST_GAPS_TRIED)):
+            if number not in present:
+                name = f"{some.stem}{number:0{len(some.number)}}-of-{some.size}{some.ending}"
+                if is_asked_for(some.path, name):
+                    yield f"{some.folder}/{name}"
+
+
+def _sets(paths: Iterable[str]) -> Iterator[list[Shard]]:
+    """Shards in several folders, or with several endings, are one set unless a number repeats."""
+
+    def apart(shards: list[Shard], key: Callable[[Shard], Hashable]) -> Iterable[list[Shard]]:
+        repeats = len({shard.number for shard in shards}) < len(shards)
+        return _grouped(shards, key) if repeats else [shards]
+
+    for namesakes in _grouped(shards_among(paths), lambda shard: (shard.stem, shard.size)):
+        for neighbours in apart(namesakes, lambda shard: shard.folder):
+            yield from apart(neighbours, lambda shard: shard.words)
+
+
+def _grouped(shards: Iterable[Shard], key: Callable[[Shard], Hashable]) -> Iterable[list[Shard]]:
+    groups = defaultdict(list)
+    for shard in shards:
+        groups[key(shard)].append(shard)
+    return groups.values()
 
 
 def check_file_count(count: int) -> None:
@@ -110,60 +118,26 @@ def numbered_shards(stem: str, count: int, extension: str, store: Store) -> list
     if not store.is_file(shard(0, width) + store.container) or count == 0:
         return []
     check_file_count(count)
-    return [shard(number, width) for number in range(count)]
+    # Some scripts put the last number in place of the count.
+    has_one_more = store.is_file(shard(count, width) + store.container)
+    return [shard(number, width) for number in range(count + has_one_more)]
 
 
 def shards_meant_by(name: str, names: list[str]) -> list[str]:
     """How to ask for each set among a folder's `names` that `name` is the common part of."""
     forms = set()
-    sets = shard_sets(names)
-    numbers = {
-        family[0][:2]: set().union(*(sets[each] for each in family)) for family in _families(sets)
-    }
+    for shards in _sets(names):
+        _, _, stem, number, size, ending = shards[0]
+        if any(stem.startswith(name) or stem.rstrip("-_.") + s.ending == name for s in shards):
+            form = f"{stem[:-1]}@{int(size)}{ending}"
+            start = f"{glob.escape(stem)}[0-9]*-of-{size}"
+            padded = stem.endswith("-") and len(number) >= 5 and size == f"{int(size):05}"
+            if any(shard.ending != ending for shard in shards):
+                form = start + "*"
+            elif not padded or int(number) != 0 or not SHARD_COUNT.fullmatch(form):
+                form = start + glob.escape(ending)
+            forms.add(form)
     for each in names:
-        if match := SHARD_NAME.fullmatch(each):
-            stem, number, count, extension = match.groups()
-            if stem.startswith(name) or stem.rstrip("-_.") + extension == name:
-                form = f"{stem[:-1]}@{int(count)}{extension}"
-                padded = stem.endswith("-") and len(number) >= 5 and count == f"{int(count):05}"
-                start = f"{glob.escape(stem)}[0-9]*-of-{count}"
-                present = sets[ShardSet(stem, int(count), extension)]
-                if len(present) < len(numbers[stem, int(count)]):  # Others end in another way.
-                    form = start + "*"
-                elif not padded or 0 not in present or not SHARD_COUNT.fullmatch(form):
-                    form = start + glob.escape(extension)
-                forms.add(form)
-        elif each.startswith(name) and re.match(r"[-_.]\d+(\.|$)", each[len(name) :]):
+        if each.startswith(name) and re.match(r"[-_.]\d+(\.|$)", each[len(name) :]):
             forms.add(glob.escape(each[: len(name) + 1]) + "[0-9]*")
     return sorted(forms)
-
-
-def warn_of_two_counts(sets: Iterable[ShardSet]) -> None:
-    sizes = defaultdict(set)
-    for each in sets:
-        sizes[each.stem].add(each.size)
-    if mixed := [stem for stem in sizes if len(sizes[stem]) > 1]:
-        counts = listing(f"{size:,}" for size in sorted(sizes[mixed[0]]))
-        more = f" So it is with {len(mixed) - 1:,} more names." if len(mixed) > 1 else ""
-        warn(
-            f"records may be read twice: {printable(mixed[0])}* has sets of {counts} shards, as if "
-            f"it had been written more than once.{more} Delete the old set, or choose one with a "
-            'glob that has its "-of-" number.'
-        )
-
-
-def warn_of_missing_shards(sets: dict[ShardSet, dict[int, str]], named: set[str]) -> None:
-    """`named` are the paths that were given one by one."""
-    for shards, present in _joined(sets):
-        count = shards.size
-        chosen = named.issuperset(present.values()) and 2 * len(present) <= count
-        if len(present) >= count or chosen:
-            continue
-        first = 1 if count in present else 0
-        candidates = range(first, first + min(count, len(present) + 8))
-        missing = [str(number) for number in candidates if number not in present][:8]
-        more = ["others"] if count - len(present) > len(missing) else []
-        warn(
-            f"only {len(present):,} of the {count:,} shards of {shards} will be read. "
-            f"Missing: {listing(missing + more, limit=9)}."
-        )
