@@ -24,6 +24,7 @@ from support import (
     frame,
     ints,
     numbered,
+    run_python,
     strings,
     write,
 )
@@ -104,7 +105,7 @@ def test_the_name_chooses_compression_and_shards(here):
     assert gzip.decompress((here / "out-00001-of-00002.tfrecord.gz").read_bytes())
     result = run("out@2.tfrecord.gz", "plain")
     assert (here / "plain").read_bytes() == (here / "in").read_bytes() and not result.stderr
-    assert "not be compressed with gzip" in run("in", "x.gz", "--compression", "zlib").stderr
+    assert "name of a gzip file" in refused(here, "in", "x.gz", "--compression", "zlib")
 
 
 def test_few_records_or_none(here):
@@ -147,6 +148,7 @@ def test_remote_input(here):
     with served(here) as url:
         run(f"{url}/in.gz", "out", "--shards", 2)
     assert held("out@2") == RECORDS
+    assert not os.stat("out-00000-of-00002").st_mode & 0o077  # Who may read a URL is unknown.
 
 
 # The shuffle
@@ -310,6 +312,23 @@ def test_a_signal_leaves_nothing(here, monkeypatch, number, status):
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
+@pytest.mark.parametrize(
+    ("call", "interrupted"), [("unlink", 2), ("unlink", 4), ("rmdir", 1), ("rmdir", 2)]
+)
+def test_ctrl_c_while_it_cleans_up_leaves_no_hidden_files(here, monkeypatch, call, interrupted):
+    run("in", "out", "--shards", 3)
+    remove, calls = getattr(os, call), itertools.count(1)
+
+    def interrupting(*arguments, **options):
+        if next(calls) == interrupted:
+            raise KeyboardInterrupt
+        remove(*arguments, **options)
+
+    monkeypatch.setattr(os, call, interrupting)
+    run("in", "out@2", "--force", status=1)
+    assert not list(here.glob(".*")) and held("out-*") == RECORDS
+
+
 def test_progress_shows_on_a_terminal():
     ours, theirs = pty.openpty()
     command = [sys.executable, "-m", "fastrec", "copy", "in", "out", "--shuffle", "--json"]
@@ -436,9 +455,48 @@ def test_parquet_input_that_cannot_be_copied(pa, here):
         assert "bad cannot be read as Parquet" in refused(here, "bad", "out", status=1)
 
 
-def test_columns_in_the_names_of_folders_are_warned_of(pa):
-    pa.parquet.write_to_dataset(pa.table({"n": [1, 2], "year": [3, 4]}), "set", ["year"])
-    assert '"year=4", are not copied' in run("set", "out").stderr
+def test_columns_in_the_names_of_folders_are_kept(pa):
+    columns = {"year": [-3, 4, None], "code": ["007", "7", "1"], "city": ["a/é =", None, "b"]}
+    pa.parquet.write_to_dataset(pa.table({"n": [0, 1, 2], **columns}), "run=1/set", [*columns])
+    expected = [
+        example(n=ints(0), year=ints(-3), code=strings(b"007"), city=strings("a/é =".encode())),
+        example(n=ints(1), year=ints(4), code=strings(b"7")),
+        example(n=ints(2), code=strings(b"1"), city=strings(b"b")),
+    ]
+    run("run=1/set", "out")
+    assert held("out") == expected
+    run("run=1/set/year=-3", "one")
+    assert held("one") == expected[:1]
+
+
+def test_a_folder_must_agree_with_a_column_of_its_name(pa, here):
+    os.mkdir("month=01")
+    pa.parquet.write_table(pa.table({"month": [1, 1]}), "month=01/a.parquet")
+    run("month=01", "out")
+    assert held("out") == [example(month=ints(1))] * 2
+    pa.parquet.write_table(pa.table({"month": [1, 2]}), "month=01/a.parquet")
+    assert '"month" another value' in refused(here, "month=01", "other", status=1)
+
+
+def test_partitions_of_records_are_not_merged(here):
+    for year in 3, 4:
+        os.makedirs(f"set/year={year}")
+        write(here / f"set/year={year}/part-0", numbered(year, 1))
+    assert 'would lose "year=4"' in refused(here, "set", "out")
+    assert run_json("set/year=3", "out")["records"] == 1
+
+
+def test_repeated_values_in_parquet_are_copied_in_little_memory(pa):
+    column = pa.DictionaryArray.from_arrays(np.zeros(1500, "int32"), [b"x" * 100_000])
+    pa.parquet.write_table(pa.table({"x": column}), "a.parquet", store_schema=False)
+    code = """
+        import pyarrow
+        from fastrec._cli import main
+        main(["copy", "a.parquet", "out.gz"], standalone_mode=False)
+        print(pyarrow.default_memory_pool().max_memory())
+    """
+    assert int(run_python(code).stdout.split()[-1]) < 40e6  # Of 150 MB.
+    assert len(fastrec.Records("out.gz")) == 1500
 
 
 def test_without_pyarrow_the_extra_is_named(here, monkeypatch):

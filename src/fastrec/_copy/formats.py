@@ -6,8 +6,9 @@ import os
 from typing import Literal, NamedTuple
 
 from fastrec._api.writer import COMPRESSION_BY_SUFFIX
-from fastrec._base.errors import needs_extra, warn
+from fastrec._base.errors import needs_extra
 from fastrec._base.text import listing, printable
+from fastrec._copy.partitions import refuse_partitioned_records
 from fastrec._engine.catalog import Catalog
 from fastrec._files.file import File
 
@@ -32,8 +33,11 @@ def format_for(name: str, compression: str | None) -> Format:
             "--compression."
         )
     compression = _among(TFRECORD_COMPRESSIONS, compression or meant or "none", "TFRecord")
-    if meant not in (None, compression):
-        warn(f"{printable(name)} will not be compressed with {meant}, as its name says.")
+    if meant and compression not in (meant, "none"):
+        raise ValueError(
+            f"{printable(name)} is the name of a {meant} file, but --compression is {compression}. "
+            "Change one of them."
+        )
     return Format("tfrecord", compression)
 
 
@@ -48,6 +52,7 @@ def holds_parquet(files: Catalog, output: Format) -> bool:
             file.check_format()
             records.append(file)
     if not parquet:
+        refuse_partitioned_records(records)
         return False
     first = printable(parquet[0].name)
     if records:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
@@ -12,9 +11,10 @@ import pyarrow.parquet as pq
 from fastrec._api.reader import reader_of
 from fastrec._api.writer import Writer
 from fastrec._arrow.stream import record_batches
-from fastrec._base.errors import DamageError, SchemaError, warn
+from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
 from fastrec._base.text import printable, quote
+from fastrec._copy.partitions import Partition, partitions_of
 from fastrec._copy.records import Report
 from fastrec._copy.shuffle import Holding
 from fastrec._engine.catalog import Catalog
@@ -25,9 +25,11 @@ from fastrec._files.store import changed_error
 
 ROW_GROUP_BYTES = 32 << 20
 _BATCH_BYTES = 4 << 20
-_MOST_ROWS = 4096  # A file's sizes are those after encoding, which can be far less than in memory.
+_MOST_ROWS = 4096
+_MOST_ROWS_OF_UNKNOWN_SIZE = 32
 _READ_BYTES = 256 << 10  # At once, for each column.
-_PARTITION = re.compile(r"/([^/=]+)=[^/]*(?=/)")
+# These store a repeated string once, so a file does not tell how large its rows are in memory.
+_SHARING = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
 
 TABLES = Holding(
     lambda table: table.nbytes, lambda tables: pa.concat_tables(tables).combine_chunks()
@@ -73,13 +75,12 @@ def write(path: str, tables: Iterable[pa.Table], schema: pa.Schema, compression:
 def encode(files: Catalog, path: str, report: Report) -> int:
     """Writes the rows of Parquet files as Examples, and returns their number."""
     filled = [file for file in files.files if file.size]
-    _warn_of_partitions(filled)
     total, before, rows = sum(file.size for file in filled), 0, 0
     with Writer(path) as writer:
-        for file in filled:
+        for file, partitions in zip(filled, partitions_of(filled), strict=True):
             for batch, share in _batches(file, files.options):
                 try:
-                    writer.write_batch(batch)
+                    writer.write_batch(_with_partitions(batch, partitions))
                 except (TypeError, ValueError) as error:
                     message = f"{printable(file.name)}: {error}"
                     raise SchemaError(message, path=file.name) from None
@@ -89,7 +90,31 @@ def encode(files: Catalog, path: str, report: Report) -> int:
     return rows
 
 
-def _batches(file: File, options: Options) -> Iterator[tuple[pa.RecordBatch, float]]:
+def _with_partitions(table: pa.Table, partitions: list[Partition]) -> pa.Table:
+    for key, value in partitions:
+        if value is None:
+            continue
+        if key not in table.column_names:
+            table = table.append_column(key, pa.repeat(value, table.num_rows))
+        elif not _holds_only(table[key], value):
+            raise ValueError(
+                f"its folder gives {quote(key)} another value than its column of that name has. "
+                "Rename the folder."
+            )
+    return table
+
+
+def _holds_only(column: pa.ChunkedArray, value: int | bytes) -> bool:
+    """A folder's name is text, which is read as the column's type: "01" may be the number 1."""
+    text = pa.array([value if isinstance(value, bytes) else b"%d" % value])
+    type_ = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    try:
+        return bool(column.unique().to_pylist() == text.cast(type_).to_pylist())
+    except pa.ArrowException:
+        return False
+
+
+def _batches(file: File, options: Options) -> Iterator[tuple[pa.Table, float]]:
     """Each with the share of the file that is done after it."""
     done = 0
     with _located(file):
@@ -100,16 +125,35 @@ def _batches(file: File, options: Options) -> Iterator[tuple[pa.RecordBatch, flo
             page_checksum_verification=True,
         )
         for number in range(source.num_row_groups):
-            group = source.metadata.row_group(number)
-            fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-            rows = min(max(fitting, 1), _MOST_ROWS)
-            for batch in source.iter_batches(rows, [number], use_threads=False):
+            rows = _rows_at_once(source.metadata.row_group(number))
+            for batch in _joined(source.iter_batches(rows, [number], use_threads=False)):
                 done += batch.num_rows
                 yield batch, done / max(source.metadata.num_rows, 1)
         if done != source.metadata.num_rows:
             raise pa.ArrowInvalid(f"it has {done:,} of its {source.metadata.num_rows:,} rows")
     if file.has_changed():
         raise changed_error(file.location)
+
+
+def _rows_at_once(group: pq.RowGroupMetaData) -> int:
+    columns = [group.column(number) for number in range(group.num_columns)]
+    size = sum(max(each.total_uncompressed_size, 8 * each.num_values) for each in columns)
+    shared = any("BYTE" in each.physical_type and _SHARING & {*each.encodings} for each in columns)
+    most = _MOST_ROWS_OF_UNKNOWN_SIZE if shared else _MOST_ROWS
+    return int(min(max(_BATCH_BYTES * group.num_rows // max(size, 1), 1), most))
+
+
+def _joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Small batches as larger ones, which are quicker to encode."""
+    held, size, rows = [], 0, 0
+    for batch in batches:
+        held.append(batch)
+        size, rows = size + batch.get_total_buffer_size(), rows + batch.num_rows
+        if size >= _BATCH_BYTES or rows >= _MOST_ROWS:
+            yield pa.Table.from_batches(held).combine_chunks()
+            held, size, rows = [], 0, 0
+    if held:
+        yield pa.Table.from_batches(held).combine_chunks()
 
 
 @contextlib.contextmanager
@@ -123,13 +167,3 @@ def _located(file: File) -> Iterator[None]:
             f"{printable(file.name)} cannot be read as Parquet: {printable(str(error).strip())}",
             path=file.name,
         ) from None
-
-
-def _warn_of_partitions(files: list[File]) -> None:
-    folders = {tuple(match[0] for match in _PARTITION.finditer(file.name)) for file in files}
-    if len(folders) > 1:
-        example = max(folders)[-1][1:]
-        warn(
-            f"the values in the names of folders, such as {quote(example)}, are not copied. To "
-            "keep them, pass pyarrow.dataset's batches to fastrec.Writer's write_batch."
-        )
