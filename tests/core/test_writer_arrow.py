@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -182,6 +183,40 @@ def test_polars_and_duckdb(path):
     assert written(path, frame.with_columns(pl.col("c").cast(pl.Categorical))) == expected
     query = "select * from (values (1, ['a'], 'x'), (null, [], null)) as t(i, s, c)"
     assert written(path, duckdb.sql(query)) == expected
+
+
+def test_values_that_only_their_maker_understands_are_refused(path):
+    pl = pytest.importorskip("polars")
+    objects = pl.DataFrame({"x": pl.Series([path], dtype=pl.Object)})
+    opaque = pa.ExtensionArray.from_storage(pa.opaque(pa.binary(), "n", "v"), pa.array([b"1"]))
+    nested = pa.ListArray.from_arrays([0, 1], opaque)
+    for batch in objects, {"x": objects["x"]}, pa.table({"x": opaque}), {"x": nested}:
+        with pytest.raises(SchemaError, match='cannot write "x"'):
+            written(path, batch)
+
+
+def test_feature_lists_keep_their_kind(path):
+    with Writer(path) as writer:
+        writer.write_batch(pa.table({"x": [[[0.5]]]}))
+        writer.write_batch(pa.table({"x": [[[1]]]}))
+        with pytest.raises(SchemaError, match="a BytesList here"):
+            writer.write_batch(pa.table({"x": [[["a"]]]}))
+    assert list(Records(path)) == [feature_lists(x=[floats(x)]) for x in (0.5, 1)]
+
+
+def test_repeats_of_one_string_are_expanded_a_few_at_a_time(path):
+    value, zeros = b"x" * 100_000, pa.array(np.zeros(400, "int32"))
+    shared = pa.DictionaryArray.from_arrays(zeros, [value])
+    views = pa.concat_arrays([pa.array([value], pa.binary_view())] * 400)
+    runs = pa.RunEndEncodedArray.from_arrays([400], [value])
+    for column in shared, views, runs, pa.ListArray.from_arrays(np.arange(401), shared):
+        tracemalloc.start()
+        try:
+            with Writer(path) as writer:
+                writer.write_batch(pa.table({"x": column}))
+            assert tracemalloc.get_traced_memory()[1] < 30e6 < 40e6 < path.stat().st_size
+        finally:
+            tracemalloc.stop()
 
 
 def test_a_pandas_frame_is_still_a_dict_of_columns(path):

@@ -10,7 +10,7 @@ from fastrec import Fixed, Ragged, SchemaError, Sequence, VarLen
 from fastrec._schema.columns import Schema
 from fastrec._schema.encode import encode_batch, encode_rows
 from fastrec._schema.encode_dict import DictEncoder
-from fastrec._schema.kinds import KindWatch
+from fastrec._schema.history import KeyHistory
 
 INTS = [
     0,
@@ -25,7 +25,20 @@ INTS = [
     np.int8(-3),
     np.True_,
 ]
-FLOATS = [0.1, -0.0, 2.0, 1e-50, 1e39, 3.4028235e38, np.inf, np.nan, np.float32(0.1), np.float64(7)]
+FLOATS = [
+    0.1,
+    1.7e9 + 1,
+    1.5e11,
+    -0.0,
+    2.0,
+    1e-50,
+    1e39,
+    3.4028235e38,
+    np.inf,
+    np.nan,
+    np.float32(0.1),
+    np.float64(7),
+]
 STRINGS = ["", "é\0", b"\xff\0", "\ud800", np.str_("a"), np.bytes_(b"b"), bytearray(b"c")]
 ODD = [None, 1j, np.timedelta64(1, "s"), np.ma.masked, np.float16(1), [1]]
 DTYPES = [*"?bBhHiIlLqQefd", ">i4", ">f4", "M8[s]", "S2", "O"]
@@ -54,16 +67,18 @@ def test_the_core_encodes_a_dict_as_python_does(spec):
     for _ in range(400 if spec else 3000):
         record = {"n": rng.choice([5, None]), "x": random_value(rng)}
         record |= {"other": 1} if rng.random() < 0.05 else {}
-        watch = KindWatch()
-        native = DictEncoder(schema, watch)._native
+        history = KeyHistory()
+        history._samples["x"] = np.zeros(100)  # The core gets floats only after the sample.
+        native = DictEncoder(schema, history)._native
         try:
             row = {name: [value] for name, value in record.items() if value is not None}
-            expected = encode_rows(row, schema, 1, watch)
-        except (SchemaError, UserWarning):  # Warnings are errors here.
+            expected = encode_rows(row, schema, 1, history)
+        except SchemaError:
             for kind in 1, 2, 3:
-                watch.first.update({b"x": kind, b"n": 3, "é".encode(): 3, b"other": 3})
+                history.settled.update({b"x": kind, b"n": 3, "é".encode(): 3, b"other": 3})
                 assert native.encode(record) is None, record
         else:
+            history.settled.update({key: kind for (key, _), kind in history._kinds.items()})
             framed = native.encode(record)
             assert framed in (None, expected), record
             taken += framed is not None
@@ -71,8 +86,8 @@ def test_the_core_encodes_a_dict_as_python_does(spec):
 
 
 def test_the_core_encodes_a_dict_as_the_wire_format_has_it():
-    rng, encoder = np.random.default_rng(0), DictEncoder(None, KindWatch())
-    encoder.encode({"i": 1, "f": 0.5, "s": ""})
+    rng, encoder = np.random.default_rng(0), DictEncoder(None, KeyHistory())
+    encoder.encode({"i": 1, "f": [0.5] * 100, "s": ""})
     for size in range(1, 100):
         i = rng.integers(-(2**63), 2**63, size) >> size % 64
         f, s = rng.normal(size=size), rng.bytes(size * 3)

@@ -5,7 +5,6 @@ import pytest
 from support import example, feature_lists, floats, ints, strings
 
 from fastrec import (
-    DataWarning,
     Fixed,
     Length,
     Ragged,
@@ -190,7 +189,7 @@ def test_an_integer_among_floats_is_not_rounded(path, rows):
 
 
 def test_integers_that_a_float_holds_may_be_among_floats(path):
-    values = [True, np.True_, 2**24, -(2**70), 0.1, 2.0**24 + 1]
+    values = [True, np.True_, 2**24, -(2**70), 0.1, 2.0**24 + 2]
     assert written(path, {"x": [values]}) == [example(x=floats(*map(float, values)))]
     with pytest.raises(SchemaError, match="do not fit float32"):
         written(path, {"x": [[10**400, 0.5]]})
@@ -199,12 +198,17 @@ def test_integers_that_a_float_holds_may_be_among_floats(path):
 @pytest.mark.parametrize(
     ("dtype", "exact"), [("float16", 2**11), ("float32", 2**24), ("float64", 2**53)]
 )
-def test_a_spec_of_floats_warns_when_it_rounds_an_integer(path, dtype, exact):
+def test_a_spec_of_floats_rounds_no_integer(path, dtype, exact):
     schema = {"x": Raw(dtype, 2)}
-    expected = written(path, {"x": [[exact, 2 * exact]]}, schema)
+    assert written(path, {"x": [[exact, 2 * exact]]}, schema)
     for rows in [[exact + 1, 2.0 * exact]], np.array([[exact + 1, 2 * exact]]):
-        with pytest.warns(DataWarning, match=f'"x" has integers that {dtype} rounds'):
-            assert written(path, {"x": rows}, schema) == expected
+        with pytest.raises(SchemaError, match=f'"x": {dtype} would round {exact + 1}'):
+            written(path, {"x": rows}, schema)
+
+
+def test_a_list_that_is_read_as_float64_still_holds_float32(path):
+    with pytest.raises(SchemaError, match="float32 would round 123457001"):
+        written(path, {"x": [123_457_001]}, {"x": Fixed("float64")})
 
 
 def test_an_empty_row_does_not_turn_integers_into_floats(path):
@@ -216,14 +220,27 @@ def test_an_empty_row_does_not_turn_integers_into_floats(path):
 
 
 @pytest.mark.parametrize("between", [[], np.array([]), None, np.ma.masked, 2])
-def test_a_change_of_kind_is_warned_of_once(path, between):
+def test_a_change_of_kind_is_refused(path, between):
     with Writer(path) as writer:
         writer.write({"a": {"x": 1}})
         writer.write({"a/x": between})
-        with pytest.warns(DataWarning, match='"a/x" is a FloatList here, but an Int64List'):
-            writer.write_batch({b"a/x": np.array([0.5])})
-        writer.write({"a/x": "text"})
-    assert list(Records(path))[2:] == [example({"a/x": v}) for v in (floats(0.5), strings(b"text"))]
+        with pytest.raises(SchemaError, match='"a/x": it is a FloatList here, but an Int64List'):
+            writer.write_batch({"new": [1], b"a/x": np.array([0.5])})
+        with pytest.raises(SchemaError, match="a BytesList here"):
+            writer.write({"a/x": "text"})
+        writer.write({"new": "text"})
+    assert list(Records(path))[2:] == [example(new=strings(b"text"))]
+
+
+@pytest.mark.parametrize("earlier", [1, 200])
+def test_integers_join_the_floats_of_their_key(path, earlier):
+    with Writer(path) as writer:
+        writer.write_batch({"x": [0.5] * earlier})
+        writer.write({"x": 1})
+        writer.write_batch({"x": np.array([[2, 3]])})
+        with pytest.raises(SchemaError, match="would round 16777217"):
+            writer.write({"x": 2**24 + 1})
+    assert list(Records(path))[earlier:] == [example(x=floats(1)), example(x=floats(2, 3))]
 
 
 def test_only_values_that_are_written_set_a_kind(path):

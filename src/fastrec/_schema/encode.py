@@ -13,10 +13,12 @@ from fastrec._base.errors import SchemaError
 from fastrec._base.text import listing, quote, show
 from fastrec._schema.agreement import Written, refusal, with_presence, with_shape_lists
 from fastrec._schema.columns import Column, Schema
-from fastrec._schema.dtypes import Array
-from fastrec._schema.kinds import KindWatch
+from fastrec._schema.dtypes import Array, Kind
+from fastrec._schema.history import KeyHistory
+from fastrec._schema.kinds import as_floats
 from fastrec._schema.lists import Claim, Lists, Typed, guessed_lists, length_of, lists_of
 from fastrec._schema.missing import is_missing, present_rows
+from fastrec._schema.rounding import real_numbers
 from fastrec._schema.structures import check_splits, is_sparse, sparse_rows
 from fastrec._schema.tree import flatten_dicts
 
@@ -27,7 +29,7 @@ def is_arrow(batch: Any) -> bool:
     return offers and not hasattr(batch, "iloc") and not isinstance(batch, Mapping)
 
 
-def encode_arrow(source: Any, schema: Schema | None, watch: KindWatch) -> Iterator[bytes]:
+def encode_arrow(source: Any, schema: Schema | None, history: KeyHistory) -> Iterator[bytes]:
     """Framed records, a bounded number at a time."""
     from fastrec._schema.from_arrow import outputs_of, parts_of
 
@@ -35,7 +37,7 @@ def encode_arrow(source: Any, schema: Schema | None, watch: KindWatch) -> Iterat
     for part in parts_of(source):
         try:
             outputs = outputs_of(zip(part.schema.names, part.columns, strict=True), schema)
-            framed = encode_rows(outputs, schema, part.num_rows, watch)
+            framed = encode_rows(outputs, schema, part.num_rows, history)
         except SchemaError as error:
             where = f" (in the part that starts at row {start:,})" if start else ""
             raise SchemaError(f"{error}{where}", feature=error.feature) from None
@@ -44,7 +46,7 @@ def encode_arrow(source: Any, schema: Schema | None, watch: KindWatch) -> Iterat
 
 
 def encode_batch(
-    batch: Mapping[str, Any], schema: Schema | None, watch: KindWatch | None = None
+    batch: Mapping[str, Any], schema: Schema | None, history: KeyHistory | None = None
 ) -> bytes:
     """Framed records, one for each row. A value of None leaves its feature out."""
     batch = _outputs(batch, schema)
@@ -70,7 +72,7 @@ def encode_batch(
         names = sorted(batch, key=lambda name: name not in firsts)  # A cut list shows the odd one.
         found = listing((f"{quote(name)} has {len(batch[name])}" for name in names), limit=6)
         raise ValueError(f"all values of a batch need the same number of rows: {found}")
-    return encode_rows(batch, schema, sizes.pop() if sizes else 0, watch)
+    return encode_rows(batch, schema, sizes.pop() if sizes else 0, history)
 
 
 def _outputs(batch: Mapping[str, Any], schema: Schema | None) -> dict[str, Any]:
@@ -88,9 +90,12 @@ def _outputs(batch: Mapping[str, Any], schema: Schema | None) -> dict[str, Any]:
 
 
 def encode_rows(
-    batch: Mapping[str, Any], schema: Schema | None, rows: int, watch: KindWatch | None = None
+    batch: Mapping[str, Any], schema: Schema | None, rows: int, history: KeyHistory | None = None
 ) -> bytes:
-    features = _features(batch, schema, rows)
+    features, floats = _features(batch, schema, rows)
+    if history and not schema:
+        features = [_as_floats(each) if history.holds_floats(each) else each for each in features]
+        floats = {f.output: f.lists.values for f in features if f.lists.kind == Kind.FLOAT} | floats
     if len({lists.key for _, lists, _ in features}) == len(features):
         framed = _core.encode(
             [(*lists, _numbered(present)) for _, lists, present in features], rows
@@ -100,12 +105,27 @@ def encode_rows(
             _core.encode([(*lists, None) for lists in _one_for_each_key(same)], count)
             for same, count in _stretches(features, rows)
         )
-    if watch:
-        for _, lists, _ in features:
-            # An empty list is read as any kind, and feature lists have keys of their own.
-            if len(lists.values) and lists.timestep_splits is None:
-                watch.see(lists.key, lists.kind)
+    if history:
+        history.add(features, {name: real_numbers(given) for name, given in floats.items()})
     return framed
+
+
+def _as_floats(feature: Written) -> Written:
+    """Integers join the floats that earlier records have under their key."""
+    if feature.lists.kind != Kind.INT64:
+        return feature
+    try:
+        values = as_floats(feature.lists.values)
+    except ValueError as error:
+        raise refusal(feature.output, str(error)) from None
+    return feature._replace(lists=feature.lists._replace(kind=Kind.FLOAT, values=values))
+
+
+def _rounds_to_float32(column: Column | None, lists: Lists) -> bool:
+    """A spec of float16 or bfloat16 asks for its own, coarser rounding."""
+    if column is None:
+        return lists.kind == Kind.FLOAT
+    return column.dtype == np.float32 or (column.dtype == np.float64 and lists.kind == Kind.FLOAT)
 
 
 def _numbered(present: Array | None) -> Array | None:
@@ -113,8 +133,12 @@ def _numbered(present: Array | None) -> Array | None:
     return None if present is None else np.where(present, np.cumsum(present) - 1, -1)
 
 
-def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> list[Written]:
+def _features(
+    batch: Mapping[str, Any], schema: Schema | None, count: int
+) -> tuple[list[Written], dict[str, Any]]:
+    """What is written, and the rows as they were given of each output that becomes float32."""
     features: list[Written] = []
+    floats = {}
     claims: list[tuple[str, Claim]] = []
     presences = []
     columns = {column.name: column for column in schema.columns} if schema else {}
@@ -164,6 +188,8 @@ def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> li
         except ValueError as error:
             raise refusal(name, str(error)) from None
         features += [Written(name, lists, present) for lists in made]
+        if _rounds_to_float32(column, made[0]):
+            floats[name] = rows
         if own:
             numbers = features[-1].row_numbers(count).tolist()
             claims += [(name, claim._replace(row=numbers[claim.row])) for claim in own]
@@ -171,7 +197,7 @@ def _features(batch: Mapping[str, Any], schema: Schema | None, count: int) -> li
         features = with_shape_lists(features, claims, count)
     for column in presences:
         features = with_presence(features, column, batch[column.name], columns, count)
-    return features
+    return features, floats
 
 
 def _stretches(features: list[Written], rows: int) -> Iterator[tuple[list[Written], int]]:

@@ -8,20 +8,20 @@ from typing import Any
 from fastrec import _core
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.encode import encode_rows, is_optional
-from fastrec._schema.kinds import KindWatch
+from fastrec._schema.history import KeyHistory
 from fastrec._schema.tree import flatten_dicts
 
 
 class DictEncoder:
-    def __init__(self, schema: Schema | None, watch: KindWatch) -> None:
+    def __init__(self, schema: Schema | None, history: KeyHistory) -> None:
         self._schema = schema
-        self._watch = watch
+        self._history = history
         self._native = None
         if schema is None:
-            self._native = _core.DictEncoder(None, watch.first)
+            self._native = _core.DictEncoder(None, history.settled)
         elif _is_plain(schema):
             specs = [(c.name, c.key, c.kind, c.shape, is_optional(c)) for c in schema.columns]
-            self._native = _core.DictEncoder(specs, watch.first)
+            self._native = _core.DictEncoder(specs, history.settled)
 
     def encode(self, record: Mapping[str, Any]) -> bytes:
         """A framed Example."""
@@ -31,7 +31,7 @@ class DictEncoder:
         if self._native and (framed := self._native.encode(flat)):
             return framed
         row = {name: [value] for name, value in flat.items() if value is not None}
-        return encode_rows(row, self._schema, 1, self._watch)
+        return encode_rows(row, self._schema, 1, self._history)
 
 
 def _is_plain(schema: Schema) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -39,10 +40,46 @@ _STRINGS = {
 
 def parts_of(source: Any) -> Iterator[Any]:
     """The rows of a table, batch or stream, in record batches of a bounded size."""
+    _refuse_polars_objects(source)
     for batch in _batches(source):
-        rows = min(_PART_ROWS, 1 + batch.num_rows * _PART_BYTES // max(batch.nbytes, 1))
+        size = sum(map(_plain_bytes, batch.columns))
+        rows = min(_PART_ROWS, 1 + batch.num_rows * _PART_BYTES // max(size, 1))
         for start in range(0, batch.num_rows, rows):
             yield batch.slice(start, rows)
+
+
+def _plain_bytes(array: Any) -> int:
+    """About the size of an array once each repeat of a value has its own copy."""
+    type_ = array.type
+    if pa.types.is_dictionary(type_) or pa.types.is_run_end_encoded(type_):
+        values = array.dictionary if pa.types.is_dictionary(type_) else array.values
+        if values.type in _STRINGS:
+            return len(array) * int(_string_lengths(values).max(initial=0))
+        return len(array) * _plain_bytes(values) // max(len(values), 1)
+    if type_ in (pa.string_view(), pa.binary_view()):
+        return int(_string_lengths(array).sum())
+    if pa.types.is_struct(type_):
+        return sum(map(_plain_bytes, array.flatten()))
+    return _plain_bytes(array.flatten()) if isinstance(type_, _LISTS) else int(array.nbytes)
+
+
+def _string_lengths(strings: Any) -> Array:
+    if len(strings) and strings.type in (pa.string_view(), pa.binary_view()):
+        # pyarrow has no kernel for views. Each is four int32, and the first is the length.
+        views = np.frombuffer(strings.buffers()[1], np.int32, 4 * (strings.offset + len(strings)))
+        return views[4 * strings.offset :: 4]
+    return np.asarray(pc.binary_length(strings.cast(pa.large_binary())).fill_null(0))
+
+
+def _refuse_polars_objects(source: Any) -> None:
+    """Polars exports Python objects as their addresses, under a type that does not say so."""
+    polars = sys.modules.get("polars")
+    if not polars or not isinstance(source, polars.DataFrame | polars.Series):
+        return
+    types = source.schema if isinstance(source, polars.DataFrame) else {source.name: source.dtype}
+    for name, dtype in types.items():
+        if dtype == polars.Object:  # Polars cannot nest them.
+            raise _unfit(name, dtype, "Turn its Python objects into numbers or strings")
 
 
 def _batches(source: Any) -> Iterable[Any]:
@@ -123,7 +160,8 @@ def _plain(name: str, array: Any) -> Any:
             raise _unfit(name, type_, "Store its tensors without a permutation")
         return array.storage
     if isinstance(type_, pa.BaseExtensionType):
-        if type_.extension_name.startswith("pandas."):  # Periods and intervals: more than storage.
+        # The storage of periods, intervals and a vendor's own types means nothing by itself.
+        if type_.extension_name.startswith(("pandas.", "arrow.opaque")):
             raise _unfit(name, type_, "Cast it to numbers or strings")
         return _plain(name, array.storage)
     if type_ in _STRINGS or pa.types.is_fixed_size_binary(type_):

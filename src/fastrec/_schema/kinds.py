@@ -1,4 +1,4 @@
-"""Chooses the kind of list for values that have no spec, and notices when a key's kind changes."""
+"""Chooses the kind of list for values that have no spec."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from fastrec._base.errors import warn
-from fastrec._base.text import quote
 from fastrec._schema.dtypes import BYTES, Array, Kind, convert, is_bytes, objects, rounded_integer
 
 _INTEGERS = (int, np.integer, np.bool_)
@@ -27,7 +25,7 @@ def guess_kind(rows: Any) -> tuple[Kind, Any]:
         raise ValueError("it mixes strings and numbers")
     if len(kinds) > 1:
         for cell in deciding:
-            _check_exact(cell)
+            as_floats(cell)
     return min(kinds, default=Kind.NONE), [cell if cell.size else objects([]) for cell in cells]
 
 
@@ -43,37 +41,22 @@ def _as_array(row: Any) -> Array:
     if not all(issubclass(each, _NUMBERS) for each in types):
         return convert(items, BYTES)
     if any(issubclass(each, _INTEGERS) for each in types):
-        _check_exact(items)
+        as_floats(items)
     return items.astype(np.float64)
 
 
-def _check_exact(values: Array) -> None:
-    if (integer := rounded_integer(values, convert(values, _FLOAT32))) is not None:
+def as_floats(values: Array) -> Array:
+    """For integers that share a key with floats. None may be rounded."""
+    floats = convert(values, _FLOAT32)
+    if (integer := rounded_integer(values, floats)) is not None:
         raise ValueError(
             f"it mixes integers and floats, and a FloatList would round {integer}. Pass only "
             'integers, or only floats. A schema with Raw("float64", ...) keeps more digits.'
         )
+    return floats
 
 
 def _kind_of(values: Array) -> Kind:
     if values.dtype == object and values.size == 0:
         return Kind.NONE
     return Kind.BYTES if values.dtype.kind in "OSU" else Kind.of(values.dtype)
-
-
-class KindWatch:
-    """Warns once of each key that gets values of two kinds in a file. Threads may share it."""
-
-    def __init__(self) -> None:
-        self.first: dict[bytes, Kind] = {}  # The core's DictEncoder reads it.
-        self._warned: set[bytes] = set()
-
-    def see(self, key: bytes, kind: Kind) -> None:
-        first = self.first.setdefault(key, kind)
-        if first != kind and key not in self._warned:
-            warn(
-                f"{quote(key, 200)} is {kind.list_name} here, but {first.list_name} in an earlier "
-                "record, and no spec reads both. Give its values one type (1.0 for 1 among "
-                "floats), or give the Writer a schema."
-            )
-            self._warned.add(key)  # Not before: a warning that is raised keeps the record out.

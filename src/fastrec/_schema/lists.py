@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.errors import warn
-from fastrec._base.text import count, encode_key, quote, show
+from fastrec._base.text import count, encode_key, show
 from fastrec._schema.column import Element
 from fastrec._schema.columns import Column, Varying
 from fastrec._schema.dtypes import BYTES, Array, Kind, convert, is_bytes, rounded_integer
@@ -265,10 +264,13 @@ def _cells(column: Column, rows: Any) -> Any:
 
 def _convert(column: Column, values: Any) -> Array:
     converted = convert(values, column.dtype)
-    if rounded_integer(values, converted) is not None:
-        warn(  # Without the value, so that Python shows it only once.
-            f"{quote(column.name)} has integers that {column.dtype} rounds. Give it a spec of "
-            '"int64" to keep them, or pass floats if rounding is meant.'
+    stored = converted
+    if column.encoding == _core.Encoding.LIST and column.dtype == np.float64:
+        stored = convert(converted, np.dtype(np.float32))
+    if (integer := rounded_integer(values, stored)) is not None:
+        raise ValueError(
+            f'{stored.dtype} would round {integer}. Give it a spec of "int64" to keep it, or cast '
+            f"it to {stored.dtype} if rounding is meant."
         )
     return converted
 
