@@ -1,8 +1,9 @@
 // The fast path of Writer.write(dict). It takes ordinary Python and numpy values, and leaves
-// everything else, errors and warnings too, to _schema/encode.py.
+// everything else, errors too, to _schema/encode.py.
 #include <array>
 #include <cmath>
 
+#include "bindings/exit_errors.h"
 #include "bindings/python.h"
 #include "proto/encoder.h"
 
@@ -38,7 +39,8 @@ struct PythonList {
   bool Add(double value) {
     if (!BecomeFloats()) return false;
     floats.push_back(static_cast<float>(value));
-    return std::isinf(floats.back()) == std::isinf(value);
+    // Whether a larger number may be rounded is for _schema/rounding.py to say.
+    return !(std::abs(value) > 1 << 24) || double{floats.back()} == value;
   }
   bool Add(std::string_view value) {
     strings.push_back(Bytes::Of(value));
@@ -126,7 +128,8 @@ class DictEncoder {
   // An output's name, its key, kind and shape, and whether it may be missing. -1 is any size.
   using Spec = std::tuple<py::str, std::string, uint8_t, Shape, bool>;
 
-  // `kinds` holds the kind that each key has had so far. Only records that keep to it are taken.
+  // `kinds` holds the kind of each key whose values Python need not see any more. Only records
+  // that keep to it are taken.
   DictEncoder(std::optional<std::vector<Spec>> specs, py::dict kinds)
       : specs_(std::move(specs)), kinds_(std::move(kinds)) {}
 
@@ -210,7 +213,9 @@ class DictEncoder {
     cell.splits[1] = static_cast<int64_t>(cell.size());
     if (cell.size() != 0) {
       PyObject* known = PyDict_GetItem(kinds_.ptr(), ToPython(Bytes::Of(key)).ptr());
-      if (!known || PyLong_AsLong(known) != static_cast<long>(cell.kind)) return false;
+      if (!known) return false;
+      const auto kind = static_cast<Kind>(PyLong_AsLong(known));
+      if (kind == Kind::kFloat && !specs_ ? !cell.BecomeFloats() : cell.kind != kind) return false;
     }
     EncoderColumn& column = row.columns.emplace_back();
     column.key = key;
@@ -263,6 +268,9 @@ void BindWriting(py::module_& module) {
       .def(py::init<std::optional<std::vector<DictEncoder::Spec>>, py::dict>())
       .def("encode", &DictEncoder::Encode);
   module.def("deal", Deal);
+  module.def("add_exit_error", ExitErrors::Add);
+  module.def("remove_exit_error", ExitErrors::Remove);
+  module.def("exit_if_errors", [] { ExitErrors::ExitIfAny(0); });
 }
 
 }  // namespace fastrec::bindings

@@ -1,15 +1,15 @@
 import contextlib
 import errno
-import gc
+import gzip
 import os
 import stat
+import zlib
 
 import numpy as np
 import pytest
-from support import example, floats, ints, run_python, strings
+from support import example, floats, frame, ints, run_python, strings
 
 from fastrec import (
-    DataWarning,
     Fixed,
     Length,
     Ragged,
@@ -113,9 +113,8 @@ def test_the_file_appears_whole_or_not_at_all(path):
         writer.write(bytes(100_000))
         raise KeyError
     writer = Writer(path)
-    with pytest.warns(DataWarning, match="never closed"):
-        del writer
-        gc.collect()
+    writer.write(b"new")
+    writer.discard()
     assert os.listdir(path.parent) == [path.name] and path.read_bytes() == b"old"
 
 
@@ -165,25 +164,30 @@ def test_splits_must_fit_their_values(path):
         writer.write_batch({"x": Ragged(np.arange(3), np.array([0, 2, 9]))})
 
 
-@pytest.mark.parametrize(
-    ("name", "compression", "words"),
-    [
-        ("a.tfrecord.gz", None, 'compression="gzip"'),
-        ("a.GZ", "zlib", 'compression="gzip"'),
-        ("a.zlib", None, 'compression="zlib"'),
-        ("a@64", None, "Pass shards=64"),
-        ("a@2.gz", "gzip", "Pass shards=2"),
-    ],
-)
-def test_a_name_that_promises_more_is_warned_of(tmp_path, name, compression, words):
-    with pytest.warns(DataWarning, match=words):
-        writer = Writer(tmp_path / name, compression=compression)
-    with writer:
-        writer.write(b"a")
-    assert list(Records(tmp_path / name, compression=compression)) == [b"a"]
+def test_the_name_chooses_compression_and_shards(tmp_path):
+    for name in "a.tfrecord.GZ", "b.zlib", "c@2.gz":
+        with Writer(tmp_path / name) as writer:
+            writer.write(b"a")
+    assert gzip.decompress((tmp_path / "a.tfrecord.GZ").read_bytes()) == frame(b"a")
+    assert zlib.decompress((tmp_path / "b.zlib").read_bytes()) == frame(b"a")
+    assert gzip.decompress((tmp_path / "c-00000-of-00002.gz").read_bytes()) == frame(b"a")
+    with pytest.raises(ValueError, match='name of a gzip file, but compression is "zlib"'):
+        Writer(tmp_path / "d.gz", compression="zlib")
 
 
-def test_the_advice_on_names_works(tmp_path):
+@pytest.mark.parametrize("shards", [None, 2])
+def test_a_file_system_without_renaming_is_refused_at_once(path, monkeypatch, shards):
+    def rename(*paths):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr(os, "rename", rename)
+    monkeypatch.setattr(os, "replace", rename)
+    with pytest.raises(OSError, match="cannot rename.*local disk"):
+        Writer(path, shards=shards)
+    assert os.listdir(path.parent) == []
+
+
+def test_a_plain_file_may_have_any_name(tmp_path):
     for shard, compression in enumerate(["GZIP", "none"]):
         with Writer(tmp_path / f"a-0000{shard}-of-00002.gz", compression=compression) as writer:
             writer.write(bytes([shard]))
@@ -204,7 +208,7 @@ def test_a_folder_that_cannot_be_synced_keeps_the_file(path, monkeypatch, code):
             raise OSError(code, os.strerror(code))
 
     monkeypatch.setattr(os, "fsync", fsync)
-    warned = pytest.warns(DataWarning, match="could not be synced")
-    with warned if code == errno.EIO else contextlib.nullcontext(), Writer(path) as writer:
+    refused = pytest.raises(OSError, match="could not be synced")
+    with refused if code == errno.EIO else contextlib.nullcontext(), Writer(path) as writer:
         writer.write(b"a")
     assert list(Records(path)) == [b"a"]

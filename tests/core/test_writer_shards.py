@@ -86,6 +86,19 @@ def test_a_failure_while_closing_leaves_the_old_files(tmp_path, monkeypatch, fai
     assert sorted(contents(tmp_path).values()) == [b"", b"", frame(b"new")]
 
 
+@pytest.mark.parametrize(("old", "new"), [(4, 2), (2, 4), (None, 2), (2, None)])
+def test_old_files_never_stay_as_part_of_the_new_set(tmp_path, old, new):
+    with Writer(tmp_path / "a.rec", shards=old) as writer:
+        writer.write(b"old")
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match=r"a[-\w]*\.rec .*would stay.*Delete the old"):
+        Writer(tmp_path / "a.rec", shards=new)
+    assert contents(tmp_path) == before
+    for name, shards in ("a.rec", old), ("a.labels", new), ("aa.rec", new):
+        Writer(tmp_path / name, shards=shards).close()
+    assert list(Records(sorted(tmp_path.iterdir()))) == []
+
+
 def test_an_exception_leaves_nothing(tmp_path):
     with pytest.raises(KeyError), Writer(tmp_path / "a", shards=2) as writer:
         writer.write(bytes(300_000))

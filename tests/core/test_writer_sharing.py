@@ -59,7 +59,7 @@ def forking(code, *arguments):
     ("action", "words"),
     [
         ("None", ""),
-        ("writer.close()", "does nothing in a forked process"),
+        ("writer.close()", "in a forked process that has not written"),
         ("writer.write(bytes(200_000))", "another process has written"),
     ],
 )

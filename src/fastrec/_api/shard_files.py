@@ -9,11 +9,18 @@ import re
 import stat
 import struct
 import zlib
+from collections.abc import Iterable
 
 from fastrec import _core
 from fastrec._base import validate
-from fastrec._base.text import quote
-from fastrec._files.atomic import AtomicFile, draft_name, remove_folder, replace_together
+from fastrec._base.text import listing, printable, quote
+from fastrec._files.atomic import (
+    AtomicFile,
+    check_renaming,
+    draft_name,
+    remove_folder,
+    replace_together,
+)
 from fastrec._files.shards import SHARD_COUNT
 
 MOST_SHARDS = 99_999  # Tools disagree on how to pad longer numbers.
@@ -21,6 +28,7 @@ MOST_SHARDS = 99_999  # Tools disagree on how to pad longer numbers.
 _BUFFER_BYTES_EACH = 128 << 10
 _MOST_BUFFER_BYTES = 32 << 20
 _ENDING = re.compile(r"(.+?)((?:\.[^\W\d]\w*)*)\Z", re.DOTALL)  # The ".5b" of "1.5b" is none.
+SHARD_MARK = re.compile(r"-\d+-of-\d+(?!.*-of-\d)")
 
 
 def shard_paths(path: str, shards: int) -> list[str]:
@@ -40,6 +48,27 @@ def shard_paths(path: str, shards: int) -> list[str]:
     return [os.path.join(folder, f"{stem}-{n:05}-of-{count:05}{ending}") for n in range(count)]
 
 
+def under_name(folder: str, name: str) -> list[str]:
+    """The paths of the file of that name, and of its shards of any count, as far as they exist."""
+    names = sorted(os.listdir(folder or "."))
+    return [os.path.join(folder, n) for n in names if name in (n, SHARD_MARK.sub("", n))]
+
+
+def refuse_other_sets(paths: list[str], name: str) -> None:
+    """Raises if files under the name would stay beside `paths`, and be read with them."""
+    try:
+        found = set(under_name(os.path.dirname(paths[0]), name))
+    except OSError:  # Nobody reads such a folder as a set. Making the draft tells if it is missing.
+        return
+    if others := sorted(filter(os.path.isfile, found - set(paths))):
+        raise FileExistsError(
+            errno.EEXIST,
+            f"{listing(map(printable, others), limit=3)} would stay beside the new "
+            f"{'shards' if len(paths) > 1 else 'file'}, and be read as part of the same data. "
+            "Delete the old files, or choose another name or folder",
+        )
+
+
 class ShardFiles:
     """Deals framed records in turn to drafts in a hidden folder. Used as an AtomicFile is.
 
@@ -50,15 +79,18 @@ class ShardFiles:
         self.path = path
         self._paths = shard_paths(path, shards)
         self._existing()  # Refuses now what `commit` would refuse.
+        refuse_other_sets(self._paths, SHARD_MARK.sub("", os.path.basename(self._paths[0])))
+        check_renaming(path)
         self._folder = draft_name(path)
         self._drafts = [
             _Draft(os.path.join(self._folder, str(n)), compression) for n in range(len(self._paths))
         ]
+        self._sources: list[str] = []
         self._next = 0
         self._pending = 0
         self._most_pending = min(len(self._drafts) * _BUFFER_BYTES_EACH, _MOST_BUFFER_BYTES)
         try:
-            os.mkdir(self._folder)
+            os.mkdir(self._folder, 0o700)
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
         try:
@@ -73,6 +105,9 @@ class ShardFiles:
 
     def claim(self) -> bool:
         return self._token.claim()
+
+    def restrict(self, sources: Iterable[str]) -> None:
+        self._sources += sources
 
     def write(self, framed: bytes) -> None:
         parts, count = _core.deal(framed, len(self._drafts))
@@ -89,7 +124,8 @@ class ShardFiles:
         try:
             for draft in self._drafts:
                 draft.flush(last=True)
-            replace_together(self._existing(), [d.path for d in self._drafts], self._paths)
+            drafts = [draft.path for draft in self._drafts]
+            replace_together(self._existing(), drafts, self._paths, self._sources)
         finally:
             self.discard()
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import errno
 import os
+import re
+import sys
 import threading
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastrec import _core
-from fastrec._api.shard_files import ShardFiles
+from fastrec._api.shard_files import ShardFiles, refuse_other_sets
+from fastrec._api.unclosed import Unclosed
 from fastrec._base.errors import warn
 from fastrec._base.options import compression_name
 from fastrec._base.text import printable, quote
-from fastrec._files.atomic import AtomicFile
+from fastrec._files.atomic import AtomicFile, check_renaming
 from fastrec._files.expand import Path
 from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.sniff import WINDOW_BITS
@@ -22,9 +25,10 @@ from fastrec._files.store import is_url, local_path
 from fastrec._schema.columns import Schema
 from fastrec._schema.encode import encode_arrow, encode_batch, is_arrow
 from fastrec._schema.encode_dict import DictEncoder
-from fastrec._schema.kinds import KindWatch
+from fastrec._schema.history import KeyHistory
 
 COMPRESSION_BY_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
+_NUMBERED = re.compile(r"[^.]*\d(\.|$)")
 _FAILED = "an earlier write failed, so the file was not written"
 _FORKED = (
     "another process has written to this Writer, and a fork does not share one. Give each process "
@@ -35,15 +39,17 @@ _FORKED = (
 class Writer:
     """Writes a TFRecord file, which appears whole on `close` and not at all after an error.
 
+    If it is never closed or discarded, no file appears, and the program fails when it ends.
     Threads may share a Writer. After a fork it belongs to the first process that has written to it.
 
     Args:
         path: A local path. A file that is there is replaced on `close`.
         schema: The specs that will read the file. Without them, ints, floats, and `str` or `bytes`
             become the three kinds of list, and arrays are flattened.
-        compression: None, "gzip" or "zlib".
+        compression: "none", "gzip" or "zlib". By default what the name ends in, such as ".gz".
         shards: Deals the records in turn to this many files. For "train.tfrecord" and 4 they are
             "train-00000-of-00004.tfrecord" and so on, which a Reader finds as "train@4.tfrecord".
+            That name as `path` means the same.
     """
 
     __module__ = "fastrec"
@@ -62,20 +68,24 @@ class Writer:
         if is_url(name):
             raise ValueError("Writer writes local files. Write one, and then upload it.")
         self._schema = None if schema is None else Schema.of(schema)
-        bits = WINDOW_BITS.get(compression_name(compression))
+        compression = _compression_for(os.path.basename(name), compression)
+        if shards is None and (form := SHARD_COUNT.fullmatch(os.path.basename(name))):
+            shards = None if form[2] == "*" else int(form[2])
+        bits = WINDOW_BITS.get(compression)
         self._deflater = zlib.compressobj(wbits=bits) if bits and shards is None else None
-        self._kinds = KindWatch()
-        self._dicts = DictEncoder(self._schema, self._kinds)
+        self._history = KeyHistory()
+        self._dicts = DictEncoder(self._schema, self._history)
         self._maker = os.getpid()
         self._locks: dict[int, threading.RLock] = {}
         self._failed = False
-        _check_suffix(os.path.basename(name), compression)
+        self._unclosed = Unclosed(name)
         if shards is None:
             self._file = _one_file(name)
         else:
             folder, name = os.path.split(os.path.expanduser(name))
             name = os.path.join(os.path.realpath(folder), name)
-            self._file = ShardFiles(name, shards, compression_name(compression))
+            self._file = ShardFiles(name, shards, compression)
+        self._unclosed.set()
 
     def write(self, record: bytes | Mapping[str, Any]) -> None:
         """Writes one record: bytes as they are, or a dict of values as an Example."""
@@ -96,9 +106,9 @@ class Writer:
         `__arrow_c_array__`. It is written in parts, so an error after the first ends the Writer.
         """
         if is_arrow(batch):
-            self._put_all(encode_arrow(batch, self._schema, self._kinds))
+            self._put_all(encode_arrow(batch, self._schema, self._history))
         elif hasattr(batch, "items"):
-            self._put(encode_batch(batch, self._schema, self._kinds))
+            self._put(encode_batch(batch, self._schema, self._history))
         else:
             raise TypeError(
                 f"a batch is a dict of columns, or an Arrow table or stream, not "
@@ -114,18 +124,30 @@ class Writer:
             if (file := self._file) is None:
                 return
             if self._is_inherited(file):
-                warn(
-                    f"closing the Writer of {printable(file.path)} does nothing in a forked "
-                    "process that has not written to it. Close it in the process that made it."
+                raise RuntimeError(
+                    f"cannot close the Writer of {printable(file.path)} in a forked process that "
+                    "has not written to it. Close it in the process that made it."
                 )
-                return
             try:
                 self._put(b"", last=True)
                 self._file = None
+                self._unclosed.clear()
                 file.commit()
             except BaseException:
                 self._fail()
                 raise
+
+    def discard(self) -> None:
+        """Ends the Writer with no file, as an exception in its `with` block does."""
+        with self._lock():
+            file, self._file = self._file, None
+            self._unclosed.clear()
+            if file is None:
+                return
+            if self._is_inherited(file):
+                file.leave()
+            else:
+                file.discard()
 
     def __enter__(self) -> Writer:
         return self
@@ -134,16 +156,18 @@ class Writer:
         if kind is None:
             self.close()
         else:
-            self._discard()
+            self.discard()
 
     def __del__(self) -> None:
         if (file := self._file) is None:
             return
         if self._is_inherited(file) or not file.claim():
             file.leave()
+            self._unclosed.clear()
         else:
             file.discard()
-            warn(f"{printable(file.path)} was not written, because its Writer was never closed.")
+            if not sys.is_finalizing():  # The error itself comes only when the process ends.
+                warn(self._unclosed.message)
 
     def _lock(self) -> threading.RLock:
         """One for each process: a fork may copy a lock that a thread holds, but not the thread."""
@@ -159,8 +183,10 @@ class Writer:
         with self._locks.get(process) or self._lock():
             if self._file is None:
                 raise ValueError("the Writer is closed" + (f": {_FAILED}" if self._failed else ""))
-            if self._file.owner != process and not self._file.claim():
-                raise RuntimeError(f"cannot write {printable(self._file.path)}: {_FORKED}")
+            if self._file.owner != process:
+                if not self._file.claim():
+                    raise RuntimeError(f"cannot write {printable(self._file.path)}: {_FORKED}")
+                self._unclosed.set()  # A child that takes the Writer over must close it.
             try:
                 if self._deflater:
                     data = self._deflater.flush() if last else self._deflater.compress(data)
@@ -184,17 +210,13 @@ class Writer:
 
     def _fail(self) -> None:
         self._failed = True
-        self._discard()
+        self.discard()
 
-    def _discard(self) -> None:
-        with self._lock():
-            file, self._file = self._file, None
-            if file is None:
-                return
-            if self._is_inherited(file):
-                file.leave()
-            else:
-                file.discard()
+
+def keep_as_private_as(writer: Writer, sources: Iterable[str]) -> None:
+    """For an open Writer whose records are copied from the files `sources`."""
+    assert writer._file is not None
+    writer._file.restrict(sources)
 
 
 def _one_file(given: str) -> AtomicFile:
@@ -203,19 +225,19 @@ def _one_file(given: str) -> AtomicFile:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(errno.EINVAL, "not a regular file", path)
-    if (form := SHARD_COUNT.fullmatch(name := os.path.basename(given))) and form[2] != "*":
-        warn(
-            f"{quote(name)} will be one file of that very name. Pass shards={int(form[2])} for "
-            f"the files that a Reader finds as {quote(name)}."
-        )
+    # A numbered file is itself one of many, and listing their folder for each would be slow.
+    if not _NUMBERED.match(name := os.path.basename(path)):
+        refuse_other_sets([path], name)
+    check_renaming(path)
     return AtomicFile(path)
 
 
-def _check_suffix(name: str, compression: str | None) -> None:
-    """Warns of a name that promises what the file will not be."""
+def _compression_for(name: str, given: str | None) -> str:
     meant = COMPRESSION_BY_SUFFIX.get(os.path.splitext(name)[1].lower())
-    if meant and (compression is None or compression_name(compression) not in (meant, "none")):
-        warn(
-            f"{quote(name)} will not be compressed with {meant}: the name does not choose that. "
-            f'Pass compression="{meant}", or compression="none" for a plain file of this name.'
+    compression = compression_name(meant if given is None else given)
+    if meant and compression not in (meant, "none"):
+        raise ValueError(
+            f'{quote(name)} is the name of a {meant} file, but compression is "{compression}". '
+            "Change one of them."
         )
+    return compression

@@ -11,6 +11,7 @@ import click
 from fastrec._base.text import count, printable, quote
 from fastrec._cli.common import print_json
 from fastrec._cli.pictures import pictures_in
+from fastrec._copy.output import on_disk
 from fastrec._engine.catalog import Catalog
 from fastrec._files.atomic import AtomicFile
 from fastrec._messages.image_headers import PNG_START
@@ -27,6 +28,7 @@ def write_sheet(
     _check_output(output, files)
     sheet, pictures, any_image = Sheet(), pictures_in(payloads, first), False
     with AtomicFile(output, durable=False) as file:
+        file.restrict(map(on_disk, files.files))
         for picture in islice(pictures, MOST_TILES):
             sheet.add(picture)
             any_image |= picture.format is not None

@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from fastrec._api.verify import FileVerification, Verification, verify_file
-from fastrec._api.writer import COMPRESSION_BY_SUFFIX, Writer
+from fastrec._api.writer import COMPRESSION_BY_SUFFIX, Writer, keep_as_private_as
 from fastrec._base.errors import DamageError
 from fastrec._base.text import count, printable
 from fastrec._cli.common import describe_error, print_json, progress, reads_files, streams_files
+from fastrec._copy.output import on_disk
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog
 from fastrec._files import index_cache
@@ -51,6 +52,7 @@ def repair(files: Catalog, output: str, as_json: bool) -> None:
     if compression == "none":
         compression = COMPRESSION_BY_SUFFIX.get(os.path.splitext(output)[1].lower(), "none")
     with Writer(output, compression=compression) as writer:
+        keep_as_private_as(writer, map(on_disk, files.files))
 
         def write(records: Iterable[bytes]) -> None:
             for record in records:

@@ -8,15 +8,13 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from fastrec._api.shard_files import MOST_SHARDS, shard_paths
+from fastrec._api.shard_files import MOST_SHARDS, SHARD_MARK, shard_paths, under_name
 from fastrec._base.errors import warn
 from fastrec._base.text import listing, printable
-from fastrec._files.atomic import draft_name, remove_folder, replace_together
+from fastrec._files.atomic import check_renaming, draft_name, remove_folder, replace_together
 from fastrec._files.file import File
 from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.store import is_url, local_path
-
-_SHARD_MARK = re.compile(r"-\d+-of-\d+(?!.*-of-\d)")
 
 
 class Output:
@@ -37,7 +35,8 @@ class Output:
         self._stem = _stem(shard_paths(given, shards or 1)[0])
         self.paths = [os.path.join(self._folder, name) for name in self._names]
         self.removed: list[str] = []  # Old files under the name, which no new one has replaced.
-        self._inputs = {found: file for file in inputs if (found := _identity(_on_disk(file)))}
+        self._inputs = {found: file for file in inputs if (found := _identity(on_disk(file)))}
+        self._sources = list(map(on_disk, inputs))
         self._force = force
         _refuse_a_shard_of_the_input(path, inputs)
         self._replaceable()
@@ -46,31 +45,23 @@ class Output:
     def drafting(self) -> Iterator[tuple[str, list[str]]]:
         """Gives a hidden folder, and where in it to write each file. Then puts those in place."""
         folder = draft_name(os.path.join(self._folder, self.name))
+        check_renaming(self.paths[0])
         try:
             os.mkdir(folder, 0o700)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, self._folder or ".") from None
-        try:
             drafts = [os.path.join(folder, str(number)) for number in range(len(self.paths))]
             yield folder, drafts
             for draft in drafts:
                 _sync(draft)
             old = self._replaceable()  # Again, since hours may have passed.
-            replace_together(old, drafts, self.paths)
+            replace_together(old, drafts, self.paths, self._sources)
             self.removed = sorted(set(old) - set(self.paths))
         finally:
             remove_folder(folder)
         self._warn_of_namesakes()
 
-    def _neighbours(self) -> list[str]:
-        return sorted(os.listdir(self._folder or "."))
-
     def _replaceable(self) -> list[str]:
         """What is under the name, whole or in any number of shards. Raises if it must stay."""
-        names = {self.name, *self._names}
-        names.update(n for n in self._neighbours() if _SHARD_MARK.sub("", n) == self.name)
-        paths = [os.path.join(self._folder, name) for name in sorted(names)]
-        paths = [path for path in paths if os.path.lexists(path)]
+        paths = sorted({*under_name(self._folder, self.name), *filter(os.path.lexists, self.paths)})
         for path in paths:
             if file := self._inputs.get(_identity(path) or (0, 0)):
                 raise ValueError(
@@ -93,13 +84,13 @@ class Output:
         ours = set(self._names)
         others = [
             printable(os.path.join(self._folder, name))
-            for name in self._neighbours()
+            for name in sorted(os.listdir(self._folder or "."))
             if name not in ours and _stem(name) == self._stem
         ]
         if others:
             warn(
-                f"there are also older shards of that name: {listing(others, limit=3)}. A folder "
-                "or glob that holds both sets reads both."
+                f"there are also older shards of that name: {listing(others, limit=3)}. Delete "
+                "them, or give a Reader only one of the sets."
             )
 
 
@@ -113,13 +104,14 @@ def _shards_meant(written: str, asked: int | None) -> int:
 
 def _stem(name: str) -> str | None:
     """What comes before a shard's numbers."""
-    mark = _SHARD_MARK.search(name)
+    mark = SHARD_MARK.search(name)
     return name[: mark.start()] if mark else None
 
 
-def _on_disk(file: File) -> str:
-    """A member of a local archive lies in that archive."""
-    return local_path(file.location.rpartition("::")[2]) if file.remote else file.location
+def on_disk(file: File) -> str:
+    """A member of a local archive lies in that archive. A remote file stays a URL."""
+    path = local_path(file.location.rpartition("::")[2]) if file.remote else file.location
+    return os.path.expanduser(path)
 
 
 def _identity(path: str) -> tuple[int, int] | None:

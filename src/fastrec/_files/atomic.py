@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import TracebackType
 
-from fastrec._base.errors import warn
-from fastrec._base.text import printable
+from fastrec._files.permissions import Access
 
 _BUFFER_BYTES = 128 << 10
 # A folder that may not be read, or a filesystem that does not sync folders.
@@ -32,24 +32,57 @@ def sync_folder(path: str) -> None:
             os.close(folder)
     except OSError as error:
         if error.errno not in _CANNOT_SYNC:
-            warn(
-                f"{printable(path)} is written, but a crash could still lose it: its "
-                f"folder could not be synced ({error.strerror}). Check the disk."
-            )
+            raise OSError(
+                error.errno,
+                "it is written, but a crash could still lose it: its folder could not be synced "
+                f"({error.strerror}). Check the disk",
+                path,
+            ) from None
 
 
-def replace_together(old: Sequence[str], drafts: Sequence[str], paths: Sequence[str]) -> None:
+def check_renaming(path: str) -> None:
+    """Raises unless a file can be renamed beside `path`. Some mounted buckets cannot do that."""
+    before, after = draft_name(path), draft_name(path)
+    try:
+        try:
+            open(before, "xb").close()
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, path) from None
+        try:
+            os.rename(before, after)
+        except OSError as error:
+            raise OSError(
+                error.errno,
+                f"this file system cannot rename files ({error.strerror}), so none can appear "
+                "whole. Write to a local disk, and then copy the result here",
+                path,
+            ) from None
+    finally:
+        _despite_ctrl_c(_remove_files, before, after)
+
+
+def access_of(replaced: Iterable[str], sources: Iterable[str] = ()) -> Access:
+    """The most that a new file may allow. Of the `replaced` paths, those that exist count."""
+    return Access([*filter(os.path.exists, replaced), *sources])
+
+
+def replace_together(
+    old: Sequence[str], drafts: Sequence[str], paths: Sequence[str], sources: Iterable[str] = ()
+) -> None:
     """Removes the `old` files and renames the drafts to `paths`, in one folder, or does neither.
 
     The old files leave first, and the first path comes last, since name@N goes by that one. So
-    even a kill never mixes two sets.
+    even a kill never mixes two sets. The new files are as private as the old ones and as `sources`.
     """
+    access = access_of(old, sources)
+    for draft in drafts:
+        access.restrict(draft)
     attic = draft_name(paths[0], "old")  # After a kill, it holds the only copy.
     moves = [(path, os.path.join(attic, os.path.basename(path))) for path in old]
     moves += reversed(list(zip(drafts, paths, strict=True)))
-    os.mkdir(attic)
     begun = []
     try:
+        os.mkdir(attic)
         for move in moves:
             begun.append(move)
             os.replace(*move)
@@ -57,7 +90,8 @@ def replace_together(old: Sequence[str], drafts: Sequence[str], paths: Sequence[
         for source, target in reversed(begun):
             if not os.path.lexists(source) and os.path.lexists(target):
                 os.replace(target, source)
-        os.rmdir(attic)  # Not reached while it holds an old file.
+        with contextlib.suppress(FileNotFoundError):
+            os.rmdir(attic)  # Not reached while it holds an old file.
         raise
     try:
         sync_folder(paths[0])
@@ -69,11 +103,29 @@ def remove_folder(path: str) -> None:
     """With all that is in it, as far as that can be done."""
     import shutil  # It is slow to load, and reading never needs it.
 
-    shutil.rmtree(path, ignore_errors=True)
+    _despite_ctrl_c(functools.partial(shutil.rmtree, ignore_errors=True), path)
+
+
+def _remove_files(*paths: str) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+
+
+def _despite_ctrl_c(remove: Callable[..., None], *paths: str) -> None:
+    """Finishes a removal that is interrupted, so that no hidden file is left behind."""
+    try:
+        remove(*paths)
+    except BaseException:
+        remove(*paths)
+        raise
 
 
 class AtomicFile:
-    """Written under a hidden name beside `path`, and renamed by `commit`. Not thread-safe."""
+    """Written under a hidden name beside `path`, and renamed by `commit`. Not thread-safe.
+
+    From its first byte on, it is as private as the file that it replaces.
+    """
 
     def __init__(self, path: str, *, durable: bool = True) -> None:
         self.path = path
@@ -82,10 +134,20 @@ class AtomicFile:
         self._written = 0
         self._draft = draft_name(path)
         self._pending = bytearray()  # Python's own buffer would be flushed by a forked child too.
+        opener = functools.partial(os.open, mode=0o666 & access_of([path]).bits)
         try:
-            self._file = open(self._draft, "xb", buffering=0)  # noqa: SIM115
+            self._file = open(self._draft, "xb", buffering=0, opener=opener)  # noqa: SIM115
         except OSError as error:
             raise OSError(error.errno, error.strerror, path) from None
+        self.restrict()
+
+    def restrict(self, sources: Iterable[str] = ()) -> None:
+        """Makes the draft as private as the file that it replaces, and as `sources`."""
+        try:
+            access_of([self.path], sources).restrict(self._draft)
+        except BaseException:
+            self.discard()
+            raise
 
     def claim(self) -> bool:
         """Whether this process is the first to ask, of all that share the file through a fork."""
@@ -111,6 +173,7 @@ class AtomicFile:
             if self._durable:
                 os.fsync(self._file.fileno())
             self._file.close()
+            self.restrict()  # Again, since hours may have passed.
             os.replace(self._draft, self.path)
         except BaseException:
             self.discard()
@@ -125,8 +188,7 @@ class AtomicFile:
 
     def discard(self) -> None:
         self.leave()
-        with contextlib.suppress(OSError):
-            os.unlink(self._draft)
+        _despite_ctrl_c(_remove_files, self._draft)
 
     def __enter__(self) -> AtomicFile:
         return self
