@@ -101,6 +101,7 @@ struct Column {
   std::vector<NamedDimension> named;
   Varying cell;
   ImageOptions image;
+  std::vector<size_t> mask_of;  // The image columns, one of whose windows this one must show.
   std::optional<SparseIndex> sparse;
 
   bool sequence = false;    // Reads the feature list,
@@ -124,7 +125,7 @@ struct Column {
   }
   bool reads_feature_list() const { return sequence && !repeated; }
   bool records_set_shape() const {
-    return !named.empty() || (encoding == Encoding::kImage && !image.size);
+    return !named.empty() || (encoding == Encoding::kImage && (!image.size || image.channels == 0));
   }
   bool cells_vary() const { return free || records_set_shape(); }
   bool cells_ragged() const { return free && !cell.padded; }

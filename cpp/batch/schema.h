@@ -57,6 +57,7 @@ struct Schema {
   std::vector<unsigned> sections;                   // Likewise: those that columns read it from.
   std::vector<std::optional<size_t>> large_values;  // Likewise: the column, if it has them.
   int64_t parts = 0;               // The columns and members that are read from the record.
+  std::vector<size_t> order;       // All columns, as they are read: images come before their masks.
   std::vector<size_t> growing;     // The columns that read features and are not dense.
   std::vector<size_t> geometries;  // The columns of Encoding::kGeometry.
   std::vector<size_t> labels;      // Those of Encoding::kNumber and Encoding::kSource.

@@ -98,7 +98,10 @@ void BindFaults(py::module_& module) {
       .value("BAD_PARTITION", MismatchCause::kBadPartition)
       .value("PARTITION_STEPS", MismatchCause::kPartitionSteps)
       .value("INDEX_COUNT", MismatchCause::kIndexCount)
-      .value("INDEX_OUT_OF_RANGE", MismatchCause::kIndexOutOfRange);
+      .value("INDEX_OUT_OF_RANGE", MismatchCause::kIndexOutOfRange)
+      .value("BLENDED_MASK", MismatchCause::kBlendedMask)
+      .value("GREY_PALETTE", MismatchCause::kGreyPalette)
+      .value("MASK_PROPORTIONS", MismatchCause::kMaskProportions);
 
   py::class_<Location>(module, "Location")
       .def(py::init<uint64_t, uint64_t, uint64_t>(), "file"_a, "record"_a, "offset"_a)

@@ -27,16 +27,25 @@ NamedDimension NamedFrom(size_t axis, py::handle size) {
           Get<uint64_t>(size, "stride")};
 }
 
-// `spec` is a fastrec.Image.
-ImageOptions ImageOptionsFrom(py::handle spec) {
+// `source` is a Column of the Python layer whose spec is a fastrec.Image.
+ImageOptions ImageOptionsFrom(py::handle source) {
+  const py::object spec = source.attr("spec");
   ImageOptions options;
   if (const auto size = Get<std::optional<std::array<uint32_t, 2>>>(spec, "size")) {
     options.size = {(*size)[0], (*size)[1]};
   }
   options.channels = Get<uint32_t>(spec, "_decoded_channels");
   options.sixteen_bits = Get<py::dtype>(spec, "dtype").itemsize() == 2;
-  options.nearest = Get<std::string>(spec, "resample") == "nearest";
-  options.exact = options.size && Get<std::string>(spec, "resample") == "none";
+  const auto resample = Get<std::optional<std::string>>(spec, "resample");
+  options.nearest = resample == "nearest";
+  options.exact = options.size && resample == "none";
+  if (!resample) {
+    using enum ImageOptions::MaskCheck;
+    options.mask_check = Get<bool>(source, "among_images") ? kAll : kGrey;
+  }
+  options.grey_palette = Get<ImageOptions::GreyPalette>(spec, "_grey_palette");
+  options.as_tensorflow = Get<bool>(spec, "_as_tensorflow");
+  options.view = Get<uint64_t>(spec, "view");
   options.flip = Get<bool>(spec, "flip");
   const py::object crop = spec.attr("crop");
   if (py::hasattr(crop, "fraction")) {
@@ -70,7 +79,8 @@ Column ColumnFrom(py::handle source) {
     column.shape.push_back(given ? size.cast<int64_t>() : -1);
     column.free |= given && column.shape.back() < 0;
   }
-  if (column.encoding == Encoding::kImage) column.image = ImageOptionsFrom(source.attr("spec"));
+  if (column.encoding == Encoding::kImage) column.image = ImageOptionsFrom(source);
+  column.mask_of = Get<std::vector<size_t>>(source, "mask_of");
   column.cell = VaryingFrom(source.attr("cell"));
   column.sequence = Get<bool>(source, "sequence");
   column.repeated = Get<bool>(source, "repeated");
@@ -197,6 +207,10 @@ void BindSchema(py::module_& module) {
       .value("VALUE_ROW_IDS", Partition::Kind::kValueRowIds)
       .value("UNIFORM_ROW_LENGTH", Partition::Kind::kUniformRowLength)
       .value("EVEN_ROWS", Partition::Kind::kEvenRows);
+  py::enum_<ImageOptions::GreyPalette>(module, "GreyPalette")
+      .value("INDICES", ImageOptions::GreyPalette::kIndices)
+      .value("LEVELS", ImageOptions::GreyPalette::kLevels)
+      .value("REFUSED", ImageOptions::GreyPalette::kRefused);
 
   py::class_<Outputs, std::shared_ptr<Outputs>>(module, "Outputs")
       .def(py::init([](const py::sequence& sources, bool closed, uint64_t largest_cell,

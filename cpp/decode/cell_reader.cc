@@ -100,6 +100,7 @@ void CellReader::ReadEncoded(size_t column, const List& list, const Shape& shape
     return;
   }
   if (spec.encoding == Encoding::kImage) {
+    if (value.size == 0 && !spec.default_value.empty()) return ReadMissing(column, out);
     images_->Open(column, value);
     return images_->Decode(out);
   }
@@ -128,11 +129,12 @@ List CellReader::Inflated(size_t column, const List& list, const Shape& shape) {
   return inflated;
 }
 
-// An image with no size of the column's: its header gives the shape.
+// An image whose size or channels are as stored: its header gives the shape.
 void CellReader::ReadStoredImage(size_t column, Bytes file, Shape& shape, GrowingBuffer& values) {
   const ImageSize size = images_->Open(column, file);
   shape[0] = size.height;
   shape[1] = size.width;
+  if (shape[2] < 0) shape[2] = images_->channels();
   images_->Decode(values.Extend(pool_, ElementsOf(shape) * schema_.derived[column].width));
 }
 

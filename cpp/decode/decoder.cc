@@ -176,8 +176,9 @@ void Decoder::Commit(const Record& record, Piece& piece) {
 void Decoder::Skip(const Record& record, uint64_t row, Mismatch& mismatch, bool allowed,
                    Piece& piece) {
   mismatch.where = record.location();
-  if (piece.skipped.mismatches.empty() || !allowed) mismatch.payload = record.payload().text();
-  if (!allowed || mismatch.cause == MismatchCause::kUnplannedLength) throw mismatch;
+  const bool skips = allowed && mismatch.skippable();
+  if (piece.skipped.mismatches.empty() || !skips) mismatch.payload = record.payload().text();
+  if (!skips) throw mismatch;
   for (const size_t column : schema_.growing) {
     Piece::Cells& cells = piece.columns[column];
     cells.values.Truncate(committed_[column].values);

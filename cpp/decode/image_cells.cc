@@ -7,25 +7,48 @@ namespace fastrec {
 ImageCells::ImageCells(const Schema& schema, Draws draws)
     : schema_(schema), draws_(std::move(draws)), geometries_(schema.columns.size()) {}
 
-// Released seeds depend on this mixing: it must never change.
+// Released seeds depend on this mixing, and on that of the view: they must never change.
 void ImageCells::BeginRecord(Location where) {
   const uint64_t file = draws_.files.empty() ? where.file : draws_.files[where.file];
   record_key_ = Random(Random(draws_.key ^ file).Next() ^ where.record).Next();
-  for (const size_t column : schema_.geometries) {
-    geometries_[schema_.columns[column].length_of] = {};
-  }
+  for (std::vector<Geometry>& of_column : geometries_) of_column.clear();
 }
 
 ImageSize ImageCells::Open(size_t column, Bytes file) {
-  const ImageSize size = reader_.Open(file, schema_.columns[column].image, record_key_);
-  if (!schema_.derived[column].has_geometry) return size;
-  const Geometry now = reader_.geometry(), before = std::exchange(geometries_[column], now);
-  if (before.stored_height != 0 && before != now) {
+  const ImageOptions& options = schema_.columns[column].image;
+  const uint64_t key = options.view ? record_key_ ^ Random(options.view).Next() : record_key_;
+  const ImageSize size = reader_.Open(file, options, key);
+  if (options.crop != ImageOptions::Crop::kNone) FollowImage(column);
+  std::vector<Geometry>& seen = geometries_[column];
+  const Geometry& now = reader_.geometry();
+  if (!seen.empty() && seen.back() == now) return size;
+  if (!seen.empty() && schema_.derived[column].has_geometry) {
     throw Mismatch(
         MismatchCause::kFramesDiffer, 0,
-        {now.stored_height, now.stored_width, before.stored_height, before.stored_width});
+        {now.stored_height, now.stored_width, seen[0].stored_height, seen[0].stored_width});
   }
+  seen.push_back(now);
   return size;
+}
+
+// If the open image is a mask that is stored at another scale than its image, gives it the image's
+// window. One of the same size has drawn that window already.
+void ImageCells::FollowImage(size_t column) {
+  const Geometry& own = reader_.geometry();
+  const Geometry *scaled = nullptr, *misfit = nullptr;
+  for (const size_t other : schema_.columns[column].mask_of) {
+    for (const Geometry& image : geometries_[other]) {
+      if (image == own) return;
+      const Geometry*& first = SameProportions(image, own) ? scaled : misfit;
+      if (!first) first = &image;
+    }
+  }
+  if (scaled) return reader_.TakeWindowOf(*scaled);
+  if (misfit) {
+    throw Mismatch(
+        MismatchCause::kMaskProportions, 0,
+        {own.stored_height, own.stored_width, misfit->stored_height, misfit->stored_width});
+  }
 }
 
 }  // namespace fastrec

@@ -25,17 +25,22 @@ class ImageCells {
 
   // Reads the header and returns the size of the cell, which Decode then fills.
   ImageSize Open(size_t column, Bytes file);
+  uint32_t channels() const { return reader_.channels(); }
   void Decode(uint8_t* out) { reader_.Decode(out); }
 
   // Of the column's images in this record. All zeros if it has had none.
-  const Geometry& geometry(size_t column) const { return geometries_[column]; }
+  Geometry geometry(size_t column) const {
+    return geometries_[column].empty() ? Geometry{} : geometries_[column][0];
+  }
 
  private:
+  void FollowImage(size_t column);
+
   const Schema& schema_;
   Draws draws_;
   uint64_t record_key_ = 0;
   ImageReader reader_;
-  std::vector<Geometry> geometries_;
+  std::vector<std::vector<Geometry>> geometries_;  // Of each column, in this record.
 };
 
 }  // namespace fastrec

@@ -39,7 +39,7 @@ void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece
   if (images) images->BeginRecord(record.location());
   size_t column = 0;
   try {
-    for (; column < dense_.size(); ++column) ReadColumn(column, record, row, piece);
+    for (const size_t next : schema_.order) ReadColumn(column = next, record, row, piece);
   } catch (Mismatch& mismatch) {
     mismatch.column = static_cast<int64_t>(column);
     throw;

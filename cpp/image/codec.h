@@ -12,11 +12,22 @@ namespace fastrec {
 // Decodes one image, whose header it has read on construction.
 class Codec {
  public:
+  // In a palette of kOwnIndices, each entry is the grey whose level is its index.
+  enum class Palette { kNone, kColours, kGreys, kOwnIndices };
+
   struct Header {
     ImageSize size;
+    uint32_t channels = 0;  // As stored. A palette and CMYK count as the colours that they give.
     bool sixteen_bits = false;
-    bool palette = false;
+    bool lossless = false;
+    Palette palette = Palette::kNone;
     uint32_t largest_reduction = 1;  // It can divide both sides by any power of two up to this.
+
+    bool GivesIndices(const ImageOptions& options) const {
+      if (palette == Palette::kNone || options.channels != 1) return false;
+      return palette == Palette::kColours ||
+             options.grey_palette != ImageOptions::GreyPalette::kLevels;
+    }
   };
 
   virtual ~Codec() = default;
@@ -66,9 +77,15 @@ inline uint32_t GreyOf(uint32_t red, uint32_t green, uint32_t blue) {
       (uint64_t{19595} * red + uint64_t{38470} * green + uint64_t{7471} * blue + 0x8000) >> 16);
 }
 
-// Widens 8-bit samples to 16 bits in place, with their values as they are.
-inline void Widen(uint8_t* samples, size_t count) {
-  while (count-- != 0) Store(samples + 2 * count, uint16_t{samples[count]});
+// Widens 8-bit samples to 16 bits in place, and multiplies them by `factor`.
+inline void Widen(uint8_t* samples, size_t count, uint32_t factor) {
+  while (count-- != 0) Store(samples + 2 * count, static_cast<uint16_t>(samples[count] * factor));
 }
+
+// TensorFlow widens a JPEG's 255 to 65,280, and a PNG's to 65,535.
+inline uint32_t JpegWidening(const ImageOptions& options) {
+  return options.as_tensorflow ? 256 : 1;
+}
+inline uint32_t PngWidening(const ImageOptions& options) { return options.as_tensorflow ? 257 : 1; }
 
 }  // namespace fastrec

@@ -37,6 +37,7 @@ class Jpeg final : public Codec {
       needs_end_marker_ = jpeg_has_multiple_scans(&jpeg_) || jpeg_.arith_code;
     });
     header_.size = {jpeg_.image_height, jpeg_.image_width};
+    header_.channels = jpeg_.num_components == 1 ? 1 : 3;
     header_.largest_reduction = 8;
   }
 
@@ -90,7 +91,7 @@ class Jpeg final : public Codec {
       for (size_t x = count; x-- != 0;)
         Store(pixels + 2 * x, static_cast<uint16_t>(0xff00 | pixels[x]));
     }
-    if (options.sixteen_bits) Widen(pixels, count * options.channels);
+    if (options.sixteen_bits) Widen(pixels, count * options.channels, JpegWidening(options));
   }
 
   // As TensorFlow does it, with no colour profile. Adobe's files hold their inks inverted.

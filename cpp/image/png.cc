@@ -1,4 +1,5 @@
-// PNG through libpng. Samples come as stored: gamma and colour profiles are ignored.
+// PNG through libpng. Samples come as stored: gamma and colour profiles are ignored, except that
+// TensorFlow's grey of a colour depends on the gamma.
 #include "image/codec.h"
 
 #ifdef FASTREC_IMAGES
@@ -6,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <span>
 
 namespace fastrec {
 namespace {
@@ -24,6 +26,19 @@ void ToGrey(uint8_t* pixels, size_t count, bool alpha) {
   }
 }
 
+Codec::Palette KindOf(std::span<const png_color> palette) {
+  const auto grey = [](png_color entry) {
+    return entry.red == entry.green && entry.red == entry.blue;
+  };
+  if (!std::ranges::all_of(palette, grey)) return Codec::Palette::kColours;
+  // Writers fill the entries that they do not need with black.
+  while (!palette.empty() && palette.back().red == 0) palette = palette.first(palette.size() - 1);
+  for (size_t index = 0; index < palette.size(); ++index) {
+    if (palette[index].red != index) return Codec::Palette::kGreys;
+  }
+  return Codec::Palette::kOwnIndices;
+}
+
 class Png final : public Codec {
  public:
   explicit Png(Bytes file) : unread_(file) {
@@ -35,12 +50,22 @@ class Png final : public Codec {
       png_set_user_limits(png_.png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // The caller has its own.
       // Text and profiles may inflate to any size, and hold no pixels.
       png_set_keep_unknown_chunks(png_.png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+      png_set_keep_unknown_chunks(png_.png, PNG_HANDLE_CHUNK_AS_DEFAULT,
+                                  reinterpret_cast<png_const_bytep>("gAMA\0sRGB"), 2);
       png_read_info(png_.png, png_.info);
     });
     header_.size = {png_get_image_height(png_.png, png_.info),
                     png_get_image_width(png_.png, png_.info)};
     header_.sixteen_bits = png_get_bit_depth(png_.png, png_.info) == 16;
-    header_.palette = png_get_color_type(png_.png, png_.info) == PNG_COLOR_TYPE_PALETTE;
+    header_.channels = png_get_channels(png_.png, png_.info);
+    header_.lossless = true;
+    if (png_get_color_type(png_.png, png_.info) == PNG_COLOR_TYPE_PALETTE) {
+      png_colorp entries = nullptr;
+      int count = 0;
+      png_get_PLTE(png_.png, png_.info, &entries, &count);
+      header_.palette = KindOf({entries, static_cast<size_t>(count)});
+      header_.channels = png_get_valid(png_.png, png_.info, PNG_INFO_tRNS) ? 4 : 3;
+    }
   }
 
   void Decode(const ImageOptions& options, uint32_t /*reduction*/, Interval rows, Interval columns,
@@ -93,11 +118,11 @@ class Png final : public Codec {
   void AskForForm(const ImageOptions& options) {
     png_structp png = png_.png;
     const bool colour = png_get_color_type(png, png_.info) & PNG_COLOR_MASK_COLOR;
-    if (header_.palette && options.channels == 1) return png_set_packing(png);  // The indices.
-    if (header_.palette) png_set_palette_to_rgb(png);
+    if (header_.GivesIndices(options)) return png_set_packing(png);
+    if (header_.palette != Palette::kNone) png_set_palette_to_rgb(png);
     if (!colour && png_get_bit_depth(png, png_.info) < 8) png_set_expand_gray_1_2_4_to_8(png);
     if (!colour && options.channels >= 3) png_set_gray_to_rgb(png);
-    if (header_.sixteen_bits) png_set_swap(png);
+    if (header_.sixteen_bits) options.sixteen_bits ? png_set_swap(png) : png_set_strip_16(png);
     const bool transparent = png_get_valid(png, png_.info, PNG_INFO_tRNS);
     const bool stored_alpha = png_get_color_type(png, png_.info) & PNG_COLOR_MASK_ALPHA;
     if (options.channels % 2 == 1) {
@@ -107,7 +132,9 @@ class Png final : public Codec {
     } else if (!stored_alpha) {
       png_set_add_alpha(png, 0xffff, PNG_FILLER_AFTER);
     }
-    to_grey_ = colour && options.channels < 3;
+    if (!colour || options.channels >= 3) return;
+    if (options.as_tensorflow) png_set_rgb_to_gray(png, PNG_ERROR_ACTION_NONE, 0.299, 0.587);
+    to_grey_ = !options.as_tensorflow;
   }
 
   // Does in place what the library would do otherwise than Pillow.
@@ -116,7 +143,10 @@ class Png final : public Codec {
       (header_.sixteen_bits ? ToGrey<uint16_t> : ToGrey<uint8_t>)(pixels, count,
                                                                   options.channels == 2);
     }
-    if (options.sixteen_bits && !header_.sixteen_bits) Widen(pixels, count * options.channels);
+    if (options.sixteen_bits && !header_.sixteen_bits) {
+      Widen(pixels, count * options.channels,
+            header_.GivesIndices(options) ? 1 : PngWidening(options));
+    }
   }
 
   static void OnRead(png_structp png, png_bytep to, size_t size) {

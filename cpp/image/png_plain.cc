@@ -99,11 +99,15 @@ class PlainPng final : public Codec {
   PlainPng(Bytes file, ImageSize size, size_t channels, Chunk pixels)
       : file_(file), channels_(channels), pixels_(pixels) {
     header_.size = size;
+    header_.channels = static_cast<uint32_t>(channels);
+    header_.lossless = true;
   }
 
   void Decode(const ImageOptions& options, uint32_t reduction, Interval rows, Interval columns,
               std::vector<uint8_t>& strip, Resizer& resizer) override {
-    if (!WorthInflatingWhole(rows) || !TryDecode(options, rows, columns, strip, resizer)) {
+    const bool libpngs_grey = options.as_tensorflow && channels_ >= 3 && options.channels < 3;
+    if (libpngs_grey || !WorthInflatingWhole(rows) ||
+        !TryDecode(options, rows, columns, strip, resizer)) {
       OpenAnyPng(file_)->Decode(options, reduction, rows, columns, strip, resizer);
     }
   }
@@ -146,7 +150,9 @@ class PlainPng final : public Codec {
       const uint32_t count = std::min(kStripRows, rows.count - first);
       for (uint32_t line = 0; line < count; ++line) {
         convert(window[first + line], columns.count, lines[line]);
-        if (options.sixteen_bits) Widen(lines[line], size_t{columns.count} * options.channels);
+        if (options.sixteen_bits) {
+          Widen(lines[line], size_t{columns.count} * options.channels, PngWidening(options));
+        }
       }
       resizer.Push({lines.data, lines.stride}, count);
     }

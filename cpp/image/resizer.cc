@@ -8,6 +8,9 @@
 namespace fastrec {
 namespace {
 
+// A window's resized rows are held if they take at most so many bytes, or so many times the output.
+constexpr size_t kMostHeldBytes = 8 << 20, kMostHeldOutputs = 8;
+
 constexpr size_t RoundUp(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
 template <size_t kPixelBytes>
@@ -64,7 +67,10 @@ void Resizer::Filter::MakeBilinear(Interval in, uint32_t outputs, bool reversed)
 }
 
 void Resizer::Begin(const ImageOptions& options, Interval rows, Interval columns, ImageSize size,
-                    bool flip, uint8_t* out) {
+                    bool flip, uint8_t* out, MaskDetector* detector) {
+  detector_ = detector;
+  if (detector) detector->Begin(columns.count, options.channels, options.sixteen_bits);
+  sums_.clear();
   size_ = size;
   channels_ = options.channels;
   pixel_bytes_ = channels_ * (options.sixteen_bits ? 2 : 1);
@@ -82,7 +88,12 @@ void Resizer::Begin(const ImageOptions& options, Interval rows, Interval columns
   if (picks_) return;
   // With room for the kernels to overshoot, and a row more since they blend in pairs.
   const size_t stride = RoundUp(across_.firsts.size() * pixel_bytes_ + 32, 32);
-  memory_.resize(std::max(memory_.size(), stride * (rows.count + 1)));
+  size_t held = rows.count;
+  if (held * stride > kMostHeldBytes && held > kMostHeldOutputs * size.height) {
+    held = 1;
+    sums_.assign(size_t{size.height} * size.width * channels_, kHalfWeight);
+  }
+  memory_.resize(std::max(memory_.size(), stride * (held + 1)));
   resized_ = {memory_.data(), stride};
 }
 
@@ -92,6 +103,7 @@ size_t Resizer::readable_bytes() const {
 
 void Resizer::Push(Rows<const uint8_t> rows, size_t count) {
   const size_t first = std::exchange(rows_pushed_, rows_pushed_ + count);
+  if (detector_) detector_->Push(rows, count);
   if (copies_) {
     for (size_t row = 0; row < count; ++row) std::memcpy(out_[first + row], rows[row], out_.stride);
   } else if (picks_) {
@@ -99,15 +111,53 @@ void Resizer::Push(Rows<const uint8_t> rows, size_t count) {
          ++rows_written_) {
       PickPixels(rows[down_.firsts[rows_written_] - first], out_[rows_written_]);
     }
+  } else if (sums_.empty()) {
+    ResizeAcross(rows, count, resized_[first]);
   } else {
-    const auto resize =
-        pixel_bytes_ == channels_ ? kernels_->resize_rows : ResizeRowsPortably<uint16_t>;
-    resize(rows, count, channels_, across_.view(), {resized_[first], resized_.stride});
+    for (size_t row = 0; row < count; ++row) {
+      ResizeAcross({rows[row], rows.stride}, 1, resized_[0]);
+      pixel_bytes_ == channels_ ? AddToSums<uint8_t>(first + row)
+                                : AddToSums<uint16_t>(first + row);
+    }
+  }
+}
+
+void Resizer::ResizeAcross(Rows<const uint8_t> rows, size_t count, uint8_t* to) const {
+  const auto resize =
+      pixel_bytes_ == channels_ ? kernels_->resize_rows : ResizeRowsPortably<uint16_t>;
+  resize(rows, count, channels_, across_.view(), {to, resized_.stride});
+}
+
+// Adds the one resized row that is held to each output row that it has a weight in.
+template <class Sample>
+void Resizer::AddToSums(size_t input_row) {
+  const size_t samples = size_.width * channels_;
+  const uint8_t* const from = resized_[0];
+  for (size_t row = rows_written_; row < size_.height && down_.firsts[row] <= input_row; ++row) {
+    const size_t tap = input_row - down_.firsts[row];
+    if (tap >= down_.counts[row]) {
+      if (row == rows_written_) ++rows_written_;
+      continue;
+    }
+    const int16_t weight = down_.weights[row * down_.taps + tap];
+    int32_t* const sums = &sums_[row * samples];
+    for (size_t at = 0; at < samples; ++at) {
+      sums[at] += weight * Load<Sample>(from + at * sizeof(Sample));
+    }
+  }
+}
+
+template <class Sample>
+void Resizer::StoreSums() {
+  for (size_t at = 0; at < sums_.size(); ++at) {
+    Store(out_.data + at * sizeof(Sample), static_cast<Sample>(sums_[at] >> kWeightBits));
   }
 }
 
 void Resizer::Finish() {
   if (picks_) return;
+  if (!sums_.empty())
+    return pixel_bytes_ == channels_ ? StoreSums<uint8_t>() : StoreSums<uint16_t>();
   const auto blend = pixel_bytes_ == channels_ ? kernels_->blend_rows : BlendRowsPortably<uint16_t>;
   for (size_t row = 0; row < size_.height; ++row) {
     blend({resized_[down_.firsts[row]], resized_.stride}, RoundUp(down_.counts[row], 2),

@@ -5,6 +5,7 @@
 // first and rounded, and then blended.
 #pragma once
 
+#include "image/mask_detector.h"
 #include "image/window.h"
 #include "simd/resize.h"
 
@@ -21,14 +22,15 @@ struct Interval {
 // One thread's, reused from image to image.
 class Resizer {
  public:
-  // The inputs will be the pixels that `rows` and `columns` touch. Throws std::bad_alloc.
+  // The inputs will be the pixels that `rows` and `columns` touch. A `detector` is shown them all.
+  // Throws std::bad_alloc.
   void Begin(const ImageOptions& options, Interval rows, Interval columns, ImageSize size,
-             bool flip, uint8_t* out);
+             bool flip, uint8_t* out, MaskDetector* detector = nullptr);
 
   // The bytes that must be readable from the start of each input row.
   size_t readable_bytes() const;
 
-  size_t held_bytes() const { return memory_.size(); }
+  size_t held_bytes() const { return memory_.size() + sizeof(int32_t) * sums_.size(); }
 
   // Never throws, so decoders may call it under setjmp.
   void Push(Rows<const uint8_t> rows, size_t count);
@@ -46,12 +48,20 @@ class Resizer {
   };
 
   void PickPixels(const uint8_t* row, uint8_t* to) const;
+  void ResizeAcross(Rows<const uint8_t> rows, size_t count, uint8_t* to) const;
+  template <class Sample>
+  void AddToSums(size_t input_row);
+  template <class Sample>
+  void StoreSums();
 
   const ResizeKernels* kernels_ = &ActiveResizeKernels();
   Filter across_, down_;
   std::vector<uint8_t> memory_;
   Rows<uint8_t> resized_{};  // Each input row at the output's width.
+  // For a window too tall to hold so: the output's samples, to which each row is added as it comes.
+  std::vector<int32_t> sums_;
   Rows<uint8_t> out_{};
+  MaskDetector* detector_ = nullptr;
   ImageSize size_;
   size_t channels_ = 0, pixel_bytes_ = 0, input_width_ = 0;
   size_t rows_pushed_ = 0, rows_written_ = 0;

@@ -45,6 +45,13 @@ void DrawResized(const ImageOptions& options, Random& random, Geometry& window) 
   Center(std::clamp(width / height, lowest, highest), 1, window);
 }
 
+// Moves a window's start and length from an axis of `from` pixels to one of `to`.
+void Rescale(int32_t from, int32_t to, int32_t& start, int32_t& length) {
+  const double factor = double{1} * to / from, end = (start + length) * factor;
+  start = std::min(static_cast<int32_t>(std::round(start * factor)), to - 1);
+  length = Side(end - start, to - start);
+}
+
 }  // namespace
 
 Geometry DrawGeometry(const ImageOptions& options, ImageSize stored, uint64_t key) {
@@ -58,6 +65,23 @@ Geometry DrawGeometry(const ImageOptions& options, ImageSize stored, uint64_t ke
     Center(double{1} * options.size->width / options.size->height, options.fraction, geometry);
   }
   return geometry;
+}
+
+bool SameProportions(const Geometry& one, const Geometry& other) {
+  const int64_t gap = int64_t{one.stored_height} * other.stored_width -
+                      int64_t{one.stored_width} * other.stored_height;
+  // Rounding moves each side of the smaller one by less than a pixel.
+  return std::abs(gap) <
+         std::max(one.stored_height + one.stored_width, other.stored_height + other.stored_width);
+}
+
+Geometry Rescaled(const Geometry& geometry, ImageSize stored) {
+  Geometry scaled = geometry;
+  scaled.stored_height = static_cast<int32_t>(stored.height);
+  scaled.stored_width = static_cast<int32_t>(stored.width);
+  Rescale(geometry.stored_height, scaled.stored_height, scaled.top, scaled.height);
+  Rescale(geometry.stored_width, scaled.stored_width, scaled.left, scaled.width);
+  return scaled;
 }
 
 }  // namespace fastrec

@@ -15,13 +15,21 @@ struct ImageSize {
 
 struct ImageOptions {
   enum class Crop { kNone, kRandomResized, kCenter };
+  // Which lossless images are refused if they look like masks and would be blended.
+  enum class MaskCheck { kNone, kGrey, kAll };
+  // What one channel gives of a PNG whose palette is all grey.
+  enum class GreyPalette { kIndices, kLevels, kRefused };
 
   std::optional<ImageSize> size;  // Or else as stored. A crop needs one.
   bool exact = false;             // An image of another size is a mismatch, and is not resized.
-  uint32_t channels = 3;          // Grey, grey and alpha, RGB, or RGB and alpha.
+  uint32_t channels = 3;          // Grey, grey and alpha, RGB, or RGB and alpha. 0 is as stored.
   bool sixteen_bits = false;      // Of the output's samples.
   bool nearest = false;           // Or else bilinear.
   bool flip = false;              // Left to right, half of the time.
+  uint64_t view = 0;              // Each view has windows and flips of its own.
+  MaskCheck mask_check = MaskCheck::kNone;
+  GreyPalette grey_palette = GreyPalette::kIndices;
+  bool as_tensorflow = false;  // Converts depths, and colour to grey, as tf.io.decode_image does.
 
   Crop crop = Crop::kNone;
   std::array<double, 2> scale{}, ratio{};  // The ranges of kRandomResized.
@@ -40,5 +48,11 @@ struct Geometry {
 // `key` stands for the seed, the epoch and the record. Images of one size get the same flip from it
 // whatever their crops, and the same window under the same crop.
 Geometry DrawGeometry(const ImageOptions& options, ImageSize stored, uint64_t key);
+
+// Whether one stored size is the other's times some factor, rounded either way.
+bool SameProportions(const Geometry& one, const Geometry& other);
+
+// The same part of an image that is stored in another size, to the nearest pixel.
+Geometry Rescaled(const Geometry& geometry, ImageSize stored);
 
 }  // namespace fastrec

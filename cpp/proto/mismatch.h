@@ -45,6 +45,9 @@ enum class MismatchCause {
   kPartitionSteps,   // detail: its key. found: its timesteps. shape: those of the values
   kIndexCount,       // detail: its key. found: indices, or -1 for another kind. shape: the values
   kIndexOutOfRange,  // detail: its key. found: the index. shape: the size of its axis
+  kBlendedMask,      // An image that looks like a mask would be averaged.
+  kGreyPalette,      // One channel could mean the palette's indices or its levels.
+  kMaskProportions,  // shape: the mask's height and width, and then its image's
 };
 
 // Thrown inside the decoder. Callers catch it on the way up to add the timestep, column and
@@ -52,6 +55,13 @@ enum class MismatchCause {
 struct Mismatch {
   explicit Mismatch(MismatchCause what, int64_t value = 0, Shape dims = {})
       : cause(what), found(value), shape(std::move(dims)) {}
+
+  // False where the record is sound and only the user can decide, so that skipping would lose it.
+  bool skippable() const {
+    using enum MismatchCause;
+    return cause != kUnplannedLength && cause != kBlendedIndices && cause != kBlendedMask &&
+           cause != kGreyPalette;
+  }
 
   MismatchCause cause;
   int64_t found;

@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import pytest
 from support import IDS, example, feature_lists, flat, flipped, quietly, run_python, strings, write
-from support.images import chunk, encoded, handmade_png, palette_png, photo, pixels_of, write_images
+from support.images import Pillow, opened, chunk, encoded, handmade_png, palette_png, photo, pixels_of, write_images
 
 import fastrec
 from fastrec import CenterCrop, Geometry, Image, RandomResizedCrop, Reader, Repeated, SchemaError
@@ -144,10 +144,41 @@ def test_every_skipped_record_gets_its_own_reason(path):
         assert words in str(warning.message) and "on_mismatch" not in str(warning.message)
 
 
-def test_a_mask_with_another_window_than_its_image_gets_a_warning(path):
-    mask = Image((8, 8), resample="nearest", key="image")
-    with pytest.warns(fastrec.DataWarning, match='"mask" has another crop or flip than "image"'):
-        Reader(write_images(path, [PNG]), {"image": Image((8, 8), flip=True), "mask": mask})
+@pytest.mark.parametrize("size", [(40, 56), (8, 8)])
+def test_a_default_fills_images_that_are_empty_or_missing(path, size):
+    write(path, [example(x=strings(PNG)), example(x=strings(b"")), example(y=strings(PNG))])
+    for number in 1, 2:
+        with pytest.raises(SchemaError, match="give the spec default=0"):
+            Reader(path, {"x": Image(size)}).gather([number])
+    spec = Image(size, dtype="uint16", default=300)
+    [batch] = Reader(path, {"x": spec, "geometry": Geometry("x")})
+    theirs = opened(PNG).resize(size[::-1], Pillow.BILINEAR)
+    assert abs(batch["x"][0] - np.asarray(theirs, int)).max() <= 1
+    assert (batch["x"][1:] == 300).all()
+    assert batch["geometry"].any(axis=1).tolist() == [True, False, False]
+
+
+def test_a_default_fills_the_frames_of_an_absent_camera_and_hides_no_damage():
+    frame = Image((40, 56), resample="none", default=7)
+    for record, spec in [
+        (example(x=strings(b"", PNG, b"")), Repeated(frame, pad=0)),
+        (feature_lists(x=[strings(b""), strings(PNG), strings()]), fastrec.Sequence(frame, pad=0)),
+    ]:
+        [frames] = fastrec.decode([record], {"x": spec})["x"]
+        assert np.array_equal(frames[1], PHOTO)
+        assert (frames[::2] == 7).all()
+    with pytest.raises(SchemaError, match="cut or broken"):
+        fastrec.decode([example(x=strings(PNG[:-300]))], {"x": frame})
+
+
+def test_an_image_with_a_default_may_be_left_out_when_writing(path):
+    schema = {**IDS, "x": Image((40, 56), default=7), "has": fastrec.Present("x")}
+    with fastrec.Writer(path, schema) as writer:
+        writer.write({"id": 0, "x": PNG, "has": True})
+        writer.write({"id": 1, "has": False})
+    [batch] = Reader(path, schema)
+    assert batch["has"].tolist() == [True, False]
+    assert np.array_equal(batch["x"], [PHOTO, np.full_like(PHOTO, 7)])
 
 
 def test_sizes_that_differ_need_a_size_or_padding(path):
@@ -178,6 +209,10 @@ def test_one_geometry_cannot_tell_of_two_sizes(path):
         (lambda: Image((8, 8), crop=CenterCrop), "crop must"),
         (lambda: Image((8, 8), pad=0), "as stored"),
         (lambda: Image(pad=256), "pad=256"),
+        (lambda: Image(default=0), "needs a size"),
+        (lambda: Image((8, 8), default=256), "does not suit"),
+        (lambda: Image((8, 8), default=[0, 0, 0]), "single level"),
+        (lambda: Image(view=-1), "at least 0"),
         (lambda: Image(resample="bicubic"), "nearest"),
         (lambda: RandomResizedCrop(scale=(1, 0.5)), "lowest, highest"),
         (lambda: RandomResizedCrop(scale=(0.5, 2)), "at most 1"),

@@ -119,7 +119,8 @@ def test_exif_rotation_is_ignored():
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize("size", [(40, 56), (97, 131)])
 def test_windows_are_within_one_level_of_pillow(path, name, size):
-    for image, box in windows(path, FILES[name], Image(size, crop=RandomResizedCrop(), flip=True)):
+    spec = Image(size, crop=RandomResizedCrop(), flip=True, resample="bilinear")
+    for image, box in windows(path, FILES[name], spec):
         theirs = opened(FILES[name]).crop(box).resize(size[::-1], Pillow.BILINEAR)
         assert difference(image, theirs).max() <= 1
 
@@ -131,7 +132,7 @@ def test_any_factor_of_resizing(size, channels, mode):
     assert difference(decoded(FILES["png"], Image(size, channels=channels)), theirs).max() <= 1
 
 
-@pytest.mark.parametrize("side", [24, 64, 150])
+@pytest.mark.parametrize("side", [5, 12, 40])
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}])
 def test_windows_that_the_dct_reduces_are_close_to_pillow(path, side, options):
     file = encoded(photo(603, 797), "JPEG", quality=90, **options)
@@ -141,8 +142,57 @@ def test_windows_that_the_dct_reduces_are_close_to_pillow(path, side, options):
         difference(image, whole.crop(box).resize((side, side), Pillow.BILINEAR)).mean()
         for image, box in windows(path, file, spec)
     ]
-    assert 0.1 < np.mean(means) < 3
-    assert max(means) < 6  # Where these strong shapes are about one output pixel wide.
+    assert max(means) < 1.5
+
+
+@pytest.mark.parametrize("side", [8, 16, 32, 64, 128, 256])
+def test_fine_patterns_in_a_large_jpeg_are_close_to_pillow(side):
+    down, across = np.indices((512, 512))
+    for width in 1, 2, 3, 5, 7, 9, 17:
+        for pattern in across // width, across // width + down // width:
+            file = encoded((pattern % 2 * 255).astype(np.uint8), "JPEG", quality=95)
+            theirs = opened(file, "L").resize((side, side), Pillow.BILINEAR)
+            assert difference(decoded(file, Image((side, side), channels=1)), theirs).mean() < 3
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_a_window_too_tall_to_hold_has_the_same_pixels(dtype):
+    file = encoded(photo(6000, 9))
+    theirs = opened(file).resize((601, 37), Pillow.BILINEAR)
+    assert difference(decoded(file, Image((37, 601), dtype=dtype)), theirs).max() <= 1
+
+
+def test_a_tall_image_is_resized_in_little_memory(path):
+    write_images(path, [encoded(np.full((1 << 18, 1), 9, np.uint8))])
+    code = """
+        import sys, fastrec
+        def peak():
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) >> 10
+        before = peak()
+        for size in (224, 224), (1, 224):
+            [batch] = fastrec.Reader(sys.argv[1], {"image": fastrec.Image(size)}, threads=1)
+            assert (batch["image"] == 9).all()
+        print(peak() - before)
+    """
+    assert int(run_python(code, path).stdout) < 50  # All its resized rows would take 176 MiB.
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        ("jpeg grey", "L"),
+        ("jpeg 4:2:0", "RGB"),
+        ("png grey alpha", "LA"),
+        ("png 1 bit", "L"),
+        ("png alpha", "RGBA"),
+        ("png palette", "RGB"),
+        ("png palette alpha", "RGBA"),
+    ],
+)
+@pytest.mark.parametrize("size", [None, (75, 101)])
+def test_channels_as_stored(name, mode, size):
+    found = decoded(FILES[name], Image(size, channels=None))
+    assert np.array_equal(found, pixels_of(FILES[name], mode))
 
 
 def test_nearest_takes_the_pixel_under_each_centre(path):
@@ -204,7 +254,7 @@ def test_windows_follow_the_law_of_torchvision(path, stored):
 def test_the_portable_kernels_give_the_same_pixels(path):
     code = """
         import sys, zlib, fastrec
-        spec = fastrec.Image((37, 50), crop=fastrec.RandomResizedCrop(), flip=True)
+        spec = fastrec.Image((37, 50), crop=fastrec.RandomResizedCrop(), flip=True, resample="bilinear")
         print([zlib.crc32(b["image"]) for b in fastrec.Reader(sys.argv[1], {"image": spec})])
     """
     write_images(path, FILES.values())

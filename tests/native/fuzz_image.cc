@@ -16,6 +16,9 @@ ImageOptions OptionsFrom(const uint8_t* data) {
   options.sixteen_bits = data[0] & 4;
   options.nearest = data[0] & 8;
   options.flip = data[0] & 16;
+  options.as_tensorflow = data[2] & 128;
+  options.grey_palette = static_cast<ImageOptions::GreyPalette>(data[3] % 3);
+  options.mask_check = static_cast<ImageOptions::MaskCheck>(data[3] / 3 % 3);
   if (data[1] == 0) return options;
   options.size = {1u + data[1] % 40, 1u + data[2] % 40};
   options.crop = static_cast<ImageOptions::Crop>((data[0] >> 5) % 3);

@@ -118,7 +118,7 @@ class _Case:
         )
 
     def explain(self) -> str:
-        text = images.explain(self.facts, self.value(), quote(self.column.name), self.adviser)
+        text = images.explain(self.facts, self.value(), self.column, self.adviser)
         text = text or structure.explain(self.facts, self.column, self.features, self.value())
         return text or getattr(self, self.cause.name.lower())()
 
@@ -139,7 +139,7 @@ class _Case:
         if self.column.required and self.timestep < 0:
             cure = "pass allow_missing=True"
         elif isinstance(self.spec, Image):
-            cure = skip
+            cure = f"{images.default_cure(self.spec)}, or {skip}"
             if not self.column.sequence:
                 other = self.adviser.first_whole(Repeated(self.spec, pad=0, max_length=1))
         elif not all(isinstance(size, int) for size in self.column.shape):
@@ -147,7 +147,7 @@ class _Case:
         elif isinstance(self.spec, Fixed):
             other = self.adviser.first(self._list(VarLen))
         if other:
-            cure = f"use {other}{',' if cure == skip else ''} or {cure}"
+            cure = f"use {other}{',' if skip in cure else ''} or {cure}"
         if self.feature or not self.features:
             return f"{self.given} needs a value, but it is missing. If it may be, {cure}."
         return (
@@ -365,10 +365,9 @@ class _Case:
 
     def shapes_differ(self) -> str:
         rank = len(self.shape) // 2
-        size = "a size or " if isinstance(self.spec, Image) else ""
         return (
             f"Its shape is {format_shape(self.shape[:rank])}, but an earlier one in the batch is "
-            f"{format_shape(self.shape[rank:])}. Give the spec {size}a pad= value"
+            f"{format_shape(self.shape[rank:])}. Give the spec a pad= value"
             + ("." if self.column.sequence else ", or use batch_size=1.")
         )
 

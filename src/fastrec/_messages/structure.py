@@ -27,12 +27,6 @@ def explain(
     """None for any other cause. `value` is the bytes value at fault, if the record is at hand."""
     key, found = decode_key(facts.detail), facts.found
     match facts.cause:
-        case _Cause.IMAGE_SIZE:
-            height, width = facts.shape
-            return (
-                f"The image is {height} x {width}, but {column.spec!r} takes only its own size. "
-                'To resize the others, leave resample="none" out.'
-            )
         case _Cause.WRONG_STEPS:
             return (
                 f"It has {count(found, 'step')}, not length={column.timesteps.max_length}. If the "

@@ -2,41 +2,50 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any
-
 from fastrec import _core
 from fastrec._base.text import quote
+from fastrec._messages.advice import changed
 from fastrec._schema.columns import Schema
 from fastrec._schema.images import FloatImage, Image
 from fastrec._schema.specs import EncodedSpec, Spec
 
 _EXAMPLE_SIZE = (224, 224)
+_PAD = "pad them to the batch's largest"
 
 
 def specs_to_pass(facts: _core.Mismatch, schema: Schema) -> str:
     """Lines to add to a mismatch's explanation, if its cure is a `specs=`."""
-    if facts.cause != _core.MismatchCause.SHAPES_DIFFER or facts.column < 0:
+    if facts.column < 0:
         return ""
     column = schema.columns[facts.column]
-    spec = column.spec
-    cures: dict[str, Spec]
-    if isinstance(spec, FloatImage):
-        cures = {'pad them, and take the batch\'s .view("float32")': Image(channels=4, pad=0)}
-    elif isinstance(spec, Image) and spec.size is None:
-        alike: dict[str, Any] = {"channels": spec.channels, "dtype": spec.dtype, "flip": spec.flip}
-        cures = {
-            "resize them": Image(_EXAMPLE_SIZE, **alike),
-            "pad them to the batch's largest": Image(**alike, pad=0),
-        }
-    elif isinstance(spec, EncodedSpec):
-        padded = copy.copy(spec)
-        padded.pad, padded.key = 0, None
-        cures = {"pad them to the batch's largest": padded}
-    else:
-        return ""
     lines = [
-        f"\n  specs={{{quote(column.name, 200)}: {cure._source('fastrec.')}}}  # to {purpose}"  # noqa: SLF001
-        for purpose, cure in cures.items()
+        f"\n  specs={{{quote(column.name, 200)}: {changed(cure, key=None)._source('fastrec.')}}}"  # noqa: SLF001
+        f"  # to {purpose}"
+        for purpose, cure in _cures(facts, column.spec).items()
     ]
-    return f"\nPass this to fastrec.tfds.load:{''.join(lines)}"
+    return f"\nPass this to fastrec.tfds.load:{''.join(lines)}" if lines else ""
+
+
+def _cures(facts: _core.Mismatch, spec: Spec) -> dict[str, Spec]:
+    """Specs by what they do."""
+    shapes_differ = facts.cause == _core.MismatchCause.SHAPES_DIFFER
+    if isinstance(spec, FloatImage) and shapes_differ:
+        return {'pad them, and take the batch\'s .view("float32")': Image(channels=4, pad=0)}
+    if isinstance(spec, EncodedSpec) and shapes_differ:
+        return {_PAD: changed(spec, pad=0)}
+    if type(spec) is not Image:
+        return {}
+    if facts.cause == _core.MismatchCause.NOT_AN_IMAGE and not facts.found:
+        size, channels = spec.size or _EXAMPLE_SIZE, spec.channels or 3
+        filled = changed(spec, size=size, channels=channels, pad=None, default=0)
+        return {"fill those that are empty": filled}
+    if not shapes_differ:
+        return {}
+    channels = max(facts.shape[2], facts.shape[5])
+    if spec.size:
+        return {"give all the same channels": changed(spec, channels=channels)}
+    resized = changed(spec, size=_EXAMPLE_SIZE, channels=channels)
+    purpose = "resize them"
+    if channels == 1 and spec.resample is None:  # The feature does not say what it holds.
+        resized.resample, purpose = "nearest", 'resize masks. Pictures take "bilinear"'
+    return {purpose: resized, _PAD: changed(spec, channels=channels, pad=0)}

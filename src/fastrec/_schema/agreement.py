@@ -11,6 +11,7 @@ from fastrec._base.errors import SchemaError
 from fastrec._base.text import decode_key, encode_key, quote
 from fastrec._schema.column import Column
 from fastrec._schema.dtypes import Array, Kind, convert
+from fastrec._schema.images import Image
 from fastrec._schema.lists import Claim, Lists, lists_of
 from fastrec._schema.ragged import Ragged, splits_of
 
@@ -109,7 +110,8 @@ def with_presence(
 
 def _without_defaults(feature: Written, column: Column, wanted: Array) -> Written:
     """Drops the rows that are not wanted, as far as they hold what a missing one reads as."""
-    if not column.default or column.sequence or wanted.all():
+    is_file = isinstance(column.spec, Image)  # Which never equals its default, a level.
+    if not column.default or column.sequence or is_file or wanted.all():
         return feature
     default = lists_of(column.member(0), [column.spec._default_cell()])[0][0].values
     lists, numbers = feature.lists, feature.row_numbers(len(wanted))

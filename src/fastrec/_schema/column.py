@@ -53,7 +53,7 @@ class Column:
     encoding: _core.Encoding
     dtype: DType  # Of the output, in native byte order.
     key: bytes = b""
-    # Of one cell: sizes, -1, keys, Elements, or None for the sides of an image as stored.
+    # Of one cell: sizes, -1, keys, Elements, or None for a size of an image as stored.
     shape: tuple[int | bytes | Element | None, ...] = ()
     big_endian: bool = False
     compressed: bool = False
@@ -69,6 +69,8 @@ class Column:
     default: tuple[bytes, ...] = ()
     pad: bytes = b""
     length_of: int = 0
+    mask_of: tuple[int, ...] = ()
+    among_images: bool = False  # The schema reads images under several keys.
     spec: Any = None  # The FeatureSpec that reads one cell, or one member of a stack.
     tf_spec: Any = None  # The tf.io spec that it stands for, if any.
     kind_seen: bool = False  # Inference has met values of the kind that it reads.

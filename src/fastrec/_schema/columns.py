@@ -15,8 +15,9 @@ from fastrec._schema.column import Column as Column
 from fastrec._schema.column import Varying as Varying
 from fastrec._schema.column_of import column_of
 from fastrec._schema.dtypes import BYTES
-from fastrec._schema.images import Geometry, Image, warn_of_stray_masks
+from fastrec._schema.images import Geometry, Image
 from fastrec._schema.inferred import InferredSchema
+from fastrec._schema.masks import with_masks_paired
 from fastrec._schema.ragged import Ragged, nest
 from fastrec._schema.sparse import Sparse
 from fastrec._schema.specs import (
@@ -63,7 +64,6 @@ class Schema:
             if isinstance(spec, OutputSpec):
                 subject = _subject(spec, "" if name in specs else name, columns, numbers)
                 columns[at] = dataclasses.replace(columns[at], length_of=subject)
-        warn_of_stray_masks({c.name: c.spec for c in columns if isinstance(c.spec, Image)})
         if isinstance(specs, InferredSchema):
             columns = [_with_kind_seen(column, specs) for column in columns]
         nesting = _nesting(specs, iter(flat)) if nested else None
@@ -72,8 +72,9 @@ class Schema:
     @functools.cached_property
     def native(self) -> _core.Outputs:
         join = JoinedStrings if self.joins_strings else None
+        columns = with_masks_paired(self.columns)
         return _core.Outputs(
-            self.columns, self.inferred, self.largest_cell, *self.measure[:2], join
+            columns, self.inferred, self.largest_cell, *self.measure[:2], join
         )
 
     @functools.cached_property

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import math
 import numbers
-from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from fastrec import _core
 from fastrec._base import validate
-from fastrec._base.errors import warn
 from fastrec._base.text import quote, show
 from fastrec._schema.dtypes import as_dtype, name_of
 from fastrec._schema.specs import FeatureSpec, OutputSpec
@@ -57,32 +57,41 @@ class Image(FeatureSpec):
 
     The window that `crop` takes, or the whole image, is resized to `size`, which is (height,
     width). With no size, images come as stored, and those of one batch must agree unless there is
-    a `pad`. `flip` mirrors half of them. `resample` is "bilinear", "nearest" for masks, or
-    "none" to refuse an image that does not have `size` already.
+    a `pad`. `flip` mirrors half of them. Outputs with another `view` get independent crops and
+    flips. `default` is the level that fills an image whose value is missing or empty.
+
+    `resample` is "bilinear" for pictures, "nearest" for masks, or "none" to refuse an image that
+    does not have `size` already. Left out, it is bilinear, but refuses to blend a mask.
     """
 
     __module__ = "fastrec"
+
+    # fastrec.tfds sets these on the specs of its features.
+    _as_tensorflow = False  # Depths, and colour to grey, are converted as TFDS converts them.
+    _holds_classes = False
 
     def __init__(
         self,
         size: tuple[int, int] | None = None,
         *,
-        channels: int = 3,
+        channels: int | None = 3,
         dtype: Any = "uint8",
         crop: RandomResizedCrop | CenterCrop | None = None,
         flip: bool = False,
-        resample: str = "bilinear",
+        resample: str | None = None,
+        view: int = 0,
+        default: Any = None,
         pad: Any = None,
         key: str | bytes | None = None,
     ) -> None:
         require_libraries()
         self.size = None if size is None else _size(size)
-        self.channels = validate.integer("channels", channels)
-        if not 1 <= self.channels <= 4:
+        self.channels = None if channels is None else validate.integer("channels", channels)
+        if self.channels not in (None, 1, 2, 3, 4):
             raise ValueError(
                 f"channels must be 1 (grey), 2 (with alpha), 3 (RGB) or 4 (RGBA), not {channels}"
             )
-        super().__init__(dtype, (*(self.size or (0, 0)), self.channels), key)
+        super().__init__(dtype, (*(self.size or (0, 0)), self.channels or 0), key)
         if self.dtype not in (as_dtype("uint8"), as_dtype("uint16")):
             raise ValueError(
                 f'an Image\'s dtype is "uint8" or "uint16", not {show(dtype)}. Convert batches '
@@ -99,10 +108,27 @@ class Image(FeatureSpec):
             raise ValueError("pad is for images as stored. With a size they are all alike.")
         self.crop = crop
         self.flip = validate.flag("flip", flip)
-        self.resample = validate.choice("resample", resample, "bilinear", "nearest", "none")
+        if resample is not None:
+            resample = validate.choice("resample", resample, "bilinear", "nearest", "none")
+        self.resample = resample
         if resample == "none" and crop:
             raise ValueError('a crop is resized, so it does not go with resample="none"')
+        self.view = validate.integer("view", view)
         self._set_length(pad, None, False)
+        if np.ndim(default) != 0:
+            raise ValueError(f"default must be a single level, such as 0, not {show(default)}")
+        if default is not None and not (self.size and self.channels):
+            raise ValueError(
+                "a default needs a size and a number of channels to fill. With "
+                'resample="none", the images that are there are not resized.'
+            )
+        self._set_default(default)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "view" not in state:  # Pickled by 0.2, which stored "bilinear" when none was given.
+            self.view = 0
+            self.resample = None if self.resample == "bilinear" else self.resample
 
     @property
     def _random(self) -> bool:
@@ -110,7 +136,15 @@ class Image(FeatureSpec):
 
     @property
     def _decoded_channels(self) -> int:
-        return self.channels
+        return self.channels or 0
+
+    @property
+    def _grey_palette(self) -> _core.GreyPalette:
+        if self.resample == "nearest" or self._holds_classes:
+            return _core.GreyPalette.INDICES
+        if self.resample == "bilinear" or self._as_tensorflow:
+            return _core.GreyPalette.LEVELS
+        return _core.GreyPalette.REFUSED
 
     def _positional(self, prefix: str) -> list[str]:
         arguments = {
@@ -119,7 +153,8 @@ class Image(FeatureSpec):
             f"dtype={quote(name_of(self.dtype))}": self.dtype.itemsize != 1,
             f"crop={prefix}{self.crop}": self.crop,
             "flip=True": self.flip,
-            f"resample={quote(self.resample)}": self.resample != "bilinear",
+            f'resample="{self.resample}"': self.resample,
+            f"view={self.view}": self.view,
         }
         return [text for text, given in arguments.items() if given]
 
@@ -150,18 +185,6 @@ class Geometry(OutputSpec):
     """
 
     __module__ = "fastrec"
-
-
-def warn_of_stray_masks(images: Mapping[str, Image]) -> None:
-    """A mask is taken to be an output with resample="nearest", and an image any other."""
-    pictures = {name: spec for name, spec in images.items() if spec.resample != "nearest"}
-    windows = {(spec.crop, spec.flip) for spec in pictures.values()}
-    for name, spec in images.items():
-        if windows and (spec.crop, spec.flip) not in windows:
-            warn(
-                f"{quote(name)} has another crop or flip than {quote(next(iter(pictures)))}, so "
-                "it shows another window. If it is that image's mask, give both the same."
-            )
 
 
 def require_libraries() -> None:

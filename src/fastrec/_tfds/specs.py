@@ -10,18 +10,19 @@ import numpy as np
 
 from fastrec._base.text import printable
 from fastrec._schema.composites import Nested
-from fastrec._schema.dtypes import BYTES, as_dtype
+from fastrec._schema.dtypes import BYTES, as_dtype, name_of
 from fastrec._schema.images import FloatImage, Image
 from fastrec._schema.specs import EncodedSpec, Fixed, Raw, Repeated, Spec, VarLen
 from fastrec._tfds.features import Leaf, Shape, Storage
 
 FLAT_VALUES = "/ragged_flat_values"
+_CHANNELS = (1, 2, 3, 4, None)
 
 
 def readable(leaf: Leaf) -> Leaf:
     """The leaf, or if no spec gives what it declares, a leaf that is its values as stored."""
     if leaf.storage == Storage.IMAGE:
-        channels = {"uint8": (1, 2, 3, 4), "uint16": (1, 2, 3, 4), "float32": (1,)}
+        channels = {"uint8": _CHANNELS, "uint16": _CHANNELS, "float32": (1,)}
         if len(leaf.shape) != 3 or leaf.shape[2] not in channels.get(leaf.dtype, ()):
             what = printable(f"an image of {leaf.dtype} {leaf.shape}"[:80])
             return dataclasses.replace(
@@ -47,8 +48,11 @@ def spec_of(leaf: Leaf) -> Spec:
 def replacement(leaf: Leaf, spec: Any) -> Any:
     """A user's spec for a leaf, with the keys and the steps that it leaves unsaid."""
     if isinstance(spec, Image | EncodedSpec) and spec.key is None:
-        return _in_levels(leaf, spec)
+        return _in_levels(leaf, _for_feature(leaf, spec))
     if isinstance(spec, Fixed | VarLen | Repeated) and spec.key is None:
+        if isinstance(spec, Repeated) and spec.step.key is None:
+            spec = copy.copy(spec)
+            spec.step = _for_feature(leaf, spec.step)
         nests = not isinstance(spec, Fixed) and spec.pad is None
         return _in_rows(leaf, spec) if nests else _keyed(leaf, spec)
     return spec
@@ -89,8 +93,21 @@ def _image(leaf: Leaf) -> Spec:
     size = None if height is None or width is None else (height, width)
     if leaf.dtype == "float32":
         return FloatImage(size)
-    resample = "none" if size else "bilinear"
-    return Image(size, channels=channels or 3, dtype=leaf.dtype, resample=resample)
+    resample = "none" if size else None
+    return _for_feature(leaf, Image(size, channels=channels, dtype=leaf.dtype, resample=resample))
+
+
+def _for_feature(leaf: Leaf, spec: Any) -> Any:
+    """An Image keeps a LabeledImage's classes, and in the declared form it gives TFDS's values."""
+    if type(spec) is not Image or leaf.storage != Storage.IMAGE:
+        return spec
+    image = copy.copy(spec)
+    declared_channels = leaf.shape[-1] in (None, image.channels)
+    image._as_tensorflow = declared_channels and name_of(image.dtype) == leaf.dtype
+    image._holds_classes = leaf.classes is not None
+    if image._holds_classes and image.resample is None:
+        image.resample = "nearest"
+    return image
 
 
 def _in_levels(leaf: Leaf, step: Any) -> Spec:
