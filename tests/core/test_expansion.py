@@ -10,7 +10,7 @@ from urllib.parse import unquote
 import pytest
 from support import IDS, flat, numbered, write
 
-from fastrec import DataWarning, Reader
+from fastrec import Reader
 from fastrec._files import expand as expansion
 from fastrec._files.store import local_path
 

@@ -5,7 +5,17 @@ import struct
 import numpy as np
 import pytest
 from support import IDS, example, feature_lists, flat, flipped, quietly, run_python, strings, write
-from support.images import Pillow, opened, chunk, encoded, handmade_png, palette_png, photo, pixels_of, write_images
+from support.images import (
+    Pillow,
+    chunk,
+    encoded,
+    handmade_png,
+    opened,
+    palette_png,
+    photo,
+    pixels_of,
+    write_images,
+)
 
 import fastrec
 from fastrec import CenterCrop, Geometry, Image, RandomResizedCrop, Reader, Repeated, SchemaError

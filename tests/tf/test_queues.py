@@ -244,6 +244,16 @@ def test_windows_of_plain_lists(path):
     assert steps[1][1].to_list() == [[[4], [5, 6]]]
 
 
+def test_windows_of_steps_that_are_lists(path):
+    schema = {"x": fastrec.Nested(VarLen("int64"), row_lengths=["rows"])}
+    with fastrec.Writer(path, schema) as writer:
+        writer.write({"x": [[1, 2, 3], [4, 5, 6]]})
+    windows = fastrec.tf.batch_sequences_with_states(Reader(path, schema), {}, 2, 1).sequences["x"]
+    assert windows.shape.as_list() == [None, 2, None]
+    with tf.Session() as session:
+        assert session.run(windows).tolist() == [[[1, 2, 3], [4, 5, 6]]]
+
+
 @pytest.mark.parametrize("cut", [True, False])
 def test_dequeueing_more_than_the_queue_holds(data, cut):
     data.write_bytes(data.read_bytes()[: -1 if cut else None])

@@ -17,7 +17,6 @@ from fastrec._engine.inference import infer
 from fastrec._engine.keys import optional_keys
 from fastrec._engine.numbering import Numbering
 from fastrec._files.expand import Files
-from fastrec._files.splits import tfds_pointer
 from fastrec._order.order import Position
 from fastrec._order.selection import Selection, check_fractions, numbers_in
 from fastrec._schema.columns import Batch, Schema
@@ -96,10 +95,7 @@ class Reader(Stream):
             max_record_bytes=max_record_bytes,
             storage_options=storage_options,
         )
-        catalog = Catalog.open(files, options)
-        if schema is None and catalog.tfds_folder:
-            warn(f"the features are read as stored. {tfds_pointer(catalog.tfds_folder)}")
-        self._start(catalog, schema)
+        self._start(Catalog.open(files, options), schema)
 
     def _start(self, catalog: Catalog, schema: Mapping[str, Any] | None) -> None:
         options = catalog.options
@@ -189,7 +185,8 @@ class Reader(Stream):
     def pack(self, length: int, *, split: bool = True) -> Stream:
         """Batches of `batch_size` rows, each with several records in `length` places.
 
-        Each output `k` comes padded with its spec's `pad` or 0, with `k_segment_ids` and `k_positions`.
+        Each output `k` is padded with its spec's `pad` or 0, and comes with `k_segment_ids` and
+        `k_positions`.
 
         Args:
             split: Join the records and cut them wherever a row ends. Otherwise they stay whole.

@@ -93,7 +93,7 @@ def sample_keys(files: Catalog, until: Collection[str] = ()) -> set[str]:
 
 
 def find_keys(files: Catalog, wanted: Collection[str], budget: int) -> set[str]:
-    """The keys met in search of the `wanted`: in all records, or in about `budget` bytes of them."""
+    """The keys met in search of the `wanted`: in all records, or in about `budget` bytes."""
     sample = _Sample(files)
     with contextlib.suppress(Error, OSError):
         places = [[span] for span in _places(files)]

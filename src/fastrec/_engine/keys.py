@@ -58,7 +58,8 @@ def _refuse_misspelt(schema: Schema, absent: set[str], present: set[str]) -> Non
         raise SchemaError(
             f"the feature {quote(key)} is in none of the records that were looked at, so it would "
             f"read as its default or as empty. {nearest_keys(key, [meant])} To read that, give the "
-            f"spec key={quote(meant)}. If it is another feature, add fastrec.Present({quote(meant)})"
+            f"spec key={quote(meant)}. If it is another feature, add "
+            f"fastrec.Present({quote(meant)})"
             " to the schema.",
             feature=key,
         )

@@ -44,7 +44,7 @@ _OWN_KEY = os.urandom(_KEY_BYTES)
 def conceal(
     locations: list[str], options: Mapping[str, Any] | None
 ) -> tuple[list[str], Mapping[str, Any] | None, dict[str, Any]]:
-    """The locations and options without secrets, and the entries of a pickle that `reveal` needs."""
+    """The locations and options without secrets, and the pickle's entries for `reveal`."""
     if isinstance(options, _Withheld):
         return locations, options.settings, {"withheld": options.names}
     public = list(map(_public_location, locations))
@@ -116,7 +116,7 @@ def _public_location(location: str) -> str:
 
 def _settings_of(options: Mapping[str, Any], withheld: list[str]) -> dict[str, Any]:
     """Adds to `withheld` what it leaves out that might decide from where the files are read."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for name, value in options.items():
         if value is None or isinstance(value, bool):
             settings[name] = value

@@ -17,7 +17,7 @@ from fastrec._files.shards import check_file_count
 from fastrec._files.sniff import Format
 from fastrec._files.splits import tfds_folder_of
 from fastrec._files.standard_input import StandardInput
-from fastrec._files.store import Stat, is_url
+from fastrec._files.store import Stat, is_url, known_unchanged
 
 Self = TypeVar("Self", bound="FileSet")
 
@@ -80,7 +80,11 @@ class FileSet:
 
     def refreshed(self: Self) -> Self:
         """This set if no file has changed, else one of the files as they are now."""
-        files = _examine([(file.location, file) for file in self.files], self.options)
+        stats = {file.location: file.stat for file in self.files if file.remote}
+        confirmed = known_unchanged(stats, self.options.storage_options)
+        doubtful = [(file.location, file) for file in self.files if file.location not in confirmed]
+        examined = iter(_examine(doubtful, self.options))
+        files = [file if file.location in confirmed else next(examined) for file in self.files]
         return self if files == self.files else type(self)(files, self.options)
 
     def glance_shows_change(self, most: int = FILES_IN_A_GLANCE, also: Iterable[int] = ()) -> bool:
@@ -121,6 +125,6 @@ class FileSet:
         return digest(*(f"{file.size} {file.sample}" for file in self.files)).hex()
 
 
-def _examine(files: list[tuple[str, File | None]], options: Options) -> list[File]:
+def _examine(files: Sequence[tuple[str, File | None]], options: Options) -> list[File]:
     threads = REMOTE_REQUESTS if any(is_url(path) for path, _ in files) else 1
     return map_in_threads(lambda pair: File.examine(pair[0], options, pair[1]), files, threads)

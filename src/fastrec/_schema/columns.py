@@ -73,9 +73,7 @@ class Schema:
     def native(self) -> _core.Outputs:
         join = JoinedStrings if self.joins_strings else None
         columns = with_masks_paired(self.columns)
-        return _core.Outputs(
-            columns, self.inferred, self.largest_cell, *self.measure[:2], join
-        )
+        return _core.Outputs(columns, self.inferred, self.largest_cell, *self.measure[:2], join)
 
     @functools.cached_property
     def tree(self) -> Tree:

@@ -47,7 +47,7 @@ class Selected:
     records: RecordSource
     selection: Selection | None
     sharers: int = dataclasses.field(default=1, kw_only=True)  # Of the shuffle buffer, in a mix.
-    # Whether `records` has the versions of the files that were selected from. Pickles of 0.2 do not.
+    # Whether `records` has the versions of the files that were selected from. 0.2 had not.
     pinned: bool = dataclasses.field(default=True, kw_only=True)
 
     # What packs and buckets do otherwise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -94,7 +94,8 @@ def _image(leaf: Leaf) -> Spec:
     if leaf.dtype == "float32":
         return FloatImage(size)
     resample = "none" if size else None
-    return _for_feature(leaf, Image(size, channels=channels, dtype=leaf.dtype, resample=resample))
+    image = Image(size, channels=channels, dtype=leaf.dtype, resample=resample)
+    return cast(Spec, _for_feature(leaf, image))
 
 
 def _for_feature(leaf: Leaf, spec: Any) -> Any:

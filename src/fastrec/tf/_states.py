@@ -73,7 +73,8 @@ class StateSaver:
         outputs: list[Output] = leaves(tree)
         for output in outputs:
             if output.name in sequences_of(segments):
-                shape = (None, segments.num_unroll, *output.shape[1:])
+                lists = [None] * max(output.ragged_rank - 1, 0)  # Steps that are lists come dense.
+                shape = (None, segments.num_unroll, *lists, *output.shape[1:])
                 specs.append(tf.TensorSpec(shape, dtype_of(output.dtype)))
             else:
                 specs += specs_of(output)
