@@ -42,6 +42,7 @@ ImageOptions ImageOptionsFrom(py::handle source) {
   if (!resample) {
     using enum ImageOptions::MaskCheck;
     options.mask_check = Get<bool>(source, "among_images") ? kAll : kGrey;
+    if (Get<bool>(source, "named_mask")) options.mask_check = kNamed;
   }
   options.grey_palette = Get<ImageOptions::GreyPalette>(spec, "_grey_palette");
   options.as_tensorflow = Get<bool>(spec, "_as_tensorflow");

@@ -63,6 +63,9 @@ void ImageReader::Decode(uint8_t* out) {
   if (blends && header.GivesIndices(options_) && header.palette != Codec::Palette::kOwnIndices) {
     throw Mismatch(MismatchCause::kBlendedIndices);
   }
+  if (blends && header.lossless && options_.mask_check == ImageOptions::MaskCheck::kNamed) {
+    throw Mismatch(MismatchCause::kBlendedMask);
+  }
   const bool checks = blends && MayBeMask(header);
 
   const double height = window.height, width = window.width;

@@ -15,8 +15,9 @@ struct ImageSize {
 
 struct ImageOptions {
   enum class Crop { kNone, kRandomResized, kCenter };
-  // Which lossless images are refused if they look like masks and would be blended.
-  enum class MaskCheck { kNone, kGrey, kAll };
+  // Which lossless images are refused if they look like masks and would be blended. With kNamed,
+  // all are, however they look.
+  enum class MaskCheck { kNone, kGrey, kAll, kNamed };
   // What one channel gives of a PNG whose palette is all grey.
   enum class GreyPalette { kIndices, kLevels, kRefused };
 

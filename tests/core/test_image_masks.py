@@ -100,12 +100,12 @@ def test_bilinear_is_obeyed():
 
 
 def test_three_channels_are_checked_if_stored_grey_or_read_beside_another_image():
-    with pytest.raises(SchemaError, match="as a mask has"):
+    with pytest.raises(SchemaError, match="is a mask"):
         decoded(MASKS["blocks"], Image((23, 23)))
     coloured = encoded(RANDOM.integers(0, 256, (24, 3), "u1")[CLASSES])
     assert decoded(coloured, Image((23, 23))).shape == (23, 23, 3)  # Such as a game's screen.
     record = example(x=strings(encoded(photo(64, 96))), y=strings(coloured))
-    with pytest.raises(SchemaError, match=r'"y"(?s:.*)as a mask has'):
+    with pytest.raises(SchemaError, match=r'"y"(?s:.*)is a mask'):
         fastrec.decode([record], {"x": Image((23, 23)), "y": Image((23, 23))})
 
 
@@ -167,7 +167,8 @@ def test_a_mask_with_another_window_is_refused_unless_it_has_another_view(path, 
     write(path, [example(image=strings(encoded(GREY)), mask=strings(encoded(GREY)))])
     with pytest.raises(ValueError, match=r'"mask" would show another window(?s:.*)view=1'):
         list(Reader(path, {"image": Image(**image), "mask": Repeated(Image(**mask))}))
-    assert list(Reader(path, {"image": Image(**image), "mask": Image(**mask, view=1)}))
+    apart = Image(**{"resample": "nearest"} | mask, view=1)
+    assert list(Reader(path, {"image": Image(**image), "mask": apart}))
 
 
 @pytest.mark.parametrize("stored", [CLASSES, CLASSES[::2, ::2], blocks(CLASSES, 3)], ids=len)
@@ -207,7 +208,15 @@ def test_views_are_independent_and_their_windows_are_frozen(path):
         own, other = batch[f"of image{view}"], batch[f"of image{view - 1 if view else 2}"]
         assert np.array_equal(own, batch[f"of mask{view}"])
         assert all(abs(np.corrcoef(own[:, at], other[:, at])[0, 1]) < 0.2 for at in range(5))
-    assert batch["of image1"][0].tolist() == []  # Users' seeds depend on it.
+    assert batch["of image1"][0].tolist() == [
+        14,
+        20,
+        45,
+        37,
+        1,
+        64,
+        96,
+    ]  # Users' seeds depend on it.
 
 
 def test_a_spec_that_was_pickled_before_views_opens():
@@ -241,3 +250,12 @@ def test_advice_to_resize_one_channel_names_nearest(spec):
     records = [example(x=strings(encoded(mask))) for mask in (CLASSES, CLASSES.T)]
     with pytest.raises(SchemaError, match='To resize masks, pass resample="nearest"'):
         fastrec.decode(records, {"x": spec})
+
+
+@pytest.mark.parametrize("name", ["mask", "image/segmentation/class/encoded"])
+def test_a_name_tells_a_mask_that_looks_like_a_photograph(path, name):
+    write(path, [example({"image": strings(encoded(GREY)), name: strings(encoded(GREY))})])
+    with pytest.raises(SchemaError, match='resample="nearest"'):
+        list(Reader(path, {"x": Image((32, 32), key=name)}))
+    with pytest.raises(ValueError, match="another window"):
+        list(Reader(path, {"image": Image(flip=True), name: Image()}))

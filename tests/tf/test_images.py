@@ -33,7 +33,8 @@ def test_whole_images_equal_those_of_the_accurate_dct(path):
 
 
 def test_images_pass_through_the_op_with_their_shapes(path):
-    cropped = fastrec.Image((20, 24), crop=fastrec.RandomResizedCrop(), flip=True, key="image")
+    window = {"crop": fastrec.RandomResizedCrop(), "flip": True, "resample": "bilinear"}
+    cropped = fastrec.Image((20, 24), **window, key="image")
     schema = {
         **IDS,
         "cropped": cropped,

@@ -44,8 +44,8 @@ def explain(facts: _core.Mismatch, value: bytes, column: Column, adviser: Advise
             )
         case _core.MismatchCause.BLENDED_MASK:
             return (
-                "The image has hard edges between flat areas, as a mask has, and resizing would "
-                'blend its classes into others. Pass resample="nearest" for masks, or '
+                "The image is a mask by its name, or by its hard edges between flat areas. "
+                'Resizing would blend its classes. Pass resample="nearest" for masks, or '
                 'resample="bilinear" for pictures.'
             )
         case _core.MismatchCause.GREY_PALETTE:

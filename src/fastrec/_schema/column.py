@@ -71,6 +71,7 @@ class Column:
     length_of: int = 0
     mask_of: tuple[int, ...] = ()
     among_images: bool = False  # The schema reads images under several keys.
+    named_mask: bool = False  # Its name or key says that it is a mask.
     spec: Any = None  # The FeatureSpec that reads one cell, or one member of a stack.
     tf_spec: Any = None  # The tf.io spec that it stands for, if any.
     kind_seen: bool = False  # Inference has met values of the kind that it reads.

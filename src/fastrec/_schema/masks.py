@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Sequence
-from fractions import Fraction
 
 from fastrec._base.text import quote
 from fastrec._schema.column import Column
 from fastrec._schema.images import CenterCrop, Image
 
+_MASK_WORD = re.compile(r"(?<![a-z])(masks?|seg|segmentation|labels?)(?![a-z])", re.IGNORECASE)
+
 
 def with_masks_paired(columns: Sequence[Column]) -> list[Column]:
-    """Fills in `mask_of` and `among_images`. Raises if a mask cannot show its image's window."""
+    """Fills in what columns know of masks. Raises if a mask cannot show its image's window."""
     images = {at: column for at, column in enumerate(columns) if isinstance(column.spec, Image)}
     among_images = len({column.key for column in images.values()}) > 1
     paired = list(columns)
     for at, column in images.items():
         mask_of = _images_of(column, images)
-        paired[at] = dataclasses.replace(column, mask_of=mask_of, among_images=among_images)
+        paired[at] = dataclasses.replace(
+            column, mask_of=mask_of, among_images=among_images, named_mask=_is_named_mask(column)
+        )
     return paired
 
 
 def _images_of(mask: Column, images: dict[int, Column]) -> tuple[int, ...]:
     """The least mask-like outputs of a view are its pictures. Any other must match one of them."""
     view = {at: column for at, column in images.items() if column.spec.view == mask.spec.view}
-    least = min(_mask_likeness(column.spec) for column in view.values())
-    pictures = {at: column for at, column in view.items() if _mask_likeness(column.spec) == least}
-    if _mask_likeness(mask.spec) == least:
+    least = min(_mask_likeness(column) for column in view.values())
+    pictures = {at: column for at, column in view.items() if _mask_likeness(column) == least}
+    if _mask_likeness(mask) == least:
         return ()
     if mask.spec.resample != "nearest" and any(p.key == mask.key for p in pictures.values()):
         return ()  # The same picture once more, in grey.
@@ -44,16 +48,23 @@ def _images_of(mask: Column, images: dict[int, Column]) -> tuple[int, ...]:
     return alike
 
 
-def _mask_likeness(spec: Image) -> int:
-    """One channel suggests a mask or a depth map, and so do samples that are never blended."""
+def _mask_likeness(column: Column) -> int:
+    """A name or one channel suggests a mask, and so do samples that are never blended."""
+    spec: Image = column.spec
     if spec.resample == "nearest":
-        return 2 + (spec.channels == 1)
+        return 3 if spec.channels == 1 else 2
     if spec.channels != 1:
-        return 0
+        return int(_is_named_mask(column))
     return 1 if spec.size and spec.resample != "none" else 2
+
+
+def _is_named_mask(column: Column) -> bool:
+    return any(_MASK_WORD.search(name) for name in (column.name, column.feature))
 
 
 def _window(spec: Image) -> tuple[object, ...]:
     """All that a spec's windows depend on."""
-    proportions = Fraction(*spec.size) if spec.size and isinstance(spec.crop, CenterCrop) else None
+    proportions = None
+    if spec.size and isinstance(spec.crop, CenterCrop):
+        proportions = spec.size[0] / spec.size[1]
     return spec.crop, spec.flip, proportions
