@@ -5,6 +5,7 @@ import os
 import random
 import re
 import shlex
+import shutil
 
 import pytest
 from click.testing import CliRunner
@@ -230,3 +231,21 @@ def test_a_command_offers_arguments_for_a_shell(root):
     assert refused.exit_code != 0
     arguments = shlex.split(re.search(r'pass (".*")', refused.stderr)[1])
     assert read(arguments) == [0, 1]
+
+
+def test_a_whole_file_beside_its_shards(root):
+    make(root, "set10.tfrecord.gz", "set10-0-of-2.tfrecord", "set10-1-of-2.tfrecord")
+    assert offered(root, "two shard counts") == [[1, 2], [0]]
+
+
+@pytest.mark.parametrize("form", ["", "*.rec"])
+def test_an_empty_file_that_waits_for_its_download(root, form):
+    make(root, "a.rec", "b.rec.part")
+    (root / "b.rec").touch()
+    assert offered(root / form, r"to be downloaded: b\.rec") == [[0]]
+
+
+def test_the_original_is_the_shard_or_the_longer_download(root):
+    shutil.copy(make(root, "k-0-of-2", "k-1-of-2")[1], root / "spare")
+    write(root / "x", numbered(2, 1)), write(root / "x.1", numbered(2, 2))
+    assert offered(root, r"copies: spare \(of k-1-of-2\) and x \(of x.1\)") == [[0, 1, 2, 3]]

@@ -222,9 +222,9 @@ def test_force_removes_old_shards_of_another_count_and_says_so(here):
     assert len(os.listdir()) == 4 and held("output@2.gz") == RECORDS
 
 
-def test_shards_with_another_ending_stay_with_a_warning():
+def test_shards_with_another_ending_stay():
     run("in", "out.gz", "--shards", 3)
-    assert "older shards of that name: out-00000-of-00003.gz" in run("out@3.gz", "out@2").stderr
+    run("out@3.gz", "out@2")
     assert held("out@3.gz") == held("out@2") == RECORDS
 
 

@@ -285,7 +285,7 @@ def test_the_lost_rest_of_each_file_is_told_once_however_much_else_is_skipped(tm
     for name in "ab":
         (tmp_path / name).write_bytes(data[: len(data) // 2])
     with pytest.warns(DataWarning) as caught:
-        list(Reader(tmp_path, IDS, on_damage="skip", shuffle=shuffle, epochs=2))
+        list(Reader(sorted(tmp_path.iterdir()), IDS, on_damage="skip", shuffle=shuffle, epochs=2))
     lost = [str(w.message) for w in caught if "rest of the file is lost" in str(w.message)]
     assert sorted(text.split(",")[0] for text in lost) == [f"skipped {tmp_path}/{n}" for n in "ab"]
     assert sum("skipped" in str(w.message) for w in caught) == 10 + 1 + 2

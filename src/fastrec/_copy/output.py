@@ -8,8 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from fastrec._api.shard_files import MOST_SHARDS, SHARD_MARK, shard_paths, under_name
-from fastrec._base.errors import warn
+from fastrec._api.shard_files import MOST_SHARDS, shard_paths, under_name
 from fastrec._base.text import listing, printable
 from fastrec._files.atomic import check_renaming, draft_name, remove_folder, replace_together
 from fastrec._files.file import File
@@ -32,7 +31,6 @@ class Output:
             example = printable(os.path.join(path, "train.tfrecord"))
             raise ValueError(f"OUTPUT must name a file, not a folder: {example}, for example.")
         self._names = [self.name] if shards is None else shard_paths(given, shards)
-        self._stem = _stem(shard_paths(given, shards or 1)[0])
         self.paths = [os.path.join(self._folder, name) for name in self._names]
         self.removed: list[str] = []  # Old files under the name, which no new one has replaced.
         self._inputs = {found: file for file in inputs if (found := _identity(on_disk(file)))}
@@ -57,7 +55,6 @@ class Output:
             self.removed = sorted(set(old) - set(self.paths))
         finally:
             remove_folder(folder)
-        self._warn_of_namesakes()
 
     def _replaceable(self) -> list[str]:
         """What is under the name, whole or in any number of shards. Raises if it must stay."""
@@ -79,20 +76,6 @@ class Output:
             )
         return paths
 
-    def _warn_of_namesakes(self) -> None:
-        """Shards with another ending may be meant to stay, as the input often is."""
-        ours = set(self._names)
-        others = [
-            printable(os.path.join(self._folder, name))
-            for name in sorted(os.listdir(self._folder or "."))
-            if name not in ours and _stem(name) == self._stem
-        ]
-        if others:
-            warn(
-                f"there are also older shards of that name: {listing(others, limit=3)}. Delete "
-                "them, or give a Reader only one of the sets."
-            )
-
 
 def _shards_meant(written: str, asked: int | None) -> int:
     if not written.isdecimal() or not 1 <= int(written) <= MOST_SHARDS:
@@ -100,12 +83,6 @@ def _shards_meant(written: str, asked: int | None) -> int:
     if asked not in (None, int(written)):
         raise ValueError(f"OUTPUT asks for {written} shards, but --shards for {asked}.")
     return int(written)
-
-
-def _stem(name: str) -> str | None:
-    """What comes before a shard's numbers."""
-    mark = SHARD_MARK.search(name)
-    return name[: mark.start()] if mark else None
 
 
 def on_disk(file: File) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 from fastrec._base.options import Options
 from fastrec._base.text import listing, printable
@@ -14,11 +14,12 @@ from fastrec._files import leftovers, shards
 from fastrec._files.expand import Expansion
 from fastrec._files.file import File
 from fastrec._files.patterns import argument_for, gaps_in
+from fastrec._files.search import Search
 from fastrec._files.splits import ZEROS, splits_of, tfds_folder_of, tfds_pointer
 from fastrec._files.store import public_name
 
 # Sets of paths that stand in for each other: by what they share, then by what they differ in.
-Rivals: TypeAlias = dict[Hashable, dict[str, list[str]]]
+Rivals: TypeAlias = dict[Any, dict[str, list[str]]]
 
 _MOST_CHOICES_SHOWN = 12
 _VERSION = re.compile(r"(?<![^/])(v\d+(\.\d+)*|((0|[1-9]\d?)\.){2}(0|[1-9]\d?))/")  # Not a date.
@@ -45,8 +46,16 @@ def check_unambiguous(found: Expansion, files: list[File], options: Options) -> 
         unfinished = []
     note("Files are unfinished", unfinished, "Let their writer finish, or delete them.")
     paths = sorted(by_path.keys() - unfinished)
+    # Firefox keeps the final name free with an empty file.
+    reserved = [path for path in paths if not by_path[path].size and _is_awaited(path, search)]
+    note("Files are still to be downloaded", reserved, "Let that finish.")
+    paths = sorted(set(paths).difference(reserved))
 
-    copies = dict(leftovers.named_as_copies(paths, search.store))
+    copies: dict[str, str] = {}
+    for copy, original in leftovers.named_as_copies(paths, search.store):
+        ours, theirs = by_path[copy], by_path[original]
+        completes = ours.format == theirs.format and ours.size > theirs.size  # As a second wget.
+        copies |= {original: copy} if completes else {copy: original}
     copies |= shards.under_two_endings(path for path in paths if path not in copies)
     paths = [path for path in paths if path not in copies]
 
@@ -60,7 +69,7 @@ def check_unambiguous(found: Expansion, files: list[File], options: Options) -> 
             choices.append([path for path in choice if path not in equal])
             copies |= equal
     pairs = (f"{copy} (of {copies[copy].removeprefix(root)})" for copy in sorted(copies))
-    note("Files look like copies", pairs, "Keep one of each pair.")
+    note("Files look like copies", pairs, "Delete the first of each pair.")
     gaps = (gap for choice in choices for gap in gaps_in(found.matches, choice, search))
     note("Shards are missing", gaps, "Fetch them, or write the set again.")
 
@@ -77,6 +86,11 @@ def check_unambiguous(found: Expansion, files: list[File], options: Options) -> 
         raise (OSError if links else ValueError)(first + _offer(choices, found) + last)
 
 
+def _is_awaited(path: str, search: Search) -> bool:
+    folder, _, name = path.rpartition("/")
+    return search.has_seen(f"{folder}/", f"{name}.part")
+
+
 def _versions(paths: list[str], root: str) -> Rivals:
     rivals: Rivals = defaultdict(lambda: defaultdict(list))
     for path in paths:
@@ -89,6 +103,10 @@ def _shard_counts(paths: list[str]) -> Rivals:
     rivals: Rivals = defaultdict(lambda: defaultdict(list))
     for shard in shards.shards_among(paths):
         rivals[shard.folder, shard.stem, shard.words][shard.size].append(shard.path)
+    wholes = {leftovers.without_format(path): path for path in paths} if rivals else {}
+    for (folder, stem, words), sets in rivals.items():
+        if not words and (whole := wholes.get(leftovers.without_format(f"{folder}/{stem[:-1]}"))):
+            sets["0"].append(whole)  # The same data in one file.
     return rivals
 
 

@@ -38,7 +38,11 @@ class FileSet:
         expansions = expand(files, options.storage_options)
         locations = [location for each in expansions for location in each.locations]
         check_file_count(len(locations))
-        examined = _examine([(location, None) for location in locations], options)
+        try:
+            examined = _examine([(location, None) for location in locations], options)
+        except FileNotFoundError as error:
+            cure = "no such file. Fetch it, or pass a list of the files that are there"
+            raise FileNotFoundError(error.errno, cure, error.filename) from None
         rest = iter(examined)
         for each in expansions:
             check_unambiguous(each, list(itertools.islice(rest, len(each.locations))), options)

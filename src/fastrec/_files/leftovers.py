@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 
 from fastrec._base.options import Options
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._files.shards import SHARD_NAME
 from fastrec._files.sniff import HEAD_BYTES, sniff
 from fastrec._files.store import LOCAL, Store
 
@@ -96,13 +97,17 @@ class Sidecars:
             return b""
 
 
+def without_format(name: str) -> str:
+    return _FORMAT_ENDINGS.sub("", name)
+
+
 def named_as_copies(paths: list[str], store: Store) -> Iterator[tuple[str, str]]:
     """Each path that is another's with a copy's mark or in another format, with that other."""
     originals: dict[tuple[str, str], str] = {}
     for path in sorted(paths, key=len):
         folder, _, name = store.plain_name(path).rpartition("/")
         unmarked = [name[: m.start()] + name[m.end() :] for m in _COPY_MARK.finditer(name)]
-        keys = [(folder, _FORMAT_ENDINGS.sub("", each)) for each in (name, *unmarked)]
+        keys = [(folder, without_format(each)) for each in (name, *unmarked)]
         if found := [originals[key] for key in keys if key in originals]:
             yield path, found[0]
         originals.setdefault(keys[0], path)
@@ -120,11 +125,14 @@ def equal_files(
         if file.format.first_length or file.size > HEAD_BYTES:  # Empty parts are all equal.
             alike[file.size, file.sample].append(path)
     suspects = [path for paths in alike.values() if len(paths) > 1 for path in paths]
-    suspects.sort(key=lambda path: (os.path.islink(path), path.count("/"), len(path)))
+    # The original is no link, and rather a shard than not.
+    suspects.sort(
+        key=lambda p: (os.path.islink(p), not SHARD_NAME.fullmatch(p), p.count("/"), len(p))
+    )
 
-    def middle(path: str) -> int:
+    def middle(path: str) -> bytes:
         begin = max(0, files[path].size - _COMPARED_BYTES) // 2
-        return hash(files[path].read(begin, begin + _COMPARED_BYTES, options))
+        return files[path].read(begin, begin + _COMPARED_BYTES, options)
 
     def is_copy(pair: tuple[str, str]) -> bool:
         return middle(pair[0]) == middle(pair[1])
