@@ -178,10 +178,12 @@ def test_an_object_stored_with_content_encoding_gzip(gcs):
 
 
 def test_keys_with_two_slashes(gcs):
-    gcs.files = {"d/": b"", "d//": b"", "d///c": DATA, "d//b": DATA, "d//e/f": DATA, "d/a": DATA}
+    gcs.files = {"d/": b"", "d//": b""} | {
+        key: DATA * (n + 1) for n, key in enumerate(["d///c", "d//b", "d//e/f", "d/a"])
+    }
     store = remote.store_for("gs://b/d", gcs.options)
     assert store.names_in("gs://b/d/") == ["//c", "/b", "/e/", "a"]
-    assert flat(reader(gcs, "d")) == ALL * 4
+    assert flat(reader(gcs, "d")) == ALL * 10
 
 
 def test_a_listing_whose_second_page_fails_is_never_partial(hub):

@@ -55,7 +55,7 @@ def as_another_program(monkeypatch):
 
 def test_nothing_stored_or_shown_holds_a_secret(arguments):
     reader = fastrec.Reader(schema=IDS, batch_size=4, **arguments)
-    mix = fastrec.mix([fastrec.Reader(schema=IDS, shuffle=True, **arguments)] * 2, [1, 1])
+    mix = fastrec.mix([fastrec.Reader(schema=IDS, shuffle="blocks", **arguments)] * 2, [1, 1])
     streams = [reader, reader.map(dict), reader.select([1, 2]), mix]
     for each in [*streams, fastrec.Records(**arguments), fastrec.verify(**arguments)]:
         assert SECRET.encode() not in pickle.dumps(each) + repr(each).encode()

@@ -115,7 +115,7 @@ def test_the_readers_safeguards_hold_in_tasks(path):
         return run_here(_Datasource(reader).get_read_tasks(2))
 
     write(path, numbered(0, 100))
-    with pytest.warns(fastrec.DataWarning, match='"idd" is in none'):
+    with pytest.raises(fastrec.SchemaError, match='"idd" is in none'):
         read({"id": Fixed("int64", default=0, key="idd")})
     with (
         pytest.warns(fastrec.DataWarning),

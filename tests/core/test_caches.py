@@ -72,15 +72,15 @@ def test_lengths_do_not_outlive_a_rewrite_that_keeps_the_framing_and_the_time(pa
 
 
 def test_stamps_in_the_form_of_release_0_2_still_fit(path, cache, monkeypatch):
-    def as_released(file, current=indexes.index_cache.stamp_of):
+    def as_released(file, current=indexes.stamp_of):
         found = path.stat()
         version = f"{found.st_mtime_ns} {found.st_ctime_ns} {found.st_ino}".encode()
         stamp = current(file)
         return stamp[:16] + hashlib.blake2b(version, digest_size=16).digest() + stamp[32:]
 
     with monkeypatch.context() as patch:
-        for module in ("index_cache", "length_cache"):
-            patch.setattr(f"fastrec._files.{module}.stamp_of", as_released)
+        for module in ("_engine.indexes", "_files.length_cache"):
+            patch.setattr(f"fastrec.{module}.stamp_of", as_released)
         tokens_in(write(path, documents([5]), "gzip"))
     before = stored_files(cache)
     assert tokens_in(path) == 10_001

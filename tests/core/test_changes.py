@@ -65,7 +65,7 @@ def test_a_change_between_the_ends_is_an_error_before_its_records(paths, through
     next(batches := iter(reader if through == "reader" else fastrec.Records(paths)))
     write(paths[-1].with_name("new"), records(range(100, 500))).replace(paths[-1])
     old = records()[0]
-    with pytest.raises(OSError, match="last.* changed while"):
+    with pytest.raises(OSError, match="changed while.*last|last.*changed while"):
         for batch in batches:
             assert not batch["id"].any() if through == "reader" else batch == old
 

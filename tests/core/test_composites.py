@@ -88,11 +88,12 @@ def test_a_stack_names_the_key_at_fault(spec, b, text):
     assert caught.value.feature == "b"
 
 
-def test_a_misspelt_key_of_a_stack_gets_a_warning(tmp_path):
+def test_a_misspelt_key_of_a_stack_is_refused(tmp_path):
     path = write(tmp_path / "data", [example(left=ints(1), right=ints(2))] * 1500)
-    with pytest.warns(fastrec.DataWarning, match='"rigth" is in none') as caught:
+    with pytest.raises(SchemaError, match='"rigth" is in none'):
         list(fastrec.Reader(path, {"x": Stack(Fixed("int64", default=0), ["left", "rigth"])}))
-    assert len(caught) == 1
+    with pytest.raises(SchemaError, match='"rigth" is in none'):
+        list(fastrec.Reader(path, {"x": Present("rigth")}))
 
 
 def test_present_tells_a_default_from_a_value():
@@ -171,7 +172,7 @@ def test_a_value_inflates_to_max_record_bytes_at_most(tmp_path):
     assert (
         len(next(iter(fastrec.Reader(path, schema, max_record_bytes=100_000)))["x"][0]) == 100_000
     )
-    with pytest.raises(SchemaError, match="raise max_record_bytes"):
+    with pytest.raises(SchemaError, match="inflate to max_record_bytes"):
         list(fastrec.Reader(path, schema, max_record_bytes=99_999))
 
 

@@ -4,7 +4,7 @@ import pytest
 from support import IDS, example, flat, ints, strings, write
 
 import fastrec
-from fastrec import DataWarning, Fixed, Reader, SchemaError, VarLen
+from fastrec import Fixed, Reader, SchemaError, VarLen
 
 OPTIONAL = Fixed("int64", default=-1)
 
@@ -60,8 +60,7 @@ def test_by_every_way_to_read_and_each_time(path, use):
 )
 def test_another_feature_is_no_misspelling(path, asked, stored):
     write(path, [example({stored: ints(7)})])
-    with pytest.warns(DataWarning, match=f'"{asked}" is in none of the records'):
-        [batch] = Reader(path, {asked: OPTIONAL})
+    [batch] = Reader(path, {asked: OPTIONAL})
     assert batch[asked].tolist() == [-1]
 
 

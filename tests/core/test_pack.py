@@ -150,7 +150,7 @@ def test_a_bad_record_raises_or_is_skipped_once(path, fault, bad, compression, s
 
 
 def test_a_misspelt_key_is_named(tmp_path):
-    with pytest.raises(ValueError, match='nothing to pack in .*: "tokns".*"tokens"'):
+    with pytest.raises(ValueError, match='"tokns".*"tokens"'):
         list(Reader(write_documents(tmp_path, [3]), {"tokns": VarLen("int64")}).pack(4))
 
 
@@ -204,7 +204,7 @@ def test_a_file_that_lacks_the_key_is_refused(tmp_path):
         tmp_path, [2] * 60, first=60, key="ids"
     )
     with pytest.raises(fastrec.SchemaError, match='no record of .*60-000 has "tokens"'):
-        iter(fastrec.Reader(paths, TOKENS, batch_size=1).pack(8))
+        list(fastrec.Reader(paths, TOKENS, batch_size=1).pack(8))
     paths[1:] = write_documents(tmp_path, [0] * 60, first=60)
     assert fastrec.Reader(paths, TOKENS, batch_size=1).pack(8).steps_per_epoch == 15
 

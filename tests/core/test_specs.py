@@ -223,11 +223,9 @@ def test_a_key_that_never_occurs_gets_one_warning(path):
         [example(label=ints(1), **({"rare": ints(1)} if n == 999 else {})) for n in range(3000)],
     )
     reader = Reader(
-        path, {"lable": Fixed("int64", default=0), "rare": VarLen("int64")}, batch_size=64
+        path, {"weight": Fixed("int64", default=0), "rare": VarLen("int64")}, batch_size=64
     )
-    with pytest.warns(
-        DataWarning, match='"lable" is in none of the first.*Did you mean "label"'
-    ) as warned:
+    with pytest.warns(DataWarning, match='"weight" is in none of the records.*"label"') as warned:
         list(reader)
         list(reader)
     assert len(warned) == 1

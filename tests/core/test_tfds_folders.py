@@ -461,8 +461,7 @@ def test_the_specs_that_an_error_shows_for_images_of_varying_size_work(tmp_path,
 def test_reader_and_inspect_point_to_load(folder):
     pointer = re.escape(f'fastrec.tfds.load("{folder}", split)')
     refusal(ValueError, pointer, fastrec.Reader, folder.parent)
-    with pytest.warns(DataWarning, match=pointer):
-        assert flat(fastrec.Reader(folder / "*test*")) == [100, 101, 102, 103]
+    assert flat(fastrec.Reader(folder / "*test*")) == [100, 101, 102, 103]
     assert fastrec.Reader(folder / "*test*", {"id": fastrec.Fixed("int64")}).num_records == 4
     for files in (folder, folder / FIRST):
         assert re.search(pointer, CliRunner().invoke(main, ["inspect", str(files)]).output)

@@ -115,3 +115,9 @@ def test_timestamps_are_not_narrowed_for_jax():
     assert narrowed_for_jax("x", np.array([0.1])).tolist() == [np.float32(0.1)]
     with pytest.raises(SchemaError, match="would change.*jax_enable_x64"):
         narrowed_for_jax("x", MERGED["seconds"])
+
+
+def test_leading_zeros_hide_no_merged_values(path):
+    values = np.concatenate([np.zeros(100), 1e6 + np.arange(1000) / 1000])
+    with Writer(path) as writer, pytest.raises(SchemaError, match="one value of"):
+        writer.write_batch({"x": values})

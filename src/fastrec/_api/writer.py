@@ -68,7 +68,7 @@ class Writer:
         if is_url(name):
             raise ValueError("Writer writes local files. Write one, and then upload it.")
         self._schema = None if schema is None else Schema.of(schema)
-        compression = _compression_for(os.path.basename(name), compression)
+        compression = compression_for(os.path.basename(name), compression)
         if shards is None and (form := SHARD_COUNT.fullmatch(os.path.basename(name))):
             shards = None if form[2] == "*" else int(form[2])
         bits = WINDOW_BITS.get(compression)
@@ -232,7 +232,7 @@ def _one_file(given: str) -> AtomicFile:
     return AtomicFile(path)
 
 
-def _compression_for(name: str, given: str | None) -> str:
+def compression_for(name: str, given: str | None) -> str:
     meant = COMPRESSION_BY_SUFFIX.get(os.path.splitext(name)[1].lower())
     compression = compression_name(meant if given is None else given)
     if meant and compression not in (meant, "none"):

@@ -41,16 +41,15 @@ def verify(files: Catalog, as_json: bool) -> None:
 @reads_files
 @click.argument("output", type=click.Path(dir_okay=False))
 def repair(files: Catalog, output: str, as_json: bool) -> None:
-    """Copy the good records of FILES to OUTPUT, a new file compressed like the first of them."""
+    """Copy the good records of FILES to OUTPUT, compressed as its name says or else as they are."""
     output = os.path.expanduser(output)
     if os.path.lexists(output):
         raise click.UsageError(
             f"{printable(output)} exists. repair writes a new file, never in place."
         )
     files.check_formats()
-    compression = files.files[0].format.compression
-    if compression == "none":
-        compression = COMPRESSION_BY_SUFFIX.get(os.path.splitext(output)[1].lower(), "none")
+    ending = os.path.splitext(output)[1].lower()
+    compression = COMPRESSION_BY_SUFFIX.get(ending, files.files[0].format.compression)
     with Writer(output, compression=compression) as writer:
         keep_as_private_as(writer, map(on_disk, files.files))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Literal, NamedTuple
 
-from fastrec._api.writer import COMPRESSION_BY_SUFFIX
+from fastrec._api.writer import COMPRESSION_BY_SUFFIX, compression_for
 from fastrec._base.errors import needs_extra
 from fastrec._base.text import listing, printable
 from fastrec._copy.partitions import refuse_partitioned_records
@@ -33,11 +33,7 @@ def format_for(name: str, compression: str | None) -> Format:
             "--compression."
         )
     compression = _among(TFRECORD_COMPRESSIONS, compression or meant or "none", "TFRecord")
-    if meant and compression not in (meant, "none"):
-        raise ValueError(
-            f"{printable(name)} is the name of a {meant} file, but --compression is {compression}. "
-            "Change one of them."
-        )
+    compression_for(name, compression)  # Raises if the name says otherwise.
     return Format("tfrecord", compression)
 
 

@@ -16,6 +16,7 @@ from fastrec._engine.execution import Execution, Sequential, Span, scan
 from fastrec._files import index_cache
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
 from fastrec._files.inflate import BrokenStream, inflate
+from fastrec._files.stamps import stamp_of
 from fastrec._files.standard_input import StandardInput
 from fastrec._messages.faults import Explainer, not_as_listed
 from fastrec._schema.columns import OFFSETS
@@ -158,7 +159,7 @@ def _build(file: File, options: Options, given_up: threading.Event) -> _core.Ind
     if damage:  # Each damaged stretch keeps a record number.
         numbers = [damaged.where.record - before for before, damaged in enumerate(damage)]
         offsets = np.insert(offsets, numbers, [damaged.where.offset for damaged in damage])
-    stamp = index_cache.stamp_of(file) + (index_cache.RECOVERY if damage else b"")
+    stamp = stamp_of(file) + (index_cache.RECOVERY if damage else b"")
     return _core.Index.build(offsets, damage, stamp)
 
 
@@ -176,4 +177,4 @@ def _build_if_small_and_sound(file: File, options: Options) -> _core.Index | Non
                     return None
     except (OSError, BrokenStream):
         return None
-    return _core.Index.of_sound(content, index_cache.stamp_of(file))
+    return _core.Index.of_sound(content, stamp_of(file))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastrec import _core
 from fastrec._base.errors import Error, SchemaError, warn
@@ -83,26 +83,37 @@ def infer_from_all(files: Catalog) -> InferredSchema:
     return sample.schema(complete=True)
 
 
+class KeysMet(NamedTuple):
+    keys: set[str]
+    records: int  # That were looked at.
+
+
 def sample_keys(files: Catalog, until: Collection[str] = ()) -> set[str]:
     """The keys of the first records, as far as they can be read, or `until` these are found."""
-    sample = _Sample(files)
-    with contextlib.suppress(Error, OSError):
-        spans = [Span(number) for number in range(len(files.files))]
-        sample.read(spans, 1 << 20, until)
-    return sample.keys()
+    return _keys_in(files, [_whole_files(files)], until, 1 << 20).keys
 
 
-def find_keys(files: Catalog, wanted: Collection[str], budget: int) -> set[str]:
+def find_keys(files: Catalog, wanted: Collection[str], budget: int) -> KeysMet:
     """The keys met in search of the `wanted`: in all records, or in about `budget` bytes."""
+    fits = sum(file.size for file in files.files) <= budget
+    places = [_whole_files(files)] if fits else [[span] for span in _places(files)]
+    return _keys_in(files, places, wanted, budget)
+
+
+def _whole_files(files: Catalog) -> list[Span]:
+    return [Span(number) for number in range(len(files.files))]
+
+
+def _keys_in(
+    files: Catalog, places: list[list[Span]], wanted: Collection[str], budget: int
+) -> KeysMet:
     sample = _Sample(files)
-    with contextlib.suppress(Error, OSError):
-        places = [[span] for span in _places(files)]
-        if sum(file.size for file in files.files) <= budget:
-            places = [[Span(number) for number in range(len(files.files))]]
+    with contextlib.suppress(Error):  # The pass will come to it.
         for spans in places:
-            if not sample.keys().issuperset(wanted):
-                sample.read(spans, budget // len(places), wanted)
-    return sample.keys()
+            sample.read(spans, budget // len(places), wanted)
+            if sample.keys().issuperset(wanted):
+                break
+    return KeysMet(sample.keys(), sample.records)
 
 
 def _places(files: Catalog) -> list[Span]:

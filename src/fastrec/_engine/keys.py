@@ -14,6 +14,7 @@ from fastrec._schema.column import Column, Element
 from fastrec._schema.columns import Schema
 
 _SEARCH_BYTES = 256 << 20  # For a key that seems misspelt, before it is refused.
+_MANY_RECORDS = 1000  # Fewer may well all lack a rare key.
 _MOST_HINTS = 10  # Absent keys for which to look for the nearest ones, which is slow.
 
 
@@ -28,11 +29,12 @@ def check_keys(files: Catalog, schema: Schema, keys: Collection[str]) -> None:
     present = sample_keys(files, until=keys) if keys else set()
     if not (absent := set(keys) - present):
         return
-    present |= find_keys(files, absent, BUDGET_BYTES)
+    met = find_keys(files, absent, BUDGET_BYTES)
+    present |= met.keys
     if _misspelt(schema, absent - present, present):
-        present |= find_keys(files, absent - present, _SEARCH_BYTES)
+        present |= find_keys(files, absent - present, _SEARCH_BYTES).keys
     _refuse_misspelt(schema, absent - present, present)
-    for number, key in enumerate(sorted(absent - present) if present else []):
+    for number, key in enumerate(sorted(absent - present) if met.records >= _MANY_RECORDS else []):
         warn(
             f"the feature {quote(key)} is in none of the records that were looked at, so it reads "
             "as its default or as empty. "
@@ -59,8 +61,7 @@ def _refuse_misspelt(schema: Schema, absent: set[str], present: set[str]) -> Non
             f"the feature {quote(key)} is in none of the records that were looked at, so it would "
             f"read as its default or as empty. {nearest_keys(key, [meant])} To read that, give the "
             f"spec key={quote(meant)}. If it is another feature, add "
-            f"fastrec.Present({quote(meant)})"
-            " to the schema.",
+            f"fastrec.Present({quote(meant)}) to the schema.",
             feature=key,
         )
 
@@ -74,7 +75,8 @@ def _misspelt(schema: Schema, absent: set[str], present: set[str]) -> tuple[str,
 
 def _is_optional(column: Column) -> bool:
     may_be_empty = not column.required if column.sequence else column.free
-    return may_be_empty or getattr(column.spec, "default", None) is not None
+    is_present = column.encoding == _core.Encoding.PRESENT
+    return may_be_empty or is_present or getattr(column.spec, "default", None) is not None
 
 
 def _keys_read(column: Column) -> list[str]:

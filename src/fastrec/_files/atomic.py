@@ -23,7 +23,7 @@ def draft_name(path: str, ending: str = "tmp") -> str:
 
 
 def sync_folder(path: str) -> None:
-    """Or a power cut could undo the rename."""
+    """Syncs the folder that holds `path`, or a power cut could undo a rename."""
     try:
         folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
         try:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import hashlib
 import hmac
 import inspect
-import multiprocessing.context
 import os
 import pickle
 import re
@@ -84,6 +83,8 @@ class Secrets:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        import multiprocessing.context
+
         if multiprocessing.context.get_spawning_popen() or _is_sent_by_ray():
             return Secrets, (self.locations, self.options)
         # Grain's cloudpickle also takes the lambdas that options may hold.
@@ -147,6 +148,8 @@ def _is_sent_by_ray() -> bool:
 def _key() -> bytes:
     """multiprocessing gives a program a random key, which its workers inherit. Some programs put
     a short constant there, and then only forked workers share our key."""
+    import multiprocessing
+
     inherited = multiprocessing.current_process().authkey
     return bytes(inherited) if len(inherited) >= _KEY_BYTES else _OWN_KEY
 

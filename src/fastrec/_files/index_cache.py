@@ -16,8 +16,7 @@ from fastrec._base.digests import digest
 from fastrec._base.options import Options
 from fastrec._files.file import File
 from fastrec._files.private import private_file
-from fastrec._files.stamps import STAMP_BYTES, Stamp, fits
-from fastrec._files.stamps import stamp_of as stamp_of
+from fastrec._files.stamps import STAMP_BYTES, Stamp, fits, stamp_of
 from fastrec._files.store import INDEX_SUFFIX, public_name, store_for
 
 # Follows the stamp of an index with damage. Without it, the index is from a recovery that lost

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from fastrec._files.atomic import draft_name
+from fastrec._files.permissions import Access
 
 
 @contextlib.contextmanager
@@ -24,21 +25,15 @@ def private_file(path: str, readers_of: str | None = None) -> Iterator[BinaryIO]
     try:
         with open(descriptor, "wb") as file:
             if readers_of is not None:
-                _share(descriptor, os.stat(readers_of))
+                with contextlib.suppress(OSError):  # Then it stays private.
+                    os.fchmod(descriptor, 0o644 & Access([readers_of]).bits)
+                Access([readers_of]).restrict(draft)
             yield file
         os.replace(draft, path)
     except BaseException:
         with contextlib.suppress(OSError):
             os.unlink(draft)
         raise
-
-
-def _share(descriptor: int, source: os.stat_result) -> None:
-    mode = 0o600 | source.st_mode & 0o044
-    with contextlib.suppress(OSError):  # Then it stays private.
-        if mode != 0o644 and os.fstat(descriptor).st_gid != source.st_gid:
-            os.fchown(descriptor, -1, source.st_gid)
-        os.fchmod(descriptor, mode)
 
 
 def private_folder(path: str) -> str:

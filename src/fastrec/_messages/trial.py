@@ -17,7 +17,8 @@ from fastrec._schema.specs import Spec
 
 SAMPLE_RECORDS = 200  # From each place that is sampled.
 _SAMPLE_BYTES = 2 << 20
-_IMAGE_RECORDS = 8  # Images take long to decode.
+_EXPANDED_RECORDS = 8  # Images and zlib streams take time and memory to decode.
+_MOST_INFLATED = 16 << 20  # Of a record, for a mere hint.
 _LARGEST_CELL = 256 << 20
 _HEADER_BYTES, _FOOTER_BYTES = 12, 4
 
@@ -56,8 +57,13 @@ class Trial:
             return False
         try:
             schema = Schema.of({name: spec}, largest_cell=self._largest_cell)
-            images = schema.columns[0].encoding == _core.Encoding.IMAGE
-            records = (self._record, *self._sample)[: _IMAGE_RECORDS if images else None]
+            column = schema.columns[0]
+            if column.compressed:
+                schema = Schema.of(
+                    {name: spec}, largest_cell=min(self._largest_cell, _MOST_INFLATED)
+                )
+            expands = column.compressed or column.encoding == _core.Encoding.IMAGE
+            records = (self._record, *self._sample)[: _EXPANDED_RECORDS if expands else None]
             _core.decode(records, schema.native, Options().skips())
         except (_core.Fault, ValueError, MemoryError, ImportError):
             return False

@@ -48,6 +48,8 @@ class KeyHistory:
         try:
             if given.dtype != np.float32:
                 check_whole_part(given)
+                if len(given) > SAMPLE_SIZE:  # Its first ones may be all padding.
+                    check_distinct(given[-SAMPLE_SIZE:])
             if len(sample) < SAMPLE_SIZE:
                 sample = np.concatenate([sample, given[: SAMPLE_SIZE - len(sample)]])
                 check_distinct(sample)
@@ -55,8 +57,8 @@ class KeyHistory:
             raise refusal(
                 name,
                 f"{error}. To keep every digit, pass integers with no spec of floats, or give the "
-                'Writer a schema with fastrec.Raw("float64", shape) for it. If rounding is meant, '
-                "pass numpy.float32(values).",
+                'Writer a schema of all outputs, with fastrec.Raw("float64", shape) for this one. '
+                "A single number's shape is (). If rounding is meant, pass numpy.float32(values).",
             ) from None
         return sample
 

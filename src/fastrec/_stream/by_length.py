@@ -97,7 +97,7 @@ class Packed(_Measured):
         firsts = firsts if members is None else members.searchsorted(firsts.astype(members.dtype))
         for file, (first, end) in zip(files.files, pairwise(firsts.tolist()), strict=True):
             if end - first >= _TELLING_RECORDS and not self.lengths[first:end].any():
-                present = find_keys(Catalog([file], self.options), [key], _core.UNBOUNDED)
+                present = find_keys(Catalog([file], self.options), [key], _core.UNBOUNDED).keys
                 if key not in present:
                     raise SchemaError(
                         f"no record of {printable(file.name)} has {quote(key)}, so pack would "

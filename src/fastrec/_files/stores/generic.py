@@ -20,14 +20,8 @@ from fastrec._files.stores.retry import retry, time_ns
 T = TypeVar("T")
 
 _SMALLEST_RECORD = 16
-_PLAIN_VALUES = (
-    str,
-    bytes,
-    bytearray,
-    int,
-    float,
-    datetime.datetime,
-)  # Others may print an address.
+# Types whose `str` is stable. Other objects may print their address.
+_PLAIN_VALUES = (str, bytes, bytearray, int, float, datetime.datetime)
 
 # "generation" is first because the etag of Google's objects also changes with their metadata.
 _VERSION_KEYS = ("generation", "ETag", "etag", "VersionId", "LastModified", "mtime")
