@@ -4,25 +4,12 @@
 #include "bindings/python.h"
 
 namespace fastrec::bindings {
-namespace {
-
-// Memory for the filler to write into, as it would into a bytearray.
-struct Page {
-  Buffer buffer;
-  uint64_t size;
-};
-
-}  // namespace
 
 void BindPipe(py::module_& module) {
   py::enum_<Pipe::Ending>(module, "Ending")
       .value("CLEAN", Pipe::Ending::kClean)
       .value("BROKEN", Pipe::Ending::kBroken)
       .value("ERROR", Pipe::Ending::kError);
-
-  py::class_<Page>(module, "Page", py::buffer_protocol()).def_buffer([](Page& page) {
-    return py::buffer_info(page.buffer.data(), static_cast<py::ssize_t>(page.size));
-  });
 
   py::class_<Pipe, std::shared_ptr<Pipe>>(module, "Pipe")
       .def(py::init([](SharedPool pool, uint64_t file, uint64_t first_offset, uint64_t ahead,
@@ -43,18 +30,6 @@ void BindPipe(py::module_& module) {
              WithoutGil([&] { wanted = pipe.Push(view.bytes()); });
              return wanted;
            })
-      .def("new_page", [](Pipe& pipe) { return Page{pipe.NewPage(), pipe.page_bytes()}; })
-      .def(
-          "adopt",
-          [](Pipe& pipe, const py::list& pages, uint64_t size) {
-            std::vector<Buffer> buffers;
-            for (const py::handle page : pages)
-              buffers.push_back(page.cast<Page&>().buffer.Share());
-            bool wanted = false;
-            WithoutGil([&] { wanted = pipe.Adopt(std::move(buffers), size); });
-            return wanted;
-          },
-          "pages"_a, "size"_a)
       .def("wants_trust", &Pipe::wants_trust)
       .def(
           "set_trust",

@@ -36,21 +36,12 @@ bool Pipe::Push(Bytes bytes) {
   if (at != 0) Copy(unfinished.data() + used, {bytes.data, at});
   std::vector<Buffer> added;
   for (; at < bytes.size; at += page_bytes_) {
-    Copy(added.emplace_back(NewPage()).data(),
+    Copy(added.emplace_back(*pool_, page_bytes_).data(),
          {bytes.data + at, std::min<uint64_t>(bytes.size - at, page_bytes_)});
   }
 
   lock.lock();
   return Append(std::move(added), bytes.size, lock);
-}
-
-bool Pipe::Adopt(std::vector<Buffer> pages, uint64_t size) {
-  std::unique_lock lock(mutex_);
-  if ((arrived_ - pages_begin_) % page_bytes_ != 0 || size > pages.size() * page_bytes_) {
-    throw std::logic_error("these pages do not fit the pipe");
-  }
-  pages.resize((size + page_bytes_ - 1) / page_bytes_);
-  return Append(std::move(pages), size, lock);
 }
 
 bool Pipe::Append(std::vector<Buffer> pages, uint64_t size, std::unique_lock<std::mutex>& lock) {

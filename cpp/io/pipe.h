@@ -21,8 +21,7 @@ struct PipeError {  // Whoever fills this file's Pipe has failed, and knows why.
 // about `read_ahead` bytes more, so memory grows only as bytes arrive.
 //
 // The bytes are kept in *pages* of one size, in which their records are then checked and decoded.
-// A filler writes straight into pages if it can. Otherwise its chunks are copied: keeping them as
-// they are would cost more in page faults.
+// Chunks are copied into them: keeping those as they are would cost more in page faults.
 class Pipe final : public ByteSource {
  public:
   // kBroken: the compressed stream is damaged here. kError: the filler met an error.
@@ -39,12 +38,6 @@ class Pipe final : public ByteSource {
   bool AwaitDemand();
   bool Push(Bytes bytes);
   void End(Ending ending);
-
-  // Push without the copy, for `size` bytes that fill new pages from the first on. All bytes so far
-  // must have filled whole pages.
-  bool Adopt(std::vector<Buffer> pages, uint64_t size);
-  Buffer NewPage() { return {*pool_, page_bytes_}; }
-  uint64_t page_bytes() const { return page_bytes_; }
 
   // Push also returns while the reader waits in AwaitTrust. The filler then calls SetTrust, as it
   // does before it ends broken.

@@ -135,3 +135,16 @@ def test_padded_steps_are_taken_from_their_records(path, compression, shuffle, m
         for n, row in zip(batch["id"], batch["steps"], strict=True):
             assert np.array_equal(row[: len(expected[n])], expected[n])
             assert (row[len(expected[n]) :] == -1).all()
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_records_of_any_size_cross_pages(tmp_path, threads):
+    rng = np.random.default_rng(0)
+    sizes = rng.permutation([*rng.integers(0, 3000, 1500), 40_000, 300_000, 700_000])
+    values = [rng.integers(0, 4, size, np.uint8).tobytes() for size in sizes]
+    schema = {"value": fastrec.Fixed("bytes")}
+    with fastrec.Writer(tmp_path / "a.gz", schema, compression="gzip") as writer:
+        for value in values:
+            writer.write({"value": value})
+    reader = fastrec.Reader(tmp_path / "a.gz", schema, batch_size=100, threads=threads)
+    assert [value for batch in reader for value in batch["value"]] == values

@@ -45,15 +45,7 @@ class Fillers {
 
  private:
   static bool Push(Pipe& pipe, Bytes bytes, size_t chunk_bytes) {
-    size_t at = 0;
-    // Some fillers write whole pages themselves, and go on by pushing after half of the bytes.
-    for (const size_t size = pipe.page_bytes(); chunk_bytes % 2 && at + size <= bytes.size / 2;
-         at += size) {
-      std::vector<Buffer> pages;
-      Copy(pages.emplace_back(pipe.NewPage()).data(), {bytes.data + at, size});
-      if (!pipe.Adopt(std::move(pages), size)) return false;
-    }
-    for (; at < bytes.size; at += chunk_bytes) {
+    for (size_t at = 0; at < bytes.size; at += chunk_bytes) {
       if (!pipe.Push({bytes.data + at, std::min(chunk_bytes, bytes.size - at)})) return false;
     }
     return true;

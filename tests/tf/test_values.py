@@ -275,12 +275,12 @@ def test_tensorflow_reads_what_the_writer_writes(path, compression):
     assert same(np.ones((3, 200, 2), np.float32), lists["steps"])
 
 
-def test_a_snappy_block_file_is_named(path):
+def test_a_snappy_block_file_is_refused(path):
     import pyarrow as pa
 
     block = pa.compress(write(path, numbered(0, 99)).read_bytes(), "snappy", asbytes=True)
     path.write_bytes(len(block).to_bytes(4, "big") + block)
-    with pytest.raises(fastrec.FormatError, match="Snappy"):
+    with pytest.raises(fastrec.Error):
         list(fastrec.Records(path))
 
 

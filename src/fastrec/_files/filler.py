@@ -13,7 +13,6 @@ from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._files.file import File
 from fastrec._files.inflate import BrokenStream, assess, inflate, inflate_once
-from fastrec._files.inflate_pages import Pages, gzip_reader, inflate_into_pages
 from fastrec._files.standard_input import StandardInput
 
 if TYPE_CHECKING:
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 READ_AHEAD_BYTES = 64 << 20  # Over all pipes of a pass.
 _LOCAL_BLOCK_BYTES = 256 << 10
-_COPIED_FILE_BYTES = 64 << 10  # Copying what it inflates to costs next to nothing.
 
 _assessed: dict[File, tuple[int, int]] = {}  # A File includes its version, so none goes stale.
 
@@ -125,10 +123,10 @@ class Filler:
         self, pipe: _core.Pipe, number: int, file: File, download: Download | None
     ) -> _core.Ending:
         try:
-            for chunk in self._chunks(pipe, file, download):
+            for chunk in self._chunks(file, download):
                 if self._changes:
                     file.note_changes(number, self._changes)
-                if not (pipe.adopt(*chunk) if isinstance(chunk, Pages) else pipe.push(chunk)):
+                if not pipe.push(chunk):
                     return _core.Ending.ERROR  # Nobody is left to hear of it.
                 if file.compressed and pipe.wants_trust():
                     self._tell_trust(pipe, file)
@@ -149,9 +147,7 @@ class Filler:
             _assessed[file] = trust or (_core.UNBOUNDED, _core.UNBOUNDED)
         pipe.set_trust(*_assessed[file])
 
-    def _chunks(
-        self, pipe: _core.Pipe, file: File, download: Download | None
-    ) -> Iterator[Pages | bytes]:
+    def _chunks(self, file: File, download: Download | None) -> Iterator[bytes]:
         file.check_format()
         if isinstance(file, StandardInput):
             blocks = file.blocks()
@@ -161,13 +157,8 @@ class Filler:
         def stored() -> Iterator[bytes]:
             return first.pop() if first else self._stored(file)
 
-        if file.format.compression == "gzip" and file.size > _COPIED_FILE_BYTES and gzip_reader():
-            # Larger blocks take fewer turns at the GIL, but each filler holds two of them.
-            size = min(max(self._read_ahead // 16, _LOCAL_BLOCK_BYTES), 4 * _LOCAL_BLOCK_BYTES)
-            blocks = first.pop() if first else self._stored(file, size)
-            return inflate_into_pages(blocks, size, stored, pipe.new_page)
         return inflate(stored, file.format.compression) if file.compressed else stored()
 
-    def _stored(self, file: File, local_bytes: int = _LOCAL_BLOCK_BYTES) -> Iterator[bytes]:
-        size = 4 << 20 if file.remote else local_bytes
+    def _stored(self, file: File) -> Iterator[bytes]:
+        size = 4 << 20 if file.remote else _LOCAL_BLOCK_BYTES
         return (file.read(at, at + size, self._options) for at in range(0, file.size, size))

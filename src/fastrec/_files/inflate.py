@@ -30,10 +30,10 @@ def inflate(read: Callable[[], Iterable[bytes]], compression: str) -> Iterator[b
         pass
     # The call that failed took sound data with it. Go over the file again and save all of that, so
     # that no record is lost to a later one's damage, and every reader counts the same records.
-    yield from without_first(given, inflate_once(read(), compression))
+    yield from _without_first(given, inflate_once(read(), compression))
 
 
-def without_first(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _without_first(size: int, chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         if size < len(chunk):
             yield chunk[size:]

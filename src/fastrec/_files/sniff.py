@@ -134,8 +134,6 @@ def _foreign(head: bytes) -> str | None:
     for offset, magic, what, advice in _MAGIC:
         if head.startswith(magic, offset):
             return f"{what}. {advice}"
-    if _is_snappy_block(head):
-        return f"compressed with Snappy. {_DECOMPRESS}"
     if unframed := _unframed_examples(head):
         return unframed
     if not _is_text(head):
@@ -165,38 +163,6 @@ def _unframed_examples(head: bytes) -> str | None:
 def _starts_like_example(head: bytes) -> bool:
     start = _EXAMPLE_START.match(head)
     return bool(start and head.startswith(b"\x12", start.end() + start[1][0]))
-
-
-def _is_snappy_block(head: bytes) -> bool:
-    """TensorFlow and Hadoop put big-endian sizes before a block, whose first literal is the
-    start of the first record: its length, and a run of zeros."""
-    if len(head) < 16 or head[0] != 0 or not any(head[1:4]):
-        return False
-    return any(_core.repair_length(header) is not None for header in _snappy_starts(head))
-
-
-def _snappy_starts(head: bytes) -> list[bytes]:
-    """The first bytes of a Snappy block at each place where one may start."""
-    starts = []
-    for at in (4, 8):
-        while at < len(head) and head[at] & 0x80:
-            at += 1
-        at, out = at + 1, bytearray()
-        while len(out) < 12 and at + 3 < len(head):
-            tag, kind = head[at] >> 2, head[at] & 3
-            if kind == 0:
-                extra = max(tag - 59, 0)
-                size = 1 + (int.from_bytes(head[at + 1 : at + 1 + extra], "little") or tag)
-                out += head[at + 1 + extra : at + 1 + extra + size]
-                at += 1 + extra + size
-            elif 0 < head[at + 1] <= len(out):
-                for _ in range(4 + (tag & 7) if kind == 1 else tag + 1):
-                    out.append(out[-head[at + 1]])
-                at += 1 + kind
-            else:
-                break
-        starts.append(bytes(out))
-    return starts
 
 
 def _is_text(head: bytes) -> bool:
