@@ -17,6 +17,7 @@ from support import (
     write,
 )
 
+import fastrec
 from fastrec import DamageError, Fixed, Raw, Reader, SchemaError, Sequence, VarLen
 
 SIZE = 140_001

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from fastrec._base.text import listing, quote, show
-from fastrec._schema.tree import Output
+from fastrec._schema.column import Output
 
 _RLDS_STEPS = "steps"
 

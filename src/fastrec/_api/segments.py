@@ -14,9 +14,10 @@ from fastrec._api.segment_steps import default_steps, outputs_of_steps
 from fastrec._base import validate
 from fastrec._base.errors import SchemaError, warn
 from fastrec._base.text import count, listing, quote, show
+from fastrec._schema.column import Output
 from fastrec._schema.dtypes import BYTES, Array, convert, objects
 from fastrec._schema.ragged import Ragged, splits_of, unnest
-from fastrec._schema.tree import Output, Tree, leaves, named_leaves, pruned
+from fastrec._schema.tree import Tree, leaves, named_leaves, pruned
 from fastrec._stream.mixed import Mixed
 from fastrec._stream.passes import Batches
 from fastrec._stream.protocol import Item, Items, Stats

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from fastrec._base.text import quote
+from fastrec._schema.column import Output
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.ragged import unnest
 from fastrec._schema.sparse import Sparse
 from fastrec._schema.strings import JoinedStrings
-from fastrec._schema.tree import Output, Tree, leaves
+from fastrec._schema.tree import Tree, leaves
 
 # Makes a column of an array whose rows all have one shape.
 Dense: TypeAlias = "Callable[[Array | JoinedStrings], pa.Array]"

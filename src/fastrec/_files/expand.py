@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from fastrec._base.text import listing, quote, shorten
 from fastrec._files import shards
+from fastrec._files.any_store import store_for
 from fastrec._files.search import WILDCARD, Matches, Search, split_pattern
-from fastrec._files.store import LOCAL, is_url, local_path, public_name, store_for
+from fastrec._files.store import LOCAL, is_url, local_path, public_name
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Files: TypeAlias = "Path | Iterable[Path]"

@@ -14,8 +14,9 @@ from fastrec import _core
 from fastrec._base.errors import FormatError
 from fastrec._base.options import Options
 from fastrec._base.text import printable
+from fastrec._files.any_store import store_for
 from fastrec._files.sniff import HEAD_BYTES, Format, another_name, sniff
-from fastrec._files.store import LOCAL, Stat, changed_error, is_url, public_name, store_for
+from fastrec._files.store import LOCAL, Stat, changed_error, is_url, public_name
 
 T = TypeVar("T")
 R = TypeVar("R")

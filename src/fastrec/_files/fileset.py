@@ -11,13 +11,14 @@ from fastrec._base.digests import digest
 from fastrec._base.options import Options
 from fastrec._files import credentials
 from fastrec._files.ambiguity import check_unambiguous
+from fastrec._files.any_store import known_unchanged
 from fastrec._files.expand import Files, expand
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
 from fastrec._files.shards import check_file_count
 from fastrec._files.sniff import Format
 from fastrec._files.splits import tfds_folder_of
 from fastrec._files.standard_input import StandardInput
-from fastrec._files.store import Stat, is_url, known_unchanged
+from fastrec._files.store import Stat, is_url
 
 Self = TypeVar("Self", bound="FileSet")
 

@@ -14,10 +14,11 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.digests import digest
 from fastrec._base.options import Options
+from fastrec._files.any_store import store_for
 from fastrec._files.file import File
 from fastrec._files.private import private_file
 from fastrec._files.stamps import STAMP_BYTES, Stamp, fits, stamp_of
-from fastrec._files.store import INDEX_SUFFIX, public_name, store_for
+from fastrec._files.store import INDEX_SUFFIX, public_name
 
 # Follows the stamp of an index with damage. Without it, the index is from a recovery that lost
 # the records after a torn one, and is built anew.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastrec._base.errors import needs_extra
-from fastrec._files.store import Stat
+from fastrec._files.store import LOCAL, Stat, is_url
 from fastrec._files.stores.limits import Limits
 
 with needs_extra("remote", "Reading a URL"):
@@ -52,7 +52,8 @@ def store_for(
         later = {protocol_of(link) for link in rest.split("::")}
         inner = {name: value for name, value in storage_options.items() if name in later}
         if protocol in _ARCHIVES:
-            return ArchiveStore(url, inner)
+            outer = store_for(rest, inner) if is_url(rest) else LOCAL
+            return ArchiveStore(url, inner, outer)
         own = {**storage_options.get(protocol, {}), **storage_options}
         return CachedStore(f"{first}::", store_for(rest, inner), own.get("cache_storage"))
     limits = Limits(

@@ -6,8 +6,8 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Hashable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Hashable
+from typing import NamedTuple, Protocol
 
 from fastrec._base.text import quote
 
@@ -94,26 +94,6 @@ def _unquoted(path: str) -> str:
     from urllib.parse import unquote_to_bytes
 
     return os.fsdecode(unquote_to_bytes(os.fsencode(path)))
-
-
-def store_for(path: str, storage_options: Mapping[str, Any] | None) -> Store:
-    if not is_url(path):
-        return LOCAL
-    from fastrec._files import remote
-
-    return remote.store_for(path, storage_options or {})
-
-
-def known_unchanged(
-    stats: Mapping[str, Stat], storage_options: Mapping[str, Any] | None
-) -> set[str]:
-    """Paths that need no `stat` each, as their store has confirmed many of them at once."""
-    on_hub = {path: stat for path, stat in stats.items() if "hf://" in path}
-    if not on_hub:
-        return set()
-    from fastrec._files import remote
-
-    return remote.unchanged_on_hub(on_hub, storage_options or {})
 
 
 def changed_error(path: str) -> OSError:

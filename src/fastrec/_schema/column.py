@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from fastrec import _core
 from fastrec._base.text import decode_key, encode_key
 from fastrec._schema.dtypes import BYTES, TYPE_CODES, DType, Kind, name_of
 from fastrec._schema.sparse import Sparse
-from fastrec._schema.tree import Output, Shape
+
+Shape: TypeAlias = tuple[int | None, ...]  # None is any size.
 
 
 class Partition(NamedTuple):
@@ -168,3 +169,33 @@ class Column:
         if self.sequence and self.timesteps.padded:
             return (None, self.timesteps.max_length, *cell)
         return (None, *cell)
+
+
+@dataclasses.dataclass(frozen=True)
+class Output:
+    """What one leaf is in every batch: an array of values, and `ragged_rank` arrays of splits."""
+
+    name: str  # Its path in the tree, joined with "/".
+    dtype: DType
+    shape: Shape  # Of the values.
+    ragged_rank: int = 0
+    column: Column | None = None  # What the core decodes for it, unless a `map` has made it.
+    per_row: bool = True  # Whether the first dimension is the batch's, as it is not in a Sparse.
+
+    def arrays(self, rows: int | None = None) -> list[tuple[DType, Shape]]:
+        """The dtype and shape of the values, and of the splits from the outermost in."""
+        if not self.ragged_rank:
+            return [
+                (
+                    self.dtype,
+                    self.shape if rows is None or not self.per_row else (rows, *self.shape[1:]),
+                )
+            ]
+        splits = [(rows and rows + 1,), *[(None,)] * (self.ragged_rank - 1)]
+        return [(self.dtype, self.shape), *((np.dtype(np.int64), shape) for shape in splits)]
+
+    @property
+    def pad_value(self) -> Any:
+        if self.column:
+            return self.column.pad_value
+        return b"" if self.dtype == BYTES else 0

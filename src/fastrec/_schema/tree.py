@@ -5,58 +5,18 @@ Every adapter flattens a batch, and learns the dtype and shape of each array, th
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from fastrec._base.text import decode_key, quote, show
-from fastrec._schema.dtypes import BYTES, Array, DType, convert
+from fastrec._schema.column import Output
+from fastrec._schema.dtypes import BYTES, Array, convert
 from fastrec._schema.ragged import Ragged, unnest
 from fastrec._schema.sparse import Sparse
 
-if TYPE_CHECKING:
-    from fastrec._schema.column import Column
-
 Tree: TypeAlias = Any
-Shape: TypeAlias = tuple[int | None, ...]  # None is any size.
-
-
-@dataclasses.dataclass(frozen=True)
-class Output:
-    """What one leaf is in every batch: an array of values, and `ragged_rank` arrays of splits."""
-
-    name: str  # Its path in the tree, joined with "/".
-    dtype: DType
-    shape: Shape  # Of the values.
-    ragged_rank: int = 0
-    column: Column | None = None  # What the core decodes for it, unless a `map` has made it.
-    per_row: bool = True  # Whether the first dimension is the batch's, as it is not in a Sparse.
-
-    @classmethod
-    def like(cls, name: str, leaf: Any) -> Output:
-        """Going by one batch's leaf, with a first dimension of any size."""
-        values, *splits = arrays_of(name, leaf)
-        return cls(name, values.dtype, (None, *values.shape[1:])[: values.ndim], len(splits))
-
-    def arrays(self, rows: int | None = None) -> list[tuple[DType, Shape]]:
-        """The dtype and shape of the values, and of the splits from the outermost in."""
-        if not self.ragged_rank:
-            return [
-                (
-                    self.dtype,
-                    self.shape if rows is None or not self.per_row else (rows, *self.shape[1:]),
-                )
-            ]
-        splits = [(rows and rows + 1,), *[(None,)] * (self.ragged_rank - 1)]
-        return [(self.dtype, self.shape), *((np.dtype(np.int64), shape) for shape in splits)]
-
-    @property
-    def pad_value(self) -> Any:
-        if self.column:
-            return self.column.pad_value
-        return b"" if self.dtype == BYTES else 0
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree, *, lists: type = list) -> Tree:
@@ -154,6 +114,12 @@ def arrays_of(name: str, leaf: Any) -> list[Array]:
         return [array, *(convert(part, np.dtype(np.int64)) for part in splits)]
     except ValueError as error:
         raise TypeError(f"{quote(name)} is no array of numbers or strings: {error}") from None
+
+
+def output_like(name: str, leaf: Any) -> Output:
+    """Going by one batch's leaf, with a first dimension of any size."""
+    values, *splits = arrays_of(name, leaf)
+    return Output(name, values.dtype, (None, *values.shape[1:])[: values.ndim], len(splits))
 
 
 def _joined(name: str, key: Any) -> str:

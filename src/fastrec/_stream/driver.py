@@ -12,7 +12,7 @@ from fastrec._base.options import Options
 from fastrec._base.text import show
 from fastrec._order.order import Position
 from fastrec._order.steps import EVERY_STEP, Stride
-from fastrec._schema.tree import Output, Tree, named_leaves, rebuild
+from fastrec._schema.tree import Tree, named_leaves, output_like, rebuild
 from fastrec._stream.cursor import Cursor, Start
 from fastrec._stream.epoch_count import EpochCount
 from fastrec._stream.family import Member
@@ -81,7 +81,7 @@ class Driver:
         start = self.cursor.start
         probe = Pass(self.refreshed(), self._stages(), Cursor(start), start)  # Moves nothing.
         for batch in Batches(probe):
-            return rebuild(batch, [Output.like(*named) for named in named_leaves(batch)])
+            return rebuild(batch, [output_like(*named) for named in named_leaves(batch)])
         raise ValueError("the stream has no batches, so nothing tells what its `map` returns")
 
     @property

@@ -11,9 +11,10 @@ from typing import Any
 
 from fastrec._base.errors import FormatError
 from fastrec._base.text import listing, printable, quote
+from fastrec._files.any_store import store_for
 from fastrec._files.expand import Path, absolute
 from fastrec._files.splits import TFDS_INFO
-from fastrec._files.store import Store, public_name, store_for
+from fastrec._files.store import Store, public_name
 from fastrec._tfds.document import Node
 
 LARGEST_FILE = 64 << 20  # Of JSON or labels.

@@ -12,7 +12,7 @@ from fastrec._base.text import quote, show
 from fastrec._schema.dtypes import BYTES
 from fastrec._schema.narrowing import narrowed_for_jax
 from fastrec._schema.ragged import Ragged, map_arrays
-from fastrec._schema.tree import Output, leaves, named_leaves, rebuild, sparse_nodes
+from fastrec._schema.tree import leaves, named_leaves, output_like, rebuild, sparse_nodes
 from fastrec._stream.prefetch import Prefetcher
 from fastrec._stream.stream import Stream, driver_of
 
@@ -91,7 +91,7 @@ def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
 
     def put_leaf(name: str, leaf: Any, shapes: Shapes) -> Any:
         if sharded and isinstance(leaf, Ragged):
-            if Output.like(name, leaf).dtype != BYTES:
+            if output_like(name, leaf).dtype != BYTES:
                 raise _ragged_error(name)
             return leaf  # Its splits count this process's strings, so they stay with those.
         return map_arrays(lambda array: put(name, array, shapes), leaf)

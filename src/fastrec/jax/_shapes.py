@@ -17,8 +17,9 @@ from jax.experimental import multihost_utils
 from fastrec._base.errors import warn
 from fastrec._base.options import Options
 from fastrec._base.text import count, listing, quote
+from fastrec._schema.column import Output
 from fastrec._schema.dtypes import BYTES
-from fastrec._schema.tree import Output, leaves
+from fastrec._schema.tree import leaves
 from fastrec._stream.driver import Driver
 
 Shapes: TypeAlias = dict[str, tuple[int, ...]]  # Of this process's part of each array.

@@ -10,9 +10,10 @@ import tensorflow as tf
 
 from fastrec._base import validate
 from fastrec._base.errors import Error, warn
+from fastrec._schema.column import Output
 from fastrec._schema.dtypes import BYTES
 from fastrec._schema.ragged import nest
-from fastrec._schema.tree import Output, Tree, leaves, map_leaves, rebuild, sparse_nodes
+from fastrec._schema.tree import Tree, leaves, map_leaves, rebuild, sparse_nodes
 from fastrec._stream.driver import Driver
 from fastrec._stream.passes import Pass
 from fastrec._stream.stream import Stream, driver_of

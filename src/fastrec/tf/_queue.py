@@ -10,10 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from fastrec._base.text import count, listing, quote, show
+from fastrec._schema.column import Output
 from fastrec._schema.columns import Column
 from fastrec._schema.dtypes import BYTES, Array, as_dtype, convert, name_of
 from fastrec._schema.images import Image
-from fastrec._schema.tree import Output, leaves, named_leaves
+from fastrec._schema.tree import leaves, named_leaves
 from fastrec._stream.driver import Driver
 from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf._dataset import next_batch, require_graph_mode

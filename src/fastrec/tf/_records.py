@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 import tensorflow as tf
 
 from fastrec._base.text import quote
-from fastrec._schema.column import Column
-from fastrec._schema.tree import Output, Tree, leaves, map_sparse, rebuild
+from fastrec._schema.column import Column, Output
+from fastrec._schema.tree import Tree, leaves, map_sparse, rebuild
 from fastrec._stream.driver import Driver
 from fastrec.tf._in_place import map_in_place
 from fastrec.tf._lineage import Lineage

@@ -9,11 +9,11 @@ import tensorflow as tf
 
 from fastrec import _core
 from fastrec._base.text import listing, quote
+from fastrec._schema.column import Output
 from fastrec._schema.dtypes import BYTES, Array, DType, as_dtype, name_of
 from fastrec._schema.ragged import unnest
 from fastrec._schema.sparse import Sparse
 from fastrec._schema.tree import (
-    Output,
     Tree,
     arrays_of,
     leaves,

@@ -18,7 +18,7 @@ from fastrec._base.digests import digest
 from fastrec._base.text import printable, quote
 from fastrec._files.private import private_file
 from fastrec._files.seekable import Seekable
-from fastrec._files.store import LOCAL, Stat, changed_error, public_name, store_for
+from fastrec._files.store import LOCAL, Stat, Store, changed_error, public_name
 from fastrec._files.stores.cached import temporary_folder
 from fastrec._files.stores.connection import lock_for, protocol_of
 
@@ -31,10 +31,10 @@ _archives: dict[Hashable, Archive] = {}
 class ArchiveStore:
     """Reads the archive through its own store. A member's version is the archive's."""
 
-    def __init__(self, url: str, storage_options: Mapping[str, Any]) -> None:
+    def __init__(self, url: str, storage_options: Mapping[str, Any], store: Store) -> None:
         first, _, self._location = url.partition("::")
         self._kind = protocol_of(first)
-        self._options = storage_options
+        self._options, self._store = storage_options, store
         self.container = f"::{self._location}"  # See FsspecStore.
         if not _member(url):
             every = quote(public_name(f"{self._kind}://**{self.container}"))
@@ -84,26 +84,24 @@ class ArchiveStore:
         known = _archives.get(key)
         if known and known.stat.version == version:
             return known
-        store = store_for(self._location, self._options)
+        store = self._store
         stat = store.stat(self._location)
         # With no version, its end must do: that of a zip or gzip file has checksums of the content.
         start = stat.size if stat.version else max(0, stat.size - _END_BYTES)
         identity = stat, zlib.crc32(store.read(self._location, start, stat.size, stat))
         with lock_for(key), _damage_reported(self._location):
             if key not in _archives or _archives[key].identity != identity:
-                _archives[key] = Archive(self._kind, self._location, self._options, identity)
+                _archives[key] = Archive(self._kind, self._location, store, identity)
             return _archives[key]
 
 
 class Archive:
     """Members that are stored as they are get read in place. Others are unpacked, once."""
 
-    def __init__(
-        self, kind: str, location: str, options: Mapping[str, Any], identity: tuple[Stat, int]
-    ) -> None:
+    def __init__(self, kind: str, location: str, store: Store, identity: tuple[Stat, int]) -> None:
         self.identity = identity
         self.stat = stat = identity[0]
-        self._location, self._options = location, options
+        self._location, self._store = location, store
         self._buffered = io.BufferedReader(Seekable(self._read_range, stat.size), 1 << 20)
         self._lock = lock_for("archive", location)  # Guards the position in `_buffered`.
         self._starts: dict[str, int | None] = {}
@@ -181,7 +179,7 @@ class Archive:
 
     def _read_range(self, begin: int, end: int) -> bytes:
         """Of the archive itself."""
-        store = store_for(self._location, self._options)
+        store = self._store
         data = store.read(self._location, begin, end, self.stat)
         if store is LOCAL and store.stat(self._location) != self.stat:
             raise changed_error(self._location)
