@@ -1,5 +1,5 @@
 // The fast path of Writer.write(dict). It takes ordinary Python and numpy values, and leaves
-// everything else, errors too, to _schema/encode.py.
+// everything else, errors too, to _write/encode.py.
 #include <array>
 #include <cmath>
 

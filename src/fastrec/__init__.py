@@ -10,7 +10,6 @@ from fastrec._api.reader import Reader
 from fastrec._api.records import Records, decode
 from fastrec._api.segments import Segment, Segments
 from fastrec._api.verify import FileVerification, Verification, verify
-from fastrec._api.writer import Writer
 from fastrec._base.errors import DamageError, DataWarning, Error, FormatError, SchemaError
 from fastrec._engine.inference import infer_schema
 from fastrec._schema.composites import Nested, Present, Stack
@@ -32,6 +31,7 @@ from fastrec._schema.specs import (
 from fastrec._stream.passes import Batches
 from fastrec._stream.protocol import Stats
 from fastrec._stream.stream import Stream
+from fastrec._write.writer import Writer
 
 __version__ = "0.3.0"
 

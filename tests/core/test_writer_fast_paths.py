@@ -8,9 +8,9 @@ from support import example, floats, frame, ints, quietly, strings
 
 from fastrec import Fixed, Ragged, SchemaError, Sequence, VarLen
 from fastrec._schema.columns import Schema
-from fastrec._schema.encode import encode_batch, encode_rows
-from fastrec._schema.encode_dict import DictEncoder
-from fastrec._schema.history import KeyHistory
+from fastrec._write.encode import encode_batch, encode_rows
+from fastrec._write.encode_dict import DictEncoder
+from fastrec._write.history import KeyHistory
 
 INTS = [
     0,

@@ -207,7 +207,7 @@ def test_a_runner_that_is_not_started_in_this_session_is_an_error_and_a_late_one
         late = threading.Timer(0.5, runner.create_threads, [session], {"start": True})
         late.start()
         assert len(drain(session, batch)) == 51
-    monkeypatch.setattr("fastrec.tf._runner.START_SECONDS", 0.1)
+    monkeypatch.setattr("fastrec.tf.v1._runner.START_SECONDS", 0.1)
     with tf.Session() as session, pytest.raises(tf.errors.OpError, match="never started"):
         session.run(batch)
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from fastrec._api.writer import Writer
 from fastrec._bench.contenders import Job
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.composites import Stack
-from fastrec._schema.encode import encode_batch
 from fastrec._schema.ragged import Ragged, splits_of
 from fastrec._schema.specs import Fixed, Raw, Sequence, VarLen
+from fastrec._write.encode import encode_batch
+from fastrec._write.writer import Writer
 
 _CHUNK_BYTES = 4 << 20
 

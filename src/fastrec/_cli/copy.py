@@ -12,7 +12,6 @@ from typing import Any
 
 import click
 
-from fastrec._api.shard_files import MOST_SHARDS
 from fastrec._base.errors import DamageError
 from fastrec._base.options import Options
 from fastrec._base.text import count, listing, printable
@@ -22,6 +21,7 @@ from fastrec._copy.formats import PARQUET_COMPRESSIONS, TFRECORD_COMPRESSIONS
 from fastrec._copy.output import Output
 from fastrec._engine.catalog import Catalog
 from fastrec._messages.faults import SKIP_IN_PYTHON
+from fastrec._write.shard_files import MOST_SHARDS
 
 _COMPRESSIONS = list(dict.fromkeys(TFRECORD_COMPRESSIONS + PARQUET_COMPRESSIONS))
 

@@ -9,7 +9,6 @@ from typing import Any
 import click
 
 from fastrec._api.verify import FileVerification, Verification, verify_file
-from fastrec._api.writer import COMPRESSION_BY_SUFFIX, Writer, keep_as_private_as
 from fastrec._base.errors import DamageError
 from fastrec._base.text import count, printable
 from fastrec._cli.common import describe_error, print_json, progress, reads_files, streams_files
@@ -19,6 +18,7 @@ from fastrec._engine.catalog import Catalog
 from fastrec._files import index_cache
 from fastrec._files.file import File
 from fastrec._messages.faults import SKIP_IN_PYTHON
+from fastrec._write.writer import COMPRESSION_BY_SUFFIX, Writer, keep_as_private_as
 
 
 @click.command()

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import Literal, NamedTuple
 
-from fastrec._api.writer import COMPRESSION_BY_SUFFIX, compression_for
 from fastrec._base.errors import needs_extra
 from fastrec._base.text import listing, printable
 from fastrec._copy.partitions import refuse_partitioned_records
 from fastrec._engine.catalog import Catalog
 from fastrec._files.file import File
+from fastrec._write.writer import COMPRESSION_BY_SUFFIX, compression_for
 
 TFRECORD_COMPRESSIONS = ("none", "gzip", "zlib")
 PARQUET_COMPRESSIONS = ("none", "gzip", "snappy", "zstd")

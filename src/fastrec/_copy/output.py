@@ -8,12 +8,12 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from fastrec._api.shard_files import MOST_SHARDS, shard_paths, under_name
 from fastrec._base.text import listing, printable
 from fastrec._files.atomic import check_renaming, draft_name, remove_folder, replace_together
 from fastrec._files.file import File
 from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.store import is_url, local_path
+from fastrec._write.shard_files import MOST_SHARDS, shard_paths, under_name
 
 
 class Output:

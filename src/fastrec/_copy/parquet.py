@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastrec._api.reader import reader_of
-from fastrec._api.writer import Writer
 from fastrec._arrow.stream import record_batches
 from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
@@ -22,6 +21,7 @@ from fastrec._engine.inference import infer_from_all
 from fastrec._files.file import File
 from fastrec._files.seekable import Seekable
 from fastrec._files.store import changed_error
+from fastrec._write.writer import Writer
 
 ROW_GROUP_BYTES = 32 << 20
 _BATCH_BYTES = 4 << 20

@@ -6,9 +6,9 @@ with _needs_extra("tf", "fastrec.tf"):
     import tensorflow as _tensorflow  # noqa: F401
 
 from fastrec.tf._dataset import dataset, next_batch, signature
-from fastrec.tf._queue import enqueue_op
-from fastrec.tf._runner import QueueRunner
-from fastrec.tf._states import StateSaver, batch_sequences_with_states
+from fastrec.tf.v1._queue import enqueue_op
+from fastrec.tf.v1._runner import QueueRunner
+from fastrec.tf.v1._states import StateSaver, batch_sequences_with_states
 
 __all__ = [
     "QueueRunner",

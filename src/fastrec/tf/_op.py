@@ -16,8 +16,8 @@ from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.execution import NO_BLOCKS, open_schedule
 from fastrec._schema.columns import Schema
-from fastrec._schema.encode import encode_batch
 from fastrec._schema.specs import Fixed
+from fastrec._write.encode import encode_batch
 from fastrec.tf._open_feeds import open_feeds
 
 OK = 0

@@ -7,9 +7,9 @@ from typing import Any
 
 from fastrec import _core
 from fastrec._schema.columns import Column, Schema
-from fastrec._schema.encode import encode_rows, is_optional
-from fastrec._schema.history import KeyHistory
 from fastrec._schema.tree import flatten_dicts
+from fastrec._write.encode import encode_rows, is_optional
+from fastrec._write.history import KeyHistory
 
 
 class DictEncoder:

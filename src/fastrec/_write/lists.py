@@ -18,11 +18,11 @@ from fastrec._base.text import count, encode_key, show
 from fastrec._schema.column import Element
 from fastrec._schema.columns import Column, Varying
 from fastrec._schema.dtypes import BYTES, Array, Kind, convert, is_bytes, rounded_integer
-from fastrec._schema.kinds import guess_kind
 from fastrec._schema.ragged import Ragged, nest, splits_of, unnest
-from fastrec._schema.serialize import raw_bytes, tensor_proto
 from fastrec._schema.specs import format_shape
 from fastrec._schema.structures import cut_apart, sparse_parts
+from fastrec._write.kinds import guess_kind
+from fastrec._write.serialize import raw_bytes, tensor_proto
 
 
 class Lists(NamedTuple):

@@ -11,16 +11,16 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.errors import SchemaError
 from fastrec._base.text import listing, quote, show
-from fastrec._schema.agreement import Written, refusal, with_presence, with_shape_lists
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import Array, Kind
-from fastrec._schema.history import KeyHistory
-from fastrec._schema.kinds import as_floats
-from fastrec._schema.lists import Claim, Lists, Typed, guessed_lists, length_of, lists_of
 from fastrec._schema.missing import is_missing, present_rows
 from fastrec._schema.rounding import real_numbers
 from fastrec._schema.structures import check_splits, is_sparse, sparse_rows
 from fastrec._schema.tree import flatten_dicts
+from fastrec._write.agreement import Written, refusal, with_presence, with_shape_lists
+from fastrec._write.history import KeyHistory
+from fastrec._write.kinds import as_floats
+from fastrec._write.lists import Claim, Lists, Typed, guessed_lists, length_of, lists_of
 
 
 def is_arrow(batch: Any) -> bool:
@@ -31,7 +31,7 @@ def is_arrow(batch: Any) -> bool:
 
 def encode_arrow(source: Any, schema: Schema | None, history: KeyHistory) -> Iterator[bytes]:
     """Framed records, a bounded number at a time."""
-    from fastrec._schema.from_arrow import outputs_of, parts_of
+    from fastrec._write.from_arrow import outputs_of, parts_of
 
     start = 0
     for part in parts_of(source):
@@ -80,7 +80,7 @@ def _outputs(batch: Mapping[str, Any], schema: Schema | None) -> dict[str, Any]:
     for name, rows in flatten_dicts(batch).items():
         found = {} if rows is None else {name: rows}
         if type(rows).__module__ == "pyarrow.lib" and hasattr(rows, "null_count"):
-            from fastrec._schema.from_arrow import outputs_of
+            from fastrec._write.from_arrow import outputs_of
 
             found = outputs_of([(name, rows)], schema)
         for twice in found.keys() & outputs.keys():

@@ -11,11 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from fastrec._base import validate
-from fastrec.tf._bypass import Bypass, users_of
-from fastrec.tf._control import Flag, when
 from fastrec.tf._dataset import require_graph_mode
 from fastrec.tf._feeds import failing_op
-from fastrec.tf._queue import Source, capacity_of, enqueue_op
+from fastrec.tf.v1._bypass import Bypass, users_of
+from fastrec.tf.v1._control import Flag, when
+from fastrec.tf.v1._queue import Source, capacity_of, enqueue_op
 
 START_SECONDS = 3.0  # How long a consumer waits for the runner to be started.
 _TICK_SECONDS = 0.01

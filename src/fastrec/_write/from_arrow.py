@@ -12,11 +12,11 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.errors import needs_extra
 from fastrec._base.text import printable, quote, shorten
-from fastrec._schema.agreement import refusal
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import BYTES, Array, Kind
-from fastrec._schema.lists import Typed
 from fastrec._schema.ragged import Ragged, nest, splits_of
+from fastrec._write.agreement import refusal
+from fastrec._write.lists import Typed
 
 with needs_extra("arrow", "Writing Arrow data"):
     import pyarrow as pa

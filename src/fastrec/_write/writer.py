@@ -12,8 +12,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastrec import _core
-from fastrec._api.shard_files import ShardFiles, refuse_other_sets
-from fastrec._api.unclosed import Unclosed
 from fastrec._base.errors import warn
 from fastrec._base.options import compression_name
 from fastrec._base.text import printable, quote
@@ -23,9 +21,11 @@ from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.sniff import WINDOW_BITS
 from fastrec._files.store import is_url, local_path
 from fastrec._schema.columns import Schema
-from fastrec._schema.encode import encode_arrow, encode_batch, is_arrow
-from fastrec._schema.encode_dict import DictEncoder
-from fastrec._schema.history import KeyHistory
+from fastrec._write.encode import encode_arrow, encode_batch, is_arrow
+from fastrec._write.encode_dict import DictEncoder
+from fastrec._write.history import KeyHistory
+from fastrec._write.shard_files import ShardFiles, refuse_other_sets
+from fastrec._write.unclosed import Unclosed
 
 COMPRESSION_BY_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
 _NUMBERED = re.compile(r"[^.]*\d(\.|$)")

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fastrec._schema.agreement import Written, refusal
 from fastrec._schema.dtypes import Array, Kind
 from fastrec._schema.rounding import SAMPLE_SIZE, check_distinct, check_whole_part
+from fastrec._write.agreement import Written, refusal
 
 
 class KeyHistory:

@@ -12,8 +12,8 @@ from fastrec._base.text import decode_key, encode_key, quote
 from fastrec._schema.column import Column
 from fastrec._schema.dtypes import Array, Kind, convert
 from fastrec._schema.images import Image
-from fastrec._schema.lists import Claim, Lists, lists_of
 from fastrec._schema.ragged import Ragged, splits_of
+from fastrec._write.lists import Claim, Lists, lists_of
 
 
 class Written(NamedTuple):

@@ -1,0 +1,1 @@
+"""Writing: from values to records, and from records to files."""

@@ -1,0 +1,1 @@
+"""What needs a tf.compat.v1.Session: queues, their runners, and the state saver."""
