@@ -22,6 +22,7 @@ enum class Encoding {
   kLength,          // No Feature: the length of another column.
   kPayload,         // No Feature: the record itself.
   kOffset,          // No Feature: where the record starts.
+  kChecksum,        // No Feature: the CRC-32C of the record.
   kImage,           // Its one bytes value is a JPEG or PNG file.
   kGeometry,        // No Feature: what was done to another column's image.
   kNumber,          // No Feature: the record's number.

@@ -1,4 +1,4 @@
-// The filler's side of a pipe.
+// The pipe writer's side of a pipe.
 #include "io/pipe.h"
 
 #include "bindings/python.h"

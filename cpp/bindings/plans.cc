@@ -45,11 +45,11 @@ void BindPacking(py::module_& module, const char* name) {
 
 void BindLayouts(py::module_& module) {
   py::class_<EpochOrder, std::shared_ptr<EpochOrder>>(module, "EpochOrder")
-      .def(py::init([](const Vector<uint64_t>& stretches, const Vector<uint64_t>& rounds,
+      .def(py::init([](const Vector<uint64_t>& extents, const Vector<uint64_t>& rounds,
                        std::optional<uint64_t> key) {
-             return std::make_shared<EpochOrder>(RowsOf<Range>(stretches), VectorOf(rounds), key);
+             return std::make_shared<EpochOrder>(RowsOf<Range>(extents), VectorOf(rounds), key);
            }),
-           "stretches"_a, "rounds"_a, "key"_a);
+           "extents"_a, "rounds"_a, "key"_a);
   py::class_<Layout, std::shared_ptr<Layout>>(module, "Layout")
       .def(py::init<std::shared_ptr<EpochOrder>>(), "order"_a)
       .def_property_readonly("size", &Layout::size)
@@ -79,25 +79,25 @@ void BindLayouts(py::module_& module) {
 void BindMixing(py::module_& module) {
   py::class_<Mixing>(module, "Mixing")
       .def(py::init([](const std::vector<uint64_t>& weights) { return Mixing(weights); }))
-      .def("draws", &Mixing::Draws, "source"_a, "rows"_a)
+      .def("rows_from", &Mixing::RowsFrom, "source"_a, "rows"_a)
       .def(
           "rows_of",
-          [](const Mixing& mixing, uint32_t source, uint64_t draw, uint64_t end) {
+          [](const Mixing& mixing, uint32_t source, uint64_t own_row, uint64_t end) {
             std::vector<uint64_t> rows;
             WithoutGil([&] {
-              while (draw < end) rows.push_back(mixing.RowOf(source, draw++));
+              while (own_row < end) rows.push_back(mixing.RowOf(source, own_row++));
             });
             return ArrayOf(rows);
           },
-          "source"_a, "first_draw"_a, "end_draw"_a)
+          "source"_a, "first"_a, "end"_a)
       .def(
           "deal",
           [](const Mixing& mixing, const Vector<uint64_t>& batches, uint64_t batch_size) {
             Mixing::Dealt dealt;
             WithoutGil([&] { dealt = mixing.Deal(SpanOf(batches), batch_size); });
-            py::list draws;
-            for (const auto& each : dealt.draws) draws.append(ArrayOf(each));
-            return py::make_tuple(ArrayOf(dealt.sources), draws);
+            py::list own_rows;
+            for (const auto& each : dealt.own_rows) own_rows.append(ArrayOf(each));
+            return py::make_tuple(ArrayOf(dealt.sources), own_rows);
           },
           "batches"_a, "batch_size"_a);
 }
@@ -135,16 +135,16 @@ std::shared_ptr<Plan> MakePlan(const std::vector<PythonDecoding>& python_decodin
 void BindPlans(py::module_& module) {
   BindLayouts(module);
   BindMixing(module);
-  py::class_<Reels, std::shared_ptr<Reels>>(module, "Reels")
+  py::class_<Lanes, std::shared_ptr<Lanes>>(module, "Lanes")
       .def(py::init([](std::vector<std::shared_ptr<Source>> sources,
-                       const Vector<uint64_t>& stretches, uint64_t budget_bytes) {
-             return MakeForkSafe<Reels>(sources, RowsOf<Reels::Stretch>(stretches), budget_bytes);
+                       const Vector<uint64_t>& extents, uint64_t budget_bytes) {
+             return MakeForkSafe<Lanes>(sources, RowsOf<Lanes::Extent>(extents), budget_bytes);
            }),
-           "sources"_a, "stretches"_a, "budget_bytes"_a)
-      .def("cancel", &Reels::Cancel);
+           "sources"_a, "extents"_a, "budget_bytes"_a)
+      .def("cancel", &Lanes::Cancel);
   py::class_<Plan::Origin>(module, "Origin")
-      .def(py::init<uint32_t, uint32_t, uint64_t, std::shared_ptr<Reels>>(), "source"_a,
-           "decoding"_a, "draws_key"_a, "reels"_a);
+      .def(py::init<uint32_t, uint32_t, uint64_t, std::shared_ptr<Lanes>>(), "source"_a,
+           "decoding"_a, "draws_key"_a, "lanes"_a);
   py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
       .def(py::init(&MakePlan), "decodings"_a, "parts"_a, "sources"_a, "step_rows"_a,
            "row_length"_a)

@@ -64,7 +64,7 @@ py::object TensorHeader(py::handle value) {
 }
 
 template <class T>
-py::object Bounds(const Extent<T>& extent) {
+py::object Bounds(const MinMax<T>& extent) {
   return extent.empty() ? py::object(py::none()) : py::make_tuple(extent.low, extent.high);
 }
 

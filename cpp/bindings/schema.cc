@@ -192,6 +192,7 @@ void BindSchema(py::module_& module) {
       .value("TENSOR", Encoding::kTensor)
       .value("LENGTH", Encoding::kLength)
       .value("PAYLOAD", Encoding::kPayload)
+      .value("CHECKSUM", Encoding::kChecksum)
       .value("OFFSET", Encoding::kOffset)
       .value("IMAGE", Encoding::kImage)
       .value("GEOMETRY", Encoding::kGeometry)

@@ -106,7 +106,7 @@ class PythonOpener final : public tensorflow::Opener {
     Opened opened;
     AskPython([&]() -> tensorflow::OpError {
       const py::tuple answer =
-          open_(request.dataset, request.branch, py::bytes(request.ticket), request.steps);
+          open_(request.dataset, request.branch, py::bytes(request.saved_start), request.steps);
       opened = {answer[0].cast<int64_t>(), answer[1].cast<std::string>()};
       return {tensorflow::kOk, ""};
     });

@@ -42,10 +42,10 @@ TensorProto ParseTensor(Bytes bytes, Type type, const Shape& shape) {
 
 }  // namespace
 
-CellReader::CellReader(const Schema& schema, Pool& pool, Draws draws)
+CellReader::CellReader(const Schema& schema, Pool& pool, CropKeys crop_keys)
     : schema_(schema),
       pool_(pool),
-      images_(schema.has_images() ? std::make_unique<ImageCells>(schema, std::move(draws))
+      images_(schema.has_images() ? std::make_unique<ImageCells>(schema, std::move(crop_keys))
                                   : nullptr) {}
 
 void CellReader::ThrowWrongKind(const List& list) {

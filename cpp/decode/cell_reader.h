@@ -11,7 +11,7 @@ namespace fastrec {
 // Not thread-safe. Whatever does not fit throws a Mismatch, and may leave part of a cell behind.
 class CellReader {
  public:
-  CellReader(const Schema& schema, Pool& pool, Draws draws);
+  CellReader(const Schema& schema, Pool& pool, CropKeys crop_keys);
 
   // Null unless the schema has images.
   ImageCells* images() const { return images_.get(); }

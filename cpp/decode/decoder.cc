@@ -36,7 +36,7 @@ Decoder::Decoder(const Schema& schema, SkipPolicy skip_policy, Pool& pool, Label
       labels_(std::move(labels)),
       readers_(plan_ ? plan_->decodings->size() : 1),
       committed_(schema.columns.size()) {
-  readers_[0] = {std::make_unique<RecordDecoder>(schema, pool, labels_.draws), skip_policy};
+  readers_[0] = {std::make_unique<RecordDecoder>(schema, pool, labels_.crop_keys), skip_policy};
 }
 
 Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch,
@@ -115,7 +115,7 @@ inline Decoder::Reader& Decoder::ReaderFor(uint64_t ordinal, const BatchBuilder&
   if (reader.piece != pieces_) [[unlikely]] {
     if (!reader.decoder) {
       const auto& [schema, skip_policy] = plan_->decodings->at(origin.decoding);
-      reader = {std::make_unique<RecordDecoder>(*schema, pool_, labels_.draws), skip_policy};
+      reader = {std::make_unique<RecordDecoder>(*schema, pool_, labels_.crop_keys), skip_policy};
     }
     reader.piece = pieces_;
     reader.decoder->BeginPiece(batch, piece, may_borrow_);

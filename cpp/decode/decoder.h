@@ -10,9 +10,9 @@ namespace fastrec {
 
 // What is known of records besides their bytes and locations.
 struct Labels {
-  Draws draws{};
+  CropKeys crop_keys{};
   std::vector<uint64_t> firsts{};      // Each file's first record number, for Encoding::kNumber.
-  std::shared_ptr<const Plan> plan{};  // If there is one, it has the draws' keys and the numbers.
+  std::shared_ptr<const Plan> plan{};  // If there is one, it has the crops' keys and the numbers.
 };
 
 // Not thread-safe: each thread has its own.

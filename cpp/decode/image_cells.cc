@@ -4,13 +4,13 @@
 
 namespace fastrec {
 
-ImageCells::ImageCells(const Schema& schema, Draws draws)
-    : schema_(schema), draws_(std::move(draws)), geometries_(schema.columns.size()) {}
+ImageCells::ImageCells(const Schema& schema, CropKeys crop_keys)
+    : schema_(schema), crop_keys_(std::move(crop_keys)), geometries_(schema.columns.size()) {}
 
 // Released seeds depend on this mixing, and on that of the view: they must never change.
 void ImageCells::BeginRecord(Location where) {
-  const uint64_t file = draws_.files.empty() ? where.file : draws_.files[where.file];
-  record_key_ = Random(Random(draws_.key ^ file).Next() ^ where.record).Next();
+  const uint64_t file = crop_keys_.files.empty() ? where.file : crop_keys_.files[where.file];
+  record_key_ = Random(Random(crop_keys_.key ^ file).Next() ^ where.record).Next();
   for (std::vector<Geometry>& of_column : geometries_) of_column.clear();
 }
 

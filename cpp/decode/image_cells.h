@@ -8,7 +8,7 @@
 namespace fastrec {
 
 // What random windows and flips depend on, besides a record's location and its image's size.
-struct Draws {
+struct CropKeys {
   uint64_t key = 0;  // Stands for the seed and the epoch.
 
   // For a source that has only some of the files: each one's number among all of them.
@@ -18,9 +18,9 @@ struct Draws {
 // Not thread-safe. Whatever does not fit throws a Mismatch.
 class ImageCells {
  public:
-  ImageCells(const Schema& schema, Draws draws);
+  ImageCells(const Schema& schema, CropKeys crop_keys);
 
-  void SetKey(uint64_t key) { draws_.key = key; }
+  void SetKey(uint64_t key) { crop_keys_.key = key; }
   void BeginRecord(Location where);
 
   // Reads the header and returns the size of the cell, which Decode then fills.
@@ -37,7 +37,7 @@ class ImageCells {
   void FollowImage(size_t column);
 
   const Schema& schema_;
-  Draws draws_;
+  CropKeys crop_keys_;
   uint64_t record_key_ = 0;
   ImageReader reader_;
   std::vector<std::vector<Geometry>> geometries_;  // Of each column, in this record.

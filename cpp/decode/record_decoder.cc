@@ -5,15 +5,16 @@
 
 #include "decode/canonical_timesteps.h"
 #include "proto/recognise.h"
+#include "simd/kernels.h"
 #include "simd/varint.h"
 
 namespace fastrec {
 
-RecordDecoder::RecordDecoder(const Schema& schema, Pool& pool, Draws draws)
+RecordDecoder::RecordDecoder(const Schema& schema, Pool& pool, CropKeys crop_keys)
     : schema_(schema),
       pool_(pool),
       scratch_{pool},
-      cells_(schema, pool, std::move(draws)),
+      cells_(schema, pool, std::move(crop_keys)),
       finder_(schema, scratch_),
       dense_(schema.columns.size()) {}
 
@@ -60,6 +61,8 @@ void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece
       Store(dense_[column] + sizeof(Bytes) * row, piece.strings.Keep(pool_, record.payload()));
     } else if (spec.encoding == Encoding::kOffset) {
       Store(dense_[column] + 8 * row, record.offset);
+    } else if (spec.encoding == Encoding::kChecksum) {
+      Store(dense_[column] + 4 * row, MaskedCrc(record.data, record.size));
     }
     return;
   }

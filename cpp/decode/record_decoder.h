@@ -12,7 +12,7 @@ namespace fastrec {
 // Not thread-safe. It scans a record once to find the keys, and then reads each column.
 class RecordDecoder {
  public:
-  RecordDecoder(const Schema& schema, Pool& pool, Draws draws);
+  RecordDecoder(const Schema& schema, Pool& pool, CropKeys crop_keys);
 
   const Schema& schema() const { return schema_; }
 

@@ -11,7 +11,7 @@
 
 namespace fastrec {
 
-// A stretch of an axis in input pixels. Its ends fall within pixels if the decoder has reduced.
+// An extent of an axis in input pixels. Its ends fall within pixels if the decoder has reduced.
 struct Interval {
   Interval(double start, double extent);
 

@@ -10,9 +10,9 @@
 namespace fastrec {
 namespace {
 
-constexpr uint64_t kStretch = 256 << 10, kRingStretches = 2;
+constexpr uint64_t kExtent = 256 << 10, kRingExtents = 2;
 
-uint32_t CopyStretch(LocalFile& file, uint64_t at, uint64_t size, uint64_t piece, uint8_t* to) {
+uint32_t CopyExtent(LocalFile& file, uint64_t at, uint64_t size, uint64_t piece, uint8_t* to) {
   const Kernels& kernels = ActiveKernels();
   const uint8_t* const mapped = file.Mapped();
   uint32_t crc = 0;
@@ -30,22 +30,22 @@ uint32_t CopyStretch(LocalFile& file, uint64_t at, uint64_t size, uint64_t piece
 }  // namespace
 
 uint32_t ReadCheckAndCopy(std::span<const FileInfo> files, unsigned threads, uint64_t piece_bytes) {
-  std::vector<std::pair<const FileInfo*, uint64_t>> stretches;
+  std::vector<std::pair<const FileInfo*, uint64_t>> extents;
   for (const FileInfo& file : files) {
-    for (uint64_t at = 0; at < file.size; at += kStretch) stretches.emplace_back(&file, at);
+    for (uint64_t at = 0; at < file.size; at += kExtent) extents.emplace_back(&file, at);
   }
   std::atomic<size_t> next{0};
   auto work = [&] {
     Pool pool;
-    const Buffer ring(pool, kStretch * kRingStretches);
+    const Buffer ring(pool, kExtent * kRingExtents);
     std::optional<LocalFile> open;
     const FileInfo* opened = nullptr;
     uint32_t sum = 0;
-    for (size_t i, done = 0; (i = next++) < stretches.size(); ++done) {
-      const auto [file, at] = stretches[i];
+    for (size_t i, done = 0; (i = next++) < extents.size(); ++done) {
+      const auto [file, at] = extents[i];
       if (std::exchange(opened, file) != file) open.emplace(*file);
-      sum += CopyStretch(*open, at, std::min(kStretch, file->size - at), piece_bytes,
-                         ring.data() + done % kRingStretches * kStretch);
+      sum += CopyExtent(*open, at, std::min(kExtent, file->size - at), piece_bytes,
+                        ring.data() + done % kRingExtents * kExtent);
     }
     return sum;
   };

@@ -100,14 +100,14 @@ uint64_t Pipe::Reach(uint64_t offset) {
 void Pipe::Read(uint64_t offset, uint64_t size, uint8_t* to) {
   std::unique_lock lock(mutex_);
   if (closed_) throw PipeError{file_};
-  Excerpt excerpt = ExcerptOf(offset, offset + size);
+  PageSpan page_span = PageSpanOf(offset, offset + size);
   lock.unlock();
-  excerpt.Read(offset, size, to);
+  page_span.Read(offset, size, to);
 }
 
-Excerpt Pipe::Take(uint64_t begin, uint64_t end) {
+PageSpan Pipe::Take(uint64_t begin, uint64_t end) {
   std::lock_guard lock(mutex_);
-  return ExcerptOf(begin, end);
+  return PageSpanOf(begin, end);
 }
 
 void Pipe::Release(uint64_t offset) {
@@ -131,20 +131,20 @@ Trust Pipe::AwaitTrust() {
   return trust_.value_or(Trust{});
 }
 
-Excerpt Pipe::ExcerptOf(uint64_t begin, uint64_t end) const {
-  Excerpt excerpt;
-  excerpt.file_ = file_;
+PageSpan Pipe::PageSpanOf(uint64_t begin, uint64_t end) const {
+  PageSpan page_span;
+  page_span.file_ = file_;
   begin = std::max(begin, pages_begin_);
   end = std::min(end, arrived_);
-  if (pages_.empty() || begin >= end) return excerpt;
-  excerpt.begin_ = begin;
-  excerpt.end_ = end;
-  excerpt.page_bytes_ = page_bytes_;
+  if (pages_.empty() || begin >= end) return page_span;
+  page_span.begin_ = begin;
+  page_span.end_ = end;
+  page_span.page_bytes_ = page_bytes_;
   uint64_t page = (begin - pages_begin_) / page_bytes_;
-  uint64_t offset = excerpt.pages_begin_ = pages_begin_ + page * page_bytes_;
-  for (; offset < end; offset += page_bytes_) excerpt.pages_.push_back(pages_[page++].Share());
-  excerpt.finished_ = offset <= arrived_ || ending_ != Ending::kNotYet;
-  return excerpt;
+  uint64_t offset = page_span.pages_begin_ = pages_begin_ + page * page_bytes_;
+  for (; offset < end; offset += page_bytes_) page_span.pages_.push_back(pages_[page++].Share());
+  page_span.finished_ = offset <= arrived_ || ending_ != Ending::kNotYet;
+  return page_span;
 }
 
 void Pipe::DropReleased() {

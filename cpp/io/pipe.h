@@ -9,7 +9,7 @@
 
 #include "base/buffer.h"
 #include "io/byte_source.h"
-#include "io/excerpt.h"
+#include "io/page_span.h"
 
 namespace fastrec {
 
@@ -24,7 +24,7 @@ struct PipeError {  // Whoever fills this file's Pipe has failed, and knows why.
 // Chunks are copied into them: keeping those as they are would cost more in page faults.
 class Pipe final : public ByteSource {
  public:
-  // kBroken: the compressed stream is damaged here. kError: the filler met an error.
+  // kBroken: the compressed stream is damaged here. kError: the pipe writer met an error.
   enum class Ending { kNotYet, kClean, kBroken, kError };
 
   // The usual range of a SequentialSource is exactly one page.
@@ -33,14 +33,14 @@ class Pipe final : public ByteSource {
   Pipe(std::shared_ptr<Pool> pool, uint64_t file, uint64_t first_offset, uint64_t read_ahead,
        bool inflated = false, uint64_t page_bytes = kPageBytes);
 
-  // The filler's side. AwaitDemand waits for Demand, and Push, having added a chunk, waits until
-  // the reader is less than `read_ahead` behind. Both return false once the pipe is closed.
+  // The pipe writer's side. AwaitDemand waits for Demand, and Push, having added a chunk, waits
+  // until the reader is less than `read_ahead` behind. Both return false once the pipe is closed.
   bool AwaitDemand();
   bool Push(Bytes bytes);
   void End(Ending ending);
 
-  // Push also returns while the reader waits in AwaitTrust. The filler then calls SetTrust, as it
-  // does before it ends broken.
+  // Push also returns while the reader waits in AwaitTrust. The pipe writer then calls SetTrust, as
+  // it does before it ends broken.
   bool wants_trust();
   void SetTrust(Trust trust);
 
@@ -56,11 +56,11 @@ class Pipe final : public ByteSource {
   Trust AwaitTrust() override;
 
   // As much of these bytes as has arrived and is still held.
-  Excerpt Take(uint64_t begin, uint64_t end);
+  PageSpan Take(uint64_t begin, uint64_t end);
 
  private:
   bool Append(std::vector<Buffer> pages, uint64_t size, std::unique_lock<std::mutex>& lock);
-  Excerpt ExcerptOf(uint64_t begin, uint64_t end) const;
+  PageSpan PageSpanOf(uint64_t begin, uint64_t end) const;
   void DropReleased();
 
   const std::shared_ptr<Pool> pool_;

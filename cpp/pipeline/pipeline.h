@@ -35,13 +35,15 @@
 //   - The head never waits for memory. Waiting work is taken up lowest ordinal first, so the
 //     head's comes first, and it has no limit. While the source has not reached NeededFrontier(), a
 //     run may be read whatever is held, at the latest when no thread is active.
-//   - Source::Next waits only for calls of it that are already under way, and for a pipe's filler.
-//     Neither needs anything from the pipeline. An error or Stop cancels the wait for the filler.
+//   - Source::Next waits only for calls of it that are already under way, and for a pipe's pipe
+//   writer.
+//     Neither needs anything from the pipeline. An error or Stop cancels the wait for the pipe
+//     writer.
 //   - A turn at `cutting_` waits only for threads that are in Source::Next or have just left it.
 //   - A thread that is done with a run looks for more before it sleeps, and a caller wakes a
 //     worker, if there is work, before it sleeps itself.
-// This needs `prefetch_bytes` above 0, a worker or a caller that helps, and a filler for each pipe
-// as Interleave describes.
+// This needs `prefetch_bytes` above 0, a worker or a caller that helps, and a pipe writer for each
+// pipe as Interleave describes.
 #pragma once
 
 #include <deque>

@@ -18,15 +18,15 @@ size_t PartAt(std::span<const uint64_t> starts, uint64_t at) {
                              1);
 }
 
-EpochOrder::EpochOrder(std::span<const Range> stretches, std::vector<uint64_t> rounds,
+EpochOrder::EpochOrder(std::span<const Range> extents, std::vector<uint64_t> rounds,
                        std::optional<uint64_t> key)
     : rounds_(std::move(rounds)), key_(key) {
-  for (const Range stretch : stretches) {
-    firsts_.push_back(stretch.begin);
-    starts_.push_back(starts_.back() + stretch.size());
+  for (const Range extent : extents) {
+    firsts_.push_back(extent.begin);
+    starts_.push_back(starts_.back() + extent.size());
   }
   if (rounds_.empty() || rounds_.front() != 0 || rounds_.back() != size()) {
-    throw std::invalid_argument("the rounds must cover the stretches");
+    throw std::invalid_argument("the rounds must cover the extents");
   }
 }
 
@@ -41,8 +41,8 @@ void EpochOrder::Walker::Apply(std::span<uint64_t> positions) {
   if (order_.key_) Shuffle(positions);
   if (order_.firsts_.size() == 1 && order_.firsts_[0] == 0) return;
   for (uint64_t& position : positions) {
-    const size_t stretch = PartAt(order_.starts_, position);
-    position += order_.firsts_[stretch] - order_.starts_[stretch];
+    const size_t extent = PartAt(order_.starts_, position);
+    position += order_.firsts_[extent] - order_.starts_[extent];
   }
 }
 

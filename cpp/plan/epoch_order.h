@@ -1,7 +1,7 @@
 // The order of a selection's records in one epoch, computed instead of stored. Saved states depend
 // on it: it must never change.
 //
-// Stretches of consecutive record numbers stand end to end, and are shuffled within *rounds* of
+// Extents of consecutive record numbers stand end to end, and are shuffled within *rounds* of
 // consecutive positions. Local files make one round. Files that must be read from front to back
 // make as many as it takes for each to fit in memory.
 #pragma once
@@ -25,7 +25,7 @@ size_t PartAt(std::span<const uint64_t> starts, uint64_t at);
 class EpochOrder {
  public:
   // `rounds` has the first position of each, and then the end. With no `key` nothing is shuffled.
-  EpochOrder(std::span<const Range> stretches, std::vector<uint64_t> rounds,
+  EpochOrder(std::span<const Range> extents, std::vector<uint64_t> rounds,
              std::optional<uint64_t> key);
 
   uint64_t size() const { return starts_.back(); }
@@ -52,7 +52,7 @@ class EpochOrder {
   };
 
  private:
-  std::vector<uint64_t> firsts_;     // Each stretch's first number.
+  std::vector<uint64_t> firsts_;     // Each extent's first number.
   std::vector<uint64_t> starts_{0};  // Its first position, and then the end.
   std::vector<uint64_t> rounds_;
   std::optional<uint64_t> key_;

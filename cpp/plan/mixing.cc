@@ -24,7 +24,7 @@ Mixing::Split Mixing::SplitAt(Node node, uint64_t rows) const {
   return {left, static_cast<uint64_t>(scaled) - left * weight};
 }
 
-uint64_t Mixing::Draws(uint32_t source, uint64_t rows) const {
+uint64_t Mixing::RowsFrom(uint32_t source, uint64_t rows) const {
   for (Node node = root(); !node.is_leaf(); node = node.Towards(source)) {
     const uint64_t left = SplitAt(node, rows).left;
     rows = source < node.middle() ? left : rows - left;
@@ -32,14 +32,16 @@ uint64_t Mixing::Draws(uint32_t source, uint64_t rows) const {
   return rows;
 }
 
-uint64_t Mixing::RowOf(uint32_t source, uint64_t draw) const { return RowOf(root(), source, draw); }
+uint64_t Mixing::RowOf(uint32_t source, uint64_t own_row) const {
+  return RowOf(root(), source, own_row);
+}
 
 // Solves SplitAt for the least number of rows that gives the source's side one more than `below`.
-uint64_t Mixing::RowOf(Node node, uint32_t source, uint64_t draw) const {
-  if (node.is_leaf()) return draw;
+uint64_t Mixing::RowOf(Node node, uint32_t source, uint64_t own_row) const {
+  if (node.is_leaf()) return own_row;
   const Node side = node.Towards(source);
   const uint64_t weight = Weight(node);
-  const Wide below = Wide{RowOf(side, source, draw)} * weight;
+  const Wide below = Wide{RowOf(side, source, own_row)} * weight;
   const uint64_t rounding = source < node.middle() ? weight - weight / 2 - 1 : weight / 2;
   return static_cast<uint64_t>((below + rounding) / Weight(side));
 }
@@ -74,7 +76,7 @@ Mixing::Dealt Mixing::Deal(std::span<const uint64_t> batches, uint64_t batch_siz
         }
       }
       dealt.sources.push_back(node.begin);
-      dealt.draws[node.begin].push_back(at);
+      dealt.own_rows[node.begin].push_back(at);
     }
   }
   return dealt;

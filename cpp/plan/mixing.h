@@ -9,21 +9,21 @@
 
 namespace fastrec {
 
-// Immutable. A source's *draws* count its own rows, from 0 and through all of its epochs.
+// Immutable. A source's own rows are counted from 0 and through all of its epochs.
 class Mixing {
  public:
   // The weights must add up to more than 0, and less than 2^62.
   explicit Mixing(std::span<const uint64_t> weights);
 
-  // The source's draws among the first `rows` rows.
-  uint64_t Draws(uint32_t source, uint64_t rows) const;
+  // How many of the first `rows` rows are the source's.
+  uint64_t RowsFrom(uint32_t source, uint64_t rows) const;
 
   // The inverse: the row of one of them. The source's weight must not be 0.
-  uint64_t RowOf(uint32_t source, uint64_t draw) const;
+  uint64_t RowOf(uint32_t source, uint64_t own_row) const;
 
   struct Dealt {
-    std::vector<uint32_t> sources;             // Of each row.
-    std::vector<std::vector<uint64_t>> draws;  // Of each source.
+    std::vector<uint32_t> sources;                // Of each row.
+    std::vector<std::vector<uint64_t>> own_rows;  // Of each source.
   };
   // The rows of some batches, given by their first rows.
   Dealt Deal(std::span<const uint64_t> batches, uint64_t batch_size) const;
@@ -46,7 +46,7 @@ class Mixing {
   uint64_t Weight(Node node) const { return sums_[node.end] - sums_[node.begin]; }
   uint64_t LeftWeight(Node node) const { return sums_[node.middle()] - sums_[node.begin]; }
   Split SplitAt(Node node, uint64_t rows) const;
-  uint64_t RowOf(Node node, uint32_t source, uint64_t draw) const;
+  uint64_t RowOf(Node node, uint32_t source, uint64_t own_row) const;
 
   std::vector<uint64_t> sums_{0};  // The weight before each source, and then of all.
 };

@@ -48,7 +48,7 @@ class Plan::Builder {
       plan_.step_entries = plan_.step_rows;
       return;
     }
-    if (!plan_.row_length && !plan_.has_reels) return Interleave(sources);
+    if (!plan_.row_length && !plan_.has_lanes) return Interleave(sources);
     for (size_t step = 0; step + 1 < plan_.step_rows.size(); ++step) {
       plan_.step_entries.push_back(plan_.records.size());
       for (uint64_t row = plan_.step_rows[step]; row < plan_.step_rows[step + 1]; ++row) {
@@ -68,7 +68,7 @@ class Plan::Builder {
     uint64_t last_entry = kUnbounded;
   };
 
-  bool IsPlain() const { return parts_.size() == 1 && !plan_.row_length && !plan_.has_reels; }
+  bool IsPlain() const { return parts_.size() == 1 && !plan_.row_length && !plan_.has_lanes; }
 
   Front& FrontFor(std::span<const uint32_t> sources, uint64_t row) {
     Front& front = fronts_.at(sources.empty() ? 0 : sources[row]);
@@ -97,8 +97,8 @@ class Plan::Builder {
     plan_.numbers.push_back(rows_[front.part].numbers[at]);
     plan_.records.push_back(records_[front.part][at]);
     if (parts_.size() > 1) plan_.entry_origins.push_back(front.part);
-    if (plan_.has_reels) {
-      plan_.floors.push_back(part.origin.reels ? part.layout.Reach(part.rows[front.row]).begin : 0);
+    if (plan_.has_lanes) {
+      plan_.floors.push_back(part.origin.lanes ? part.layout.Reach(part.rows[front.row]).begin : 0);
     }
   }
 
@@ -136,7 +136,7 @@ Plan::Plan(std::vector<Decoding> all_decodings, std::span<const Part> parts,
       step_rows(std::move(first_rows)) {
   for (const Part& part : parts) {
     origins.push_back(part.origin);
-    has_reels |= part.origin.reels != nullptr;
+    has_lanes |= part.origin.lanes != nullptr;
   }
   Builder(*this, parts).Build(sources);
 }

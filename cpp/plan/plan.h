@@ -7,12 +7,12 @@
 #include <algorithm>
 
 #include "batch/schema.h"
+#include "plan/lanes.h"
 #include "plan/layout.h"
-#include "plan/reels.h"
 
 namespace fastrec {
 
-// Immutable, but for what its reels hold.
+// Immutable, but for what its lanes hold.
 struct Plan {
   // How some of the records are decoded. All decodings of a plan make the same arrays.
   struct Decoding {
@@ -24,7 +24,7 @@ struct Plan {
   struct Origin {
     uint32_t source = 0, decoding = 0;
     uint64_t draws_key = 0;
-    std::shared_ptr<Reels> reels;  // Null if the records are fetched by number.
+    std::shared_ptr<Lanes> lanes;  // Null if the records are fetched by number.
   };
 
   // The rows that an origin gives to a plan.
@@ -54,10 +54,10 @@ struct Plan {
     return origins[entry_origins.empty() ? 0 : entry_origins[entry]];
   }
 
-  // The reels of the epoch of the entry's source before its own, if the plan has both.
-  Reels* ReelsBefore(uint64_t entry) const {
+  // The lanes of the epoch of the entry's source before its own, if the plan has both.
+  Lanes* LanesBefore(uint64_t entry) const {
     const Origin* own = &OriginOf(entry);
-    return own != origins.data() && own[-1].source == own->source ? own[-1].reels.get() : nullptr;
+    return own != origins.data() && own[-1].source == own->source ? own[-1].lanes.get() : nullptr;
   }
 
   // The rows of the step that has this entry.
@@ -69,7 +69,7 @@ struct Plan {
   const std::shared_ptr<const std::vector<Decoding>> decodings;  // Batches keep them alive.
   const uint32_t row_length;
   std::vector<Origin> origins;
-  bool has_reels = false;
+  bool has_lanes = false;
 
   const std::vector<uint64_t> step_rows;
   std::vector<uint64_t> step_entries;  // The first of each step, and then the end.
@@ -78,7 +78,7 @@ struct Plan {
   std::vector<uint64_t> numbers;        // in its selection,
   std::vector<uint64_t> records;        // and among the records of all files.
   std::vector<uint32_t> entry_origins;  // Empty if there is one origin.
-  std::vector<uint64_t> floors;         // If there are reels; see Reels::Fetch.
+  std::vector<uint64_t> floors;         // If there are lanes; see Lanes::Fetch.
   std::vector<uint32_t> lengths;        // If packed.
   std::vector<bool> continued;          // If packed: whether another step has its beginning.
 

@@ -20,15 +20,15 @@ std::vector<uint64_t> PlannedSource::Numbers(uint64_t first, uint64_t count) con
 }
 
 void PlannedSource::Fetch(Located& located, Located::Part part, uint64_t turn_number, Run& run) {
-  if (!plan_->has_reels) return IndexedSource::Fetch(located, part, turn_number, run);
+  if (!plan_->has_lanes) return IndexedSource::Fetch(located, part, turn_number, run);
   const auto records = std::span(located.records).subspan(part.begin, part.end - part.begin);
-  auto reels_of = [&](size_t i) { return plan_->OriginOf(run.ordinal + i).reels.get(); };
+  auto lanes_of = [&](size_t i) { return plan_->OriginOf(run.ordinal + i).lanes.get(); };
 
   std::exception_ptr error;
   try {
     Located local;
     for (size_t i = 0; i < records.size(); ++i) {
-      if (!reels_of(i)) local.records.push_back(records[i]);
+      if (!lanes_of(i)) local.records.push_back(records[i]);
     }
     local.runs.push_back({0, local.records.size(), FileTable::BytesToRead(local.records)});
     if (!local.records.empty()) IndexedSource::Fetch(local, local.runs[0], turn_number, run);
@@ -41,8 +41,8 @@ void PlannedSource::Fetch(Located& located, Located::Part part, uint64_t turn_nu
   auto local = run.records.begin();
   for (size_t i = 0; i < records.size(); ++i) {
     const uint64_t entry = run.ordinal + i;
-    if (Reels* earlier = plan_->ReelsBefore(entry)) earlier->Finish();
-    records[i] = reels_of(i) ? reels_of(i)->Fetch(plan_->numbers[entry], records[i].location(),
+    if (Lanes* earlier = plan_->LanesBefore(entry)) earlier->Finish();
+    records[i] = lanes_of(i) ? lanes_of(i)->Fetch(plan_->numbers[entry], records[i].location(),
                                                   plan_->floors[entry], *pool_, run)
                              : *local++;
   }
@@ -51,9 +51,9 @@ void PlannedSource::Fetch(Located& located, Located::Part part, uint64_t turn_nu
 }
 
 void PlannedSource::Cancel() {
-  if (fetched_all_) return;  // Nothing waits for the reels, and the next plan needs them.
+  if (fetched_all_) return;  // Nothing waits for the lanes, and the next plan needs them.
   for (const Plan::Origin& origin : plan_->origins) {
-    if (origin.reels) origin.reels->Cancel();
+    if (origin.lanes) origin.lanes->Cancel();
   }
 }
 

@@ -1,4 +1,4 @@
-// Fetches the records of a plan: by number where the files allow it, and otherwise from reels.
+// Fetches the records of a plan: by number where the files allow it, and otherwise from lanes.
 #pragma once
 
 #include "plan/plan.h"
@@ -9,8 +9,8 @@ namespace fastrec {
 // The steps of a plan.
 BatchSchedule ScheduleOf(const std::shared_ptr<const Plan>& plan);
 
-// `files` has those of all sources, each with its own checks. Those that reels read are only looked
-// up there. Reels go on from one plan to the next, so the sources of those must run in turn.
+// `files` has those of all sources, each with its own checks. Those that lanes read are only looked
+// up there. Lanes go on from one plan to the next, so the sources of those must run in turn.
 class PlannedSource final : public IndexedSource {
  public:
   PlannedSource(std::shared_ptr<FileTable> files, std::shared_ptr<const Plan> plan,
@@ -23,7 +23,7 @@ class PlannedSource final : public IndexedSource {
   void Fetch(Located& located, Located::Part part, uint64_t turn_number, Run& run) override;
 
   const std::shared_ptr<const Plan> plan_;
-  Turnstile winding_;  // Guards the reels.
+  Turnstile winding_;  // Guards the lanes.
   std::atomic<bool> fetched_all_{false};
 };
 

@@ -16,7 +16,7 @@ using Contents = std::map<std::pair<Section, std::string_view>, std::vector<List
 Contents ParseContents(Bytes record, Scratch& scratch);
 
 template <class T>
-struct Extent {
+struct MinMax {
   T low = std::numeric_limits<T>::max(), high = std::numeric_limits<T>::lowest();
 
   bool empty() const { return high < low; }
@@ -37,8 +37,8 @@ class Survey {
     uint64_t records = 0;                // Records with a value for the key.
     std::array<uint64_t, 4> lists = {};  // Lists with values, by Kind.
     Kind declared = Kind::kNone;         // The last kind met, even on an empty list.
-    Extent<int64_t> timesteps, counts, integers, sizes;
-    Extent<float> floats;
+    MinMax<int64_t> timesteps, counts, integers, sizes;
+    MinMax<float> floats;
     uint64_t nans = 0, infinities = 0;
     std::map<std::string_view, Sample> formats;  // Of bytes values that are not empty.
   };

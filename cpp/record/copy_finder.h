@@ -15,20 +15,20 @@ class CopyFinder {
   static constexpr uint64_t kReach = 32 << 10;
 
   // Takes the sound records of one file in order, those of up to kReach with their data. Returns
-  // whether an equal one began in the same stretch of kReach bytes, or in the one before.
+  // whether an equal one began in the same extent of kReach bytes, or in the one before.
   bool IsRepeat(const Record& record) {
     if (record.size > kReach) return false;
-    for (const uint64_t stretch = record.offset / kReach; stretch_ < stretch; ++stretch_) {
-      if (stretch - stretch_ <= 2) tables_[(stretch_ + 1) % 2].fill(0);
+    for (const uint64_t extent = record.offset / kReach; extent_ < extent; ++extent_) {
+      if (extent - extent_ <= 2) tables_[(extent_ + 1) % 2].fill(0);
     }
     const uint32_t checksum = Load<uint32_t>(record.data + record.size);
     const uint64_t key = (uint64_t{record.size} + 1) << 32 | checksum;
-    const bool in_earlier = SlotFor(key, tables_[(stretch_ + 1) % 2]) == key;
-    return std::exchange(SlotFor(key, tables_[stretch_ % 2]), key) == key || in_earlier;
+    const bool in_earlier = SlotFor(key, tables_[(extent_ + 1) % 2]) == key;
+    return std::exchange(SlotFor(key, tables_[extent_ % 2]), key) == key || in_earlier;
   }
 
  private:
-  // A hash table with linear probing. A stretch has too few records to fill more than half.
+  // A hash table with linear probing. An extent has too few records to fill more than half.
   using Table = std::array<uint64_t, 2 * kReach / kFramingBytes>;
 
   static uint64_t& SlotFor(uint64_t key, Table& table) {
@@ -37,8 +37,8 @@ class CopyFinder {
     return table[at];
   }
 
-  std::array<Table, 2> tables_{};  // Of the even stretches, and of the odd.
-  uint64_t stretch_ = 0;
+  std::array<Table, 2> tables_{};  // Of the even extents, and of the odd.
+  uint64_t extent_ = 0;
 };
 
 }  // namespace fastrec

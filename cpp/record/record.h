@@ -77,7 +77,7 @@ struct Record {
 // Records that are consecutive in a pass's order, with the memory that holds them.
 struct Run {
   std::vector<Record> records;
-  Buffer window;  // A stretch of a file, as read.
+  Buffer window;  // An extent of a file, as read.
   Arena extra;    // Whatever else the records point to.
 
   std::shared_ptr<LocalFile> file;  // That of the unread records, if there may be any.

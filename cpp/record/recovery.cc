@@ -12,7 +12,7 @@ constexpr uint64_t kWindowBytes = 64 << 10;
 constexpr uint64_t kChecksumBytes = kFramingBytes - kHeaderBytes;
 
 // How far past a bad header to look for the offset where its payload's checksum fits: this many
-// bytes, and this many more damaged stretches. The second keeps the total time linear.
+// bytes, and this many more damaged extents. The second keeps the total time linear.
 constexpr uint64_t kFitDistance = 16 << 20;
 constexpr unsigned kFitGaps = 4;
 

@@ -15,7 +15,7 @@ namespace fastrec {
 
 struct Cancelled {};  // Thrown once `cancelled` is set. Nobody is left to report it to.
 
-// For one search. Each takes time in proportion to the bytes up to the next few damaged stretches.
+// For one search. Each takes time in proportion to the bytes up to the next few damaged extents.
 class Recovery {
  public:
   Recovery(ByteSource& source, Pool& pool, const std::atomic<bool>& cancelled);

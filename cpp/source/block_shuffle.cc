@@ -106,10 +106,10 @@ void BlockShuffle::Deal(const Run& input, std::vector<uint8_t*>& targets,
       const uint64_t cost = BudgetBytes(record);
       Pile& pile = ring_[(front_ + kDistances[random_.Next() % kDistances.size()]) % kPiles];
       uint8_t* target = pile.memory.Allocate(*pool_, size);
-      if (pile.stretches.empty() || pile.stretches.back().end() != target) {
-        pile.stretches.push_back({target, 0});
+      if (pile.extents.empty() || pile.extents.back().end() != target) {
+        pile.extents.push_back({target, 0});
       }
-      pile.stretches.back().size += size;
+      pile.extents.back().size += size;
       pile.bytes += cost;
       ++pile.records;
       targets.push_back(target);
@@ -149,10 +149,10 @@ void BlockShuffle::Unpack(Pile& pile, Run& run) {
     run.error = std::current_exception();
     return;
   }
-  for (const Bytes stretch : pile.stretches) {
+  for (const Bytes extent : pile.extents) {
     // The pile has long left the cache. Fetching it in order is far quicker than in shuffled order.
-    for (size_t at = 0; at < stretch.size; at += 64) __builtin_prefetch(stretch.data + at, 0, 2);
-    for (const uint8_t* at = stretch.data; at != stretch.end();) {
+    for (size_t at = 0; at < extent.size; at += 64) __builtin_prefetch(extent.data + at, 0, 2);
+    for (const uint8_t* at = extent.data; at != extent.end();) {
       Record& record = run.records.emplace_back();
       std::memcpy(reinterpret_cast<uint8_t*>(&record) + kPointerBytes, at, kFieldBytes);
       record.data = at + kFieldBytes;

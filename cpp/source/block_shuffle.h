@@ -27,7 +27,7 @@ class BlockShuffle final : public Source {
     explicit Pile(size_t page_bytes) : memory(page_bytes) {}
 
     Arena memory;
-    std::vector<Bytes> stretches;  // Of `memory`, each a series of stored records.
+    std::vector<Bytes> extents;  // Of `memory`, each a series of stored records.
     uint64_t records = 0;
     uint64_t bytes = 0;  // As counted against the budget.
 

@@ -28,9 +28,9 @@ uint64_t GapBefore(const Record& record, const Record* first) {
   return gap == kUnbounded ? 0 : gap;
 }
 
-// Calls `use(first, bytes)` for each stretch of sound records that are neighbours in their file.
+// Calls `use(first, bytes)` for each extent of sound records that are neighbours in their file.
 template <class Use>
-void ForEachStretch(const Run& run, Use use) {
+void ForEachExtent(const Run& run, Use use) {
   for (auto record = run.records.begin(); record != run.records.end();) {
     const Record& first = *record++;
     if (first.damaged) continue;
@@ -246,7 +246,7 @@ bool FileTable::CopyMapped(const Run& run, const Checks& checks) {
     records.push_back({file + record.offset, record.size, HeaderOf(record)});
   }
   if (on_disk_) {  // Queue every read at once, instead of waiting for each page in turn.
-    ForEachStretch(run, [&](const Record& first, uint64_t bytes) {
+    ForEachExtent(run, [&](const Record& first, uint64_t bytes) {
       PrefetchMapped({Mapped(*entries_[first.file]) + first.offset, bytes});
     });
   }
@@ -257,11 +257,11 @@ bool FileTable::CopyMapped(const Run& run, const Checks& checks) {
 
 void FileTable::ReadEach(const Run& run) {
   if (on_disk_) {
-    ForEachStretch(run, [&](const Record& first, uint64_t bytes) {
+    ForEachExtent(run, [&](const Record& first, uint64_t bytes) {
       Opened(*entries_[first.file])->Prefetch(first.offset, bytes);
     });
   }
-  ForEachStretch(run, [&](const Record& first, uint64_t bytes) {
+  ForEachExtent(run, [&](const Record& first, uint64_t bytes) {
     Opened(*entries_[first.file])->Read(first.offset, bytes, HeaderOf(first));
   });
 }

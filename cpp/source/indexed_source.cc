@@ -5,7 +5,7 @@
 namespace fastrec {
 namespace {
 
-constexpr uint64_t kLotRecords = 2048;
+constexpr uint64_t kLookupRecords = 2048;
 constexpr size_t kRunsAhead = 16;  // Keeps a disk busy even if each run is one record.
 
 // The records to ask the kernel for before `part` is fetched. The first runs ask for two each, to
@@ -39,18 +39,18 @@ IndexedSource::IndexedSource(std::shared_ptr<FileTable> files, BatchSchedule sch
 
 bool IndexedSource::Next(Run& run) {
   auto lock = Acquire(mutex_);
-  if (lots_.empty()) QueueNextLot(lock, run);
+  if (lookups_.empty()) QueueNextLookup(lock, run);
   if (run.error) return true;
-  if (lots_.empty()) return false;
-  const std::shared_ptr<Lot> lot = lots_.front();
-  const Located::Part part = lot->located.runs[lot->runs_given];
-  if (++lot->runs_given == lot->located.runs.size()) lots_.pop_front();
+  if (lookups_.empty()) return false;
+  const std::shared_ptr<Lookup> lookup = lookups_.front();
+  const Located::Part part = lookup->located.runs[lookup->runs_given];
+  if (++lookup->runs_given == lookup->located.runs.size()) lookups_.pop_front();
   const uint64_t turn_number = runs_++;
   lock.unlock();
 
-  run.ordinal = lot->ordinal + part.begin;
+  run.ordinal = lookup->ordinal + part.begin;
   try {
-    Fetch(lot->located, part, turn_number, run);
+    Fetch(lookup->located, part, turn_number, run);
   } catch (...) {
     run.records.clear();
     run.error = std::current_exception();
@@ -65,16 +65,16 @@ void IndexedSource::Fetch(Located& located, Located::Part part, uint64_t, Run& r
 
 // Releases the lock for a while. Even with no records left it takes its turn, so that an empty
 // queue then means the end. An error goes into the run.
-void IndexedSource::QueueNextLot(std::unique_lock<std::mutex>& lock, Run& run) {
+void IndexedSource::QueueNextLookup(std::unique_lock<std::mutex>& lock, Run& run) {
   uint64_t count;
   run.ordinal = Claim(count);
   const uint64_t turn_number = turns_++;
   lock.unlock();
-  std::shared_ptr<Lot> lot;
+  std::shared_ptr<Lookup> lookup;
   try {
     if (count != 0) {
-      lot = std::make_shared<Lot>(
-          Lot{run.ordinal, files_->Locate(Numbers(run.ordinal, count), checks_)});
+      lookup = std::make_shared<Lookup>(
+          Lookup{run.ordinal, files_->Locate(Numbers(run.ordinal, count), checks_)});
     }
   } catch (...) {
     run.error = std::current_exception();
@@ -82,14 +82,14 @@ void IndexedSource::QueueNextLot(std::unique_lock<std::mutex>& lock, Run& run) {
   const Turnstile::Turn turn(queueing_, turn_number);
   Acquire(lock);
   try {
-    if (lot) lots_.push_back(std::move(lot));
+    if (lookup) lookups_.push_back(std::move(lookup));
   } catch (...) {
     run.error = std::current_exception();
   }
 }
 
-// Reserves the next records for one lot, passing over steps that the schedule does not own. Returns
-// the first ordinal and sets `count`, to 0 at the end.
+// Reserves the next records for one lookup, passing over steps that the schedule does not own.
+// Returns the first ordinal and sets `count`, to 0 at the end.
 uint64_t IndexedSource::Claim(uint64_t& count) {
   uint64_t ordinal = claimed_, end = total_;
   if (schedule_.stride != 1) {
@@ -97,7 +97,7 @@ uint64_t IndexedSource::Claim(uint64_t& count) {
     while (!schedule_.Owns(step)) ordinal = schedule_.Begin(++step);
     end = schedule_.End(step);
   }
-  count = std::min(kLotRecords, end - ordinal);
+  count = std::min(kLookupRecords, end - ordinal);
   claimed_ = ordinal + count;
   return ordinal;
 }

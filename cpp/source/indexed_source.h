@@ -1,10 +1,10 @@
 // Fetches each step's records by number, so that a rank reads its own share and nothing else.
 //
 // A run is sized by its bytes, which show only when its records have been looked up in the indexes.
-// So a call of Next that finds no run waiting claims a *lot* of records and a turn number, looks
+// So a call of Next that finds no run waiting claims a *lookup* of records and a turn number, looks
 // them up in parallel with other calls, and queues their runs in the order of the turn numbers.
 //
-// While records come from a disk, each fetch first asks the kernel for later runs of its lot.
+// While records come from a disk, each fetch first asks the kernel for later runs of its lookup.
 #pragma once
 
 #include <deque>
@@ -45,13 +45,13 @@ class IndexedSource : public Source {
   const std::shared_ptr<Pool> pool_;
 
  private:
-  struct Lot {
+  struct Lookup {
     uint64_t ordinal;
     Located located;
     size_t runs_given = 0;
   };
 
-  void QueueNextLot(std::unique_lock<std::mutex>& lock, Run& run);
+  void QueueNextLookup(std::unique_lock<std::mutex>& lock, Run& run);
   uint64_t Claim(uint64_t& count);
 
   const std::shared_ptr<FileTable> files_;
@@ -65,7 +65,7 @@ class IndexedSource : public Source {
 
   Turnstile queueing_;
   std::mutex mutex_;  // Guards all below.
-  std::deque<std::shared_ptr<Lot>> lots_;
+  std::deque<std::shared_ptr<Lookup>> lookups_;
   uint64_t claimed_ = 0, turns_ = 0, runs_ = 0;
 };
 

@@ -10,23 +10,23 @@ PipeFramer::PipeFramer(const Span& span, const Framer& framer, const Checks& che
   NoteProgress(span.first_record);
 }
 
-bool PipeFramer::Await(const Framer::Range& range, Excerpt& bytes) {
+bool PipeFramer::Await(const Framer::Range& range, PageSpan& bytes) {
   // A byte more brings the next chunk, so that Settle seldom has to wait for the last record's end.
   const uint64_t end = std::min(span_.pipe->Reach(range.end + 1), range.end);
   bytes = span_.pipe->Take(std::max(range.begin, framer_.cursor()), end);
   return end == range.end;
 }
 
-void PipeFramer::Guess(Excerpt bytes, Framer::Range& range, Run& run) const {
+void PipeFramer::Guess(PageSpan bytes, Framer::Range& range, Run& run) const {
   if (bytes.empty()) return;
-  Excerpt::Window window = bytes.Join(pool_);
+  PageSpan::Window window = bytes.Join(pool_);
   run.window = std::move(window.buffer);
   range.begin = window.begin;
   range.loaded_end = window.end;
   framer_.GuessInWindow(bytes.begin(), range, run);
 }
 
-Excerpt PipeFramer::Advance(Framer::Range& range, Run& run) {
+PageSpan PipeFramer::Advance(Framer::Range& range, Run& run) {
   std::vector<Record>& records = run.records;
   const uint64_t next_number = range.first_number + records.size();
   const bool has_enough = next_number >= span_.keep_until;
@@ -40,7 +40,7 @@ Excerpt PipeFramer::Advance(Framer::Range& range, Run& run) {
   records.erase(records.begin(), records.begin() + static_cast<ptrdiff_t>(unwanted));
   range.first_number += unwanted;
 
-  Excerpt bytes;
+  PageSpan bytes;
   const auto unloaded = std::ranges::find(records, nullptr, &Record::data);
   if (unloaded != records.end() && !checks_.framing_only) {
     const auto last = std::ranges::find(records.rbegin(), records.rend(), nullptr, &Record::data);
@@ -56,7 +56,7 @@ Excerpt PipeFramer::Advance(Framer::Range& range, Run& run) {
   return bytes;
 }
 
-void PipeFramer::Finish(Excerpt bytes, const Framer::Range& range, Run& run) const {
+void PipeFramer::Finish(PageSpan bytes, const Framer::Range& range, Run& run) const {
   Framer(bytes, {span_.file.number, 0, 0}, checks_, pool_, cancelled_).Finish(range, run);
 }
 

@@ -1,7 +1,7 @@
 // Takes the ranges of a piped span through the stages of framing (see framer.h).
 //
 // A pipe differs from a local file in that its end is not known beforehand, and its bytes do not
-// stay. So each stage that runs in parallel works on an Excerpt, which the stage before it took:
+// stay. So each stage that runs in parallel works on an PageSpan, which the stage before it took:
 //
 //   Await    as the range is claimed: wait for its bytes
 //   Guess    in parallel: follow and check the records where they lie
@@ -21,14 +21,14 @@ class PipeFramer {
              const std::atomic<bool>& cancelled);
 
   // Returns false if the pipe ends before the range does, so that no later range has a record.
-  bool Await(const Framer::Range& range, Excerpt& bytes);
+  bool Await(const Framer::Range& range, PageSpan& bytes);
 
-  void Guess(Excerpt bytes, Framer::Range& range, Run& run) const;
+  void Guess(PageSpan bytes, Framer::Range& range, Run& run) const;
 
   // Drops the records that the span does not keep, and returns the bytes that Finish needs.
-  Excerpt Advance(Framer::Range& range, Run& run);
+  PageSpan Advance(Framer::Range& range, Run& run);
 
-  void Finish(Excerpt bytes, const Framer::Range& range, Run& run) const;
+  void Finish(PageSpan bytes, const Framer::Range& range, Run& run) const;
 
   // Whether Advance has met the span's last record. Later ranges must then be left alone.
   bool done() const { return done_; }

@@ -14,9 +14,9 @@ constexpr uint64_t kLeastUnguessed = 32 << 10;
 // An interleaved span up to this size is taken for a block of the block shuffle, and prefetched.
 constexpr uint64_t kLargestBlock = 16 << 20;
 
-// Fillers make the threads outnumber the cores, so a turn that is not due soon may be waiting for a
-// thread that needs this core.
-constexpr std::chrono::microseconds kSpinBesideFillers{5};
+// Pipe writers make the threads outnumber the cores, so a turn that is not due soon may be waiting
+// for a thread that needs this core.
+constexpr std::chrono::microseconds kSpinBesidePipeWriters{5};
 
 // Runs `action`, and keeps its exception in the run unless an earlier one is there.
 template <class Action>
@@ -67,7 +67,7 @@ struct SequentialSource::Lane {
   void Settle(Framer::Range& range, Run& run) {
     framer.Settle(range, run);
     if (span.listed_records == kUnbounded) return;
-    // A damaged stretch that is skipped has one number, however many records it was.
+    // A damaged extent that is skipped has one number, however many records it was.
     has_damage = has_damage || std::any_of(run.records.begin(), run.records.end(),
                                            [](const Record& record) { return record.damaged; });
     if (has_damage) return;
@@ -177,7 +177,7 @@ void SequentialSource::ReadPipe(Lane& lane, Framer::Range& range,
   auto close_lane = [&] {
     std::erase_if(lanes_, [&](const auto& open) { return open.get() == &lane; });
   };
-  Excerpt bytes;
+  PageSpan bytes;
   Attempt(run, [&] {
     if (!piped.Await(range, bytes)) close_lane();
   });
@@ -187,7 +187,7 @@ void SequentialSource::ReadPipe(Lane& lane, Framer::Range& range,
   if (!order_depends_on_end || !piped.MayEndIn(range)) claim.unlock();
 
   if (!records_are_large_) Attempt(run, [&] { piped.Guess(std::move(bytes), range, run); });
-  TakeTurn(run, kSpinBesideFillers, [&] {
+  TakeTurn(run, kSpinBesidePipeWriters, [&] {
     if (piped.done()) return run.Clear();
     if (run.error) return;
     Attempt(run, [&] { lane.Settle(range, run); });

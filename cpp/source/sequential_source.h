@@ -1,4 +1,4 @@
-// Reads stretches of files from front to back, with no index.
+// Reads extents of files from front to back, with no index.
 //
 // Each call of Next claims a range of bytes and a turn number, frames the range in parallel with
 // other calls, and settles it in the order of the turn numbers (see framer.h). Every turn number
@@ -21,8 +21,9 @@ namespace fastrec {
 // How spans are mixed. A *lane* is an open span. The lanes take turns, and when one is used up the
 // next span opens and has the next turn.
 //
-// Pipes are demanded in the order of the spans. Fillers that take them in that order must number
-// at least `lanes`, or a lane could wait for a filler that is waiting for another lane's turn.
+// Pipes are demanded in the order of the spans. Pipe writers that take them in that order must
+// number at least `lanes`, or a lane could wait for a pipe writer that is waiting for another
+// lane's turn.
 struct Interleave {
   size_t lanes = 1;
   uint64_t turn_bytes = 256 << 10;  // A turn gives the records that start in this many bytes.

@@ -25,7 +25,7 @@ struct Registry {
   std::atomic<int64_t> branches{0};
   std::mutex mutex;  // Guards the maps. Never held while a feed or the opener runs.
   std::map<int64_t, std::shared_ptr<Feed>> feeds;
-  std::map<const void*, OpenPass> passes;  // By the address of their tickets.
+  std::map<const void*, OpenPass> passes;  // By the address of their saved starts.
 }& registry = *new Registry;
 
 std::shared_ptr<Feed> FeedNumbered(int64_t number) {
@@ -35,14 +35,14 @@ std::shared_ptr<Feed> FeedNumbered(int64_t number) {
   throw OpError{kFailedPrecondition, "this pass of a fastrec dataset has ended with an error"};
 }
 
-// It stays valid while the caller holds the ticket.
-OpenPass* PassOf(Bytes ticket) {
+// It stays valid while the caller holds the saved start.
+OpenPass* PassOf(Bytes saved_start) {
   const std::lock_guard lock(registry.mutex);
-  const auto found = registry.passes.find(ticket.data);
+  const auto found = registry.passes.find(saved_start.data);
   return found == registry.passes.end() ? nullptr : &found->second;
 }
 
-void ReleaseTicket(void* data, size_t, void*) {
+void ReleaseSavedStart(void* data, size_t, void*) {
   std::unique_lock lock(registry.mutex);
   const int64_t feed = registry.passes.extract(data).mapped().feed;
   lock.unlock();
@@ -50,14 +50,14 @@ void ReleaseTicket(void* data, size_t, void*) {
   registry.opener->Close(feed);
 }
 
-OwnedTensor IssueTicket(const Call& call, const Opener::Opened& opened) {
-  void* data = operator new(opened.ticket.size(), kTensorAlignment);
-  std::memcpy(data, opened.ticket.data(), opened.ticket.size());
+OwnedTensor IssueSavedStart(const Call& call, const Opener::Opened& opened) {
+  void* data = operator new(opened.saved_start.size(), kTensorAlignment);
+  std::memcpy(data, opened.saved_start.data(), opened.saved_start.size());
   {
     const std::lock_guard lock(registry.mutex);
     registry.passes[data] = {opened.feed};
   }
-  return call.Wrap(Type::kUint8, {std::ssize(opened.ticket)}, data, ReleaseTicket);
+  return call.Wrap(Type::kUint8, {std::ssize(opened.saved_start)}, data, ReleaseSavedStart);
 }
 
 // TensorFlow makes one for each branch, and keeps it over the epochs of a `repeat`.
@@ -73,21 +73,21 @@ struct AdvanceKernel {
   }
 
   void Run(Call& call) const {
-    OwnedTensor ticket = call.Input(0);
+    OwnedTensor saved_start = call.Input(0);
     int64_t steps = call.IntegerInput(1);
-    const Bytes saved = call.BytesOf(ticket);
+    const Bytes saved = call.BytesOf(saved_start);
     std::optional<int64_t> step;
     if (OpenPass* pass = PassOf(saved)) {
       step = Advance(*pass, steps);
     } else {
-      // No batch yet: if that failed, the `scan` would not keep the new ticket.
+      // No batch yet: if that failed, the `scan` would not keep the new saved start.
       const Opener::Request request{dataset, branch, std::string(saved.text()), steps};
-      ticket = IssueTicket(call, registry.opener->Open(request));
+      saved_start = IssueSavedStart(call, registry.opener->Open(request));
     }
     const bool ready = step.has_value();
     const int64_t feed = step.value_or(kEnded);
     steps += feed != kEnded;
-    call.Output(0, ticket);
+    call.Output(0, saved_start);
     call.OutputScalar(1, Type::kInt64, &steps);
     call.OutputScalar(2, Type::kBool, &ready);
     call.OutputScalar(3, Type::kInt64, &feed);
@@ -171,8 +171,8 @@ void RegisterOps(const std::vector<std::string>& libraries, std::unique_ptr<Open
   registry.opener = std::move(opener);
   Register({
       .name = "FastrecAdvance",
-      .inputs = {"ticket: uint8", "steps: int64"},
-      .outputs = {"next_ticket: uint8", "next_steps: int64", "ready: bool", "feed: int64"},
+      .inputs = {"saved_start: uint8", "steps: int64"},
+      .outputs = {"next_saved_start: uint8", "next_steps: int64", "ready: bool", "feed: int64"},
       .attributes = {"dataset: int", "length: int"},
       .create = AdvanceKernel::Create,
       .compute =

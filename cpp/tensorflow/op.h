@@ -1,9 +1,9 @@
 // The ops that hand a feed's batches to TensorFlow.
 //
-// FastrecAdvance(ticket, steps) -> (ticket, steps, ready, feed) is the body of a `scan`, whose
-// state is the first two. So a checkpoint of the iterator holds them. A ticket is bytes that say
-// where the pass began, and its buffer keeps the feed open. Any other buffer opens a new feed: an
-// empty one at the stream's position, and one from a checkpoint after so many steps.
+// FastrecAdvance(saved start, steps) -> (saved start, steps, ready, feed) is the body of a `scan`,
+// whose state is the first two. So a checkpoint of the iterator holds them. A saved start is bytes
+// that say where the pass began, and its buffer keeps the feed open. Any other buffer opens a new
+// feed: an empty one at the stream's position, and one from a checkpoint after so many steps.
 //
 // A kernel of the C API cannot see that it is cancelled. So FastrecAdvance waits only briefly, and
 // says whether a batch is ready; TensorFlow checks for cancellation before it calls again.
@@ -41,12 +41,12 @@ class Opener {
   struct Request {
     int64_t dataset;  // The op's attribute.
     int64_t branch;   // Which use of the dataset in which iterator; see BranchesMade.
-    std::string ticket;
+    std::string saved_start;
     int64_t steps;
   };
   struct Opened {
     int64_t feed;  // Known to SetFeed.
-    std::string ticket;
+    std::string saved_start;
   };
 
   virtual ~Opener() = default;

@@ -19,7 +19,7 @@ from fastrec._engine.indexes import indexes_of
 from fastrec._engine.watch import Watch
 from fastrec._files.expand import Files
 from fastrec._files.file import File
-from fastrec._order.order import draws_key
+from fastrec._order.order import crops_key
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.strings import JoinedStrings
@@ -188,7 +188,7 @@ def _blocks(parts: list[_Part], schema: Schema, options: Options, only: bool) ->
         batch_bytes=_BLOCK_BYTES,
         changes=watch.changes,
         labels=_core.Labels(
-            draws_key(options.seed, 0), [p.span.file for p in parts], [p.first for p in parts]
+            crops_key(options.seed, 0), [p.span.file for p in parts], [p.first for p in parts]
         ),
     )
     for batch, events in execution:

@@ -12,7 +12,7 @@ from fastrec._base.text import listing, quote
 from fastrec._files.expand import Path
 from fastrec._tfds.dataset import Dataset
 from fastrec._tfds.labels import class_names
-from fastrec._tfds.slices import selection_of, stretches_of
+from fastrec._tfds.slices import extents_of, selection_of
 
 __all__ = ["Info", "info", "load"]
 
@@ -53,12 +53,12 @@ def load(
             f"Reader: {listing(known, limit=len(known))}."
         )
     dataset = Dataset(folder, Options(**reader_options))
-    stretches = stretches_of(split, dataset.splits, dataset.info.file)
-    files = dataset.open([stretch.shard for stretch in stretches])
+    extents = extents_of(split, dataset.splits, dataset.info.file)
+    files = dataset.open([extent.shard for extent in extents])
     reader = reader_of(files, dataset.schema(specs, files))
-    if all(stretch.whole for stretch in stretches):
+    if all(extent.whole for extent in extents):
         return reader
-    return reader.select(selection_of(stretches, files))
+    return reader.select(selection_of(extents, files))
 
 
 def info(folder: Path, *, storage_options: Mapping[str, Any] | None = None) -> Info:

@@ -77,7 +77,7 @@ void TestVarints(const Kernels& kernels) {
       packed.push_back(static_cast<uint8_t>(rest));
     }
     const bool sound = round % 3 != 0 || packed.size() == start;
-    if (!sound) {  // A stretch of continuation bytes, which may make one too long or cut it.
+    if (!sound) {  // An extent of continuation bytes, which may make one too long or cut it.
       const size_t at = start + random.Below(packed.size() - start);
       const size_t end = std::min(packed.size(), at + 1 + random.Below(12));
       for (size_t i = at; i < end; ++i) packed[i] |= 128;

@@ -15,9 +15,9 @@ namespace {
 constexpr unsigned kSecondsForDeadlock = 60;
 
 // Threads that fill pipes in the order of their spans, as Python's do.
-class Fillers {
+class PipeWriters {
  public:
-  ~Fillers() {
+  ~PipeWriters() {
     for (std::thread& thread : threads_) thread.join();
   }
 
@@ -72,37 +72,37 @@ void PlanIndexed(const Dataset& data, const Steps& whole, const Steps& rest, Mod
 }
 
 // The epoch's order of whole files and, in a shuffle, of blocks.
-std::vector<Stretch> PlanStretches(const Dataset& data, const ModelPlan& plan, Random& random) {
-  std::vector<Stretch> stretches;
+std::vector<Extent> PlanExtents(const Dataset& data, const ModelPlan& plan, Random& random) {
+  std::vector<Extent> extents;
   const uint64_t block_records = 5 + random.Below(60);
   for (size_t file = 0; file < plan.files.size(); ++file) {
     const uint64_t records = data.files[file].records();
     const Storage storage = plan.files[file].storage;
     if (!plan.shuffle_key || storage == Storage::kCompressed ||
         (storage == Storage::kRemote && plan.files.size() >= 16)) {
-      stretches.push_back({file, 0, records, true});
+      extents.push_back({file, 0, records, true});
       continue;
     }
     for (uint64_t first = 0; first < records; first += block_records) {
-      stretches.push_back({file, first, std::min(records, first + block_records), false});
+      extents.push_back({file, first, std::min(records, first + block_records), false});
     }
   }
-  if (plan.shuffle_key) random.Shuffle(stretches);
-  return stretches;
+  if (plan.shuffle_key) random.Shuffle(extents);
+  return extents;
 }
 
-Span SpanOf(const Dataset& data, const ModelPlan& plan, Stretch stretch) {
-  const File& file = data.files[stretch.file];
+Span SpanOf(const Dataset& data, const ModelPlan& plan, Extent extent) {
+  const File& file = data.files[extent.file];
   Span span;
-  span.file = file.infos[plan.files[stretch.file].version];
-  if (stretch.whole) return span;
-  if (plan.files[stretch.file].storage == Storage::kCompressed) {
-    span.keep_from = stretch.first;
-    span.keep_until = stretch.end;
+  span.file = file.infos[plan.files[extent.file].version];
+  if (extent.whole) return span;
+  if (plan.files[extent.file].storage == Storage::kCompressed) {
+    span.keep_from = extent.first;
+    span.keep_until = extent.end;
   } else {
-    span.first_record = stretch.first;
-    span.begin = file.offsets[stretch.first];
-    span.end = file.offsets[stretch.end];
+    span.first_record = extent.first;
+    span.begin = file.offsets[extent.first];
+    span.end = file.offsets[extent.end];
   }
   return span;
 }
@@ -119,12 +119,12 @@ void PlanRange(const Dataset& data, const Steps& whole, const Steps& rest, Rando
   const uint64_t begin = whole.RecordsBelow(plan.rank, whole.total()) + done - plan.schedule.lead;
   const uint64_t end = whole.RecordsBelow(plan.rank + 1, whole.total());
   uint64_t before = 0;
-  for (const Stretch& stretch : PlanStretches(data, plan, random)) {
-    const uint64_t after = before + stretch.end - stretch.first;
+  for (const Extent& extent : PlanExtents(data, plan, random)) {
+    const uint64_t after = before + extent.end - extent.first;
     const uint64_t low = std::max(before, begin), high = std::min(after, end);
     if (low < high) {
-      const uint64_t first = stretch.first + low - before;
-      plan.spans.push_back(SpanOf(data, plan, {stretch.file, first, first + high - low, false}));
+      const uint64_t first = extent.first + low - before;
+      plan.spans.push_back(SpanOf(data, plan, {extent.file, first, first + high - low, false}));
     }
     before = after;
   }
@@ -160,8 +160,8 @@ ModelPlan MakePlan(const Dataset& data, Random& random) {
   }
 
   if (ranks == 1 && !one_in(3)) {  // The records are not counted: a resume replays them.
-    for (const Stretch& stretch : PlanStretches(data, plan, random)) {
-      plan.spans.push_back(SpanOf(data, plan, stretch));
+    for (const Extent& extent : PlanExtents(data, plan, random)) {
+      plan.spans.push_back(SpanOf(data, plan, extent));
     }
     schedule.drop_remainder = drop_remainder;
     schedule.lead = rest.start;
@@ -183,7 +183,7 @@ ModelPlan MakePlan(const Dataset& data, Random& random) {
 // Running
 
 std::shared_ptr<Source> MakeSource(const Dataset& data, const ModelPlan& plan, uint64_t read_ahead,
-                                   bool may_map, Fillers& fillers) {
+                                   bool may_map, PipeWriters& pipe_writers) {
   const Checks checks{.skip_damage = plan.skip_damage};
   if (plan.indexed) {
     std::vector<FileInfo> infos;
@@ -205,8 +205,8 @@ std::shared_ptr<Source> MakeSource(const Dataset& data, const ModelPlan& plan, u
     const uint64_t turn = plan.interleave.turn_bytes, page_sizes[] = {turn, 3 * turn, 1000};
     span.pipe = std::make_shared<Pipe>(data.pool, file, span.begin, read_ahead, false,
                                        page_sizes[file % 3]);
-    fillers.Add(span.pipe,
-                {bytes.data + span.begin, std::min<size_t>(span.end, bytes.size) - span.begin});
+    pipe_writers.Add(
+        span.pipe, {bytes.data + span.begin, std::min<size_t>(span.end, bytes.size) - span.begin});
   }
   auto sequential = std::make_unique<SequentialSource>(spans, plan.interleave, checks, data.pool);
   if (!plan.shuffle_key) return sequential;
@@ -216,9 +216,9 @@ std::shared_ptr<Source> MakeSource(const Dataset& data, const ModelPlan& plan, u
 
 // What the source gives to one thread, with no pipeline.
 Order ReadOnOneThread(const Dataset& data, const ModelPlan& plan) {
-  Fillers fillers;
-  const auto source = MakeSource(data, plan, kUnbounded / 2, false, fillers);
-  fillers.FillNow();
+  PipeWriters pipe_writers;
+  const auto source = MakeSource(data, plan, kUnbounded / 2, false, pipe_writers);
+  pipe_writers.FillNow();
   Order order;
   for (Run run; source->Next(run); run.Clear()) {
     for (const Record& record : run.records) order.ids.push_back(IdOf(record.location()));
@@ -299,14 +299,14 @@ void RunOnce(const Dataset& data, Random random) {
   options.prefetch_bytes = uint64_t{1} << random.Below(24);
   options.starts_early = one_in(3);
 
-  Fillers fillers;  // Joined after the pipeline has closed their pipes.
+  PipeWriters pipe_writers;  // Joined after the pipeline has closed their pipes.
   const uint64_t read_ahead = 1 + random.Below(9000);
   const auto schema = one_in(3) ? data.costly_schema : data.schema;
-  Pipeline pipeline(MakeSource(data, plan, read_ahead, one_in(2), fillers), schema, options,
+  Pipeline pipeline(MakeSource(data, plan, read_ahead, one_in(2), pipe_writers), schema, options,
                     data.pool);
   // Just `lanes` of them is the least that the source allows.
-  const size_t extra_fillers = one_in(2) ? plan.interleave.pipes_ahead : 0;
-  fillers.Start(plan.interleave.lanes + extra_fillers, 100 + random.Below(3000));
+  const size_t extra_pipe_writers = one_in(2) ? plan.interleave.pipes_ahead : 0;
+  pipe_writers.Start(plan.interleave.lanes + extra_pipe_writers, 100 + random.Below(3000));
   const bool interrupted = one_in(6);
   std::thread stopper([&, delay = random.Below(5000)] {
     std::this_thread::sleep_for(std::chrono::microseconds(delay));
@@ -345,7 +345,7 @@ void TestBlockShuffleIsFrozen(const Dataset& data) {
 }
 
 // A pipe's bytes are lent, not copied, once their page is finished, and they outlive the pipe.
-void TestExcerpts(const Dataset& data) {
+void TestPageSpans(const Dataset& data) {
   const Bytes text = Bytes::Of(std::string_view("0123456789"));
   Pipe pipe(data.pool, 0, 100, 1 << 20, false, 4);
   auto is_lent = [&](uint64_t begin, uint64_t end) {
@@ -359,7 +359,7 @@ void TestExcerpts(const Dataset& data) {
   pipe.End(Pipe::Ending::kClean);
   CHECK(is_lent(108, 110));
 
-  Excerpt kept = pipe.Take(101, 200);
+  PageSpan kept = pipe.Take(101, 200);
   pipe.Release(105);
   CHECK(pipe.Take(100, 110).begin() == 104);
   pipe.Close();
@@ -384,13 +384,13 @@ void TestCutPipesOpenTheNextSpanInTurn(const Dataset& data) {
   plan.spans.assign(kSpans, SpanOf(data, plan, {6, 0, kCutRecord + 1, false}));
   const Order expected = InterleavedOrder(data, plan);
 
-  Fillers fillers;
+  PipeWriters pipe_writers;
   for (Span& span : plan.spans) {
     span.keep_until = kUnbounded;
     span.pipe = std::make_shared<Pipe>(data.pool, 6, 0, 1 << 20);
-    fillers.Add(span.pipe, cut);
+    pipe_writers.Add(span.pipe, cut);
   }
-  fillers.FillNow();
+  pipe_writers.FillNow();
   SequentialSource source(plan.spans, plan.interleave, {.skip_damage = true}, data.pool);
   std::vector<int64_t> found(expected.ids.size());
   std::vector<std::thread> threads;
@@ -426,7 +426,7 @@ int main(int count, char** arguments) {
   const int first = count > 2 ? std::atoi(arguments[2]) : 0;
   const Dataset data;
   TestBlockShuffleIsFrozen(data);
-  TestExcerpts(data);
+  TestPageSpans(data);
   for (int i = 0; i < 50; ++i) TestCutPipesOpenTheNextSpanInTurn(data);
   signal(SIGABRT, OnAbortOrAlarm);
   signal(SIGALRM, OnAbortOrAlarm);

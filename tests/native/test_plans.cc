@@ -49,19 +49,20 @@ void TestMixing(Random random) {
   for (uint64_t i = 0; i < 3 * size; ++i) {
     const uint32_t source = dealt.sources.at(i);
     const uint64_t row = batches[i / size] + i % size;
-    const uint64_t draw = dealt.draws[source].at(used[source]++);
-    CHECK(weights[source] != 0 && mixing.RowOf(source, draw) == row);
-    CHECK(mixing.Draws(source, row) == draw && mixing.Draws(source, row + 1) == draw + 1);
+    const uint64_t own_row = dealt.own_rows[source].at(used[source]++);
+    CHECK(weights[source] != 0 && mixing.RowOf(source, own_row) == row);
+    CHECK(mixing.RowsFrom(source, row) == own_row &&
+          mixing.RowsFrom(source, row + 1) == own_row + 1);
   }
 }
 
-// One epoch of the files from `begin` up to `end`. On reels, each round has two files.
+// One epoch of the files from `begin` up to `end`. On lanes, each round has two files.
 struct Epoch {
   Epoch(const Dataset& data, uint32_t source, size_t begin, size_t end, uint32_t row_length,
         Random& random) {
     for (size_t file = 0; file < begin; ++file) first_record += data.files[file].records();
     std::vector<uint64_t> rounds{0};
-    std::vector<Reels::Stretch> stretches;
+    std::vector<Lanes::Extent> extents;
     std::vector<Span> spans[3];
     for (size_t file = begin; file < end; ++file) {
       const uint64_t first = ids.size(), records = data.files[file].records();
@@ -71,18 +72,18 @@ struct Epoch {
             static_cast<uint32_t>(CopiesOf(ids.emplace_back(IdOf({file, record, 0})))));
       }
       spans[file % 3].emplace_back().file = data.files[file].infos[kSound];
-      stretches.push_back({first, file % 3, file, 0, records - 1, 0});
+      extents.push_back({first, file % 3, file, 0, records - 1, 0});
       if (file + 1 == end || (source == 1 && file % 2 == 0)) rounds.push_back(ids.size());
     }
-    for (auto& each : stretches) each.expiry = rounds[PartAt(rounds, each.first_number) + 1];
+    for (auto& each : extents) each.expiry = rounds[PartAt(rounds, each.first_number) + 1];
     origin.source = source;
     if (source == 1) {
-      std::vector<std::shared_ptr<Source>> reels;
+      std::vector<std::shared_ptr<Source>> lanes;
       for (const auto& its : spans) {
         const Interleave interleave{1, 64 + random.Below(3000), 0};
-        reels.push_back(std::make_shared<SequentialSource>(its, interleave, Checks{}, data.pool));
+        lanes.push_back(std::make_shared<SequentialSource>(its, interleave, Checks{}, data.pool));
       }
-      origin.reels = std::make_shared<Reels>(reels, stretches, random.Below(40'000));
+      origin.lanes = std::make_shared<Lanes>(lanes, extents, random.Below(40'000));
     }
     const Range all[] = {{0, ids.size()}};
     const auto order = std::make_shared<EpochOrder>(all, rounds, random.Next());
@@ -114,7 +115,7 @@ struct Epoch {
   std::unique_ptr<Layout> layout;
 };
 
-// Mixes a local source with one on reels, until either has too few rows for the next plan.
+// Mixes a local source with one on lanes, until either has too few rows for the next plan.
 void TestPlans(const Dataset& data, Random random) {
   const auto row_length = static_cast<uint32_t>(random.Below(2) * (4 + random.Below(12)));
   const Epoch epochs[] = {{data, 0, 0, 6, row_length, random},
@@ -139,13 +140,13 @@ void TestPlans(const Dataset& data, Random random) {
     const Mixing::Dealt dealt = mixing.Deal(batches, size);
     std::vector<Plan::Part> parts;
     for (const Epoch& epoch : epochs) {
-      if (mixing.Draws(epoch.origin.source, next) > epoch.layout->size()) return;
-      const auto& rows = dealt.draws[epoch.origin.source];
+      if (mixing.RowsFrom(epoch.origin.source, next) > epoch.layout->size()) return;
+      const auto& rows = dealt.own_rows[epoch.origin.source];
       if (!rows.empty()) parts.push_back({epoch.origin, *epoch.layout, rows, epoch.first_record});
     }
     std::vector<int64_t> expected, found;
     for (size_t used[2] = {}; const uint32_t source : dealt.sources) {
-      epochs[source].Expect(dealt.draws[source][used[source]++], row_length, expected);
+      epochs[source].Expect(dealt.own_rows[source][used[source]++], row_length, expected);
     }
     const auto plan = std::make_shared<const Plan>(std::vector<Plan::Decoding>{{schema, {}}}, parts,
                                                    dealt.sources, step_rows, row_length);

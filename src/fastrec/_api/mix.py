@@ -44,9 +44,9 @@ def mix(
     shares = _shares(list(weights), len(sources))
     for number, each in enumerate(sources):
         _check_agreement(sources[0], number, each)
-    sharers = sum(each.uses_reels and each.shuffled for each in sources)
+    sharers = sum(each.uses_lanes and each.shuffled for each in sources)
     sources = [
-        dataclasses.replace(each, sharers=sharers) if each.uses_reels and sharers > 1 else each
+        dataclasses.replace(each, sharers=sharers) if each.uses_lanes and sharers > 1 else each
         for each in sources
     ]
     for number, each in enumerate(sources):

@@ -13,7 +13,7 @@ from fastrec._engine.mappings import mappings_for
 from fastrec._files import index_cache
 from fastrec._files.file import File
 from fastrec._files.fileset import FileSet
-from fastrec._order.order import draws_key
+from fastrec._order.order import crops_key
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.ragged import splits_of
@@ -69,7 +69,7 @@ class Catalog(FileSet):
 
     def labels(self, schema: Schema, epoch: int) -> _core.Labels:
         firsts = self.firsts.tolist() if schema.numbered else []
-        return _core.Labels(draws_key(self.options.seed, epoch), firsts=firsts)
+        return _core.Labels(crops_key(self.options.seed, epoch), firsts=firsts)
 
     def bytes_between(self, file: int, first: int, end: int) -> int:
         return self.indexes[file].offset(end) - self.indexes[file].offset(first)

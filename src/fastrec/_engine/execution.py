@@ -13,7 +13,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._files.file import File
-from fastrec._files.filler import READ_AHEAD_BYTES, Filler, PipeFaults
+from fastrec._files.pipe_writer import READ_AHEAD_BYTES, PipeFaults, PipeWriter
 from fastrec._messages.faults import Explainer
 from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._schema.columns import Batch, Schema
@@ -69,18 +69,22 @@ class Planned(NamedTuple):
     plan: _core.Plan
     table: _core.FileTable
     explainer: Explainer
-    waits: bool  # For reels.
+    waits: bool  # For lanes.
 
 
 def native_span(
     file: File,
     span: Span,
-    filler: Filler | None,
+    pipe_writer: PipeWriter | None,
     changes: _core.ChangeLog | None,
     mapping: _core.Mapping | None = None,
 ) -> _core.Span:
-    """A piped file needs the filler."""
-    pipe = filler.add(span.file, file, span.begin, span.end) if filler and file.piped else None
+    """A piped file needs the pipe writer."""
+    pipe = (
+        pipe_writer.add(span.file, file, span.begin, span.end)
+        if pipe_writer and file.piped
+        else None
+    )
     listed = file.listed_records if span == Span(span.file) else None  # A part has its index.
     listed = _core.UNBOUNDED if listed is None else listed
     return _core.Span(file.info(span.file, changes, mapping), *span[1:4], pipe, *span[4:], listed)
@@ -122,7 +126,7 @@ class Execution:
         self._changes = changes
         pool = pool or _core.Pool()
         threads = options.thread_count()
-        self._filler: Filler | None = None
+        self._pipe_writer: PipeWriter | None = None
         self._faults = PipeFaults()
         self.explainer = Explainer(files, schema, options, self._faults)
         waits = False
@@ -135,7 +139,7 @@ class Execution:
             )
         else:
             source = self._sequential_source(files, options, reading, pool, threads)
-            waits = self._filler is not None or options.on_damage == "skip"
+            waits = self._pipe_writer is not None or options.on_damage == "skip"
         # The caller stands in for one worker, unless it could be kept waiting, deaf to Ctrl-C:
         # for a pipe, or for a search through damage.
         helps = threads > 1 and not waits
@@ -153,8 +157,8 @@ class Execution:
             starts_early=starts_early,
         )
         _running.add(self)
-        if self._filler:
-            self._filler.start()
+        if self._pipe_writer:
+            self._pipe_writer.start()
 
     def _sequential_source(
         self,
@@ -167,7 +171,7 @@ class Execution:
         ahead = min(threads, 8) - 1 if reading.lanes == 1 else 1
         if any(files[span.file].piped for span in reading.spans):
             lanes = reading.lanes
-            self._filler = Filler(
+            self._pipe_writer = PipeWriter(
                 options,
                 pool,
                 lanes,
@@ -178,7 +182,7 @@ class Execution:
             )
         mappings = reading.mappings or [None] * len(files)
         spans = [
-            native_span(files[s.file], s, self._filler, self._changes, mappings[s.file])
+            native_span(files[s.file], s, self._pipe_writer, self._changes, mappings[s.file])
             for s in reading.spans
         ]
         indexed = [
@@ -206,8 +210,8 @@ class Execution:
 
     def stop(self) -> None:
         self.pipeline.stop()
-        if self._filler:
-            self._filler.stop()
+        if self._pipe_writer:
+            self._pipe_writer.stop()
 
     def __iter__(self) -> Iterator[tuple[Batch, _core.Events | None]]:
         try:

@@ -156,7 +156,7 @@ def _build(file: File, options: Options, given_up: threading.Event) -> _core.Ind
     progress = execution.pipeline.progress()
     parts.append(np.array([progress.bytes + progress.skipped_bytes], np.uint64))
     offsets = np.concatenate(parts)
-    if damage:  # Each damaged stretch keeps a record number.
+    if damage:  # Each damaged extent keeps a record number.
         numbers = [damaged.where.record - before for before, damaged in enumerate(damage)]
         offsets = np.insert(offsets, numbers, [damaged.where.offset for damaged in damage])
     stamp = stamp_of(file) + (index_cache.RECOVERY if damage else b"")

@@ -14,11 +14,11 @@ from fastrec._base.options import Options
 from fastrec._engine import spare_pool
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Execution, Planned
-from fastrec._engine.reels import Reels
+from fastrec._engine.lanes import Lanes
 from fastrec._engine.watch import Watch
-from fastrec._files.filler import PipeFaults
+from fastrec._files.pipe_writer import PipeFaults
 from fastrec._messages.faults import Explainer, JointExplainer
-from fastrec._order.order import draws_key
+from fastrec._order.order import crops_key
 from fastrec._order.rounds import Rounds
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
@@ -40,7 +40,7 @@ class Epoch(NamedTuple):
     number: int
     layout: _core.Layout
     rounds: Rounds | None  # None if records are fetched by number.
-    buffer_bytes: int = 0  # Up to which its reels read ahead.
+    buffer_bytes: int = 0  # Up to which its lanes read ahead.
 
 
 class Part(NamedTuple):
@@ -49,7 +49,7 @@ class Part(NamedTuple):
     source: int
     epoch: Epoch
     rows: Array
-    reels: Reels | None
+    lanes: Lanes | None
 
 
 class Plans:
@@ -73,7 +73,7 @@ class Plans:
         self._supplies, self._options, self._row_length = supplies, options, row_length
         self.outputs = outputs
         self._pool, self._faults = spare_pool.take(), PipeFaults()
-        self._reels: weakref.WeakSet[Reels] = weakref.WeakSet()
+        self._lanes: weakref.WeakSet[Lanes] = weakref.WeakSet()
         self._files = files = [file for supply in supplies for file in supply.files.files]
         self._first_files = [0, *itertools.accumulate(len(s.files.files) for s in supplies)]
         self._first_records = [0, *itertools.accumulate(s.files.num_records for s in supplies)]
@@ -90,13 +90,13 @@ class Plans:
         self._decodings = [(s.schema.native, s.files.options.skips()) for s in distinct.values()]
         self._piped = sum(supply.files.any_piped for supply in supplies)
 
-    def open_reels(self, source: int, epoch: Epoch, first_row: int, last_row: int) -> Reels | None:
+    def open_lanes(self, source: int, epoch: Epoch, first_row: int, last_row: int) -> Lanes | None:
         """For these rows and those between them, which plans must then take in order."""
         if epoch.rounds is None:
             return None
         reach = epoch.layout.reach(first_row)[0], epoch.layout.reach(last_row)[1]
         supply = self._supplies[source]
-        reels = Reels(
+        lanes = Lanes(
             supply.files,
             supply.members,
             epoch.rounds,
@@ -109,17 +109,17 @@ class Plans:
             changes=self.watch.changes,
             faults=self._faults,
         )
-        self._reels.add(reels)
-        return reels
+        self._lanes.add(lanes)
+        return lanes
 
     def make(self, parts: Sequence[Part], sizes: Array, sources: Array = _ONE_SOURCE) -> _core.Plan:
-        """`sizes` has the rows of each step. The Reels must outlive the plan's execution."""
+        """`sizes` has the rows of each step. The Lanes must outlive the plan's execution."""
         native = []
-        for source, epoch, rows, reels in parts:
+        for source, epoch, rows, lanes in parts:
             files, members, _ = self._supplies[source]
-            key = draws_key(files.options.seed, epoch.number)
+            key = crops_key(files.options.seed, epoch.number)
             origin = _core.Origin(
-                source, self._decoding_of[source], key, reels.native if reels else None
+                source, self._decoding_of[source], key, lanes.native if lanes else None
             )
             first = self._first_records[source]
             native.append((origin, epoch.layout, rows.view(np.uint64), first, members))
@@ -131,7 +131,7 @@ class Plans:
             self._files,
             self.outputs,
             self._options,
-            Planned(plan, self._table, self._explainer, waits=bool(self._reels)),
+            Planned(plan, self._table, self._explainer, waits=bool(self._lanes)),
             plan.schedule(),
             pool=self._pool,
             changes=self.watch.changes,
@@ -146,8 +146,8 @@ class Plans:
         spare_pool.leave(self._pool, self._supplies[0].files)
 
     def close(self) -> None:
-        for reels in list(self._reels):
-            reels.close()
+        for lanes in list(self._lanes):
+            lanes.close()
 
     def _file_table(self, may_map: bool) -> _core.FileTable:
         """A piped file is there for its index alone."""

@@ -15,7 +15,7 @@ MOST_RANGES = 24  # Requested and not yet taken, over all files of a pass.
 
 
 class Download:
-    """One stretch of one file."""
+    """One extent of one file."""
 
     def __init__(self, file: File, begin: int, end: int) -> None:
         self.file = file

@@ -52,7 +52,7 @@ def assess(blocks: Iterable[bytes], compression: str) -> tuple[int, int] | None:
     """How far a file's inflated bytes can be trusted, or None if it is sound.
 
     The first offset ends the last stream whose checksum matches. If the next is merely cut, the
-    second ends what came out before any stretch of zeros, which an unfinished download leaves.
+    second ends what came out before any extent of zeros, which an unfinished download leaves.
     """
     library, bits = fastest_library(), WINDOW_BITS[compression]
     size, checked, holes = 0, 0, list[int]()

@@ -12,7 +12,7 @@ from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
 from fastrec._base.text import count, location, printable, quote
 from fastrec._files.file import File
-from fastrec._files.filler import PipeFaults
+from fastrec._files.pipe_writer import PipeFaults
 from fastrec._files.sniff import HEAD_BYTES, has_blank_checksums
 from fastrec._files.store import changed_error
 from fastrec._messages.advice import SKIP_ADVICE

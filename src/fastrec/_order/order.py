@@ -101,7 +101,7 @@ class Order:
         return key(str(self.seed), epoch, "piles", rank)
 
 
-def draws_key(seed: int, epoch: int) -> int:
+def crops_key(seed: int, epoch: int) -> int:
     """Of the windows and flips of images, whatever the order."""
     return key(str(seed), epoch, "images")
 

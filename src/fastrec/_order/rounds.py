@@ -1,7 +1,7 @@
 """The order of a selection, a pack or buckets on files that must be read from front to back.
 
-The epoch's blocks are cut into a group for each rank, and a group's blocks are dealt to *reels*,
-which are read side by side. Each *round* takes the next part of every reel, as much as fits the
+The epoch's blocks are cut into a group for each rank, and a group's blocks are dealt to *lanes*,
+which are read side by side. Each *round* takes the next part of every lane, as much as fits the
 buffer, and is shuffled by itself. Saved states depend on every constant and rule here.
 """
 
@@ -25,16 +25,16 @@ Numbers = NDArray[np.int64]
 
 
 class Rounds(NamedTuple):
-    """Each of the first four has an element for each stretch of the order."""
+    """Each of the first four has an element for each extent of the order."""
 
-    stretches: Numbers  # Its first number in the selection, and the end.
-    reels: Numbers
+    extents: Numbers  # Its first number in the selection, and the end.
+    lanes: Numbers
     blocks: Numbers  # Which it is part of. A block that two groups share counts as two.
     expiries: Numbers  # The position at which its round ends.
     starts: Numbers  # The first position of each round, and then the end.
 
     def reaching(self, begin: int, end: int) -> slice:
-        """The stretches of the rounds that have any of these positions."""
+        """The extents of the rounds that have any of these positions."""
         last = self.starts[self.starts.searchsorted(end)]
         first, stop = self.expiries.searchsorted([begin, last], "right").tolist()
         return slice(first, stop)
@@ -46,7 +46,7 @@ def cut_into_rounds(
     lengths: NDArray[Any] | None,
     *,
     ranks: int,
-    reels: int,
+    lanes: int,
     round_bytes: int,
 ) -> Rounds:
     """`blocks` has a row for each: its first number in the selection, and the end.
@@ -64,10 +64,10 @@ def cut_into_rounds(
         weights = block_bytes * (counts / np.maximum(sizes, 1))
         rounds = max(1, min(math.ceil(math.fsum(weights[ours]) / round_bytes), end - begin))
         pieces = [
-            (round_, group * reels + reel, group * len(blocks) + block, first, stop)
-            for reel in range(min(reels, len(ours)))
-            for its in [ours[reel::reels]]
-            for round_, block, first, stop in _cut_reel(
+            (round_, group * lanes + lane, group * len(blocks) + block, first, stop)
+            for lane in range(min(lanes, len(ours)))
+            for its in [ours[lane::lanes]]
+            for round_, block, first, stop in _cut_lane(
                 its, (blocks[:, 0] + low)[its], counts[its], weights[its], rounds
             )
         ]
@@ -76,7 +76,7 @@ def cut_into_rounds(
             listed = list(together)
             starts.append(starts[-1] + sum(stop - first for *_, first, stop in listed))
             found += [
-                (first, stop, reel, block, starts[-1]) for _, reel, block, first, stop in listed
+                (first, stop, lane, block, starts[-1]) for _, lane, block, first, stop in listed
             ]
     table = np.array(found, np.int64).reshape(-1, 5)
     return Rounds(table[:, :2], table[:, 2], table[:, 3], table[:, 4], np.array(starts, np.int64))
@@ -97,7 +97,7 @@ def _groups(blocks: Numbers, lengths: NDArray[Any] | None, ranks: int) -> list[i
     return [0, *cuts, int(before[-1])]
 
 
-def _cut_reel(
+def _cut_lane(
     blocks: Numbers, firsts: Numbers, counts: Numbers, weights: NDArray[Any], rounds: int
 ) -> list[list[int]]:
     """Rows of a round, a block, a first number and an end. A block's bytes count as spread evenly

@@ -140,7 +140,7 @@ class Bucketed(_Measured):
 
     @property
     def even_epochs(self) -> bool:
-        return not (self.max_tokens and self.uses_reels and self.shuffled)
+        return not (self.max_tokens and self.uses_lanes and self.shuffled)
 
     @property
     def constant_rows(self) -> int | None:
@@ -148,7 +148,7 @@ class Bucketed(_Measured):
 
     def facts(self) -> dict[str, Any]:
         facts, options = super().facts(), self.options
-        if self.uses_reels:
+        if self.uses_lanes:
             facts["shuffle_buffer_bytes"] = options.shuffle_buffer_bytes
         if self.max_tokens:
             return facts | {"batch_size": None}

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from fastrec import _core
+from fastrec._engine.lanes import Lanes
 from fastrec._engine.plans import Epoch, Part, Plans
-from fastrec._engine.reels import Reels
 from fastrec._schema.dtypes import Array
 from fastrec._stream.planned import Selected
 
@@ -57,7 +57,7 @@ class Draws:
         self._number, self._starts, self._mixing, self._plans = number, starts, mixing, plans
         self._source = starts.source
         self._epoch: Epoch | None = None
-        self._reels: Reels | None = None
+        self._lanes: Lanes | None = None
         self._first = self._end = 0  # The epoch's draws.
         self._own: Array | None = None  # With ranges: this rank's among them,
         self._first_row = 0  # and the row that the first stands for.
@@ -70,7 +70,7 @@ class Draws:
                 self._begin_epoch(int(draws[0]))
             assert self._epoch
             some, draws = np.split(draws, [draws.searchsorted(self._end)])
-            yield Part(self._number, self._epoch, self._rows(some), self._reels)
+            yield Part(self._number, self._epoch, self._rows(some), self._lanes)
 
     def take_epoch_end(self) -> bool:
         """Whether an epoch has ended since the last call."""
@@ -92,7 +92,7 @@ class Draws:
             self._own, self._first_row = self._own_draws()
             last = int(self._own[-1])
         rows = self._rows(np.array([draw, last])).tolist()
-        self._reels = self._plans.open_reels(self._number, epoch, *rows)
+        self._lanes = self._plans.open_lanes(self._number, epoch, *rows)
 
     def _own_draws(self) -> tuple[Array, int]:
         """This rank's in the epoch, and how many the lower ranks have."""

@@ -19,7 +19,7 @@ LEG_RECORDS = (1 << 12, 1 << 14, 1 << 16, 1 << 18)
 
 class Leg(NamedTuple):
     plan: _core.Plan
-    parts: Sequence[Part]  # They keep its reels open.
+    parts: Sequence[Part]  # They keep its lanes open.
     epoch: int
     steps: list[int]  # The number of each in the epoch,
     positions: list[int]  # and the position after it.

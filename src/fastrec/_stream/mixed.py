@@ -134,7 +134,7 @@ class Mixed:
 
     def save(self, position: Position) -> dict[str, Any]:
         places = [
-            starts.find(self._mixing.draws(number, position.records))
+            starts.find(self._mixing.rows_from(number, position.records))
             for number, starts in enumerate(self._starts)
         ]
         return states.save_mix(
@@ -144,7 +144,7 @@ class Mixed:
     def load(self, state: Mapping[str, Any]) -> Position:
         position, places = states.load_mix(state, self._facts, self._facts_of_sources)
         for number, (starts, (epoch, row)) in enumerate(zip(self._starts, places, strict=True)):
-            starts.learn(self._mixing.draws(number, position.records), epoch, row)
+            starts.learn(self._mixing.rows_from(number, position.records), epoch, row)
         return position
 
     def as_plain(self) -> dict[str, Any]:
@@ -197,7 +197,7 @@ class Mixed:
         piped = [source.records.files.any_piped for source in self.sources]
         for number, source, weight in zip(itertools.count(), self.sources, self.weights):
             if share := weight / WHOLE_WEIGHT:
-                epoch, _ = self._starts[number].find(self._mixing.draws(number, start))
+                epoch, _ = self._starts[number].find(self._mixing.rows_from(number, start))
                 records += share * max(source.size / source.rows_in(epoch), 1)
                 # Each epoch of a piped source has threads from the time that it is planned.
                 epochs = max(_MOST_EPOCHS_A_LEG // (sum(piped) if piped[number] else 1), 1)

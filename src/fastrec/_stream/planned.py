@@ -107,7 +107,7 @@ class Selected:
         return self.records.order.sharing == "ranges"
 
     @property
-    def uses_reels(self) -> bool:
+    def uses_lanes(self) -> bool:
         return self.records.files.any_piped or self.records.order.order == "blocks"
 
     def epoch(self, number: int) -> Epoch:
@@ -124,7 +124,7 @@ class Selected:
 
     def _plan_epoch(self, number: int) -> Epoch:
         shuffle_key = key(str(self.options.seed), number) if self.shuffled else None
-        if not self.uses_reels:
+        if not self.uses_lanes:
             whole = np.array([0, self.size], np.uint64)
             return Epoch(number, self._layout(_core.EpochOrder(whole, whole, shuffle_key)), None)
         # The buffer holds the round in use, and the next.
@@ -134,8 +134,8 @@ class Selected:
         rounds = self._rounds(
             number, max(buffer_bytes // 2, 1) if buffer_bytes else PLAIN_ROUND_BYTES
         )
-        stretches, starts = rounds.stretches.astype(np.uint64), rounds.starts.astype(np.uint64)
-        layout = self._layout(_core.EpochOrder(stretches, starts, shuffle_key))
+        extents, starts = rounds.extents.astype(np.uint64), rounds.starts.astype(np.uint64)
+        layout = self._layout(_core.EpochOrder(extents, starts, shuffle_key))
         return Epoch(number, layout, rounds, buffer_bytes)
 
     def _rounds(self, epoch: int, round_bytes: int) -> Rounds:
@@ -151,7 +151,7 @@ class Selected:
             np.array(sizes, np.int64),
             self._weights(),
             ranks=self.options.world_size if self.has_ranges else 1,
-            reels=max(1, LANES // self.sharers) if self.shuffled else 1,
+            lanes=max(1, LANES // self.sharers) if self.shuffled else 1,
             round_bytes=round_bytes,
         )
 
@@ -285,14 +285,14 @@ class Selected:
         whole: bool,
     ) -> Iterator[Leg]:
         firsts, counts = dealing.rows(np.array([steps[0], steps[-1]]))
-        reels = plans.open_reels(0, epoch, int(firsts[0]), int(firsts[1] + counts[1] - 1))
+        lanes = plans.open_lanes(0, epoch, int(firsts[0]), int(firsts[1] + counts[1] - 1))
         rows_a_step = epoch.layout.size / (dealing.first + dealing.total) / self.options.world_size
         records_a_step = max(rows_a_step, 1) * max(self.size / epoch.layout.size, 1)
         while steps:
             some = steps[: int(next(sizes) / records_a_step) + 1]
             ours, steps = np.arange(some.start, some.stop, some.step), steps[len(some) :]
             firsts, counts = dealing.rows(ours)
-            parts = [Part(0, epoch, indices_of(firsts, counts), reels)]
+            parts = [Part(0, epoch, indices_of(firsts, counts), lanes)]
             yield Leg(
                 plans.make(parts, counts),
                 parts,

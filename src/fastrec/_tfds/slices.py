@@ -23,7 +23,7 @@ _SYNTAX = (
 )
 
 
-class Stretch(NamedTuple):
+class Extent(NamedTuple):
     """The records of a shard from `begin` up to `end`."""
 
     shard: Shard
@@ -35,14 +35,14 @@ class Stretch(NamedTuple):
         return self.end - self.begin == self.shard.records
 
 
-def stretches_of(text: str, splits: Mapping[str, Split], file: str) -> list[Stretch]:
+def extents_of(text: str, splits: Mapping[str, Split], file: str) -> list[Extent]:
     """In the order of the parts, which may overlap. `file` lists the splits."""
     if not isinstance(text, str):
         raise TypeError(
             f'split must be a string such as "train", not {printable(repr(text)[:60])}. For '
             "several splits, call load for each."
         )
-    stretches: list[Stretch] = []
+    extents: list[Extent] = []
     for part in map(str.strip, text.split("+")):
         if not (match := _PART.fullmatch(part)):
             raise ValueError(f"{quote(part, 80)} is no split. {_SYNTAX}")
@@ -56,25 +56,25 @@ def stretches_of(text: str, splits: Mapping[str, Split], file: str) -> list[Stre
             )
         for split in splits.values() if name == "all" else [splits[name]]:
             if bounds is None:
-                stretches += (Stretch(Shard(split, n), 0, e) for n, e in enumerate(split.lengths))
+                extents += (Extent(Shard(split, n), 0, e) for n, e in enumerate(split.lengths))
             else:
-                stretches += _between(split, *_range(part, bounds, split, file))
-    if not any(stretch.end for stretch in stretches):
+                extents += _between(split, *_range(part, bounds, split, file))
+    if not any(extent.end for extent in extents):
         raise ValueError(f"{quote(text, 80)} has no records, going by {printable(file)}.")
-    return stretches
+    return extents
 
 
-def selection_of(stretches: Sequence[Stretch], files: Catalog) -> slice | Array:
-    """The numbers of the records, among those of `files`, which are the stretches' shards."""
+def selection_of(extents: Sequence[Extent], files: Catalog) -> slice | Array:
+    """The numbers of the records, among those of `files`, which are the extents' shards."""
     ranges = []
     ends = itertools.pairwise(files.firsts.tolist())
     filled = [each for each in zip(files.files, ends, strict=True) if each[0].listed_records]
-    stretches = [stretch for stretch in stretches if stretch.shard.records]
-    for stretch, (file, (first, after)) in zip(stretches, filled, strict=True):
-        if stretch.whole:
+    extents = [extent for extent in extents if extent.shard.records]
+    for extent, (file, (first, after)) in zip(extents, filled, strict=True):
+        if extent.whole:
             ranges.append((first, after))
-        elif after - first == stretch.shard.records:
-            ranges.append((first + stretch.begin, first + stretch.end))
+        elif after - first == extent.shard.records:
+            ranges.append((first + extent.begin, first + extent.end))
         else:
             raise DamageError(
                 f"{printable(file.name)} is damaged, so that there is no telling where in it the "
@@ -86,12 +86,12 @@ def selection_of(stretches: Sequence[Stretch], files: Catalog) -> slice | Array:
     return np.concatenate([np.arange(*each) for each in ranges])
 
 
-def _between(split: Split, begin: int, end: int) -> Iterator[Stretch]:
+def _between(split: Split, begin: int, end: int) -> Iterator[Extent]:
     first = 0
     for number, length in enumerate(split.lengths):
         low, high = max(begin - first, 0), min(end - first, length)
         if low < high:
-            yield Stretch(Shard(split, number), low, high)
+            yield Extent(Shard(split, number), low, high)
         first += length
 
 

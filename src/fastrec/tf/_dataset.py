@@ -18,6 +18,7 @@ from fastrec._stream.driver import Driver
 from fastrec._stream.passes import Pass
 from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf import _op
+from fastrec.tf._checkpoints import Resume
 from fastrec.tf._feeds import PassFeed, feed_dataset
 from fastrec.tf._in_place import map_in_place
 from fastrec.tf._keras import KerasWatch
@@ -35,7 +36,6 @@ from fastrec.tf._signature import (
     tree_of_signature,
     with_sparse_tensors,
 )
-from fastrec.tf._tickets import Resume
 from fastrec.tf._untuned import UntunedIfLast, untuned
 
 _HOW_TO_RESUME = (

@@ -13,9 +13,9 @@ from fastrec import _core
 from fastrec._base.errors import DamageError, FormatError, warn
 from fastrec._stream.passes import Batches, Pass
 from fastrec.tf import _op
+from fastrec.tf._checkpoints import Resume, saved_start_of
 from fastrec.tf._in_place import traced
 from fastrec.tf._open_feeds import Feed, open_feeds
-from fastrec.tf._tickets import Resume, ticket_of
 
 _CODES: tuple[tuple[Any, int], ...] = (
     (DamageError | FormatError, tf.errors.DATA_LOSS),
@@ -62,12 +62,12 @@ class PassFeed:
         except Exception as error:
             self._error = error
 
-    def ticket(self) -> bytes:
+    def saved_start(self) -> bytes:
         try:
-            return ticket_of(self._pass)
+            return saved_start_of(self._pass)
         except Exception as error:
             self._error = error
-            return ticket_of(None)
+            return saved_start_of(None)
 
     def _started(self) -> Pass | None:
         """After an error the data ends. Failing again would make `ignore_errors` spin for ever."""

@@ -25,8 +25,10 @@ _TEST_FEED = -1
 _loading, _testing = threading.Lock(), threading.Lock()
 
 
-def advance(ticket: tf.Tensor, steps: tf.Tensor, dataset: int, length: int) -> list[tf.Tensor]:
-    return _apply("FastrecAdvance", ticket=ticket, steps=steps, dataset=dataset, length=length)
+def advance(saved_start: tf.Tensor, steps: tf.Tensor, dataset: int, length: int) -> list[tf.Tensor]:
+    return _apply(
+        "FastrecAdvance", saved_start=saved_start, steps=steps, dataset=dataset, length=length
+    )
 
 
 def until_end(feed: tf.Tensor) -> list[tf.Tensor]:

@@ -27,8 +27,8 @@ class Feed(Protocol):
 
 
 class Opener(Protocol):
-    def open(self, branch: int, ticket: bytes, steps: int) -> tuple[int, bytes]:
-        """Adds a feed, and returns its number and its ticket. See cpp/tensorflow/op.h."""
+    def open(self, branch: int, saved_start: bytes, steps: int) -> tuple[int, bytes]:
+        """Adds a feed, and returns its number and its saved start. See cpp/tensorflow/op.h."""
 
 
 class OpenFeeds:
@@ -47,13 +47,13 @@ class OpenFeeds:
         os.register_at_fork(after_in_child=self._calls.clear)
         os.register_at_fork(after_in_child=self._feeds.clear)
 
-    def open(self, dataset: int, branch: int, ticket: bytes, steps: int) -> tuple[int, bytes]:
+    def open(self, dataset: int, branch: int, saved_start: bytes, steps: int) -> tuple[int, bytes]:
         if (opener := self.openers.get(dataset)) is None:
             raise RuntimeError(
                 "this fastrec dataset was made in another process, and does not travel with a "
                 "graph. Call fastrec.tf.dataset in each process that reads."
             )
-        return opener.open(branch, ticket, steps)
+        return opener.open(branch, saved_start, steps)
 
     def add(self, feed: Feed, with_op: bool) -> np.int64:
         with self._call():

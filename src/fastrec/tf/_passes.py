@@ -21,13 +21,13 @@ import tensorflow as tf
 from fastrec import _core
 from fastrec._stream.driver import Driver
 from fastrec.tf import _op
+from fastrec.tf._checkpoints import Resume
 from fastrec.tf._feeds import PassFeed, StartPass
 from fastrec.tf._in_place import filter_in_place, outputs_of, raw_map, traced
 from fastrec.tf._open_feeds import open_feeds
-from fastrec.tf._tickets import Resume
 
 _FLAG, _NUMBER = tf.TensorSpec([], tf.bool), tf.TensorSpec([], tf.int64)
-_TICKET = tf.TensorSpec([None], tf.uint8)
+_SAVED_START = tf.TensorSpec([None], tf.uint8)
 
 
 class _Branches:
@@ -59,10 +59,12 @@ class _Opener:
         self._may_mispair = driver.varies_by_epoch
         self._branches = _branches.setdefault(driver, _Branches())
 
-    def open(self, branch: int, ticket: bytes, steps: int) -> tuple[int, bytes]:
+    def open(self, branch: int, saved_start: bytes, steps: int) -> tuple[int, bytes]:
         overlaps = self._branches.first_overlap(branch)
         self._branches.note_read(branch)
-        feed = PassFeed(self._start, Resume(ticket, steps) if ticket else None, self._native)
+        feed = PassFeed(
+            self._start, Resume(saved_start, steps) if saved_start else None, self._native
+        )
         feed.on_last_batch = functools.partial(self._branches.note_read, branch)
         if overlaps and self._may_mispair:
             feed.warning = (
@@ -71,7 +73,7 @@ class _Opener:
                 "together. Split features from labels with one map: "
                 "dataset.map(lambda batch: (batch[x], batch[y]))."
             )
-        return int(open_feeds.add(feed, with_op=True)), ticket or feed.ticket()
+        return int(open_feeds.add(feed, with_op=True)), saved_start or feed.saved_start()
 
 
 _owners: weakref.WeakKeyDictionary[tf.Graph, list[_Opener]] = weakref.WeakKeyDictionary()
@@ -129,8 +131,8 @@ def _register(opener: _Opener, digest: int) -> int:
 def _ready_steps(number: int, length: int) -> tf.data.Dataset:
     """The feed's number for each batch, once the feed has it."""
 
-    def advance(ticket: tf.Tensor, steps: tf.Tensor, call: tf.Tensor) -> list[tf.Tensor]:
-        return _op.advance(ticket, steps, number, length)
+    def advance(saved_start: tf.Tensor, steps: tf.Tensor, call: tf.Tensor) -> list[tf.Tensor]:
+        return _op.advance(saved_start, steps, number, length)
 
     def scan() -> tf.Tensor:
         # Any endless input will do. This one puts the digest into the outer graph too.
@@ -139,7 +141,7 @@ def _ready_steps(number: int, length: int) -> tf.data.Dataset:
             input_dataset=tf.data.experimental.to_variant(calls),
             initial_state=[tf.zeros([0], tf.uint8), tf.zeros([], tf.int64)],
             other_arguments=[],
-            f=_on_callers_thread(traced(advance, _TICKET, _NUMBER, _NUMBER)),
+            f=_on_callers_thread(traced(advance, _SAVED_START, _NUMBER, _NUMBER)),
             **outputs_of((_FLAG, _NUMBER)),
         )
 

@@ -1,4 +1,4 @@
-"""Opens the files behind some rounds of an order; see _order/rounds.py and cpp/plan/reels.h."""
+"""Opens the files behind some rounds of an order; see _order/rounds.py and cpp/plan/lanes.h."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ import numpy as np
 from fastrec import _core
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import NO_BLOCKS, RUN_BYTES, native_span
-from fastrec._files.filler import Filler, PipeFaults
+from fastrec._files.pipe_writer import PipeFaults, PipeWriter
 from fastrec._order.rounds import Rounds
 from fastrec._schema.dtypes import Array
 
 
-class Reels:
+class Lanes:
     """Closes when it is dropped.
 
     Args:
-        wanted: Which of the rounds' stretches.
+        wanted: Which of the rounds' extents.
         first_file: The number that the first of `files` has in the core.
         sharers: How many sources share the memory for reading ahead.
     """
@@ -39,47 +39,47 @@ class Reels:
         changes: _core.ChangeLog,
         faults: PipeFaults,
     ) -> None:
-        numbers = rounds.stretches[wanted].copy()
+        numbers = rounds.extents[wanted].copy()
         numbers[:, 1] -= 1  # The last, in place of the end.
         records = numbers if members is None else members[numbers].astype(np.int64)
         firsts = files.firsts.astype(np.int64)
         in_file = firsts.searchsorted(records[:, 0], "right") - 1
         records = records - firsts[in_file, None]
-        distinct, reel_of = np.unique(rounds.reels[wanted], return_inverse=True)
+        distinct, lane_of = np.unique(rounds.lanes[wanted], return_inverse=True)
 
-        # For each reel and each of its blocks in turn: the file, and its records from and up to.
+        # For each lane and each of its blocks in turn: the file, and its records from and up to.
         spans: list[dict[int, list[int]]] = [{} for _ in distinct]
-        for reel, block, file, first, last in np.column_stack(
-            [reel_of, rounds.blocks[wanted], in_file, records]
+        for lane, block, file, first, last in np.column_stack(
+            [lane_of, rounds.blocks[wanted], in_file, records]
         ).tolist():
-            spans[reel].setdefault(block, [file, first, 0])[2] = last + 1
+            spans[lane].setdefault(block, [file, first, 0])[2] = last + 1
 
         sharers *= len(spans)
         ahead = max(min(threads, 8) // sharers - 1, 0)
-        fillers, sources = [], []
-        for reel in spans:
-            filler = Filler(files.options, pool, 1, 1 + ahead, changes, faults, sharers)
+        pipe_writers, sources = [], []
+        for lane in spans:
+            pipe_writer = PipeWriter(files.options, pool, 1, 1 + ahead, changes, faults, sharers)
             listed = [
                 native_span(
-                    files.files[file], span._replace(file=first_file + file), filler, changes
+                    files.files[file], span._replace(file=first_file + file), pipe_writer, changes
                 )
-                for file, first, end in reel.values()
+                for file, first, end in lane.values()
                 for span in [files.span(file, first, end)]
             ]
             interleave, checks = _core.Interleave(1, RUN_BYTES, ahead), files.options.checks()
             span_list = _core.SpanList(listed, NO_BLOCKS, [])
             sources.append(_core.sequential_source(span_list, interleave, checks, pool, 0, 0))
-            fillers.append(filler)
-        table = [numbers[:, 0], reel_of, first_file + in_file, records, rounds.expiries[wanted]]
-        self.native = _core.Reels(sources, np.column_stack(table).astype(np.uint64), buffer_bytes)
-        self.close = weakref.finalize(self, _close, self.native, fillers, os.getpid())
-        for filler in fillers:
-            filler.start()
+            pipe_writers.append(pipe_writer)
+        table = [numbers[:, 0], lane_of, first_file + in_file, records, rounds.expiries[wanted]]
+        self.native = _core.Lanes(sources, np.column_stack(table).astype(np.uint64), buffer_bytes)
+        self.close = weakref.finalize(self, _close, self.native, pipe_writers, os.getpid())
+        for pipe_writer in pipe_writers:
+            pipe_writer.start()
 
 
-def _close(native: _core.Reels, fillers: list[Filler], process: int) -> None:
+def _close(native: _core.Lanes, pipe_writers: list[PipeWriter], process: int) -> None:
     if os.getpid() != process:  # A thread that stayed with the parent may hold a pipe's lock.
         return
     native.cancel()
-    for filler in fillers:
-        filler.stop()
+    for pipe_writer in pipe_writers:
+        pipe_writer.stop()

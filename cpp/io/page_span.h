@@ -9,7 +9,7 @@
 namespace fastrec {
 
 // It shares the pipe's pages, so making one copies nothing, and reading it takes no lock.
-class Excerpt final : public ByteSource {
+class PageSpan final : public ByteSource {
  public:
   // A Buffer that holds the file's bytes from `begin` to `end`.
   struct Window {
@@ -35,7 +35,7 @@ class Excerpt final : public ByteSource {
   uint64_t begin_ = 0, end_ = 0;
   std::vector<Buffer> pages_;
   uint64_t pages_begin_ = 0, page_bytes_ = 1;
-  bool finished_ = false;  // The filler will write no more to the last page.
+  bool finished_ = false;  // The pipe writer will write no more to the last page.
 };
 
 }  // namespace fastrec

@@ -37,10 +37,10 @@ def _assessable(file: File) -> bool:
     return file.compressed and not isinstance(file, StandardInput)
 
 
-class Filler:
+class PipeWriter:
     """Fills pipes in the order of `add`, `at_once` at a time, as the core comes to want them.
 
-    `sharers` is how many Fillers the pass has.
+    `sharers` is how many Pipe writers the pass has.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ VERSION = 1
 _DEALING = ("batch_size", "world_size", "drop_remainder", "epochs")
 
 
-def ticket_of(pass_: Pass | None) -> bytes:
+def saved_start_of(pass_: Pass | None) -> bytes:
     """For a pass that has given no batch yet, or None for one that could not start."""
     facts: dict[str, Any] = {"version": VERSION}
     if pass_:
@@ -31,12 +31,12 @@ def _dealing(options: Options) -> dict[str, Any]:
 
 
 class Resume(NamedTuple):
-    ticket: bytes
+    saved_start: bytes
     steps: int  # The batches that the pass had given.
 
     def move(self, driver: Driver) -> Position | None:
         """Puts the stream where it stood then. Returns where the pass goes on, if it does."""
-        saved, options = json.loads(self.ticket), driver.options
+        saved, options = json.loads(self.saved_start), driver.options
         if saved["version"] != VERSION:
             raise ValueError("this checkpoint is from a later fastrec. Upgrade fastrec.")
         if "reader" not in saved:

@@ -1,7 +1,7 @@
 // Gives records by number from files that are read from front to back: compressed or remote ones,
 // or those of a block shuffle.
 //
-// A *reel* is one sequence of spans. It is wound on until the wanted record has come, and what it
+// A *lane* is one sequence of spans. It is wound on until the wanted record has come, and what it
 // has passed is held until the order leaves that record's round; see EpochOrder.
 #pragma once
 
@@ -13,19 +13,19 @@
 namespace fastrec {
 
 // Calls of Fetch must come one at a time. Any thread may Cancel.
-class Reels {
+class Lanes {
  public:
-  // One of the order's stretches.
-  struct Stretch {
+  // One of the order's extents.
+  struct Extent {
     uint64_t first_number;  // In the selection.
-    uint64_t reel;
+    uint64_t lane;
     uint64_t file, first_record, last_record;
     uint64_t expiry;  // The position at which its round ends.
   };
 
-  // While they hold less than `budget_bytes`, the reels are wound ahead as fast as they are used.
+  // While they hold less than `budget_bytes`, the lanes are wound ahead as fast as they are used.
   // So the next round is at hand when it begins.
-  Reels(std::vector<std::shared_ptr<Source>> sources, std::vector<Stretch> stretches,
+  Lanes(std::vector<std::shared_ptr<Source>> sources, std::vector<Extent> extents,
         uint64_t budget_bytes);
 
   // Copies the record to the run. No position below `floor` will be asked for any more.
@@ -43,21 +43,21 @@ class Reels {
     Run run;
     uint64_t expiry = 0, bytes = 0;
   };
-  struct Reel {
+  struct Lane {
     std::shared_ptr<Source> source;
-    std::vector<Stretch> stretches{};  // By file and record.
-    std::map<Key, Held> held{};        // By last record.
-    int64_t credit = 0;                // The bytes used, less those read ahead.
+    std::vector<Extent> extents{};  // By file and record.
+    std::map<Key, Held> held{};     // By last record.
+    int64_t credit = 0;             // The bytes used, less those read ahead.
     bool ended = false;
     std::exception_ptr error{};
   };
 
-  static const Record* Find(const Reel& reel, Location where);
-  uint64_t Wind(Reel& reel, uint64_t floor, Pool& pool);
+  static const Record* Find(const Lane& lane, Location where);
+  uint64_t Wind(Lane& lane, uint64_t floor, Pool& pool);
   void DropExpired(uint64_t floor);
 
-  std::vector<Reel> reels_;
-  std::vector<Stretch> stretches_;  // By number.
+  std::vector<Lane> lanes_;
+  std::vector<Extent> extents_;  // By number.
   const uint64_t budget_bytes_;
   uint64_t held_bytes_ = 0, first_expiry_ = kUnbounded;
   bool finished_ = false;
