@@ -14,7 +14,7 @@ from cores import speed
 
 from fastrec._api.reader import records_of
 from fastrec._bench.contenders import Job
-from fastrec._engine.execution import PREFETCH_BYTES, RUN_BYTES, Sequential, Span, scan
+from fastrec._engine.execution import PREFETCH_BYTES, RUN_BYTES, Sequential, Span, in_file_order
 from fastrec._schema.columns import NOTHING
 
 
@@ -36,7 +36,8 @@ def seconds_per_run() -> float:
         )
         arguments = (source.files.files, NOTHING, source.options, reading)
         seconds = min(
-            seconds_of(lambda: list(scan(*arguments, batch_bytes=1 << 30))) for _ in range(5)
+            seconds_of(lambda: list(in_file_order(*arguments, batch_bytes=1 << 30)))
+            for _ in range(5)
         )
         return seconds / (reader.num_records / 4)
 

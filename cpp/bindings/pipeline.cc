@@ -75,11 +75,11 @@ void BindPipeline(py::module_& module) {
   py::class_<SkipPolicy>(module, "SkipPolicy")
       .def(py::init<bool, bool>(), "damage"_a, "mismatch"_a);
   py::class_<Labels>(module, "Labels")
-      .def(py::init([](uint64_t draws_key, std::vector<uint64_t> files,
+      .def(py::init([](uint64_t crops_key, std::vector<uint64_t> files,
                        std::vector<uint64_t> firsts, std::shared_ptr<Plan> plan) {
-             return Labels{{draws_key, std::move(files)}, std::move(firsts), std::move(plan)};
+             return Labels{{crops_key, std::move(files)}, std::move(firsts), std::move(plan)};
            }),
-           "draws_key"_a = 0, "files"_a = py::tuple(), "firsts"_a = py::tuple(),
+           "crops_key"_a = 0, "files"_a = py::tuple(), "firsts"_a = py::tuple(),
            "plan"_a = nullptr);
   py::class_<Progress>(module, "Progress")
       .def(py::init<>())

@@ -144,10 +144,14 @@ void BindPlans(py::module_& module) {
       .def("cancel", &Lanes::Cancel);
   py::class_<Plan::Origin>(module, "Origin")
       .def(py::init<uint32_t, uint32_t, uint64_t, std::shared_ptr<Lanes>>(), "source"_a,
-           "decoding"_a, "draws_key"_a, "lanes"_a);
+           "decoding"_a, "crops_key"_a, "lanes"_a);
   py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
       .def(py::init(&MakePlan), "decodings"_a, "parts"_a, "sources"_a, "step_rows"_a,
            "row_length"_a)
+      .def("renumber",
+           [](Plan& plan, uint32_t source, const Vector<uint64_t>& known_as) {
+             plan.Renumber(source, SpanOf(known_as));
+           })
       .def("schedule", [](std::shared_ptr<Plan> plan) { return ScheduleOf(plan); })
       .def(
           "source",

@@ -120,7 +120,7 @@ inline Decoder::Reader& Decoder::ReaderFor(uint64_t ordinal, const BatchBuilder&
     reader.piece = pieces_;
     reader.decoder->BeginPiece(batch, piece, may_borrow_);
   }
-  reader.decoder->SetDrawsKey(origin.draws_key);
+  reader.decoder->SetDrawsKey(origin.crops_key);
   return reader;
 }
 
@@ -131,7 +131,7 @@ inline void Decoder::Label(const Record& record, uint64_t ordinal, const BatchBu
       Store(batch.dense(column) + 4 * row, plan_ ? plan_->OriginOf(ordinal).source : 0);
     } else {
       Store(batch.dense(column) + 8 * row,
-            plan_ ? plan_->numbers[ordinal] : labels_.firsts.at(record.file) + record.number);
+            plan_ ? plan_->ShownNumber(ordinal) : labels_.firsts.at(record.file) + record.number);
     }
   }
 }

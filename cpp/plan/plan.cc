@@ -141,4 +141,11 @@ Plan::Plan(std::vector<Decoding> all_decodings, std::span<const Part> parts,
   Builder(*this, parts).Build(sources);
 }
 
+void Plan::Renumber(uint32_t source, std::span<const uint64_t> known_as) {
+  if (shown_numbers.empty()) shown_numbers = numbers;
+  for (uint64_t entry = 0; entry < numbers.size(); ++entry) {
+    if (OriginOf(entry).source == source) shown_numbers[entry] = known_as[numbers[entry]];
+  }
+}
+
 }  // namespace fastrec

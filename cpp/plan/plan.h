@@ -23,7 +23,7 @@ struct Plan {
   // One epoch of one source.
   struct Origin {
     uint32_t source = 0, decoding = 0;
-    uint64_t draws_key = 0;
+    uint64_t crops_key = 0;
     std::shared_ptr<Lanes> lanes;  // Null if the records are fetched by number.
   };
 
@@ -60,6 +60,12 @@ struct Plan {
     return own != origins.data() && own[-1].source == own->source ? own[-1].lanes.get() : nullptr;
   }
 
+  // Makes Encoding::kNumber give `known_as[number]` for the records of a source.
+  void Renumber(uint32_t source, std::span<const uint64_t> known_as);
+  uint64_t ShownNumber(uint64_t entry) const {
+    return shown_numbers.empty() ? numbers[entry] : shown_numbers[entry];
+  }
+
   // The rows of the step that has this entry.
   uint64_t RowsWith(uint64_t entry) const {
     const auto next = std::ranges::upper_bound(step_entries, entry) - step_entries.begin();
@@ -76,6 +82,7 @@ struct Plan {
 
   // For each entry:
   std::vector<uint64_t> numbers;        // in its selection,
+  std::vector<uint64_t> shown_numbers;  // that as the user knows it, if it differs,
   std::vector<uint64_t> records;        // and among the records of all files.
   std::vector<uint32_t> entry_origins;  // Empty if there is one origin.
   std::vector<uint64_t> floors;         // If there are lanes; see Lanes::Fetch.

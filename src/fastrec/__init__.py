@@ -9,6 +9,7 @@ from fastrec._api.mix import mix
 from fastrec._api.reader import Reader
 from fastrec._api.records import Records, decode
 from fastrec._api.segments import Segment, Segments
+from fastrec._api.stream import Stream
 from fastrec._api.verify import FileVerification, Verification, verify
 from fastrec._base.errors import DamageError, DataWarning, Error, FormatError, SchemaError
 from fastrec._engine.inference import infer_schema
@@ -28,9 +29,8 @@ from fastrec._schema.specs import (
     Tensor,
     VarLen,
 )
+from fastrec._stream.items import Stats
 from fastrec._stream.passes import Batches
-from fastrec._stream.protocol import Stats
-from fastrec._stream.stream import Stream
 from fastrec._write.writer import Writer
 
 __version__ = "0.3.0"

@@ -1,7 +1,7 @@
 """Versions of pickles, and the upgrade of those of release 505a313, which have none.
 
 Those name private classes, by modules that have since gone. Stand-ins under the old names catch
-what was pickled, and it is then turned into today's plain data. docs/formats.md describes that.
+what was pickled, and it is then turned into today's plain data. docs/dev/formats.md describes that.
 """
 
 from __future__ import annotations
@@ -13,8 +13,7 @@ from typing import Any
 
 import fastrec._schema
 
-PICKLE_VERSION = 2
-PLANNED_PICKLE_VERSION = 3  # Of selections, packs, buckets and mixes.
+PICKLE_VERSION = 4
 
 _OLD_CLASSES = {
     "_gather": ["Gatherer"],
@@ -27,6 +26,7 @@ _OLD_CLASSES = {
     "_order.fileset": ["FileSet"],
     "_order.plan": ["Position"],
     "_schema": ["Column", "Schema", "Varying"],
+    "torch._progress": ["Progress"],  # The sampler of release 0.2's DataLoader.
 }
 
 
@@ -48,7 +48,7 @@ def current_pickle(
     """The state that `__setstate__` was given, in today's version."""
     if "version" not in state:
         return upgrade(state)
-    if state["version"] not in (PICKLE_VERSION, PLANNED_PICKLE_VERSION):
+    if state["version"] not in (2, 3, PICKLE_VERSION):
         raise ValueError(
             f"this pickle has version {state['version']!r:.80}, which this fastrec does not "
             "know. Upgrade fastrec."

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 
 from fastrec import _core
 from fastrec._api.reader import Reader, records_of
+from fastrec._api.stream import Stream
 from fastrec._base.errors import needs_extra
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import quote
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, rows_to_scan, scan
+from fastrec._engine.execution import Sequential, Span, in_file_order, rows_to_scan
 from fastrec._engine.indexes import indexes_of
-from fastrec._engine.watch import Watch
+from fastrec._engine.scan import Scan
 from fastrec._files.expand import Files
 from fastrec._files.file import File
 from fastrec._order.order import crops_key
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.strings import JoinedStrings
-from fastrec._stream.stream import Stream
 
 with needs_extra("ray", "fastrec.ray"):
     import pyarrow as pa
@@ -129,7 +129,7 @@ class _Datasource(ray.data.Datasource):
         rows = rows_to_scan(self._schema, self._files.options, 1024, 1 << 20)
         options = self._files.options.replace(batch_size=rows)
         labels = _core.Labels(firsts=[0] * len(files))  # Only a RecordNumber's size matters here.
-        execution = scan(files, self._schema, options, labels=labels)
+        execution = in_file_order(files, self._schema, options, labels=labels)
         for batch, _ in execution:
             return float(
                 _table(batch, self._schema).nbytes / max(execution.pipeline.progress().bytes, 1)
@@ -178,26 +178,22 @@ def _blocks(parts: list[_Part], schema: Schema, options: Options, only: bool) ->
     files = Catalog([part.file.as_seen_here() for part in parts], options)
     spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
     options = options.replace(batch_size=rows_to_scan(schema, options, 1 << 16, _BLOCK_BYTES))
-    watch = Watch(files)
-    watch.check_files()
-    execution = scan(
+    for file in files.files:
+        file.check_intact()
+    batches = Scan(
         files.files,
         schema,
         options,
         Sequential(spans),
         batch_bytes=_BLOCK_BYTES,
-        changes=watch.changes,
+        whole=only,
         labels=_core.Labels(
             crops_key(options.seed, 0), [p.span.file for p in parts], [p.first for p in parts]
         ),
     )
-    for batch, events in execution:
-        watch.report(events, execution.explainer)
+    for batch in batches:
         if (table := _table(batch, schema)).num_rows:
             yield table
-    watch.check_files()
-    progress = execution.pipeline.progress()
-    watch.check_kept(progress.records, progress.skipped_records, whole=only)
 
 
 def _table(columns: dict[str, Any], schema: Schema) -> pa.Table:

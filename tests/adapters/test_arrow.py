@@ -138,7 +138,7 @@ def test_what_the_sample_did_not_foresee_is_an_error(late, record):
     reader = Reader(late(record))
     with pytest.raises(Exception, match="record 9,000"):
         pa.table(reader)
-    schema, batches = stream.record_batches(reader, exhaustive=True)
+    schema, batches = stream.record_batches(reader._driver, exhaustive=True)
     row = pa.Table.from_batches(batches, schema).slice(9000, 1).to_pylist()[0]
     assert row["n"] == [1, 2] or row["new"] == 2
 

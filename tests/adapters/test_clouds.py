@@ -151,7 +151,7 @@ def test_a_file_that_is_replaced_by_one_of_the_same_size(server, tells_versions)
 @on("gcs", "hub", "s3")
 def test_a_refusal_is_a_permission_error_at_once(server):
     opened = reader(server, "set/data-00000-of-00005")
-    file = opened._driver.source.files.files[0]
+    file = opened._driver.rows.files.files[0]
     denied = b"<Error><Code>AccessDenied</Code></Error>"
     asked = 2 if server.root.startswith("hf") else 1  # The first link may have expired.
     left = fail(server, "media", asked + 1, lambda handler: handler.answer(403, denied))

@@ -83,5 +83,9 @@ def test_four_processes_of_which_two_share_each_part_of_the_batch(path, monkeypa
         monkeypatch.setattr(jax, "process_index", lambda process=process: process)
         assert fastrec.jax.shard_for(sharding) == shard
         fastrec.jax.prefetch(Reader(path, IDS, shard=shard), sharding)
-    with pytest.raises(ValueError, match=r"JAX's 4 processes.*shard_for\(sharding\).*\(1, 2\)"):
+        reader = Reader(path, IDS, batch_size=1)
+        reader.seek(3)  # Steps of the whole job, though its size is not known yet.
+        fastrec.jax.prefetch(reader, sharding)
+        assert (reader.steps_per_epoch, reader.state_dict()["position"]) == (4, 6)
+    with pytest.raises(ValueError, match="part 1 of 2.*Leave shard= out"):
         fastrec.jax.prefetch(Reader(path, IDS, shard=(3, 4)), sharding)

@@ -166,7 +166,7 @@ def test_a_rank_downloads_only_its_share(server):
 
 
 def test_downloads_run_ahead_within_a_bound(server):
-    file = Reader(f"{server.url}/plain", IDS)._driver.source.files.files[0]
+    file = Reader(f"{server.url}/plain", IDS)._driver.rows.files.files[0]
     downloader = download.Downloader(fastrec._base.options.Options(), lanes=1)
     downloads = [downloader.add(file, 0, 50_000) for _ in range(5)]
     pieces = downloader.read(downloads[0])

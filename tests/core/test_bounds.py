@@ -23,7 +23,7 @@ import fastrec
 from fastrec import Fixed, Reader, Sequence, Tensor, VarLen
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import scan
+from fastrec._engine.execution import in_file_order
 from fastrec._files import fileset
 from fastrec._files.expand import Expansion
 from fastrec._schema.columns import PAYLOADS, Schema
@@ -99,7 +99,7 @@ def test_a_scan_fills_each_batch_up_to_its_bytes_or_its_records(path, compressio
         expected[-1].append(payload)
     options = Options(batch_size=20, threads=4)
     files = Catalog.open(write(path, payloads, compression), options).files
-    found = scan(files, PAYLOADS, options, batch_bytes=30_000)
+    found = in_file_order(files, PAYLOADS, options, batch_bytes=30_000)
     assert [batch["payload"].tolist() for batch, _ in found] == expected
 
 
@@ -107,7 +107,7 @@ def test_a_scan_counts_rows_that_are_larger_than_their_records(path):
     options = Options(batch_size=1000)
     files = Catalog.open(write(path, numbered(0, 10)), options).files
     schema = Schema.of({"absent": Fixed("int64", 1000, default=0)})
-    found = scan(files, schema, options, batch_bytes=32_000)
+    found = in_file_order(files, schema, options, batch_bytes=32_000)
     assert [len(batch["absent"]) for batch, _ in found] == [4, 4, 2]
 
 

@@ -7,7 +7,7 @@ from support import IDS, flat, numbered, write
 
 from fastrec import Reader, _core
 from fastrec._engine import execution
-from fastrec._stream import records
+from fastrec._stream import direct
 
 KINDS = [("none", False), ("none", True), ("none", "blocks"), ("gzip", False), ("gzip", "blocks")]
 
@@ -20,7 +20,7 @@ def executions(monkeypatch):
         started.append(execution.Execution(*arguments, **options))
         return started[-1]
 
-    monkeypatch.setattr(records, "Execution", start)
+    monkeypatch.setattr(direct, "Execution", start)
     return started
 
 

@@ -77,6 +77,7 @@ def test_sources_read_their_own_keys_in_any_order(tmp_path):
     batch = next(iter(mix([ours, theirs], [1, 1], source="source")))
     rows = zip(*(batch[name].tolist() for name in ("source", "id", "tokens")), strict=True)
     assert sorted(rows) == [(0, 0, [1]), (1, 7, [700_001, 700_002])]
+    paths = write_documents(tmp_path, [2] * 1000, 1, "gzip", 7, key="text")
     with pytest.warns(fastrec.DataWarning, match='"tokens"'):
         list(islice(mix([ours, Reader(paths, TOKENS | IDS, batch_size=2)], [1, 1]), 3))
 
@@ -126,8 +127,9 @@ def test_sources_share_threads_and_closing_releases_all(tmp_path, compression):
     assert (held() <= before).all()
 
 
-def test_repeated_loops_get_advice_that_suits_a_mix(tmp_path):
-    mixed = fastrec.mix([fastrec.Reader(write_documents(tmp_path, [1, 2]), TOKENS)], [1])
-    assert next(iter(mixed))["tokens"].tolist() == next(iter(mixed))["tokens"].tolist()
-    with pytest.warns(fastrec.DataWarning, match="Keep one iterator"):
-        iter(mixed)
+def test_each_loop_over_a_mix_goes_on_where_the_last_stopped(tmp_path):
+    reader = Reader(write_documents(tmp_path, [1] * 50), IDS, batch_size=3)
+    mixed = fastrec.mix([reader], [1])
+    next(iter(mixed))
+    seen = [n for _ in range(5) for batch in islice(mixed, 2) for n in batch["id"]]
+    assert seen == list(range(30))

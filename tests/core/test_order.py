@@ -187,13 +187,17 @@ def shuffled(path):
     return Reader(write(path, numbered(0, 40)), IDS, batch_size=10, shuffle=True)
 
 
-def test_only_handing_out_the_last_batch_moves_the_reader_on(shuffled):
-    peek = ids(islice(shuffled, 3))
-    first = ids(islice(shuffled, 4))  # Never asked for a fifth.
-    second = ids(shuffled)
-    assert peek == first[:3] and second != first
-    shuffled.set_epoch(0)
-    assert ids(shuffled) == first
+def test_two_batches_use_an_epoch_and_one_does_not(shuffled):
+    peek, first, second = (ids(islice(shuffled, steps)) for steps in (1, 2, 4))
+    third = ids(shuffled)
+    for epoch, seen in [(0, peek), (0, first), (1, second), (2, third)]:
+        shuffled.set_epoch(epoch)
+        assert ids(shuffled)[: len(seen)] == seen
+
+
+def test_an_epoch_of_one_batch_is_used_by_a_loop_and_not_by_a_peek(path):
+    reader = Reader(write(path, numbered(0, 40)), IDS, batch_size=40, shuffle=True)
+    assert ids([next(iter(reader))]) == ids(reader) != ids(reader)
 
 
 def test_passes_open_at_once_give_the_same_batches(shuffled):
@@ -225,11 +229,14 @@ def test_the_end_of_a_pass_is_the_start_of_the_next(shuffled):
     assert len(ids(shuffled)) == 4 and shuffled.state_dict()["epoch"] == 3
 
 
-def test_the_third_unfinished_shuffled_pass_warns(shuffled):
-    next(iter(shuffled))
-    next(iter(shuffled))
-    with pytest.warns(DataWarning, match="set_epoch.*epochs=None"):
-        next(iter(shuffled))
+def test_a_loop_that_only_peeks_is_refused(shuffled):
+    for _ in range(3):  # Beside real loops, any number is fine.
+        for _ in range(50):
+            next(iter(shuffled))
+        list(shuffled)
+    with pytest.raises(RuntimeError, match="Make one iterator"):
+        for _ in range(100):
+            next(iter(shuffled))
 
 
 def test_shuffling_compressed_files_says_once_that_it_uses_blocks(path):
@@ -250,13 +257,13 @@ def test_shuffling_compressed_files_says_once_that_it_uses_blocks(path):
 )
 def test_a_state_for_other_options_is_refused(path, change, words):
     reader = Reader(write(path, numbered(0, 99)), IDS, shuffle="blocks")
-    next(iter(reader))
+    reader.seek(1)
     with pytest.raises(ValueError, match=words):
         Reader(path, IDS, **{"shuffle": "blocks"} | change).load_state_dict(reader.state_dict())
 
 
 def test_a_state_follows_the_data_not_its_path(shuffled, path, tmp_path):
-    next(iter(shuffled))
+    shuffled.seek(1)
     state = shuffled.state_dict()
     moved = Reader(path.rename(tmp_path / "moved"), IDS, batch_size=10, shuffle=True)
     moved.load_state_dict(state)

@@ -21,7 +21,6 @@ from support.documents import TOKENS, segments_of, tokens_of, write_documents
 
 import fastrec
 from fastrec import Fixed, Raw, Reader, Sequence, VarLen
-from fastrec._engine import lengths
 
 
 def rows_of(stream):
@@ -177,14 +176,15 @@ def test_a_file_that_changes_between_passes_is_planned_anew(tmp_path):
 
 
 def test_lengths_are_measured_unless_the_cache_is_right(tmp_path, cache, monkeypatch):
-    calls, measure = [], lengths._measure
-    monkeypatch.setattr(lengths, "_measure", lambda *args: calls.append(1) or measure(*args))
+    def stored_now():
+        return [(each.stat().st_ino, each.stat().st_mtime_ns) for each in cache.rglob("*lengths")]
 
     def measures(sizes):
-        calls.clear()
+        """Whether it has stored them anew."""
+        before = stored_now()
         documents = [tokens_of(*document) for document in enumerate(sizes)]
         assert rows_of(Reader(path, TOKENS).pack(4)) == joined_and_cut(documents, 4)
-        return len(calls)
+        return int(stored_now() != before)
 
     [path] = write_documents(tmp_path, [2, 3, 5])
     assert [measures([2, 3, 5]), measures([2, 3, 5])] == [1, 0]
@@ -196,7 +196,7 @@ def test_lengths_are_measured_unless_the_cache_is_right(tmp_path, cache, monkeyp
     write_documents(tmp_path, [2, 5, 3])  # The file keeps its size.
     assert measures([2, 5, 3]) == 1
     monkeypatch.setenv("FASTREC_CACHE_DIR", str(path / "no folder"))
-    assert [measures([2, 5, 3]), measures([2, 5, 3])] == [1, 1]
+    assert [measures([2, 5, 3]), measures([2, 5, 3])] == [0, 0]
 
 
 def test_a_file_that_lacks_the_key_is_refused(tmp_path):

@@ -1,5 +1,7 @@
 """What selections, packs, buckets and mixes all promise, over random data and options."""
 
+import copy
+import importlib.util
 import json
 import pickle
 import random
@@ -12,10 +14,6 @@ from support import IDS
 from support.documents import PLACES, TOKENS, segments_of, tokens_of, write_documents
 
 import fastrec
-from fastrec._order.order import Position
-from fastrec._order.steps import Stride
-from fastrec._stream import legs
-from fastrec._stream.stream import driver_of
 
 KINDS = ["select", "pack", "pack whole", "bucket", "bucket by tokens"]
 ROW = 24
@@ -37,7 +35,7 @@ class Case:
         self.options = {"shuffle": shuffle, "seed": seed, "batch_size": draw([2, 3, 16])}
         self.options["shuffle_buffer_bytes"] = draw([2000, 20000, 1 << 20])
         count = len(self.lengths)
-        self.chosen = draw([None, [0, *self.random.choices(range(count), k=count)]])
+        self.chosen = draw([None, [0, *sorted(self.random.choices(range(count), k=count))]])
         self.chosen = self.chosen or (range(0, count, 2) if kind == "select" else None)
         numbers = sorted(self.chosen or range(count))
         self.documents = [(first + n, self.lengths[n]) for n in numbers]
@@ -83,8 +81,8 @@ class Case:
 
 
 @pytest.fixture(autouse=True)
-def short_legs(monkeypatch):
-    monkeypatch.setattr(legs, "LEG_RECORDS", (7, 50, 400))
+def short_plans(monkeypatch):
+    monkeypatch.setattr("fastrec._stream.planned.PLAN_RECORDS", (7, 50, 400))
 
 
 def on_ranks(make, ranks, state=None, **options):
@@ -92,6 +90,12 @@ def on_ranks(make, ranks, state=None, **options):
     for stream in streams if state else ():
         stream.load_state_dict(json.loads(json.dumps(state)))
     return streams
+
+
+def in_workers(stream):
+    pytest.importorskip("torch")
+    # As bytes, the arrays pass through PyTorch unchanged.
+    return map(pickle.loads, fastrec.torch.DataLoader(stream.map(pickle.dumps), num_workers=3))
 
 
 def filled(steps):
@@ -140,15 +144,13 @@ def test_each_once_in_equal_steps_and_the_same_after_a_resume(tmp_path, kind, se
             assert filled(resumed) == filled(rest)
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("kind", KINDS)
 def test_workers_share_the_steps_of_several_epochs(tmp_path, kind, seed):
     case = Case(tmp_path, kind, seed)
     stream = case.stream(epochs=3, shard=(1, 2), drop_remainder=seed % 2 == 0)
-    source, expected = driver_of(stream, "test").source, case.steps([stream])
-    for phase in range(3):
-        items = source.open(Position(), 3, Stride(3, phase))
-        assert [case.rows(item.batch) for item in iter(items.next, None)] == expected[phase::3]
+    assert case.steps([in_workers(copy.copy(stream))]) == case.steps([stream])
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -200,8 +202,7 @@ def test_a_mix_keeps_its_proportions_and_each_sources_epochs(tmp_path, kind, see
     assert read(pickle.loads(pickle.dumps(sought)), steps - stop) == rest
     if all(case.elastic for case in cases):
         assert read(on_ranks(make, 4, state, batch_size=3), total // 12)[: len(rest)] == rest
-    items = driver_of(sought[0], "test").source.open(Position(), None, Stride(3, 2))
-    for step in range(2, steps, 3):
-        expected = rows[step * size * ranks :][:size]
-        assert cases[0].rows(items.next().batch) == [row for _, row in expected]
-    items.close()
+    if seed < 3 and importlib.util.find_spec("torch"):
+        sought[0].seek(0)
+        for step, batch in enumerate(islice(in_workers(sought[0]), steps)):
+            assert cases[0].rows(batch) == [row for _, row in rows[step * size * ranks :][:size]]

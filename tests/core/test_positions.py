@@ -1,220 +1,183 @@
-"""Passes, peeks, seeks, prefetching, maps, pickles and states in any mix, against a simple model.
+"""Random nestings under random peeks, breaks, saves, loads and world sizes, against a simple model.
 
-The model is a list of each epoch's batches, and a step number for each stream and each iterator.
+The model is the list of each epoch's rows, as an uninterrupted job gets them, and a place in it.
 """
 
-import dataclasses
 import functools
 import json
 import pickle
-import shutil
-import tempfile
-import warnings
-from itertools import islice
-from pathlib import Path
+import random
+from itertools import chain, islice
 
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
-from support import IDS, ids, write_shards
+import pytest
+from support import IDS
+from support.documents import TOKENS, write_documents
 
-from fastrec import DataWarning, Reader
-from fastrec._stream.prefetch import Prefetcher
-from fastrec._stream.stream import driver_of
+import fastrec
 
-any_of = st.integers(0, 100)  # Picks from a list, whatever its length.
+MIXED_ROWS = 4000  # Of a mix, which is more than any test takes.
 
 
-def with_a_draw(batch, rng):
-    return {**batch, "draw": rng.random()}
+def with_noise(batch, rng):
+    return batch | {"noise": rng.random()}
 
 
-@dataclasses.dataclass(eq=False)
-class Stream:
-    real: object
-    next_start: int
-    moves: int = 0
-    seeks: int = 0
-    latest: object = None  # Of the Loops begun since the last seek, the one that was used last.
+class Job:
+    """All ranks of one nesting, and the model."""
 
+    def __init__(self, folder, seed):
+        self.random = random.Random(seed)
+        choose = self.random.choice
+        compression = choose(["none", "none", "gzip"])
+        lengths = [self.random.randint(1, 9) for _ in range(160)]
+        self.paths = write_documents(folder, lengths, 3, compression)
+        shuffle = choose([False, "blocks", True if compression == "none" else "blocks"])
+        self.options = {"shuffle": shuffle, "shuffle_buffer_bytes": 3000, "threads": 1}
+        self.options["epochs"] = choose([1, 1, None])
+        self.choices = self.random.choices(["split", "mask", "numbers"], k=choose([0, 1, 1, 2]))
+        self.layout = choose([None, None, "pack", "pack whole", "bucket"])
+        self.is_mix = self.layout != "bucket" and choose([False, False, True])
+        self.is_endless = self.is_mix or self.options["epochs"] is None
+        self.is_elastic = compression == "none" and shuffle != "blocks" and self.layout != "bucket"
+        self.ranks, self.batch_size = choose([1, 2, 3]), 2
+        self.streams = self.start()
+        self.rows_in = functools.cache(self.uninterrupted)
+        self.next = self.state = (0, 0)  # Where the next pass starts, and what a state says.
+        self.is_placed, self.saved, self.noise = False, [], {}
 
-@dataclasses.dataclass(eq=False)
-class Loop:
-    real: object  # None once dropped.
-    stream: Stream
-    start: int
-    step: int
-    end: int
-    moves: int
-    seeks: int
+    def make(self, shard, batch_size, **changes):
+        schema = TOKENS if "pack" in str(self.layout) else TOKENS | IDS
+        options = self.options | {"shard": shard, "batch_size": batch_size} | changes
+        reader = fastrec.Reader(self.paths, schema, **options)
+        for choice in self.choices:
+            numbers = range(reader.num_records)
+            if choice == "split":
+                reader = reader.split(0.8, 0.2)[0]
+            elif choice == "mask":
+                reader = reader.select([n % 5 > 0 for n in numbers])
+            else:
+                in_order = self.options["shuffle"] is False and not self.is_elastic
+                reader = reader.select(sorted([*numbers, 3, 3], reverse=not in_order))
+        sources = reader.split(0.6, 0.4, seed=1) if self.is_mix else [reader]
+        if self.layout == "bucket":
+            sources = [each.bucket("tokens") for each in sources]
+        elif self.layout:
+            sources = [each.pack(9, split=self.layout == "pack") for each in sources]
+        return fastrec.mix(sources, [2, 1]) if self.is_mix else sources[0]
 
+    def start(self, **changes):
+        return [self.make((n, self.ranks), self.batch_size, **changes) for n in range(self.ranks)]
 
-class Positions(RuleBasedStateMachine):
-    @initialize(
-        shuffle=st.sampled_from([False, True, "blocks"]),
-        compression=st.sampled_from(["none", "gzip"]),
-        epochs=st.sampled_from([1, 1, 2, None]),
-        shard=st.sampled_from([(0, 1), (1, 2), (2, 3)]),
-        drop_remainder=st.booleans(),
-    )
-    def begin(self, compression, shuffle, **options):
-        self.folder = Path(tempfile.mkdtemp())
-        paths = write_shards(self.folder, [11, 0, 14], compression)
-        shuffle = "blocks" if shuffle and compression == "gzip" else shuffle
-        options |= {"batch_size": 3, "shuffle": shuffle, "shuffle_buffer_bytes": 400, "threads": 1}
-        self.make = lambda **changes: Reader(paths, IDS, **options | changes)
-        self.epoch = functools.cache(self.read_epoch)
-        self.epochs, self.steps = options["epochs"], len(self.epoch(0))
-        self.streams, self.loops, self.saved = [Stream(self.make(), 0)], [], []
-        self.draws = {}
-        self.catching = warnings.catch_warnings()
-        self.catching.__enter__()
-        warnings.filterwarnings("ignore", "this is the third")
-        warnings.filterwarnings("ignore", ".*position of its own")
+    def uninterrupted(self, epoch):
+        """On one process if the order is the same on any number."""
+        streams = [self.make((0, 1), 50, epochs=1)] if self.is_elastic else self.start(epochs=1)
+        if self.is_mix:
+            steps = MIXED_ROWS // (50 if self.is_elastic else self.ranks * self.batch_size)
+            return rows_of(zip(*(islice(stream, steps) for stream in streams), strict=True))
+        for stream in streams:
+            stream.set_epoch(epoch)
+        return rows_of(zip(*streams, strict=True))
 
-    def teardown(self):
-        if hasattr(self, "catching"):
-            self.catching.__exit__(None, None, None)
-            for stream in self.streams:
-                stream.real.close()
-            shutil.rmtree(self.folder)
+    def follow(self, place, steps):
+        """Checks that these steps come next, and returns the place after them."""
+        epoch, done = place
+        for step in steps:
+            rows = rows_of([step])
+            assert rows == self.rows_in(epoch)[done : done + len(rows)]
+            key = epoch, done, self.ranks, self.batch_size
+            if "noise" in step[0]:
+                assert self.noise.setdefault(key, step[0]["noise"]) == step[0]["noise"]
+            done += len(rows)
+            if done == len(self.rows_in(epoch)):
+                epoch, done = epoch + 1, 0
+        return epoch, done
 
-    # The model
+    def put(self, place):
+        self.next = self.state = place
+        self.is_placed = True
 
-    def read_epoch(self, epoch):
-        reader = self.make(epochs=1)
-        reader.set_epoch(epoch)
-        return ids(reader)
+    def viewed(self, how):
+        """Each rank's stream, or a map of it that is made anew."""
+        view = {"map": lambda s: s.map(dict), "random": lambda s: s.random_map(with_noise)}
+        return [view.get(how, lambda s: s)(stream) for stream in self.streams]
 
-    def batch(self, step):
-        return self.epoch(step // self.steps)[step % self.steps]
+    def save(self, holder, place):
+        state = json.loads(json.dumps(holder.state_dict()))
+        if not self.is_mix:
+            assert state["epoch"] == place[0]
+        self.saved.append((state, place))
 
-    def end_of(self, step):
-        length = self.steps * (self.epochs or 10**6)
-        return (step // length + 1) * length
+    # What a program may do
 
-    def resumes_at(self, state, step):
-        resumed = self.make()
-        resumed.load_state_dict(json.loads(json.dumps(state)))
-        steps = range(step, self.end_of(step))[: self.steps + 1]
-        same_epoch = state["epoch"] == step // self.steps
-        return same_epoch and ids(islice(resumed, self.steps + 1)) == list(map(self.batch, steps))
-
-    def start_loop(self, stream, prefetch):
-        source = Prefetcher(driver_of(stream.real, "test"), dict) if prefetch else stream.real
-        start = stream.next_start
-        stream.latest = Loop(
-            iter(source), stream, start, start, self.end_of(start), stream.moves, stream.seeks
-        )
-        return stream.latest
-
-    def take(self, loop, count):
-        found, stream = list(islice(loop.real, count)), loop.stream
-        steps = range(loop.step, loop.end)[:count]
-        assert ids(found) == list(map(self.batch, steps))
-        for step, batch in zip(steps, found, strict=True):
-            assert (
-                "draw" not in batch or self.draws.setdefault(step, batch["draw"]) == batch["draw"]
-            )
-        loop.step += len(found)
-        if found:
-            stream.latest = loop if loop.seeks == stream.seeks else stream.latest
-        if found and loop.step == loop.end and loop.moves == stream.moves:
-            stream.next_start, stream.moves = loop.end, stream.moves + 1
-
-    def move(self, stream, step):
-        stream.next_start, stream.moves, stream.latest = step, stream.moves + 1, None
-        stream.seeks += 1
-
-    def pick(self, which):
-        return self.streams[which % len(self.streams)]
-
-    # The rules
-
-    @rule(which=any_of, prefetch=st.booleans(), count=st.integers(0, 3))
-    def open_a_loop(self, which, prefetch, count):
-        self.loops.append(self.start_loop(self.pick(which), prefetch))
-        self.take(self.loops[-1], count)
-
-    @rule(which=any_of, prefetch=st.booleans(), count=st.sampled_from([1, 1, 2, 5, 20]))
-    def peek(self, which, prefetch, count):
-        loop = self.start_loop(self.pick(which), prefetch)
-        self.take(loop, count)
-        loop.real = None
-
-    @precondition(lambda self: self.loops)
-    @rule(which=any_of, count=st.integers(1, 4))
-    def go_on(self, which, count):
-        self.take(self.loops[which % len(self.loops)], count)
-
-    @precondition(lambda self: self.loops)
-    @rule(which=any_of)
-    def drop_a_loop(self, which):
-        self.loops.pop(which % len(self.loops)).real = None
-
-    @rule(which=any_of, step=st.integers(0, 20), by_epoch=st.booleans())
-    def seek(self, which, step, by_epoch):
-        stream = self.pick(which)
-        stream.real.set_epoch(step) if by_epoch else stream.real.seek(step)
-        self.move(stream, step * self.steps if by_epoch else step)
-
-    @precondition(lambda self: len(self.streams) < 3)
-    @rule(which=any_of, how=st.sampled_from(["map", "random_map", "pickle"]))
-    def derive(self, which, how):
-        stream = self.pick(which)
-        if how == "pickle":
-            real = pickle.loads(pickle.dumps(stream.real))
-        elif how == "map" or stream is not self.streams[0]:
-            real = stream.real.map(dict, threads=2)
+    def peek(self):
+        """Some ranks do, and others do not."""
+        views = self.viewed(self.random.choice(["itself", "map"]))
+        if self.random.random() < 0.5:
+            self.follow(self.next, [[next(iter(view)) for view in views]])
         else:
-            real = stream.real.random_map(with_a_draw, threads=2)
-        self.streams.append(Stream(real, stream.next_start))
+            next(iter(self.random.choice(views)))
 
-    @precondition(lambda self: self.loops)
-    @rule(which=any_of)
-    def an_iterators_state_is_always_exact(self, which):
-        loop = self.loops[which % len(self.loops)]
-        self.saved.append((loop.real.state_dict(), loop.step))
-        assert self.resumes_at(*self.saved[-1])
+    def loop(self):
+        loops = list(map(iter, self.viewed(self.random.choice(["itself", "map", "random"]))))
+        limit = self.random.choice([2, 3, 7, 30 if self.is_endless else 1000])
+        place, steps = self.next, 0
+        for steps, step in enumerate(islice(zip(*loops, strict=True), limit), 1):  # noqa: B007
+            place = self.follow(place, [step])
+            if self.random.random() < 0.1:
+                next(iter(self.streams[0]))
+                self.save(self.random.choice([*self.streams, *loops]), place)
+        assert steps == limit or place == (self.next[0] + 1, 0)
+        self.state, self.is_placed = place, False
+        self.next = place if self.is_endless or not place[1] else (place[0] + 1, 0)
 
-    @rule(which=any_of)
-    def a_streams_state_is_exact_or_says_that_it_is_in_doubt(self, which):
-        stream = self.pick(which)
-        with warnings.catch_warnings(record=True) as warned:
-            warnings.simplefilter("always", DataWarning)
-            state = stream.real.state_dict()
-        latest = stream.latest
-        under_way = [o for o in self.loops if o.stream is stream and o.start < o.step < o.end]
-        own = stream.next_start if latest is None or latest.step == latest.end else latest.step
-        if warned:
-            assert any(self.resumes_at(state, step) for step in [own, *(o.step for o in under_way)])
-            assert set(under_way) - {latest} or (latest and latest.real is None)
+    def ask_for_state(self):
+        self.save(self.random.choice(self.streams), self.state)
+
+    def load(self):
+        if not self.saved:
             return
-        if latest and latest.real is None and under_way:  # A peek from inside a loop.
-            own = max([own, *(loop.step for loop in under_way if loop.seeks == stream.seeks)])
-        self.saved.append((state, own))
-        assert self.resumes_at(state, own)
+        state, place = self.random.choice(self.saved)
+        if self.random.random() < 0.5:
+            left = len(self.rows_in(place[0])) - place[1]
+            if self.is_elastic and left > 4:
+                self.ranks, self.batch_size = self.random.randint(1, 4), self.random.randint(2, 5)
+            self.streams = self.start()
+        elif self.is_elastic and len(self.rows_in(place[0])) - place[1] <= 4:
+            return  # Too few to go round, perhaps.
+        for view in self.viewed(self.random.choice(["itself", "map"])):
+            view.load_state_dict(state)
+        self.put(place)
 
-    @precondition(lambda self: self.saved)
-    @rule(which=any_of, what=any_of)
-    def load(self, which, what):
-        stream, (state, step) = self.pick(which), self.saved[what % len(self.saved)]
-        stream.real.load_state_dict(state)
-        self.move(stream, step)
+    def seek(self):
+        step = self.random.randrange(4)
+        for stream in self.streams:
+            stream.seek(step)
+        fresh = zip(*self.start(), strict=True)
+        self.put(self.follow((0, 0), islice(fresh, step)))
 
-    @precondition(lambda self: self.saved)
-    @rule(what=any_of, change=st.sampled_from([{"seed": 1}, {"shuffle_buffer_bytes": 150}]))
-    def other_options_resume_exactly_or_refuse(self, what, change):
-        state, step = self.saved[what % len(self.saved)]
-        other = self.make(epochs=1, **change)
-        try:
-            other.load_state_dict(state)
-        except ValueError:
-            assert state["order"] != "plain"
+    def set_epoch(self):
+        if self.is_mix:
             return
-        if step % self.steps:
-            assert ids(other) == self.epoch(step // self.steps)[step % self.steps :]
+        epoch = self.random.choice([self.next[0], self.state[0], 3])
+        for stream in self.streams:
+            stream.set_epoch(epoch)
+        self.put(self.next if self.is_placed and epoch == self.next[0] else (epoch, 0))
+
+    def pickle(self):
+        self.streams = pickle.loads(pickle.dumps(self.streams))
+        self.put(self.next)
 
 
-TestPositions = Positions.TestCase
-TestPositions.settings = settings(max_examples=120, stateful_step_count=40)
+def rows_of(steps):
+    """Those of each rank in turn, without the rows of padding that even out a pack's last step."""
+    batches = chain.from_iterable(steps)
+    rows = chain.from_iterable(batch["tokens"].tolist() for batch in batches)
+    return [row for row in rows if any(row)]
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_no_row_is_lost_or_repeated(tmp_path, seed):
+    job = Job(tmp_path, seed)
+    actions = [job.peek, job.loop, job.loop, job.ask_for_state, job.load, job.load]
+    for action in job.random.choices([*actions, job.seek, job.set_epoch, job.pickle], k=25):
+        action()

@@ -37,7 +37,7 @@ def test_abandoned_passes_leak_no_thread_descriptor_or_memory(files, compression
                                 shuffle=eval(sys.argv[2]), shuffle_buffer_bytes=4 << 20, epochs=None)
         def abandon(passes):
             for _ in range(passes):
-                next(iter(reader))
+                reader.seek(0), next(iter(reader))
             __import__("time").sleep(0.2)
             return used()
         before, after = abandon(10), abandon(100)
@@ -226,8 +226,9 @@ def test_a_batch_larger_than_the_spare_buffers_limit_is_not_kept(path):
 
 def test_looking_for_keras_survives_a_collection_of_thread_locals():
     code = """
-        import faulthandler, gc, threading
-        from fastrec._stream.under_keras import keras_calls
+        import faulthandler, gc, sys, threading
+        from fastrec._callers.keras import arguments_of_call
+        sys.modules["keras"] = None
         faulthandler.dump_traceback_later(20, exit=True)
         for threshold in range(1, 30):  # For one of them, a collection starts at the worst moment.
             gc.collect()
@@ -236,7 +237,7 @@ def test_looking_for_keras_survives_a_collection_of_thread_locals():
             garbage.append(garbage)
             del garbage
             gc.set_threshold(threshold)
-            assert not keras_calls() and gc.isenabled()
+            assert not arguments_of_call(bool) and gc.isenabled()
     """
     run_python(code)
 

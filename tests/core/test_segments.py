@@ -120,10 +120,13 @@ def test_steps_that_are_lists_of_several_sizes_are_refused(path, row_lengths):
         Segments(Reader(path, {"x": Sequence(VarLen("int64"))}), 2, 1)
 
 
-def test_the_reader_moves_on_with_the_last_window_and_no_sooner(path):
-    segments = golden_segments(path)
-    epochs = [segments._driver.cursor.start.position.epoch for _ in segments]
-    assert epochs == [0] * 6 + [1]
+def test_the_readers_state_is_refused_until_the_last_window(path):
+    reader = Reader(write_golden(path), SCHEMA)
+    for number, _ in enumerate(Segments(reader, 4, 2), 1):
+        if number < 7:
+            with pytest.raises(RuntimeError, match="reads ahead"):
+                reader.state_dict()
+    assert number == 7 and reader.state_dict()["epoch"] == 1
 
 
 def test_a_saved_state_is_never_cut_to_fit(path):

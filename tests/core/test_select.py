@@ -4,7 +4,19 @@ from itertools import product
 
 import numpy as np
 import pytest
-from support import IDS, flat, flipped, frame, ids, numbered, write, write_shards
+from support import (
+    IDS,
+    example,
+    flat,
+    flipped,
+    frame,
+    ids,
+    ints,
+    numbered,
+    strings,
+    write,
+    write_shards,
+)
 
 import fastrec
 from fastrec import Reader, RecordNumber
@@ -37,26 +49,98 @@ def test_bad_arguments(path, call, error, words):
         call(Reader(write(path, numbered(0, 5)), IDS))
 
 
-def test_each_way_to_choose_comes_ascending_in_full_batches(paths):
+def test_each_way_to_choose_keeps_its_order_in_full_batches(paths):
     reader, every = Reader(paths, IDS, batch_size=4), np.arange(43)
     for which in slice(3, 40, 3), slice(None, None, -5), every % 3 > 0, [30, 2, -1, 2], []:
-        selected, expected = reader.select(which), sorted(every[which].tolist())
+        selected, expected = reader.select(which), every[which].tolist()
         assert selected.num_records == len(expected)
+        assert flat([selected.gather(range(len(expected)))]) == expected
+        if expected != sorted(expected) and paths[0].read_bytes()[:2] == b"\x1f\x8b":
+            with pytest.raises(ValueError, match=r"sorted\(numbers\)"):
+                list(selected)
+            continue
         assert ids(selected) == [expected[at : at + 4] for at in range(0, len(expected), 4)]
         assert flat(selected.select(slice(1, None, 2))) == expected[1::2]
     assert flat(reader) == every.tolist()
 
 
-def test_a_split_depends_on_the_count_the_fractions_and_its_seed_alone(paths, tmp_path):
-    parts = [flat(part) for part in Reader(paths, IDS).split(0.7, 0.2, 0.1)]
+def test_a_shuffled_selection_has_the_numbers_given_and_one_order(paths):
+    chosen, schema = [30, 2, 42, 2, 17, 5], IDS | {"number": fastrec.RecordNumber()}
+    reader = Reader(paths, schema, shuffle="blocks")
+    [batch] = reader.select(chosen)
+    assert [chosen[number] for number in batch["number"]] == flat([batch])
+    assert sorted(batch["number"]) == list(range(6))
+    assert flat([batch]) == flat(reader.select(sorted(chosen)))
+
+
+def part_of(files, *fractions, **options):
+    parts = Reader(files, IDS).split(*fractions, **options)
+    return {n: part for part, reader in enumerate(parts) for n in flat(reader)}
+
+
+def test_a_records_part_depends_on_its_content_and_the_seed_alone(tmp_path):
+    records = numbered(0, 6000)
+    one = write(tmp_path / "one", records[:5000])
+    parts = part_of(one, 0.7, 0.2, 0.1)
+    assert np.allclose(np.bincount(list(parts.values())) / 5000, [0.7, 0.2, 0.1], atol=0.02)
+    others = [write(tmp_path / f"{n}.gz", records[n::3][::-1] * 2, "gzip") for n in range(3)]
+    assert part_of(others, 0.7, 0.2, 0.1).items() > parts.items()
+    other_seed = part_of(one, 0.7, 0.2, 0.1, seed=1)
+    assert 0.5 < np.mean([other_seed[n] == parts[n] for n in parts]) < 0.58  # By chance: 0.54.
+    assert [n for n in range(40) if parts[n] == 2] == [
+        3,
+        9,
+        10,
+        16,
+        18,
+        27,
+        33,
+        39,
+    ]  # Released splits depend on these.
+
+
+def test_a_split_of_a_part_is_independent_and_a_selection_changes_no_part(path):
+    reader = Reader(write(path, numbered(0, 4000)), IDS)
+    train, held = reader.split(0.75, 0.25)
+    assert all(400 < half.num_records < 600 for half in held.split(0.5, 0.5))
+    assert flat(reader.select(slice(1000)).split(0.75, 0.25)[0]) == [
+        n for n in flat(train) if n < 1000
+    ]
+
+
+@pytest.mark.parametrize("key", ["name", "number"])
+def test_a_split_by_a_feature_keeps_its_groups_together(path, key):
+    groups = [{"name": strings(b"%d" % (n % 200)), "number": ints(n % 200)} for n in range(1000)]
+    write(path, [example(group, id=ints(n)) for n, group in enumerate(groups)])
+    parts = part_of(
+        path, 0.5, 0.5, by=fastrec.Fixed("bytes" if key == "name" else "int32", key=key)
+    )
+    assert all(parts[n] == parts[n % 200] for n in range(1000)) and 380 < sum(parts.values()) < 620
+    with pytest.raises(fastrec.SchemaError, match="patient"):
+        Reader(path, IDS, on_mismatch="skip").split(
+            0.5, 0.5, by=fastrec.Fixed("bytes", key="patient")
+        )
+    for wrong in key, fastrec.Fixed("bytes"), fastrec.VarLen("bytes", key=key):
+        with pytest.raises(ValueError, match='key="patient"'):
+            part_of(path, 0.5, 0.5, by=wrong)
+
+
+def test_a_state_of_a_split_by_position_says_so(paths):
+    state = Reader(paths, IDS).split(0.5, 0.5, by="position")[0].state_dict()
+    with pytest.raises(ValueError, match='0.2, pass by="position"'):
+        Reader(paths, IDS).split(0.5, 0.5)[0].load_state_dict(state)
+
+
+def test_a_split_by_position_depends_on_the_count_the_fractions_and_its_seed_alone(paths, tmp_path):
+    parts = [flat(part) for part in Reader(paths, IDS).split(0.7, 0.2, 0.1, by="position")]
     assert list(map(len, parts)) == [30, 9, 4]
     assert sorted(n for part in parts for n in part) == list(range(43))
     other = Reader(write(tmp_path / "one", numbered(0, 43)), shuffle=True, seed=9, batch_size=3)
-    found = [flat(part) for part in other.split(0.7, 0.2, 0.1)]
+    found = [flat(part) for part in other.split(0.7, 0.2, 0.1, by="position")]
     assert list(map(sorted, found)) == parts
-    assert flat(Reader(paths, IDS).split(0.7, 0.2, 0.1, seed=1)[0]) != parts[0]
-    with pytest.warns(fastrec.DataWarning, match="that part is empty"):
-        other.split(0.999, 0.001)
+    assert flat(Reader(paths, IDS).split(0.7, 0.2, 0.1, seed=1, by="position")[0]) != parts[0]
+    with pytest.warns(fastrec.DataWarning, match="has none of"):
+        other.split(0.999, 0.001, by="position")
 
 
 def test_record_numbers_are_those_that_gather_and_locate_take(paths):
@@ -129,9 +213,8 @@ def test_the_usual_slips_with_masks_are_noticed(tmp_path):
     reader = fastrec.Reader(write_shards(tmp_path, [6]), IDS)
     mask = np.arange(6) % 2 == 1
     assert flat(reader.select(np.where(mask))) == [1, 3, 5]
-    with pytest.warns(fastrec.DataWarning, match="astype.bool"):
+    with pytest.raises(ValueError, match="astype.bool"):
         reader.select(mask.astype(int))
-    with pytest.warns(UserWarning, match="selection is empty"):
-        reader.select(mask & False)
+    assert flat(reader.select(mask & False)) == []
     with pytest.raises(AttributeError, match="split or select first"):
         reader.map(dict).split(0.5, 0.5)

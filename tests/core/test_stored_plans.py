@@ -11,7 +11,6 @@ from support.planned import PLANS, digest_of, open_stream
 from support.servers import http_server
 
 from fastrec import Reader
-from fastrec._engine import lengths
 
 ORDERS = json.loads((PLANS / "orders.json").read_text())
 
@@ -27,7 +26,10 @@ def test_orders_and_states(case):
 def test_members_of_splits():
     reader = Reader([PLANS / name for name in "abc"], IDS)
     for seed, parts in json.loads((PLANS / "splits.json").read_text()).items():
-        assert list(map(flat, reader.split(0.9, 0.05, 0.05, seed=int(seed))[1:])) == parts
+        assert (
+            list(map(flat, reader.split(0.9, 0.05, 0.05, seed=int(seed), by="position")[1:]))
+            == parts
+        )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the pickles name /proc/self/cwd")
@@ -38,12 +40,13 @@ def test_pickles(monkeypatch):
     assert {kind: digest_of(stream) for kind, stream in streams.items()} == expected
 
 
-def test_cached_lengths(cache, monkeypatch):
+def test_cached_lengths(cache):
     pytest.importorskip("fsspec")
     with http_server() as server:
         server.files["/a"] = (PLANS / "a").read_bytes()
         expected = as_lists(Reader(server.url + "/a", TOKENS).pack(12))
         [stored] = cache.rglob("*.fastrec-lengths")
         stored.write_bytes((PLANS / "served.fastrec-lengths").read_bytes())
-        monkeypatch.delattr(lengths, "_measure")
+        before = stored.stat().st_ino
         assert as_lists(Reader(server.url + "/a", TOKENS).pack(12)) == expected
+        assert stored.stat().st_ino == before  # They were not measured anew.

@@ -15,7 +15,7 @@ from support.golden import SCHEMA as SEQUENCES
 from support.golden import write_golden
 
 import fastrec
-from fastrec import DataWarning, Reader, Records, Segments, VarLen
+from fastrec import Reader, Records, Segments, VarLen
 
 
 def position(holder):
@@ -48,47 +48,42 @@ def test_a_whole_pass_inside_a_loop_leaves_the_later_states_right(reader):
     for step, _ in enumerate(reader, 1):
         if step == 3:
             list(reader)
-            with pytest.warns(DataWarning, match=r"batches.state_dict\(\)"):
-                assert position(reader) == (0, 30)
+            with pytest.raises(RuntimeError, match=r"batches.state_dict\(\)"):
+                reader.state_dict()
         else:
             assert position(reader) == divmod(10 * step, 100)
 
 
-def test_a_peek_that_goes_further_than_the_loop_is_a_doubt(reader):
-    loop = iter(reader)
-    list(islice(loop, 2))
-    list(islice(reader, 7))
-    with pytest.warns(DataWarning, match="several passes"):
-        assert position(reader) == position(loop) == (0, 20)
+@pytest.mark.parametrize("steps", [2, 7])
+def test_a_short_loop_beside_an_open_one_leaves_the_state_in_doubt(reader, steps):
+    list(islice(loop := iter(reader), 5))
+    list(islice(reader, steps))
+    with pytest.raises(RuntimeError, match="several passes"):
+        reader.state_dict()
     next(loop)
-    assert position(reader) == (0, 30)
+    assert position(reader) == position(loop) == (0, 60)
 
 
 def test_a_kept_peek_does_not_take_the_place_of_the_loop(reader):
-    peek = iter(reader)
-    next(peek)
+    next(peek := iter(reader))
     list(islice(reader, 4))
-    with pytest.warns(DataWarning, match="several passes"):
-        assert position(reader) == (0, 40)
-    peek.close()
     assert position(reader) == (0, 40) and position(peek) == (0, 10)
 
 
-def test_a_peek_after_a_loop_that_was_left_is_a_doubt(reader):
+def test_a_peek_after_a_loop_that_was_left_changes_no_state(reader):
     list(islice(reader, 5))
     next(iter(reader))
-    with pytest.warns(DataWarning, match="several passes"):
-        reader.state_dict()
+    assert position(reader) == (0, 50)
 
 
 @pytest.mark.parametrize("peeked", [1, 3])
 def test_a_peek_does_not_disarm_the_guard_for_segments(path, peeked):
     reader = Reader(write_golden(path), SEQUENCES, batch_size=1)
     segments = iter(Segments(reader, 4, 2))
-    next(segments)
+    next(segments), next(segments)
     list(islice(reader, peeked))
     if peeked > 1:  # It may be a loop in its own right.
-        with pytest.warns(DataWarning, match="several passes"):
+        with pytest.raises(RuntimeError, match="several passes"):
             reader.state_dict()
         next(segments)
     with pytest.raises(RuntimeError, match="Segments reads ahead.*set_epoch.*islice"):
@@ -101,17 +96,20 @@ def test_a_seek_from_inside_a_loop_stands(reader):
     reader.set_epoch(5)
     assert position(reader) == (5, 0)
     next(batches)
-    with pytest.warns(DataWarning, match="several passes"):
-        assert position(reader) == (5, 0)
+    with pytest.raises(RuntimeError, match="several passes"):
+        reader.state_dict()
     del batches
     assert position(reader) == (5, 0)
 
 
-def test_a_short_loop_after_a_longer_one_that_was_kept_is_a_doubt(reader):
-    list(islice(kept := iter(reader), 5))
-    list(islice(reader, 2))
-    with pytest.warns(DataWarning, match="several passes"):
-        assert position(reader) == position(kept)
+def test_a_loop_that_stops_after_one_batch_is_in_the_state_and_a_glance_is_not(reader):
+    next(iter(reader))
+    assert position(reader) == (0, 0)
+    for _ in reader:
+        break
+    assert position(reader) == (0, 10)
+    reader.seek(3)
+    assert flat(islice(reader, 1)) == list(range(30, 40)) and position(reader) == (0, 40)
 
 
 # Files that change or move
@@ -139,9 +137,10 @@ def test_files_that_change_between_a_seek_and_its_pass(path, shuffle):
     before = reader.state_dict()
     append(path, 100, 20)
     assert reader.num_records == 120 and reader.state_dict() == before
-    objection = pytest.raises(ValueError) if shuffle else pytest.warns(DataWarning)
-    with objection:
-        assert flat(reader) == list(range(40, 120))
+    with pytest.raises(ValueError, match="changed since this stream was moved"):
+        list(reader)
+    reader.set_epoch(0)
+    assert sorted(flat(reader)) == list(range(120))
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -188,13 +187,13 @@ def test_a_state_moved_between_a_url_and_a_disk(
     assert sorted(seen) == list(range(60 * files))
 
 
-def test_another_size_limit_under_a_skipping_block_shuffle_is_a_warning(path):
+def test_another_size_limit_under_a_skipping_block_shuffle_is_refused(path):
     def make(**more):
         return Reader(path, IDS, batch_size=10, shuffle="blocks", on_damage="skip", **more)
 
     write(path, numbered(0, 100))
     next(batches := iter(make()))
-    with pytest.warns(DataWarning, match="max_record_bytes=2147483648"):
+    with pytest.raises(ValueError, match="2147483648.*max_record_bytes"):
         make(max_record_bytes=50).load_state_dict(batches.state_dict())
 
 
@@ -309,20 +308,59 @@ def test_map_runs_on_all_its_threads_and_a_bounded_way_ahead(reader):
     assert not [thread for thread in threading.enumerate() if thread.name == "fastrec stage"]
 
 
-def test_a_new_stream_starts_where_the_old_stands_and_changes_neither(reader):
-    reader.seek(3)
+def test_a_stream_and_its_maps_share_one_position(reader):
     stream = reader.map(doubled)
     reader.seek(8)
-    with pytest.warns(UserWarning, match="does not move this one"):
-        assert flat(stream) == list(range(60, 200, 2))
-    with pytest.warns(UserWarning, match="state_dict on the stream that you loop over"):
-        assert (position(reader), position(stream)) == ((0, 80), (1, 0))
+    assert flat(stream) == list(range(160, 200, 2))
+    assert position(reader) == position(stream) == (1, 0)
 
 
-def test_a_new_map_for_each_epoch_is_told_that_it_repeats(reader):
-    with pytest.warns(UserWarning, match="before the loop over epochs"):
-        for _ in range(3):
-            list(reader.random_map(noise))
+def test_a_map_may_be_made_anew_in_each_epoch(reader):
+    whole = [batch["noise"] for _ in range(3) for batch in copy.copy(reader).random_map(noise)]
+    anew = [batch["noise"] for _ in range(3) for batch in reader.random_map(noise)]
+    assert len(set(anew)) == 30 and anew[:10] == whole[:10]
+
+
+def test_a_readers_position_is_not_taken_for_that_of_its_part(path):
+    reader = Reader(write(path, numbered(0, 100)), IDS, batch_size=10, shuffle=True)
+    part = reader.select(slice(50))
+    list(part)
+    with pytest.raises(RuntimeError, match="state_dict on the stream that you loop over"):
+        reader.state_dict()
+    list(reader.select(slice(50)))
+    with pytest.raises(ValueError, match="before the loop over epochs"):
+        list(reader.select(slice(50)))
+    reader.seek(3)
+    with pytest.raises(ValueError, match="does not move this one"):
+        list(part)
+    for make in lambda: reader.split(0.5, 0.5), lambda: fastrec.mix([reader], [1]):
+        with pytest.raises(ValueError, match="middle of an epoch"):
+            make()
+
+
+def test_set_epoch_keeps_a_loaded_position_until_a_pass_has_used_it(reader):
+    reader.seek(13)
+    next(iter(reader))
+    reader.set_epoch(1)
+    assert flat(islice(reader, 2)) == list(range(30, 50))
+    reader.set_epoch(1)
+    assert flat(reader) == list(range(100))
+
+
+def test_a_scan_gives_all_records_in_order_and_moves_nothing(path):
+    options = {"shuffle": True, "shard": (1, 3), "epochs": None, "drop_remainder": True}
+    reader = Reader(write(path, numbered(0, 100)), IDS, **options)
+    assert flat(reader.scan()) == list(range(100)) and position(reader) == (0, 0)
+    assert flat(reader.select([9, 2]).scan()) == [9, 2]
+
+
+@pytest.mark.parametrize("launcher", ["WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"])
+def test_a_pass_in_a_job_of_several_processes_needs_a_shard(reader, path, monkeypatch, launcher):
+    monkeypatch.setenv(launcher, "4")
+    with pytest.raises(ValueError, match=r"4 processes.*shard=\(rank, world_size\).*\(0, 1\)"):
+        iter(reader.map(dict))
+    assert flat(reader.scan()) == flat(Reader(path, IDS, shard=(0, 1))) == list(range(100))
+    assert flat([reader.gather([3])]) == [3]
 
 
 def test_an_unshuffled_random_map_refuses_a_state_with_another_seed(reader, path):

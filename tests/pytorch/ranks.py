@@ -6,7 +6,6 @@ The imports take longer than the training, so the ranks are forked from one proc
 import itertools
 import json
 import sys
-import warnings
 from pathlib import Path
 
 import torch
@@ -19,9 +18,6 @@ FOLDER = Path(sys.argv[1])
 
 def train_on_records(rank, ranks):
     schema = {"id": fastrec.Fixed("int64")}
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        fastrec.torch.Dataset(fastrec.Reader(FOLDER / "records", schema))
     options = {"batch_size": 4, "shuffle": True, "shard": (rank, ranks)}
     reader = fastrec.Reader(FOLDER / "records", schema, **options)
     if ranks == 3:
@@ -36,13 +32,14 @@ def train_on_records(rank, ranks):
         seen += batch["id"].tolist()
     if (rank, ranks) == (1, 2):
         (FOLDER / "state").write_text(json.dumps(reader.state_dict()))
-    return {"seen": seen, "weight": model.module.weight.item(), "warning": str(warned[0].message)}
+    return {"seen": seen, "weight": model.module.weight.item()}
 
 
 def train_on_a_packed_mix(rank, ranks):
     options = {"batch_size": 6 // ranks, "shuffle": True, "seed": 5, "shard": (rank, ranks)}
     reader = fastrec.Reader(FOLDER / "documents", {"tokens": fastrec.VarLen("int64")}, **options)
-    stream = fastrec.mix([part.pack(12) for part in reader.split(0.75, 0.25)], [2, 1])
+    parts = reader.split(0.75, 0.25, by="position")
+    stream = fastrec.mix([part.pack(12) for part in parts], [2, 1])
     weight, seen = torch.ones(12, requires_grad=True), []
     if ranks == 3:
         state, weight = torch.load(FOLDER / "checkpoint")

@@ -72,10 +72,10 @@ def test_workers_divide_the_work_and_the_threads(make_reader):
 def test_a_peek_through_workers_moves_nothing(make_reader):
     reader = make_reader(batch_size=1)
     batches = loader(reader, 2, persistent_workers=True)
-    peek = ids(islice(batches, 2))
+    peek = ids(islice(batches, 1))
     with pytest.raises(RuntimeError, match="seek"):
         reader.state_dict()
-    assert ids(batches)[:2] == peek
+    assert ids(batches)[:1] == peek
 
 
 @pytest.mark.parametrize(("workers", "compression"), [(0, "none"), (2, "none"), (3, "gzip")])

@@ -47,11 +47,24 @@ def test_a_peek_does_not_disarm_the_guard_for_workers(make_reader):
         reader.state_dict()
 
 
-def test_batches_of_batches_get_a_warning(make_reader):
-    with pytest.warns(fastrec.DataWarning, match="batch_size=None"):
-        iter(DataLoader(Dataset(make_reader())))
-    taken_apart = DataLoader(Dataset(make_reader()), collate_fn=lambda items: items[0])
-    assert ids(taken_apart) == ids(make_reader())
+@pytest.mark.parametrize("persistent", [False, True])
+def test_under_workers_a_peek_moves_nothing_and_a_short_loop_uses_its_epoch(
+    make_reader, persistent
+):
+    expected = ids(make_reader(batch_size=1, epochs=3))
+    batches = loader(make_reader(batch_size=1), 2, persistent_workers=persistent)
+    assert ids(islice(batches, 1)) == expected[:1]
+    assert ids(islice(batches, 9)) == expected[:9] and ids(batches) == expected[43:86]
+
+
+def test_an_endless_stream_cannot_go_on_after_what_workers_have_read(make_reader):
+    reader, expected = make_reader(epochs=None), ids(islice(make_reader(epochs=None), 12))
+    batches = loader(reader, 2)
+    assert ids(islice(batches, 9)) == expected[:9]
+    with a_worker_raises(ValueError, "Keep one iterator"):
+        next(iter(batches))
+    reader.seek(9)
+    assert ids(islice(batches, 3)) == expected[9:]
 
 
 class Rows(torch.utils.data.IterableDataset):
@@ -68,17 +81,24 @@ class EveryOtherRow(Rows):
         return islice(super().__iter__(), torch.utils.data.get_worker_info().id, None, 2)
 
 
-@pytest.mark.parametrize("shard", [(0, 1), (1, 2)])
-def test_a_reader_that_every_worker_loops_over_gets_a_warning(make_reader, shard):
+@pytest.mark.parametrize(
+    ("shard", "workers", "words"),
+    [(None, 2, "2 times"), ((1, 2), 2, "2 times"), (None, 1, "every epoch would be the first")],
+)
+def test_a_bare_reader_in_workers_is_refused(make_reader, shard, workers, words):
     reader = make_reader(shard=shard)
-    with a_worker_raises(fastrec.DataWarning, "every record comes 2 times"):
-        list(DataLoader(Rows(lambda: reader), num_workers=2))  # They inherit pytest's filter.
+    with a_worker_raises(ValueError, f"{words}.*fastrec.torch.Dataset"):
+        list(DataLoader(Rows(lambda: reader), num_workers=workers))
 
 
-def test_workers_that_share_out_a_reader_get_none(make_reader):
+def test_workers_that_share_out_a_reader_may(make_reader):
     def by_worker():
         return make_reader(shard=(torch.utils.data.get_worker_info().id, 2))
 
     dataset = Dataset(make_reader())
-    for rows in (Rows(by_worker), EveryOtherRow(make_reader), Rows(lambda: dataset)):
+    for rows in (
+        Rows(by_worker),
+        EveryOtherRow(lambda: make_reader(shard=(0, 1))),
+        Rows(lambda: dataset),
+    ):
         assert sorted(torch.cat(list(DataLoader(rows, 10, num_workers=2)))) == list(range(43))

@@ -97,7 +97,6 @@ def test_our_loader_can_be_pickled_once_used(make_reader):
     batches = fastrec.torch.DataLoader(make_reader(), num_workers=1)
     list(batches)
     copied = pickle.loads(pickle.dumps(batches))
-    copied.sampler.set_epoch(0)
     assert ids(copied) == ids(batches) != ids(make_reader())
 
 

@@ -34,8 +34,8 @@ def test_a_map_dataset_leaves_out_what_is_skipped(path):
 
 
 def test_a_map_dataset_objects_to_shards_and_other_streams(make_reader):
-    with pytest.warns(fastrec.DataWarning, match="all records"):
-        assert len(MapDataset(make_reader(shard=(0, 2)))) == 43
+    with pytest.raises(ValueError, match="all records"):
+        MapDataset(make_reader(shard=(0, 2)))
     with pytest.raises(TypeError, match="fastrec.torch.Dataset"):
         MapDataset(make_reader().map(dict))
 
@@ -57,3 +57,16 @@ def test_a_map_datasets_crops_change_by_epoch_in_running_workers(path, context):
         found += [batch["image"].tolist() for batch in batches]
     assert found == [batch["image"].tolist() for batch in Reader(path, schema, epochs=2)]
     assert found[0] != found[1] and reader.state_dict()["epoch"] == 0
+
+
+@pytest.mark.parametrize("batch_size", [1, 20])
+def test_a_shuffled_reader_is_not_read_in_file_order(make_reader, batch_size):
+    def read(reader, shuffle):
+        records = torch.utils.data.DataLoader(
+            MapDataset(reader), batch_size, shuffle, collate_fn=list
+        )
+        return [record["id"].item() for batch in records for record in batch]
+
+    with pytest.raises(ValueError, match="shuffle=True"):
+        read(make_reader(shuffle=True), False)
+    assert sorted(read(make_reader(shuffle=True), True)) == read(make_reader(shuffle=False), False)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import run_python, write_shards
+from support import numbered, run_python, write, write_shards
 from support.documents import as_lists, some_documents, stream_of_kind
 
 
@@ -35,7 +35,6 @@ def test_two_ranks_train_stop_and_resume_as_three(results):
     for ranks in (2, 3):
         runs = [result["records"] for result in results[ranks]]
         assert len({run["weight"] for run in runs}) == 1
-        assert f"shard=(1, {ranks})" in runs[1]["warning"]
         seen += [n for run in runs for n in run["seen"]]
     assert sorted(seen) == list(range(89))
 
@@ -51,3 +50,42 @@ def test_two_ranks_train_on_a_packed_mix_and_go_on_as_three(results, tmp_path):
     squares = torch.tensor([batch["tokens_positions"] for batch in alone]).square().sum(1)
     expected = pytest.approx((1 - 2e-4 * squares).prod(0).tolist(), rel=1e-4)
     assert [result["mix"]["weight"] for result in results[3]] == [expected] * 3
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pair")
+    for number, name in enumerate("abcd"):
+        write(folder / name, numbered(20 * number, 20))
+    run_python(
+        Path(__file__).with_name("agreeing.py"),
+        folder,
+        GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
+    )
+    return [json.loads((folder / f"results-{rank}").read_text()) for rank in range(2)]
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        *["agree", "a peek alone", "a scan alone", "alone, then set_epoch", "alone, unshuffled"],
+        *["far ahead", "short epochs", "another reader alone"],
+    ],
+)
+def test_ranks_that_agree_get_each_record_once(pair, case):
+    assert sorted(pair[0][case] + pair[1][case]) == list(range(80))
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("no shard", "shard=(rank, world_size)"),
+        ("seeds", "differ in seed"),
+        *[(case, "differ in their files") for case in ("orders", "a file more", "own files")],
+        ("splits", "differ in selection"),
+        ("epochs", "different epochs"),
+        *[(case, "looped over this stream alone") for case in ("a look alone", "a pass alone")],
+    ],
+)
+def test_ranks_that_differ_are_refused(pair, case, words):
+    assert words in pair[0][case] and words in pair[1][case]

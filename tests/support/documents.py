@@ -55,7 +55,7 @@ def stream_of_kind(kind, paths, **options):
         return reader.bucket("tokens", max_tokens=36)
     if kind in ("pack", "pack whole"):
         return reader.pack(12, split=kind == "pack")
-    parts = reader.split(0.75, 0.25)
+    parts = reader.split(0.75, 0.25, by="position")
     if kind == "split":
         return parts[0]
     parts = [part.pack(12) for part in parts] if kind == "packed mix" else parts

@@ -28,12 +28,16 @@ WAYS = {  # How a file is named, how often the list of files is repeated, and th
 }
 
 
+# Release 0.2 made the fixtures with this file, and split no other way.
+BY_POSITION = {} if fastrec.__version__ == "0.2.0" else {"by": "position"}
+
+
 def with_noise(batch, rng):
     return {"id": batch["id"] * 1000 + rng.integers(1000, size=len(batch["id"]))}
 
 
 def parts(reader, *fractions, seed=0):
-    return reader.split(*fractions, seed=seed)
+    return reader.split(*fractions, seed=seed, **BY_POSITION)
 
 
 KINDS = {

@@ -99,7 +99,8 @@ def test_state_dict_points_to_seek_while_tensorflow_reads(data, through):
     generated = tf.data.Dataset.from_generator(
         reader, output_signature=fastrec.tf.signature(reader)
     )
-    next(iter(fastrec.tf.dataset(reader) if through == "dataset" else generated))
+    next(batches := iter(fastrec.tf.dataset(reader) if through == "dataset" else generated))
+    next(batches)
     with pytest.raises(RuntimeError, match="seek"):
         reader.state_dict()
 
@@ -320,7 +321,7 @@ def test_a_child_forked_while_the_op_is_in_python_does_not_wait_for_it_at_exit(d
         import os, signal, sys, threading, fastrec
         reader, inside, go = fastrec.Reader(sys.argv[1]), threading.Event(), threading.Event()
         iterator, start = iter(fastrec.tf.dataset(reader)), reader._driver.start
-        reader._driver.start = lambda **how: (inside.set(), go.wait(), start(**how))[-1]
+        reader._driver.start = lambda *a, **how: (inside.set(), go.wait(), start(*a, **how))[-1]
         (thread := threading.Thread(target=next, args=[iterator])).start()
         inside.wait()
         if os.fork() == 0:

@@ -87,7 +87,7 @@ def test_the_next_iterator_after_a_restored_one_has_the_next_epoch(data, tmp_pat
     assert list(map(plain, second)) == list(map(plain, first))
 
 
-def test_a_checkpoint_that_has_forgotten_the_epoch_warns(data, tmp_path):
+def test_a_checkpoint_that_has_forgotten_the_epoch_is_refused(data, tmp_path):
     options = tf.data.Options()
     options.experimental_optimization.inject_prefetch = False
     whole, restored = (
@@ -102,7 +102,7 @@ def test_a_checkpoint_that_has_forgotten_the_epoch_warns(data, tmp_path):
     )
     take(whole, 2)
     tf.train.Checkpoint(data=restored).read(tf.train.Checkpoint(data=whole).write(tmp_path / "c"))
-    with pytest.warns(fastrec.DataWarning, match="held no epoch.*epochs=None"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="held no epoch.*epochs=None"):
         next(restored)
 
 
@@ -211,15 +211,15 @@ def test_a_new_process_keeps_its_thread_setting_and_has_the_same_digest(data):
     "first",
     [lambda d: d, lambda d: d.prefetch(100), lambda d: d.unbatch().batch(99), lambda d: d.cache()],
 )
-def test_a_zip_of_shuffled_branches_warns(data, name, first):
+def test_a_zip_of_shuffled_branches_is_refused(data, name, first):
     dataset = fastrec.tf.dataset(STREAMS[name](data))
-    with pytest.warns(fastrec.DataWarning, match="`zip`.*one map"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`zip`.*one map"):
         list(tf.data.Dataset.zip(first(dataset), dataset))
 
 
-def test_a_zip_of_two_datasets_of_one_stream_warns(data):
+def test_a_zip_of_two_datasets_of_one_stream_is_refused(data):
     reader = STREAMS["plain"](data)
-    with pytest.warns(fastrec.DataWarning, match="`zip`.*one map"):
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`zip`.*one map"):
         list(tf.data.Dataset.zip(fastrec.tf.dataset(reader), fastrec.tf.dataset(reader)))
 
 

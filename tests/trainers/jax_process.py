@@ -46,7 +46,7 @@ MODEL_ACROSS = sharding(devices.reshape(2, 2).T, "data")
 
 
 def reader(name="48", schema=IDS, **options):
-    defaults = {"batch_size": 4, "shard": MINE, "drop_remainder": True}
+    defaults = {"batch_size": 4, "drop_remainder": True}
     return fastrec.Reader(folder / name, schema, **defaults | options)
 
 
@@ -87,7 +87,7 @@ def train(stop=None):
     """Two epochs. At step `stop`, new readers go on from process 0's state."""
 
     def start():
-        stream = reader(shuffle=True, shard=(jax.process_index(), jax.process_count()))
+        stream = reader(shuffle=True)
         return stream, fastrec.jax.prefetch(stream, BY_ROW)
 
     stream, batches = start()
@@ -113,24 +113,27 @@ def tokens(**options):
 for stop in (None, 2, 6, 9):
     record(f"train {stop}", lambda stop=stop: train(stop))
 
-case("unsharded", reader(shard=(0, 1)))
-case("unsharded, replicated", reader("45", shard=(0, 1), drop_remainder=False), REPLICATED)
-case("sharded, replicated", reader(), REPLICATED)
+case("by process", reader(shard=MINE))
+case("everything", reader(shard=(0, 1)))
+case("replicated", reader("45", drop_remainder=False), REPLICATED)
+case("sharded, replicated", reader(shard=MINE), REPLICATED)
 case("reversed mesh", reader(), sharding(devices[::-1], "data"))
-case("same rank", reader(shard=(0, 2)))
-case("other world", reader(shard=(rank, 4)))
+case("half of the data", reader(shard=(rank, 4)))
+case("three ranks", reader(shard=(rank, 3)))
 case("overlapping", reader(), sharding(devices[[0, 1, 2]], "data"))
 
-case("model across, by process", reader(), MODEL_ACROSS)
+case("model across, by process", reader(shard=MINE), MODEL_ACROSS)
 for name, grid in [("across", devices.reshape(2, 2).T), ("within", devices.reshape(2, 2))]:
-    target = sharding(grid, "data", "model")
-    stream = reader(schema=tokens(max_length=6), shard=fastrec.jax.shard_for(target))
-    case(f"model {name}", stream, target, output="tokens")
+    target, schema = sharding(grid, "data", "model"), tokens(max_length=6)
+    case(f"model {name}", reader(schema=schema), target, output="tokens")
+    stream = reader(schema=schema, shard=fastrec.jax.shard_for(target))
+    case(f"model {name}, by shard_for", stream, target, output="tokens")
 
-case("local, unsharded", reader(shard=(0, 1)), jax.local_devices()[0], shapes)
-case("default device, unsharded", reader(shard=(0, 1)), None, shapes)
-case("local, sharded", reader(), None, shapes)
-case("local, meant", reader(shard=(0, 1)), SingleDeviceSharding(jax.local_devices()[0]), shapes)
+case("local device", reader(), jax.local_devices()[0], shapes)
+case("default device", reader(), None, shapes)
+case("local, sharded", reader(shard=MINE), None, shapes)
+case("local, everything", reader(shard=(0, 1)), None, shapes)
+case("local sharding", reader(), SingleDeviceSharding(jax.local_devices()[0]), shapes)
 
 case("pad", reader(schema=tokens()), look=shapes, output="tokens")
 case("map differs", reader(schema=tokens()).map(whole), output="tokens")
@@ -147,5 +150,18 @@ case(
     look=lambda batches, _: [b["words"].lengths().tolist() for b in batches],
 )
 
+
+def with_own_seed():
+    """Process 0 begins first, so process 1 is the one to notice."""
+    stream = reader(schema={"other": fastrec.Fixed("int64", key="id")}, shuffle=True, seed=rank)
+    batches = fastrec.jax.prefetch(stream, BY_ROW)
+    if rank == 0:
+        shapes(batches, "other")
+    multihost_utils.sync_global_devices("seeds")
+    return shapes(batches, "other") if rank == 1 else None
+
+
+record("seeds", with_own_seed)
+multihost_utils.sync_global_devices("end")
 (folder / f"{rank}.json").write_text(json.dumps(results))
 jax.distributed.shutdown()

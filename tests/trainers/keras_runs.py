@@ -28,6 +28,10 @@ from keras import ops  # noqa: E402
 
 import fastrec  # noqa: E402
 
+for each in gc.get_objects():  # So nothing can go by the names of Keras's private functions.
+    is_private = type(each) is types.FunctionType and each.__name__.startswith("_")
+    if is_private and str(each.__module__).startswith("keras."):
+        each.__code__ = each.__code__.replace(co_name="renamed")
 gc.freeze()  # Or each collection of garbage goes through all the imports.
 keras.utils.set_random_seed(0)
 RECORDS, LOG = 23, 40
@@ -162,11 +166,11 @@ def scenario(name, model):
             yield run
         except Exception as raised:
             error = str(raised)
-            print(name, error, file=sys.stderr)  # On JAX the model may be unusable now.
     said = [w for w in caught if issubclass(w.category, UserWarning | fastrec.DataWarning)]
+    usable = PAIR or not error  # On JAX, an error inside a step leaves the model without weights.
     RESULTS[name] = {
-        "trained": model.layers[0].seen(True),
-        "validated": model.layers[0].seen(False),
+        "trained": model.layers[0].seen(True) if usable else None,
+        "validated": model.layers[0].seen(False) if usable else None,
         "epochs": run.epochs,
         "warnings": [" ".join(str(warning.message).split()) for warning in said],
         "error": error and " ".join(error.split()),
@@ -212,7 +216,7 @@ def with_mistakes(model):
         parent = reader()
         child = parent.map(pair)
         parent.seek(7)
-        run.fit(child, epochs=1)
+        run.fit(child, epochs=2)
     with scenario("ragged", new_model()) as run:
         run.fit(reader(schema=TOKENS).map(lambda batch: (batch["tokens"],) * 2))
     with scenario("large integers", new_model()) as run:
@@ -242,13 +246,15 @@ def with_tf_data(model):
         run.with_backup(lambda: dataset(stream()), "tf.data")
     with scenario("tf.data initial_epoch", model) as run:
         run.fit(dataset(stream(10)), initial_epoch=2)
-    with scenario("tf.data seek", model) as run:
+    with scenario("tf.data seek", new_model()) as run:
         run.fit(dataset(stream(7)), initial_epoch=1)
+    with scenario("tf.data endless initial_epoch", new_model()) as run:
+        run.fit(dataset(stream(epochs=None)), initial_epoch=1, steps_per_epoch=5)
     for step in 5, 7:
-        with scenario(f"tf.data endless from {step}", model) as run:
+        with scenario(f"tf.data endless from {step}", new_model()) as run:
             run.fit(dataset(stream(step, epochs=None)), initial_epoch=1, steps_per_epoch=5)
-    with scenario("tf.data uneven", model) as run:
-        run.fit(dataset(uneven()), epochs=1)
+    with scenario("tf.data uneven", new_model()) as run:
+        run.fit(dataset(uneven()))
 
 
 def with_torch_loaders(model):
@@ -259,35 +265,35 @@ def with_torch_loaders(model):
 
     with scenario("loader", new_model()) as run:
         run.fit(fastrec.torch.DataLoader(stream()))
-    with scenario("loader seek", model) as run:
+    with scenario("loader seek", new_model()) as run:
         run.fit(fastrec.torch.DataLoader(stream(7)), initial_epoch=1)
     with scenario("loader backup", model) as run:
         run.with_backup(lambda: fastrec.torch.DataLoader(stream()), "loader")
-    with scenario("plain loader initial_epoch", model) as run:
+    with scenario("plain loader initial_epoch", new_model()) as run:
         run.fit(plain(stream()), initial_epoch=2)
 
 
 def on_two_processes(rank):
-    def shard(**options):
-        return stream(shard=(rank, 2), batch_size=3, **options)
+    def unsharded(**options):
+        return stream(batch_size=3, **options)
 
     distribution = keras.distribution.DataParallel(auto_shard_dataset=False)
     keras.distribution.set_distribution(distribution)
     model = new_model()
     with scenario("whole", model) as run:
-        run.fit(shard(), validation_data=shard(seed=7))
+        run.fit(unsharded(), validation_data=unsharded(seed=7))
     with scenario("state", model) as run:
-        run.with_state(shard, 6)
+        run.with_state(unsharded, 6)
     with scenario("backup", model) as run:
-        run.with_backup(shard, "backup", epochs=4)
-    with scenario("no shard", model) as run:
-        run.fit(stream(batch_size=3), epochs=1)
+        run.with_backup(unsharded, "backup", epochs=4)
+    with scenario("own shard", model) as run:
+        run.fit(unsharded(shard=(rank, 2)))
+    with scenario("wrong shard", model) as run:
+        run.fit(unsharded(shard=(0, 3)))
     with scenario("tf.data", model) as run:
-        run.fit(fastrec.tf.dataset(shard()))
-    with scenario("loader no shard", model) as run:
-        run.fit(fastrec.torch.DataLoader(stream(batch_size=3)), epochs=1)
-    with scenario("tf.data no shard", model) as run:
-        run.fit(fastrec.tf.dataset(stream(batch_size=3)), epochs=1)
+        run.fit(fastrec.tf.dataset(unsharded()))
+    with scenario("loader", model) as run:
+        run.fit(fastrec.torch.DataLoader(unsharded()))
 
     def columns(**options):  # Keras shards only batches of a known size.
         batches = fastrec.tf.dataset(reader(batch_size=6, drop_remainder=True, **options))
@@ -295,9 +301,7 @@ def on_two_processes(rank):
 
     distribution.auto_shard_dataset = True
     with scenario("auto", model) as run:
-        run.fit(shard())
-    with scenario("auto no shard", model) as run:
-        run.fit(stream())
+        run.fit(unsharded())
     with scenario("tf.data auto", new_model()) as run:
         run.fit(columns(shard=(rank, 2)))
     with scenario("tf.data auto no shard", model) as run:

@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 from support import example, ints, numbered, strings, write
 
-BY_PROCESS = "shard=(jax.process_index(), jax.process_count())"
-
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
@@ -56,12 +54,6 @@ def rows(steps):
     return [row for step in steps for row in step]
 
 
-def warning(result):
-    [message] = result["warnings"]
-    assert "JAX" in message
-    return message
-
-
 def test_every_record_comes_once_an_epoch_in_a_new_order(results):
     steps = quiet(results["train None"])
     assert [len(step) for step in steps] == [8] * 12
@@ -74,68 +66,59 @@ def test_a_resume_goes_on_exactly(results, stop):
     assert quiet(results[f"train {stop}"]) == quiet(results["train None"])
 
 
-def test_an_unsharded_reader_is_right_for_a_replicated_sharding(results):
-    assert rows(quiet(results["unsharded, replicated"])) == list(range(45))
+def test_a_replicated_sharding_gets_all_records(results):
+    assert rows(quiet(results["replicated"])) == list(range(45))
 
 
-def test_the_order_of_the_mesh_is_no_matter(results):
-    assert sorted(rows(quiet(results["reversed mesh"]))) == list(range(48))
+@pytest.mark.parametrize("name", ["by process", "reversed mesh"])
+def test_each_process_supplies_its_part(results, name):
+    assert sorted(rows(quiet(results[name]))) == list(range(48))
 
 
+@pytest.mark.parametrize("how", ["", ", by shard_for"])
 @pytest.mark.parametrize("model", ["across", "within"])
-def test_model_parallelism_gets_whole_rows_once(results, model):
+def test_model_parallelism_gets_whole_rows_once(results, model, how):
     expected = [[n] * (n % 7) + [-1] * (6 - n % 7) for n in range(48)]
-    assert rows(quiet(results[f"model {model}"])) == expected
+    assert rows(quiet(results[f"model {model}{how}"])) == expected
+
+
+def test_a_shard_that_the_user_gives_is_obeyed(results):
+    assert sorted(rows(quiet(results["everything"]))) == sorted(2 * list(range(48)))
+    assert len(set(rows(quiet(results["half of the data"])))) == 24
 
 
 @pytest.mark.parametrize(
-    "name", ["unsharded", "local, unsharded", "default device, unsharded", "other world"]
+    ("name", "steps"), [("local, sharded", 6), ("local, everything", 12), ("local sharding", 12)]
 )
-def test_a_shard_that_repeats_or_loses_records_gets_a_warning(results, name):
-    assert all(BY_PROCESS in warning(result) for result in results[name])
-
-
-def test_the_process_with_the_wrong_rank_gets_a_warning(results):
-    right, wrong = results["same rank"]
-    assert not right["warnings"] and "which is (1, 2) here" in warning(wrong)
-
-
-@pytest.mark.parametrize("name", ["local, sharded", "local, meant"])
-def test_local_arrays_are_left_alone(results, name):
-    assert quiet(results[name])[0] == [4]
+def test_local_arrays_are_left_alone(results, name, steps):
+    assert quiet(results[name]) == [[4]] * steps
 
 
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("sharded, replicated", "different replicas of the same rows. Shard the first dimension"),
-        ("model across, by process", "leave out the Reader's shard="),
+        *[(name, "shard=(rank, world_size)") for name in ("local device", "default device")],
+        ("sharded, replicated", "Leave shard= out"),
+        ("model across, by process", "Leave shard= out"),
+        ("three ranks", "Leave shard= out"),
         ("overlapping", "unequal or partly overlapping"),
-        ("map differs", "the `map` has returned different ones"),
+        ("pad", "max_length"),
+        ("map differs", "first batches differ"),
         ("short, indivisible", "drop_remainder=True"),
+        ("short, uneven", "drop_remainder=True"),
     ],
 )
 def test_what_cannot_be_right_is_an_error_on_every_process(results, name, words):
-    assert all(words in result["error"] and "JAX" in result["error"] for result in results[name])
+    assert all(words in result["error"] for result in results[name])
 
 
-def test_padding_without_a_limit_gets_a_warning(results):
-    first, second = results["pad"]
-    assert first["value"] != second["value"]
-    assert "max_length" in warning(first) and "max_length" in warning(second)
+def test_processes_with_different_seeds_are_refused(results):
+    assert "differ in seed" in results["seeds"][1]["error"]
 
 
-@pytest.mark.parametrize(
-    ("name", "words"), [("short", "2 rows, not 4"), ("map changes", '"id" of shape (2,)')]
-)
-def test_equally_short_batches_come_with_a_warning(results, name, words):
-    for result in results[name]:
-        assert rows(result["value"]) == list(range(44)) and words in warning(result)
-
-
-def test_unequally_short_batches_get_a_warning(results):
-    first, second = results["short, uneven"]
-    assert "3 rows, not 4" in warning(first) and "2 rows, not 4" in warning(second)
+@pytest.mark.parametrize("name", ["short", "map changes"])
+def test_equally_short_batches_lose_nothing(results, name):
+    assert rows(quiet(results[name])) == list(range(44))
 
 
 def test_a_skip_is_an_error_that_names_no_option_that_is_set(results):

@@ -127,12 +127,6 @@ def test_a_state_resumes_with_another_batch_size(runs, reader):
     assert quiet(runs["other batch size"]) == batches(after, 2)
 
 
-def test_a_backup_from_mid_epoch_repeats_that_epochs_start_and_says_so(runs, reader):
-    plain = batches(reader())
-    assert runs["backup by steps"]["trained"] == plain[:12] + plain[10:]
-    assert 'save_freq="epoch"' in only_warning(runs["backup by steps"])
-
-
 def test_another_fit_goes_on_and_says_if_nothing_is_left(runs, reader):
     assert runs["again"]["trained"] == batches(reader())
     assert "nothing left to train" in only_warning(runs["again"])
@@ -171,6 +165,11 @@ def test_validation_gets_every_record_each_time(runs, reader):
         ("shuffle", "The Reader's shuffle holds"),
         ("grown", "this epoch has 10 steps, but Keras would stop after 5"),
         ("workers", "Leave out shard="),
+        ("backup by steps", 'save_freq="epoch"'),
+        *[
+            (f"tf.data {how}", "fastrec.keras.fit")
+            for how in ("seek", "uneven", "endless initial_epoch")
+        ],
     ],
 )
 def test_mistakes_get_a_cure(runs, name, cure):
@@ -182,8 +181,8 @@ def test_integers_that_jax_would_wrap_around_are_refused(backends):
     assert "jax_enable_x64" in errors.pop("jax") and not any(errors.values())
 
 
-def test_moving_the_reader_after_map_gets_its_warning(runs):
-    assert "on the stream that you loop over" in only_warning(runs["parent moved"])
+def test_moving_the_reader_moves_its_map(runs, reader):
+    assert quiet(runs["parent moved"]) == batches(reader())[7:10]
 
 
 def test_a_peek_that_reads_a_whole_pass_skips_no_epoch(runs, reader):
@@ -192,36 +191,33 @@ def test_a_peek_that_reads_a_whole_pass_skips_no_epoch(runs, reader):
 
 
 @pytest.mark.parametrize(
-    ("name", "step"), [("tf.data initial_epoch", 10), ("tf.data endless from 5", 5)]
+    ("name", "step"),
+    [("tf.data initial_epoch", 10), ("tf.data endless from 5", 5), ("tf.data backup", 0)],
 )
 def test_a_dataset_resumes_at_an_epochs_start_with_no_warning(runs, reader, name, step):
     assert quiet(runs[name]) == batches(reader())[step:]
 
 
 @pytest.mark.parametrize(
-    ("name", "step"), [("loader", 0), ("loader backup", 0), ("loader seek", 7)]
+    ("name", "step"),
+    [("loader", 0), ("loader backup", 0), ("loader seek", 7), ("plain loader initial_epoch", 10)],
 )
 def test_a_torch_loader_gives_a_plain_loops_batches(runs, reader, name, step):
     assert quiet(runs[name]) == batches(reader())[step:]
 
 
+def test_an_endless_dataset_goes_on_from_any_step(runs, reader):
+    assert quiet(runs["tf.data endless from 7"]) == batches(reader(), 4)[7:17]
+
+
 @pytest.mark.parametrize(
-    ("name", "harm"),
+    ("name", "epochs"),
     [
-        ("tf.data backup", "repeats the first epochs' batches"),
-        ("plain loader initial_epoch", "repeats the first epochs' batches"),
-        ("tf.data seek", "the length of that first, short one"),
-        ("tf.data endless from 7", "too many steps"),
-        ("tf.data uneven", "differ in their numbers of steps"),
+        ("whole", 3),
+        ("state", 3),
+        ("backup", 4),
+        *[(name, 3) for name in ("tf.data", "own shard", "loader", "auto")],
     ],
-)
-def test_where_a_dataset_goes_wrong_a_warning_names_the_way(runs, name, harm):
-    warning = only_warning(runs[name])
-    assert harm in warning and "Keras" in warning and "fastrec.keras.fit" in warning
-
-
-@pytest.mark.parametrize(
-    ("name", "epochs"), [("whole", 3), ("state", 3), ("backup", 4), ("tf.data", 3)]
 )
 def test_two_processes_together_see_every_record_once_an_epoch(ranks, reader, name, epochs):
     for runs in ranks:  # The model's weights hold what both have fed it.
@@ -233,21 +229,10 @@ def test_two_processes_validate_on_every_record(ranks, reader):
     assert ranks[0]["whole"]["validated"] == batches(reader(batch_size=6, seed=7), 1) * 3
 
 
-@pytest.mark.parametrize("name", ["auto", "tf.data auto"])
-def test_sharding_twice_is_refused(ranks, name):
+@pytest.mark.parametrize("name", ["wrong shard", "tf.data auto"])
+def test_a_shard_that_does_not_fit_the_distribution_is_refused(ranks, name):
     for runs in ranks:
-        error = runs[name]["error"]
-        assert "a second time" in error and "auto_shard_dataset=False" in error
-        assert "Reader shard=" not in error and runs[name]["trained"] == []
-
-
-def test_no_shard_gets_the_one_to_pass(ranks):
-    for rank, runs in enumerate(ranks):
-        for name in "no shard", "tf.data no shard", "loader no shard":
-            warning = only_warning(runs[name])
-            assert f"shard=({rank}, 2)" in warning and "auto_shard_dataset" not in warning
-        error = runs["auto no shard"]["error"]
-        assert f"shard=({rank}, 2)" in error and "auto_shard_dataset=False" in error
+        assert "Leave shard= out" in runs[name]["error"] and runs[name]["trained"] == []
 
 
 def test_keras_may_shard_a_dataset_that_has_no_shard(ranks, reader):

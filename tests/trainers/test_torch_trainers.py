@@ -64,7 +64,8 @@ class Runs:
         reader = fastrec.Reader(self.compressed, schema, shuffle="blocks")
         reader.set_epoch(epoch)
         stream = reader.bucket("tokens", max_tokens=24)
-        assert stream._driver.steps_in_pass() is None
+        with pytest.raises(TypeError, match="no length"):
+            len(fastrec.torch.Dataset(stream))
         return ids(stream)
 
     def reader(self, schema=IDS, **options):
@@ -90,7 +91,11 @@ def in_epochs(steps):
     ("ranks", "name"),
     [
         *itertools.product([1, 2], ["lightning", "trainer batches", "accelerate", "prepared"]),
-        *[(1, f"lightning {how}") for how in ("workers", "accumulating", "max_steps", "stopped")],
+        *itertools.product(
+            [1, 2], ["lightning workers", "lightning plain workers", "accelerate recipe"]
+        ),
+        *[(1, f"lightning {how}") for how in ("accumulating", "max_steps", "stopped", "bare")],
+        *[(1, "lightning plain reloading"), (1, "lightning own dataset"), (2, "lightning sharded")],
         *[(1, f"lightning {how}") for how in ("reloading", "sanity check", "plain", "stateful")],
     ],
 )
@@ -108,7 +113,13 @@ def test_the_model_sees_the_readers_three_epochs(under, ranks, name):
             [1], ["lightning max_steps"], ["batch 1.1", "batch 1.5", "validation 1", "epoch 1"]
         ),
         *itertools.product([1, 2], ["lightning mix"], ["batch 0.3"]),
-        *itertools.product([1], ["lightning workers"], ["batch 1.3", "epoch 1"]),
+        *itertools.product([1, 2], ["lightning workers"], ["batch 1.3", "epoch 1"]),
+        *itertools.product([1, 2], ["lightning plain workers"], ["batch 1.1"]),
+        *itertools.product([1], ["lightning plain"], ["batch 0.1", "epoch 1"]),
+        *itertools.product([1], ["lightning stateful"], ["batch 1.5", "epoch 1"]),
+        *itertools.product([1], ["lightning bare"], ["batch 1.1", "epoch 1"]),
+        (1, "lightning stateful mix", "batch 0.3"),
+        (1, "lightning mix by epochs", "epoch 1"),
         *itertools.product([1], ["lightning limited"], ["batch 1.2", "epoch 1"]),
         *itertools.product(
             [1], ["lightning buckets", "lightning stretches"], ["batch 1.1", "epoch 1"]
@@ -173,8 +184,7 @@ def test_lightning_predicts(under):
 @pytest.mark.parametrize(
     ("ranks", "name", "first"),
     [
-        (1, "lightning sought", 6),
-        *itertools.product([1, 2], ["prepared sought"], [6]),
+        *itertools.product([1, 2], ["lightning sought", "prepared sought"], [6]),
         *itertools.product([1, 2], ["prepared at epoch 2"], [12]),
     ],
 )
@@ -185,27 +195,14 @@ def test_training_starts_where_the_user_said(under, ranks, name, first):
 @pytest.mark.parametrize(
     ("ranks", "name", "words"),
     [
-        (1, "lightning plain, from batch 0.1", ["Lightning", "fastrec.torch.DataLoader"]),
-        (
-            1,
-            "lightning plain, from epoch 1",
-            ["Lightning is in epoch 2", "fastrec.torch.DataLoader"],
+        (2, "lightning own dataset", ["2 processes", "shard=(rank, world_size)"]),
+        (1, "lightning own dataset, from epoch 1", ["Lightning has resumed", "torch.DataLoader"]),
+        (1, "lightning other steps", ["epoch of 6 steps", "an epoch's end"]),
+        (1, "lightning stateful workers", ["Lightning", "fastrec.torch.DataLoader"]),
+        (1, "trainer batched again", ["Trainer", "whole batches", "MapDataset"]),
+        *itertools.product(
+            [1, 2], ["evaluating 8 batches at once"], [["per_device_eval_batch_size"]]
         ),
-        (
-            1,
-            "lightning stateful, from epoch 1",
-            ["Lightning is in epoch 2", "fastrec.torch.DataLoader"],
-        ),
-        (1, "lightning plain reloading", ["Lightning is in epoch 1", "fastrec.torch.DataLoader"]),
-        (
-            1,
-            "lightning stateful mix",
-            ["Lightning reads one batch ahead", "fastrec.torch.DataLoader"],
-        ),
-        (1, "lightning mix by epochs, from epoch 1", ["Lightning is in epoch 2", "max_steps"]),
-        (2, "lightning unsharded", ["same records", "shard=(", "out of Accelerate's prepare"]),
-        (1, "trainer batched again", ["Trainer", "batches of batches", "MapDataset"]),
-        (1, "lightning stateful, from batch 1.5", ["Lightning", "empty pass", "torch.DataLoader"]),
         (1, "trainer sought too", ["Trainer skips 4 batches", "Do not also seek"]),
         (2, "prepared stateful", ["Accelerate", "use_stateful_dataloader", "out of prepare"]),
         (2, "trainer sharded", ["ValueError", "Trainer", "Leave shard= out"]),
@@ -217,14 +214,40 @@ def test_training_starts_where_the_user_said(under, ranks, name, first):
             [1, 2], ["prepared bytes"], [["TypeError", "Accelerate", "bytes", "image"]]
         ),
         *itertools.product([1, 2], ["prepared sparse"], [["TypeError", "Accelerate", "Sparse"]]),
-        *itertools.product(
-            [1, 2], ["registered, step 2", "registered, step 5"], [["Accelerate reads ahead"]]
-        ),
     ],
 )
 def test_every_rank_is_told_the_trainer_and_the_cure(under, ranks, name, words):
     for complaint in under(ranks).complaints(name):
         assert [word for word in words if word not in complaint] == [], complaint
+
+
+@both
+@pytest.mark.parametrize("step", [2, 5])
+def test_a_registered_reader_has_no_state_while_accelerate_reads_ahead(under, ranks, step):
+    assert (
+        "RuntimeError: Accelerate reads ahead"
+        in under(ranks).complaints(f"registered, step {step}")[0]
+    )
+
+
+@both
+def test_a_prepared_loader_that_stops_early_has_a_new_order_each_time(under, ranks):
+    steps = ids(under(ranks).reader(epochs=3))
+    assert under(ranks).steps("prepared and cut") == steps[:3] + steps[6:9] + steps[12:15]
+
+
+@both
+def test_trainer_evaluates_every_record(under, ranks):
+    for name in "evaluating", "evaluating batches":
+        assert sorted(itertools.chain(*under(ranks).steps(name))) == list(range(48))
+
+
+@both
+def test_the_manuals_recipes_give_each_record_once_an_epoch(under, ranks):
+    runs = under(ranks)
+    assert runs.steps("lightning recipe") == ids(runs.reader(epochs=3))
+    epochs = in_epochs(runs.steps("trainer recipe"))  # The last is that of `evaluate`.
+    assert list(map(sorted, epochs)) == [list(range(48))] * 4
 
 
 @both

@@ -9,6 +9,7 @@ import json
 import logging
 import os
 import sys
+import types
 import warnings
 from pathlib import Path
 
@@ -31,13 +32,13 @@ results, folders = {}, (FOLDER / f"run-{n}" for n in itertools.count())
 
 
 def reader(schema=IDS, **options):
-    """48 records: 6 steps an epoch, if it is sharded."""
-    defaults = {"batch_size": 8 // RANKS, "shuffle": True, "shard": (RANK, RANKS)}
+    """48 records: 6 steps an epoch, once they are shared out."""
+    defaults = {"batch_size": 8 // RANKS, "shuffle": True}
     return fastrec.Reader(FOLDER / "data", schema, **defaults | options)
 
 
-def whole(schema=IDS, **options):
-    return reader(schema, shard=(0, 1), **options)
+def sharded(schema=IDS, **options):
+    return reader(schema, shard=(RANK, RANKS), **options)
 
 
 def mixed():
@@ -61,7 +62,7 @@ def record(name, run, *arguments, **options):
         warnings.simplefilter("always")
         try:
             result["seen"] = run(*arguments, **options)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, RuntimeError) as error:
             result["error"] = f"{type(error).__name__}: {error}"
     ours = [w for w in caught if w.category is fastrec.DataWarning or "fastrec." in str(w.message)]
     result["warnings"] = [str(warning.message) for warning in ours]
@@ -168,16 +169,29 @@ def run_lightning():
         return DataLoader(reader(), num_workers=2, persistent_workers=True)
 
     def crops():
-        return torch.utils.data.DataLoader(MapDataset(whole(IDS | CROPS)), 8 // RANKS)
+        return torch.utils.data.DataLoader(MapDataset(reader(IDS | CROPS)), 8 // RANKS)
 
     places = ("batch 1.1", "batch 1.5", "validation 1", "epoch 1")
     fit_and_resume("lightning", ours, *places, validation=ours)
     fit_and_resume("lightning mix", lambda: DataLoader(mixed()), "batch 0.3", max_steps=18)
     record("lightning crops", fit, crops)
-    if RANKS > 1:
-        record("lightning unsharded", fit, lambda: DataLoader(whole()), max_epochs=1)
-        return
     fit_and_resume("lightning workers", with_workers, "batch 1.3", "epoch 1")
+    fit_and_resume("lightning plain workers", lambda: plain(reader(), num_workers=2), "batch 1.1")
+    record("lightning recipe", run_recipe, "Lightning", Module(None))
+    sought = reader()
+    sought.seek(6)
+    record("lightning sought", fit, lambda: DataLoader(sought), max_epochs=2)
+    if RANKS > 1:
+        record("lightning sharded", fit, lambda: DataLoader(sharded()))
+        record("lightning own dataset", fit, lambda: torch.utils.data.DataLoader(Rows(reader()), 4))
+        return
+    fit_and_resume("lightning bare", reader, "batch 1.1", "epoch 1")
+    rows = lambda: torch.utils.data.DataLoader(Rows(reader()), 8)  # noqa: E731
+    fit_and_resume("lightning own dataset", rows, "epoch 1")
+    saver = Saver(["batch 1.1"])
+    fit(ours, callbacks=[saver])
+    halved = lambda: DataLoader(reader(batch_size=4))  # noqa: E731
+    record("lightning other steps", fit, halved, saver.folder / "batch 1.1")
     fit_and_resume("lightning accumulating", ours, "batch 1.1", accumulate_grad_batches=2)
     fit_and_resume(
         "lightning max_steps", ours, *places, max_epochs=-1, max_steps=18, validation=ours
@@ -203,9 +217,6 @@ def run_lightning():
         lambda: DataLoader(shared),
         validation=lambda: DataLoader(shared),
     )
-    sought = reader()
-    sought.seek(6)
-    record("lightning sought", fit, lambda: DataLoader(sought), max_epochs=2)
     record("lightning predict", lambda: lightning_trainer().predict(Module(None), ours()))
 
     fit_and_resume("lightning plain", lambda: plain(reader()), "batch 0.1", "epoch 1")
@@ -222,7 +233,13 @@ def run_lightning():
         lambda: plain(reader()),
         reload_dataloaders_every_n_epochs=1,
     )
-    record("lightning stateful mix", fit, lambda: plain(mixed(), StatefulDataLoader), max_steps=2)
+    stateful_mix = lambda: plain(mixed(), StatefulDataLoader)  # noqa: E731
+    fit_and_resume("lightning stateful mix", stateful_mix, "batch 0.3", max_steps=18)
+    record(
+        "lightning stateful workers",
+        fit,
+        lambda: plain(reader(), StatefulDataLoader, num_workers=2),
+    )
 
 
 # Hugging Face's Trainer
@@ -268,19 +285,34 @@ def train_and_resume(name, make_dataset, **options):
         results[f"{name}, from {place}"]["before"] = step
 
 
+def evaluate(dataset, collator=None, **options):
+    arguments = transformers.TrainingArguments(
+        FOLDER / "unsaved", use_cpu=True, report_to=[], disable_tqdm=True, **options
+    )
+    trainer = transformers.Trainer(model := Model(), arguments, collator)
+    trainer.remove_callback(transformers.PrinterCallback)
+    trainer.evaluate(dataset)
+    return model.seen
+
+
 def run_trainer():
     batches = {"collator": lambda items: items[0], "per_device_train_batch_size": 1}
-    train_and_resume("trainer", lambda: MapDataset(whole(IDS | CROPS)))
-    train_and_resume("trainer batches", lambda: Dataset(whole()), **batches)
+    train_and_resume("trainer", lambda: MapDataset(reader(IDS | CROPS)))
+    train_and_resume("trainer batches", lambda: Dataset(reader()), **batches)
+    first, size = batches["collator"], "per_device_eval_batch_size"
+    record("evaluating", evaluate, MapDataset(reader()), **{size: 8 // RANKS})
+    record("evaluating batches", evaluate, Dataset(reader()), first, **{size: 1})
+    record("evaluating 8 batches at once", evaluate, Dataset(reader()), first)
+    record("trainer recipe", run_recipe, "Hugging Face Trainer", Model())
     if RANKS > 1:
-        record("trainer sharded", lambda: train(Dataset(reader()), **batches))
+        record("trainer sharded", lambda: train(Dataset(sharded()), **batches))
         return
     train_and_resume("trainer mix", lambda: Dataset(mixed()), max_steps=18, **batches)
-    sought, folder = whole(), next(folders)
-    train(Dataset(whole()), folder, num_train_epochs=1, **batches)
+    sought, folder = reader(), next(folders)
+    train(Dataset(reader()), folder, num_train_epochs=1, **batches)
     sought.seek(4)
     record("trainer sought too", train, Dataset(sought), None, folder / "checkpoint-4", **batches)
-    record("trainer batched again", train, Dataset(whole()), num_train_epochs=1)
+    record("trainer batched again", train, Dataset(reader()), num_train_epochs=1)
 
 
 # Accelerate
@@ -296,7 +328,7 @@ def accelerated(folder, resume_at=None):
     runner, seen, done = accelerator(), [], resume_at or 0
     model = torch.nn.Linear(1, 1)
     model, optimizer = runner.prepare(model, torch.optim.SGD(model.parameters(), 0.001))
-    loader = DataLoader(reader(IDS | TOKENS))
+    loader = DataLoader(sharded(IDS | TOKENS))
     runner.register_for_checkpointing(loader)
     if resume_at:
         runner.load_state(folder / str(resume_at))
@@ -321,7 +353,7 @@ def prepared(loader, epochs=1, first=None, **options):
 
 
 def registered(stop):
-    runner, stream = accelerator(), whole()
+    runner, stream = accelerator(), reader()
     runner.register_for_checkpointing(stream)
     for step, _ in enumerate(runner.prepare(plain(stream)), 1):
         if step == stop:
@@ -338,11 +370,16 @@ class Rows(torch.utils.data.IterableDataset):
 
 class OwnShard(torch.utils.data.IterableDataset):
     def __iter__(self):
-        return ({"id": n} for batch in reader() for n in batch["id"])
+        return ({"id": n} for batch in sharded() for n in batch["id"])
 
 
 def with_sparse(batch):
     return batch | {"x": fastrec.Sparse(np.zeros((20, 2), int), np.ones(20), np.array([8, 9]))}
+
+
+def prepared_and_cut():
+    loader = accelerator().prepare(DataLoader(reader()))
+    return [batch["id"].tolist() for _ in range(3) for batch in itertools.islice(loader, 3)]
 
 
 def run_accelerate():
@@ -351,29 +388,73 @@ def run_accelerate():
     for place, step in [("mid-epoch", 8), ("an epoch's end", 12)]:
         record(f"accelerate, from {place}", accelerated, folder, step)
         results[f"accelerate, from {place}"]["before"] = step
-    record("prepared", lambda: prepared(DataLoader(whole()), epochs=3))
-    record("prepared at epoch 2", lambda: prepared(DataLoader(whole()), first=2))
-    sought = whole()
+    record("prepared", lambda: prepared(DataLoader(reader()), epochs=3))
+    record("prepared and cut", prepared_and_cut)
+    record("accelerate recipe", run_recipe, "Accelerate", Witness())
+    record("prepared at epoch 2", lambda: prepared(DataLoader(reader()), first=2))
+    sought = reader()
     sought.set_epoch(1)
     record("prepared sought", lambda: prepared(plain(sought), epochs=2))
-    record("prepared ragged", lambda: prepared(plain(whole(IDS | TOKENS))))
+    record("prepared ragged", lambda: prepared(plain(reader(IDS | TOKENS))))
     record(
-        "prepared bytes", lambda: prepared(plain(whole({"image": fastrec.Fixed("bytes")} | IDS)))
+        "prepared bytes", lambda: prepared(plain(reader({"image": fastrec.Fixed("bytes")} | IDS)))
     )
-    record("prepared sparse", lambda: prepared(plain(whole().map(with_sparse))))
-    rows = torch.utils.data.DataLoader(Rows(whole(IDS | TOKENS)), 8 // RANKS)
+    record("prepared sparse", lambda: prepared(plain(reader().map(with_sparse))))
+    rows = torch.utils.data.DataLoader(Rows(reader(IDS | TOKENS)), 8 // RANKS)
     record("prepared rows", prepared, rows)
     for stop in (2, 5, 6):
         record(f"registered, step {stop}", registered, stop)
     if RANKS > 1:
-        record("prepared stateful", prepared, plain(whole()), use_stateful_dataloader=True)
-        record("prepared sharded", lambda: prepared(DataLoader(reader())))
+        record("prepared stateful", prepared, plain(reader()), use_stateful_dataloader=True)
+        record("prepared sharded", lambda: prepared(DataLoader(sharded())))
         own = torch.utils.data.DataLoader(OwnShard(), 4)
         record("prepared own shard", prepared, own, dispatch_batches=False)
-        record("prepared undispatched", lambda: prepared(plain(whole()), dispatch_batches=False))
+        record("prepared undispatched", lambda: prepared(plain(reader()), dispatch_batches=False))
+
+
+class Witness(torch.nn.Linear):
+    def __init__(self):
+        super().__init__(1, 1)
+        self.seen = []
+
+    def forward(self, batch):
+        self.seen.append(batch["id"].tolist())
+        return super().forward(batch["id"].float()[:, None]).mean()
+
+
+def run_recipe(heading, model):
+    """The manual's, with the names that it leaves to its reader."""
+    page = (Path(__file__).parents[2] / "docs/trainers.md").read_text()
+    code = page.split(f"\n## {heading}\n")[1].split("```py\n")[1].split("```")[0]
+    options = {"per_device_train_batch_size": 8 // RANKS, "per_device_eval_batch_size": 8 // RANKS}
+    options |= {"use_cpu": True, "report_to": [], "save_strategy": "no", "disable_tqdm": True}
+    names = {"fastrec": fastrec, "files": FOLDER / "data", "schema": IDS, "model": model}
+    names |= {"batch_size": 8 // RANKS, "checkpoint": None, "epochs": 3}
+    if heading == "Lightning":
+        names["trainer"] = lightning_trainer()
+    elif heading == "Accelerate":
+        names |= {"accelerate": accelerate, "accelerator": accelerator()}
+        names["optimizer"] = torch.optim.SGD(model.parameters(), 0.001)
+    else:
+        names["transformers"] = transformers
+        names["arguments"] = transformers.TrainingArguments(FOLDER / "unsaved", **options)
+    exec(code, names)
+    return model.seen
+
+
+def rename_the_trainers_functions():
+    """So nothing can go by their names on the stack."""
+    for each in gc.get_objects():
+        is_function = type(each) is types.FunctionType
+        if is_function and str(each.__module__).startswith(
+            ("lightning", "accelerate", "transformers.trainer")
+        ):
+            each.__code__ = each.__code__.replace(co_name="renamed")
 
 
 if __name__ == "__main__":
+    transformers.Trainer  # noqa: B018  (It loads the module.)
+    rename_the_trainers_functions()
     gc.freeze()  # Trainer collects garbage in each run, and would go through all the imports.
     logging.disable(logging.WARNING)
     transformers.utils.logging.disable_progress_bar()

@@ -8,16 +8,12 @@ import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fastrec._base.errors import warn
+from fastrec._api.stream import Stream, driver_of, stream_of
 from fastrec._base.text import count
-from fastrec._order.order import Position
-from fastrec._stream.by_length import Bucketed
-from fastrec._stream.cursor import Start
+from fastrec._rows.by_length import Bucketed
+from fastrec._rows.laid_out import LaidOut
+from fastrec._rows.mixed import WHOLE_WEIGHT, Mixed
 from fastrec._stream.driver import Driver
-from fastrec._stream.mixed import WHOLE_WEIGHT, Mixed
-from fastrec._stream.planned import Selected
-from fastrec._stream.records import RecordSource
-from fastrec._stream.stream import Stream, driver_of, stream_of
 
 
 def mix(
@@ -40,40 +36,37 @@ def mix(
             )
     if not isinstance(source, str | None):
         raise TypeError(f'source is the name of an output, such as "source", not {source!r:.60}')
-    sources = [_source_of(number, stream) for number, stream in enumerate(streams)]
+    drivers = [driver_of(stream, "fastrec.mix") for stream in streams]
+    sources = [_source_of(number, driver) for number, driver in enumerate(drivers)]
     shares = _shares(list(weights), len(sources))
     for number, each in enumerate(sources):
         _check_agreement(sources[0], number, each)
-    sharers = sum(each.uses_lanes and each.shuffled for each in sources)
-    sources = [
-        dataclasses.replace(each, sharers=sharers) if each.uses_lanes and sharers > 1 else each
-        for each in sources
-    ]
     for number, each in enumerate(sources):
-        if each.size == 0:
+        if each.num_records == 0:
             raise ValueError(f"source {number} has no records. Leave it out of the mix.")
     mixed = Mixed(tuple(sources), shares, source)
+    if (sharers := sum(each.in_rounds and each.shuffled for each in sources)) > 1:
+        mixed = mixed.with_records(
+            lambda rows: dataclasses.replace(rows, sharers=sharers) if rows.in_rounds else rows
+        )
     mixed.decoded, mixed.outputs  # noqa: B018  (They raise if the outputs disagree.)
-    return stream_of(Driver(mixed, [], Start(Position())), Stream)
+    return stream_of(Driver.of(mixed, parents=drivers), Stream)
 
 
-def _source_of(number: int, stream: Any) -> Selected:
-    driver = driver_of(stream, "fastrec.mix")
+def _source_of(number: int, driver: Driver) -> LaidOut:
     if driver.maps:
         raise TypeError(f"source {number} is a mapped stream. Mix first, and map the mix.")
-    source = driver.refreshed()
-    if isinstance(source, Mixed):
+    driver.cursor.refresh()
+    source = driver.rows
+    if not isinstance(source, LaidOut):
         raise TypeError(f"source {number} is a mix. List its sources, with their shares of it.")
     if isinstance(source, Bucketed):
         raise TypeError(f"source {number} is bucketed, and mix would undo that. Mix its Reader.")
     if driver.cursor.start.position.records:
-        warn(
+        raise ValueError(
             f"source {number} stands in the middle of an epoch, but a mix starts each source at "
-            "epoch 0. Call load_state_dict or seek on the mix."
+            "epoch 0. Mix first, and then call load_state_dict or seek on the mix."
         )
-    if isinstance(source, RecordSource):
-        return Selected(source, None)
-    assert isinstance(source, Selected)
     return source
 
 
@@ -98,7 +91,7 @@ def _shares(weights: list[Any], sources: int) -> tuple[int, ...]:
     return tuple(max(round(each / total * WHOLE_WEIGHT), int(each > 0)) for each in exact)
 
 
-def _check_agreement(first: Selected, number: int, other: Selected) -> None:
+def _check_agreement(first: LaidOut, number: int, other: LaidOut) -> None:
     for name in ("batch_size", "shard"):
         ours, theirs = getattr(first.options, name), getattr(other.options, name)
         if ours != theirs:

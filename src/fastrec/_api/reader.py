@@ -7,26 +7,26 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeVar, cast
 
 from fastrec import _core
+from fastrec._api.stream import Stream, driver_of, stream_of
 from fastrec._base import validate
 from fastrec._base.errors import warn
-from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, Options
-from fastrec._base.text import count
+from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, EVERYTHING, Options
+from fastrec._base.text import count, show
 from fastrec._engine.catalog import Catalog
+from fastrec._engine.checksums import checksums_of
 from fastrec._engine.gather import gather
 from fastrec._engine.inference import infer
 from fastrec._engine.keys import optional_keys
 from fastrec._engine.numbering import Numbering
 from fastrec._files.expand import Files
-from fastrec._order.order import Position
 from fastrec._order.selection import Selection, check_fractions, numbers_in
+from fastrec._rows.by_length import Bucketed, Packed
+from fastrec._rows.laid_out import LaidOut
+from fastrec._rows.records import RecordRows
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.dtypes import Array
-from fastrec._stream.by_length import Bucketed, Packed
-from fastrec._stream.cursor import Start
+from fastrec._schema.specs import Spec
 from fastrec._stream.driver import Driver
-from fastrec._stream.planned import Selected
-from fastrec._stream.records import RecordSource
-from fastrec._stream.stream import Stream, driver_of, stream_of
 
 Made = TypeVar("Made", bound=Stream)
 _FILES_CHECKED = 64  # By any call of `gather`; see Numbering.current.
@@ -46,6 +46,7 @@ class Reader(Stream):
         shuffle_buffer_bytes: The block shuffle's memory.
         epochs: Epochs in one pass; None is endless.
         shard: `(rank, world_size)`. Ranks get different records and equal numbers of batches.
+            By default one process reads everything, and several take their framework's layout.
         threads: Threads that read and decode. Never changes the output.
         compression: "auto", "none", "gzip" or "zlib".
         check_crc: Check both checksums of every record.
@@ -70,7 +71,7 @@ class Reader(Stream):
         seed: int = 0,
         shuffle_buffer_bytes: int = DEFAULT_SHUFFLE_BUFFER,
         epochs: int | None = 1,
-        shard: tuple[int, int] = (0, 1),
+        shard: tuple[int, int] | None = None,
         threads: int | None = None,
         compression: str | None = "auto",
         check_crc: bool = True,
@@ -102,9 +103,9 @@ class Reader(Stream):
         specs = infer(catalog) if schema is None else schema
         columns = Schema.of(specs, inferred=schema is None, largest_cell=options.max_record_bytes)
         specs = specs if schema is None else _copy_of(specs)
-        source = RecordSource(catalog, specs, columns, optional_keys(columns))
-        self._driver = Driver(source, [], Start(Position()))
-        if options.shuffle is True and source.order.order == "blocks":
+        rows = RecordRows(catalog, specs, columns, optional_keys(columns))
+        self._driver = Driver.of(rows)
+        if options.shuffle is True and rows.order(1).order == "blocks":
             warn(
                 "compressed or remote files cannot be read in a random order, so shuffle=True "
                 f"mixes them in blocks, in a buffer of {options.shuffle_buffer_bytes:,} bytes "
@@ -112,8 +113,8 @@ class Reader(Stream):
             )
 
     def __repr__(self) -> str:
-        source, chosen = records_of(self), self._chosen()
-        selected = "" if chosen is None else f"{count(len(chosen), 'record')} of "
+        source = records_of(self)
+        selected = "" if source.selection is None else f"{count(source.num_records, 'record')} of "
         return (
             f"<fastrec.Reader of {selected}{count(len(source.files.files), 'file')}, "
             f"{count(len(source.schema.columns), 'output')}, "
@@ -134,13 +135,13 @@ class Reader(Stream):
     def num_records(self) -> int:
         """The records in all files, or in the selection. Counts them on first use."""
         self._driver.for_counting()
-        return len(self._selection())
+        return records_of(self).num_records
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """For Polars, DuckDB, pandas and pyarrow: the rows of one whole epoch. Moves nothing."""
         from fastrec._arrow.stream import arrow_stream
 
-        return arrow_stream(self).__arrow_c_stream__(requested_schema)
+        return arrow_stream(self._driver).__arrow_c_stream__(requested_schema)
 
     def gather(self, indices: Any) -> Batch:
         """One batch of the records with these numbers, in this order. Starts no pass.
@@ -158,29 +159,55 @@ class Reader(Stream):
         record = int(numbers[0] - files.firsts[file])
         return files.files[file].name, record, files.indexes[file].offset(record)
 
+    def scan(self) -> Stream:
+        """This Reader's records once, in order and on this process alone. It moves nothing."""
+        self._driver.cursor.refresh()
+        rows = records_of(self)
+        plain = {"shuffle": False, "shard": EVERYTHING, "epochs": 1, "drop_remainder": False}
+        files = rows.files.with_options(rows.options.replace(**plain))
+        epoch = self._driver.cursor.start.position.epoch
+        return stream_of(Driver.of(dataclasses.replace(rows, files=files), epoch), Stream)
+
     def select(self, which: Any) -> Reader:
-        """A Reader of some of the records, which it numbers anew from 0 in ascending order.
+        """A Reader of some of the records, which it numbers anew from 0 in the order given.
 
         Args:
             which: A slice, a boolean mask, or record numbers, which may repeat.
         """
-        self._driver.refreshed()
-        return self._selected(self._selection().select(which))
+        chosen = self._selection().select(which)
+        return self._made(records_of(self).selected(chosen), Reader)
 
-    def split(self, *fractions: float, seed: int = 0) -> tuple[Reader, ...]:
+    def split(
+        self,
+        *fractions: float,
+        seed: int = 0,
+        by: Literal["content", "position"] | Spec = "content",
+    ) -> tuple[Reader, ...]:
         """Readers of disjoint pseudo-random parts, which together hold every record.
 
-        The parts depend only on the number of records, the fractions and this seed.
+        Args:
+            by: With "content", a record's part depends on its bytes and the seed alone, and sizes
+                are approximate. A spec of one value, such as `Fixed("bytes", key="patient")`, keeps
+                the records with the same value together. With "position", sizes are exact and
+                nothing is read, but any change to the files moves records between the parts.
         """
         check_fractions(fractions)
-        seed = validate.integer("seed", seed, None)
-        self._driver.refreshed()
-        whole = self._selection()
-        parts = whole.split([float(fraction) for fraction in fractions], seed)
+        seed, shares = validate.integer("seed", seed, None), list(map(float, fractions))
+        if not isinstance(by, Spec) and by not in ("content", "position"):
+            raise ValueError(
+                'by must be "content", "position" or a spec such as fastrec.Fixed("bytes", '
+                f'key="patient"), not {show(by)}'
+            )
+        whole, rows = self._selection(), records_of(self)
+        if by == "position":
+            parts = whole.split_by_position(shares, seed)
+        else:
+            checksums = checksums_of(rows.files, by if isinstance(by, Spec) else None)
+            parts = whole.split_by_checksum(checksums, shares, seed)
         for fraction, part in zip(fractions, parts, strict=True):
             if len(part) == 0:
-                warn(f"{fraction} of {count(len(whole), 'record')} is none, so that part is empty.")
-        return tuple(map(self._selected, parts))
+                warn(f"the part of {fraction} has none of the {count(len(whole), 'record')}.")
+        return tuple(self._made(rows.selected(part), Reader) for part in parts)
 
     def pack(self, length: int, *, split: bool = True) -> Stream:
         """Batches of `batch_size` rows, each with several records in `length` places.
@@ -194,7 +221,7 @@ class Reader(Stream):
         if (length := validate.integer("length", length, 1)) > _core.LONGEST_ROW:
             raise ValueError(f"length must be at most {_core.LONGEST_ROW:,}, not {length:,}")
         split = validate.flag("split", split)
-        return self._made(Packed(records_of(self), self._chosen(), length, split), Stream)
+        return self._made(Packed(records_of(self), length, split), Stream)
 
     def bucket(self, by: str, *, max_tokens: int | None = None) -> Stream:
         """Batches of records in which the output `by` is of similar length.
@@ -204,36 +231,31 @@ class Reader(Stream):
         """
         if max_tokens is not None:
             max_tokens = validate.integer("max_tokens", max_tokens, 1)
-        return self._made(Bucketed(records_of(self), self._chosen(), by, max_tokens), Stream)
-
-    def _chosen(self) -> Selection | None:
-        source = self._driver.source
-        return source.selection if isinstance(source, Selected) else None
+        return self._made(Bucketed(records_of(self), by, max_tokens), Stream)
 
     def _selection(self) -> Selection:
-        chosen = self._chosen()
-        return Selection(records_of(self).files.num_records) if chosen is None else chosen
+        self._driver.cursor.refresh()
+        rows = records_of(self)
+        return Selection(rows.num_records) if rows.selection is None else rows.selection
 
-    def _selected(self, selection: Selection) -> Reader:
-        return self._made(Selected(records_of(self), selection), Reader)
-
-    def _made(self, source: Selected, kind: type[Made]) -> Made:
+    def _made(self, rows: LaidOut, kind: type[Made]) -> Made:
         """A stream that starts with the epoch that this one is in."""
-        source.outputs  # noqa: B018  (It raises if the schema does not suit.)
+        rows.outputs  # noqa: B018  (It raises if the schema does not suit.)
         epoch, records = self._driver.cursor.start.position
         if records:
-            warn(
-                "this reader stands in the middle of an epoch, but the new stream has other "
-                "batches, and starts that epoch again. Call load_state_dict or seek on the stream "
-                "that you loop over."
+            raise ValueError(
+                "this Reader stands in the middle of an epoch, but the new stream has other "
+                "batches, and would start that epoch again. Make it first, and then call "
+                "load_state_dict or seek on the stream that you loop over."
             )
-        return stream_of(Driver(source, [], Start(Position(epoch)), self._driver), kind)
+        return stream_of(Driver.of(rows, epoch, [self._driver]), kind)
 
     def _look_up(self, indices: Any) -> tuple[Numbering, Array, Array | None]:
         """The numbers among all files' records, and those in the selection if there is one."""
         if self._numbering is None:
-            self._driver.refreshed()
-        records, chosen, known_as = records_of(self), self._chosen(), None
+            self._driver.cursor.refresh()
+        records, known_as = records_of(self), None
+        chosen = records.selection
         if self._numbering is None or self._numbering.files is not records.files:
             self._numbering = Numbering(records.files)
         if chosen is not None:
@@ -244,9 +266,9 @@ class Reader(Stream):
         numbering, numbers = self._numbering.look_up(indices, at_least=_FILES_CHECKED)
         if numbering.files is not records.files:
             if chosen is None:
-                self._driver.source = dataclasses.replace(records, files=numbering.files)
+                self._driver.cursor.rows = dataclasses.replace(records, files=numbering.files)
             else:
-                self._driver.refreshed()  # Raises unless the files hold what they held.
+                self._driver.cursor.refresh()  # Raises unless the files hold what they held.
         self._numbering = numbering
         return numbering, numbers, known_as
 
@@ -258,10 +280,9 @@ def reader_of(catalog: Catalog, schema: Mapping[str, Any] | None) -> Reader:
     return reader
 
 
-def records_of(reader: Reader) -> RecordSource:
+def records_of(reader: Reader) -> RecordRows:
     """A reader's files and schema, as of its last look at them."""
-    source = driver_of(reader, "fastrec").source
-    return source.records if isinstance(source, Selected) else cast(RecordSource, source)
+    return cast(RecordRows, driver_of(reader, "fastrec").rows)
 
 
 def _copy_of(specs: Mapping[str, Any]) -> dict[str, Any]:

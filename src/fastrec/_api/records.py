@@ -11,11 +11,10 @@ from fastrec._base.errors import Error
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import count, quote
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import scan
 from fastrec._engine.gather import gather
 from fastrec._engine.keys import check_keys_in
 from fastrec._engine.numbering import Numbering
-from fastrec._engine.watch import Watch
+from fastrec._engine.scan import Scan
 from fastrec._files.expand import Files
 from fastrec._messages.faults import Explainer
 from fastrec._schema.columns import PAYLOADS, Batch, Schema
@@ -68,25 +67,17 @@ class Records:
     def __iter__(self) -> Iterator[bytes]:
         if (files := self._numbering.files.refreshed()) is not self._numbering.files:
             self._hold(files)
-        options = files.options.replace(batch_size=256)
-        watch, given = Watch(files), 0
-        execution = scan(files.files, PAYLOADS, options, changes=watch.changes)
+        batches, given = Scan(files.files, PAYLOADS, files.options.replace(batch_size=256)), 0
         try:
-            for batch, events in execution:
-                watch.report(events, execution.explainer)
+            for batch in batches:
                 given += len(batch["payload"])
                 yield from batch["payload"].tolist()
         except Error:
             # The fault took its batch with it. Go over that one again, a record at a time.
-            for batch, _ in scan(
-                files.files,
-                PAYLOADS,
-                options.replace(batch_size=1),
-                lead=given + execution.pipeline.progress().skipped_records,
-            ):
+            singly, lead = files.options.replace(batch_size=1), batches.progress.skipped_records
+            for batch in Scan(files.files, PAYLOADS, singly, lead=given + lead, quiet=True):
                 yield from batch["payload"]
             raise
-        watch.check_files()
 
     def __len__(self) -> int:
         self._numbering = self._numbering.current()  # Grain asks for every record.

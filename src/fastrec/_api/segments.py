@@ -11,6 +11,7 @@ import numpy as np
 
 from fastrec import _compat
 from fastrec._api.segment_steps import default_steps, outputs_of_steps
+from fastrec._api.stream import Stream, driver_of
 from fastrec._base import validate
 from fastrec._base.errors import SchemaError, warn
 from fastrec._base.text import count, listing, quote, show
@@ -18,10 +19,9 @@ from fastrec._schema.column import Output
 from fastrec._schema.dtypes import BYTES, Array, convert, objects
 from fastrec._schema.ragged import Ragged, splits_of, unnest
 from fastrec._schema.tree import Tree, leaves, named_leaves, pruned
-from fastrec._stream.mixed import Mixed
+from fastrec._stream.caller import Caller, ReadAhead
+from fastrec._stream.items import Item, Items, Stats
 from fastrec._stream.passes import Batches
-from fastrec._stream.protocol import Item, Items, Stats
-from fastrec._stream.stream import Stream, driver_of
 
 _MOST_EMPTY_AT_FIRST = 100_000  # Records with no steps, before an endless pass gives up.
 _HOW_TO_RESUME = (  # `seek` counts the reader's batches, not Segments.
@@ -170,9 +170,7 @@ class Segments:
         self.initial_states = {name: _state(v) for name, v in (initial_states or {}).items()}
         self._reader = reader
         self._sequences = outputs_of_steps(leaves(driver.tree), steps)
-        self._tree = (
-            driver.tree if driver.maps else driver.source.with_true_lengths(self._sequences).tree
-        )
+        self._tree = driver.tree if driver.maps else driver.unpadded(self._sequences).outputs.tree
         self._outputs: list[Output] = leaves(self._tree)
         for output in self._outputs:
             takes_pad = output.column is not None and not output.column.partitions
@@ -207,10 +205,8 @@ class Segments:
         def stage(upstream: Items) -> Items:
             return _SegmentItems(self, upstream)
 
-        pass_ = self._driver.start(
-            stage, hidden_by=hidden_by, how_to_resume=_HOW_TO_RESUME, true_lengths=self._sequences
-        )
-        return Batches(pass_)
+        caller = Caller(ahead=ReadAhead(hidden_by, _HOW_TO_RESUME))
+        return Batches(self._driver.start(caller, stage, unpadded=self._sequences))
 
 
 class _SegmentItems:
@@ -219,10 +215,9 @@ class _SegmentItems:
     def __init__(self, owner: Segments, upstream: Items) -> None:
         self._owner, self._upstream = owner, upstream
         self._latest = Item(None, 0, 0, (0, 0), False)  # From the upstream.
-        source = owner._driver.source
-        sources = source.sources if isinstance(source, Mixed) else [source]
-        self._skips = all(each.options.on_mismatch == "skip" for each in sources)
-        self._endless = source.options.epochs is None
+        rows = owner._driver.rows
+        self._skips = all(each.options.on_mismatch == "skip" for each in rows.records)
+        self._endless = rows.options.epochs is None
         self._skipped = 0
         self._step_sizes: dict[str, list[int]] = {}  # Of each nested output, in its first record.
         self._segments = self._all_segments()

@@ -10,7 +10,7 @@ from fastrec._base.errors import Error, FormatError
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import count
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import scan
+from fastrec._engine.execution import in_file_order
 from fastrec._files.expand import Files
 from fastrec._files.file import File
 from fastrec._schema.columns import NOTHING, PAYLOADS
@@ -89,7 +89,9 @@ def verify_file(
     except FormatError as error:
         return FileVerification(file.name, "none", 0, 0, file.stat.size, [error])
     options = options.replace(batch_size=1024 if on_records else 1 << 16, on_damage="skip")
-    execution = scan([file], PAYLOADS if on_records else NOTHING, options, batch_bytes=4 << 20)
+    execution = in_file_order(
+        [file], PAYLOADS if on_records else NOTHING, options, batch_bytes=4 << 20
+    )
     problems: list[Error] = []
     for batch, events in execution:
         problems += map(execution.explainer.damage, events.damage) if events else []

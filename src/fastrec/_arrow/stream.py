@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import cast
 
 import pyarrow as pa
 
@@ -12,46 +12,45 @@ from fastrec import _core
 from fastrec._arrow.arrays import check_outputs
 from fastrec._arrow.tables import GivenTable, InferredTable, Table
 from fastrec._base.errors import SchemaError
-from fastrec._base.options import Options
+from fastrec._base.options import EVERYTHING, Options
 from fastrec._base.text import quote
-from fastrec._engine.execution import rows_to_scan, scan
+from fastrec._engine.execution import rows_to_scan
 from fastrec._engine.inference import infer_from_all
-from fastrec._engine.watch import Watch
+from fastrec._engine.scan import Scan
 from fastrec._order.order import Position
 from fastrec._order.steps import EVERY_STEP
+from fastrec._rows.records import RecordRows
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.tree import leaves
-from fastrec._stream.planned import Selected
-from fastrec._stream.records import RecordSource
-from fastrec._stream.stream import Stream, driver_of
+from fastrec._stream.dealer import Dealer
+from fastrec._stream.driver import Driver
+from fastrec._stream.passes import open_items
 
 _MOST_ROWS = 1 << 16
 _BATCH_BYTES = 4 << 20
 
 
 def record_batches(
-    reader: Stream, *, exhaustive: bool = False
+    driver: Driver, *, exhaustive: bool = False
 ) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
     """The whole of the epoch that the reader is in. Moves nothing, and reads only when asked.
 
     Args:
         exhaustive: Infer the schema from all records, where the reader has gone by a sample.
     """
-    driver = driver_of(reader, "An Arrow stream")
-    source = cast("RecordSource | Selected", driver.refreshed())
-    rows = _Rows(source, driver.cursor.start.position.epoch, exhaustive)
+    driver.cursor.refresh()
+    rows = _Rows(cast(RecordRows, driver.rows), driver.cursor.start.position.epoch, exhaustive)
     return rows.arrow_schema, iter(rows)
 
 
-def arrow_stream(reader: Stream) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_batches(*record_batches(reader))
+def arrow_stream(driver: Driver) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_batches(*record_batches(driver))
 
 
 class _Rows:
-    def __init__(self, source: RecordSource | Selected, epoch: int, exhaustive: bool) -> None:
-        self._source, self._epoch = source, epoch
-        self._records = records = source.records if isinstance(source, Selected) else source
+    def __init__(self, records: RecordRows, epoch: int, exhaustive: bool) -> None:
+        self._records, self._epoch = records, epoch
         options, schema = records.options, records.schema
         self._table: Table = GivenTable(schema)
         self._quick_table: Table | None = None
@@ -92,15 +91,14 @@ class _Rows:
 
     def _may_rebatch(self) -> bool:
         """Whether the rows are all records in file order, and owe nothing to their batch."""
-        source, options = self._source, self._source.options
-        whole = source is self._records and options.world_size == 1 and not options.drop_remainder
+        source, options = self._records, self._records.options
+        whole = source.selection is None and options.world_size == 1 and not options.drop_remainder
         shaped_by_batch = any(None in out.shape[1:] for out in leaves(self._table.schema.tree))
         return whole and not source.shuffled and not shaped_by_batch
 
     def _scanned(self, schema: Schema, lead: int) -> Iterator[Batch]:
         files = self._records.files
-        watch = Watch(files)
-        execution = scan(
+        batches = Scan(
             files.files,
             schema,
             files.options.replace(
@@ -108,21 +106,15 @@ class _Rows:
             ),
             lead=lead,
             batch_bytes=_BATCH_BYTES,
-            changes=watch.changes,
+            whole=True,
             labels=files.labels(schema, self._epoch),
         )
-        for batch, events in execution:
-            watch.report(events, execution.explainer)
-            yield schema.finish(batch)
-        watch.check_files()
-        progress = execution.pipeline.progress()
-        watch.check_kept(progress.records, progress.skipped_records, whole=True)
+        return map(schema.finish, batches)
 
     def _own_batches(self) -> Iterator[Batch]:
-        source: Any = dataclasses.replace(self._records, schema=self._table.schema)
-        if isinstance(self._source, Selected):
-            source = dataclasses.replace(self._source, records=source)
-        items = source.open(Position(self._epoch), self._epoch + 1, EVERY_STEP)
+        rows = dataclasses.replace(self._records, schema=self._table.schema)
+        dealer = Dealer(rows, rows.options.shard or EVERYTHING)
+        items = open_items(dealer, Position(self._epoch), self._epoch + 1, EVERY_STEP)
         try:
             while (item := items.next()) is not None:
                 yield item.batch

@@ -7,12 +7,15 @@ import functools
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from fastrec import _core
 from fastrec._base import validate
 from fastrec._base.text import show
 
+Shard: TypeAlias = tuple[int, int]  # A rank, and the world size.
+
+EVERYTHING = (0, 1)
 DEFAULT_RECORD_LIMIT = 2**31
 DEFAULT_SHUFFLE_BUFFER = 256 << 20
 _MOST_THREADS_UNASKED = 16
@@ -29,7 +32,7 @@ class Options:
     seed: int = 0
     shuffle_buffer_bytes: int = DEFAULT_SHUFFLE_BUFFER
     epochs: int | None = 1
-    shard: tuple[int, int] = (0, 1)
+    shard: Shard | None = None
     threads: int | None = None
     compression: str | None = "auto"  # One of four words, once checked.
     check_crc: bool = True
@@ -51,7 +54,7 @@ class Options:
             put(name, validate.choice(name, getattr(self, name), "raise", "skip"))
         put("seed", validate.integer("seed", self.seed, None))
         put("compression", compression_name(self.compression, "auto"))
-        put("shard", _shard(self.shard))
+        put("shard", None if self.shard is None else _shard(self.shard))
         if self.shuffle != "blocks":
             if isinstance(self.shuffle, str):
                 raise ValueError(
@@ -68,11 +71,11 @@ class Options:
 
     @property
     def rank(self) -> int:
-        return self.shard[0]
+        return (self.shard or EVERYTHING)[0]
 
     @property
     def world_size(self) -> int:
-        return self.shard[1]
+        return (self.shard or EVERYTHING)[1]
 
     def checks(self, *, framing_only: bool = False) -> _core.Checks:
         limit = _core.LARGEST_RECORD if framing_only else self.max_record_bytes
@@ -99,7 +102,7 @@ def compression_name(given: Any, *more: str) -> str:
     return validate.choice("compression", name, *more, "none", "gzip", "zlib")
 
 
-def _shard(given: Any) -> tuple[int, int]:
+def _shard(given: Any) -> Shard:
     if not isinstance(given, tuple | list) or len(given) != 2:
         raise TypeError(f"shard must be (rank, world_size), not {show(given)}")
     rank = validate.integer("a shard's rank", given[0])

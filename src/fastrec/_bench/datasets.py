@@ -15,7 +15,7 @@ from fastrec._bench import decoding
 from fastrec._bench.contenders import Contender, Job, Running
 from fastrec._bench.parsing import parser, to_numpy
 from fastrec._schema.columns import Schema
-from fastrec.tf._untuned import untuned
+from fastrec.tf._watched import untuned
 
 AUTOTUNE = tf.data.AUTOTUNE
 _plain = tf.autograph.experimental.do_not_convert

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastrec._api.reader import reader_of
+from fastrec._api.stream import driver_of
 from fastrec._arrow.stream import record_batches
 from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
@@ -38,7 +39,7 @@ TABLES = Holding(
 
 def decode(files: Catalog) -> tuple[pa.Schema, Iterator[pa.Table]]:
     """All records as tables, whose column types fit every one of them."""
-    schema, batches = record_batches(reader_of(files, None), exhaustive=True)
+    schema, batches = record_batches(driver_of(reader_of(files, None), "copy"), exhaustive=True)
     if any(name.endswith("_list") and name[:-5] in schema.names for name in schema.names):
         _check_keys(files)
     return schema, (pa.Table.from_batches([batch]) for batch in batches)

@@ -11,8 +11,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._copy.shuffle import Holding
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import scan
-from fastrec._engine.watch import Watch
+from fastrec._engine.scan import Scan
 from fastrec._files.inflate import BrokenStream, fastest_library, inflate
 from fastrec._files.sniff import WINDOW_BITS
 from fastrec._schema.columns import NOTHING, PAYLOADS, Batch, Schema
@@ -51,18 +50,15 @@ def write_records(path: str, batches: Iterable[Array], compression: str) -> None
 
 def _scan(files: Catalog, schema: Schema, report: Report) -> Iterator[tuple[Batch, int]]:
     """Each batch, with the number of records so far."""
-    total, watch = _inflated_size(files), Watch(files)
-    options = files.options.replace(batch_size=8192)
-    execution = scan(files.files, schema, options, changes=watch.changes)
+    total = _inflated_size(files)
+    batches = Scan(files.files, schema, files.options.replace(batch_size=8192))
     try:
-        for batch, events in execution:
-            watch.report(events, execution.explainer)
-            done = execution.pipeline.progress()
+        for batch in batches:
+            done = batches.progress
             report(min(done.bytes / total, 0.99))
             yield batch, done.records
     finally:
-        execution.stop()
-    watch.check_files()
+        batches.stop()
 
 
 def _inflated_size(files: Catalog) -> float:

@@ -7,6 +7,7 @@ import functools
 import numpy as np
 
 from fastrec import _core
+from fastrec._base.options import Options
 from fastrec._engine import indexes, spare_pool
 from fastrec._engine.execution import Span
 from fastrec._engine.mappings import mappings_for
@@ -61,6 +62,12 @@ class Catalog(FileSet):
     @functools.cached_property
     def mappings(self) -> list[_core.Mapping | None]:
         return mappings_for(self.files)
+
+    def with_options(self, options: Options) -> Catalog:
+        """For options that leave the indexes as they are."""
+        other = Catalog(self.files, options)
+        other._indexes = self._indexes
+        return other
 
     def release(self) -> None:
         """Lets go of what is kept between passes. An open pass keeps what it uses."""

@@ -220,7 +220,7 @@ class Execution:
             self.stop()
 
 
-def scan(
+def in_file_order(
     files: Sequence[File],
     schema: Schema,
     options: Options,

@@ -7,8 +7,9 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, scan
+from fastrec._engine.execution import Sequential, Span
 from fastrec._engine.numbering import Numbering
+from fastrec._engine.scan import Scan
 from fastrec._engine.watch import Watch
 from fastrec._messages.faults import Explainer
 from fastrec._schema.columns import OFFSETS, PAYLOADS, Batch, Schema
@@ -28,7 +29,7 @@ def gather(
 ) -> Batch:
     """`known_as` has the numbers that a selection gives the records."""
     files = numbering.files
-    explainer, watch = Explainer(files.files, schema, options), Watch(files)
+    explainer, watch = Explainer(files.files, schema, options), Watch(files.files)
     labels = files.labels(schema, epoch)
     try:
         if files.any_piped:
@@ -75,13 +76,13 @@ def _read_file(
     offsets = {files.indexes[file].offset(record) for record in records}
     # Damage to a record that merely lies in between is not this call's concern.
     lenient = options.replace(batch_size=256, on_damage="skip" if options.check_crc else "raise")
-    execution = scan(files.files, _PAYLOADS_AND_OFFSETS, lenient, Sequential(spans, _REMOTE_LANES))
-    found, damage = [], []
-    for batch, events in execution:
+    reading = Sequential(spans, _REMOTE_LANES)
+    batches, found = Scan(files.files, _PAYLOADS_AND_OFFSETS, lenient, reading, quiet=True), []
+    for batch in batches:
         pairs = zip(batch["offset"].tolist(), batch["payload"], strict=True)
         found += [pair for pair in pairs if pair[0] in offsets]
-        damage += [d for d in events.damage if d.where.offset in offsets] if events else []
+    damage = [damaged for damaged in batches.damage if damaged.where.offset in offsets]
     if damage and options.on_damage == "raise":
-        raise execution.explainer.error(damage[0])
-    watch.report_skips(damage, [], execution.explainer)
+        raise batches.explainer.error(damage[0])
+    watch.report_skips(damage, [], batches.explainer)
     return found

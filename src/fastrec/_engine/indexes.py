@@ -12,7 +12,8 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.errors import DamageError
 from fastrec._base.options import Options
-from fastrec._engine.execution import Execution, Sequential, Span, scan
+from fastrec._engine.execution import Sequential, Span
+from fastrec._engine.scan import Scan
 from fastrec._files import index_cache
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
 from fastrec._files.inflate import BrokenStream, inflate
@@ -78,17 +79,17 @@ def counts_of(
     stored = [file for file in files if not isinstance(file, StandardInput)]
     indexes = iter(indexes_of(stored, options, on_done=on_done))
     return [
-        sum(len(batch["offset"]) for batch, _ in scan_framing(file, options))
+        sum(len(batch["offset"]) for batch in scan_framing(file, options))
         if isinstance(file, StandardInput)
         else next(indexes).records
         for file in files
     ]
 
 
-def scan_framing(file: File, options: Options) -> Execution:
+def scan_framing(file: File, options: Options) -> Scan:
     """Batches of the records' offsets. Their data is not checked, and need not be read."""
     options, reading = options.replace(batch_size=1 << 16), Sequential([Span(0)], framing_only=True)
-    return scan([file], OFFSETS, options, reading, batch_bytes=64 << 20)
+    return Scan([file], OFFSETS, options, reading, quiet=True, batch_bytes=64 << 20)
 
 
 def for_each_file(
@@ -146,14 +147,12 @@ def _build_and_cache(file: File, options: Options, given_up: threading.Event) ->
 def _build(file: File, options: Options, given_up: threading.Event) -> _core.Index:
     if index := _build_if_small_and_sound(file, options):
         return index
-    execution = scan_framing(file, options)
-    parts, damage = [np.empty(0, np.uint64)], []
-    for batch, events in execution:
+    batches, parts = scan_framing(file, options), [np.empty(0, np.uint64)]
+    for batch in batches:
         if given_up.is_set():
             raise InterruptedError
         parts.append(batch["offset"].copy())  # Its buffer has room for a full batch.
-        damage += events.damage if events else []
-    progress = execution.pipeline.progress()
+    progress, damage = batches.progress, batches.damage
     parts.append(np.array([progress.bytes + progress.skipped_bytes], np.uint64))
     offsets = np.concatenate(parts)
     if damage:  # Each damaged extent keeps a record number.

@@ -11,8 +11,9 @@ from fastrec._base.errors import Error, SchemaError, warn
 from fastrec._base.options import Options
 from fastrec._base.text import decode_key, printable
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, scan
+from fastrec._engine.execution import Sequential, Span
 from fastrec._engine.image_survey import ImageSummary, ImageSurvey
+from fastrec._engine.scan import Scan
 from fastrec._files.expand import Files
 from fastrec._messages import contents
 from fastrec._messages.notes import note_on
@@ -162,15 +163,21 @@ class _Sample:
         # Nothing is read far ahead where the first record may be all that is needed.
         ahead = 256 << 10 if until else 16 << 20
         reading = Sequential(spans, read_ahead_bytes=4 * ahead)
-        execution = scan(
-            files, PAYLOADS, options, reading, batch_bytes=64 << 10, prefetch_bytes=ahead
+        batches = Scan(
+            files,
+            PAYLOADS,
+            options,
+            reading,
+            quiet=True,
+            batch_bytes=64 << 10,
+            prefetch_bytes=ahead,
         )
         try:
-            for batch, events in execution:
-                if events and events.damage:
-                    self.damage = self.damage or execution.explainer.damage(events.damage[0])
+            for batch in batches:
+                if batches.damage:
+                    self.damage = self.damage or batches.explainer.damage(batches.damage[0])
                 self._add(batch["payload"], spans)
-                progress = execution.pipeline.progress()
+                progress = batches.progress
                 if progress.bytes + progress.skipped_bytes > budget:
                     return False
                 if until and self.keys().issuperset(until):
@@ -178,7 +185,7 @@ class _Sample:
         except Error as error:
             self.damage = self.damage or error
         finally:
-            execution.stop()
+            batches.stop()
         return True
 
     def _add(self, records: Any, spans: list[Span]) -> None:

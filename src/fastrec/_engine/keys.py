@@ -14,7 +14,7 @@ from fastrec._schema.column import Column, Element
 from fastrec._schema.columns import Schema
 
 _SEARCH_BYTES = 256 << 20  # For a key that seems misspelt, before it is refused.
-_MANY_RECORDS = 1000  # Fewer may well all lack a rare key.
+_MANY_RECORDS = 1000  # Up to so many may well all lack a rare key.
 _MOST_HINTS = 10  # Absent keys for which to look for the nearest ones, which is slow.
 
 
@@ -34,7 +34,7 @@ def check_keys(files: Catalog, schema: Schema, keys: Collection[str]) -> None:
     if _misspelt(schema, absent - present, present):
         present |= find_keys(files, absent - present, _SEARCH_BYTES).keys
     _refuse_misspelt(schema, absent - present, present)
-    for number, key in enumerate(sorted(absent - present) if met.records >= _MANY_RECORDS else []):
+    for number, key in enumerate(sorted(absent - present) if met.records > _MANY_RECORDS else []):
         warn(
             f"the feature {quote(key)} is in none of the records that were looked at, so it reads "
             "as its default or as empty. "

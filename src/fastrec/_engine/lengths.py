@@ -2,22 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-import threading
 
 import numpy as np
 
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import rows_to_scan, scan
 from fastrec._engine.gather import gather
-from fastrec._engine.indexes import for_each_file
 from fastrec._engine.numbering import Numbering
-from fastrec._files import length_cache
-from fastrec._files.file import File
-from fastrec._files.store import changed_error
+from fastrec._engine.per_record import NUMBER, number_for_each_record
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import BYTES, Array
 from fastrec._schema.specs import Fixed, VarLen
@@ -31,7 +25,14 @@ def lengths_of(files: Catalog, schema: Schema, members: Array | None) -> Array:
     A record that does not fit or is too long raises its error here. If it is to be skipped it has
     the length 0, and the pass that comes to it warns.
     """
-    lengths = _all_lengths(files, _measuring(schema))
+    measuring = _measuring(schema)
+    lengths = number_for_each_record(
+        files,
+        measuring,
+        _description(measuring, files.options),
+        lambda batch: np.minimum(batch["length"], _MISMATCH),
+        of_mismatch=_MISMATCH,
+    )
     lengths = lengths if members is None else lengths[members]
     longest = min(schema.measure.longest, _MISMATCH - 1)
     if lengths.max(initial=0) > longest:
@@ -49,10 +50,9 @@ def _measuring(schema: Schema) -> Schema:
     if not schema.measure.packs:
         columns = [_without_images(column) for column in columns]
     length = Column("length", _core.Encoding.LENGTH, np.dtype(np.int64))
-    number = Column("number", _core.Encoding.NUMBER, np.dtype(np.int64))
     named = [dataclasses.replace(c.unpadded(), name=str(at)) for at, c in enumerate(columns)]
     return Schema(
-        (*named, length, number),
+        (*named, length, NUMBER),
         schema.inferred and schema.measure.packs,
         schema.largest_cell,
         measure=type(schema.measure)(tuple(range(len(named)))),
@@ -68,45 +68,6 @@ def _without_images(column: Column) -> Column:
     if column.repeated:
         return dataclasses.replace(plain, shape=(-1,), cell=column.timesteps)
     return dataclasses.replace(plain, sequence=True, timesteps=column.timesteps)
-
-
-def _all_lengths(files: Catalog, schema: Schema) -> Array:
-    options, firsts = files.options, files.firsts.tolist()
-    lengths = np.zeros(files.num_records, "<u4")
-    parts = [lengths[firsts[at] : firsts[at + 1]] for at in range(len(files.files))]
-    by_location = {file.location: part for file, part in zip(files.files, parts, strict=True)}
-    measure = _description(schema, options)
-
-    def obtain(file: File, each: Options, given_up: threading.Event) -> Array:
-        part = by_location[file.location]
-        if len(part) and not length_cache.load(file, measure, part):
-            _measure(file, schema, each, part, given_up)
-            with contextlib.suppress(OSError):  # Without a cache, the next process measures again.
-                length_cache.save(file, measure, part)
-        return part
-
-    for part, found in zip(parts, for_each_file(obtain, files.files, options), strict=True):
-        if part is not found:  # The file is listed twice.
-            part[:] = found
-    return lengths
-
-
-def _measure(
-    file: File, schema: Schema, options: Options, lengths: Array, given_up: threading.Event
-) -> None:
-    lengths[:] = _MISMATCH
-    rows = rows_to_scan(schema, options, 1 << 14, 1 << 20)
-    options = options.replace(batch_size=rows, on_mismatch="skip")
-    for batch, events in scan([file], schema, options, labels=_core.Labels(firsts=[0])):
-        if given_up.is_set():
-            raise InterruptedError
-        damaged = [found.where.record for found in events.damage] if events else []
-        if max([batch["number"].max(initial=0), *damaged]) >= len(lengths):
-            raise changed_error(file.name)
-        lengths[batch["number"]] = np.minimum(batch["length"], _MISMATCH)
-        lengths[damaged] = 0
-    if file.has_changed():
-        raise changed_error(file.name)
 
 
 def _description(schema: Schema, options: Options) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastrec import _core
+from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Lookup, Sequential, Span, open_schedule
 from fastrec._order.order import LANES, Blocks, Order, Position
@@ -28,11 +29,11 @@ class EpochReading(NamedTuple):
 class Planner:
     """Plans the epochs of one pass."""
 
-    def __init__(self, files: Catalog, order: Order, changes: _core.ChangeLog) -> None:
+    def __init__(self, files: Catalog, options: Options, changes: _core.ChangeLog) -> None:
         self._changes = changes
         self._files = files
-        self._options = files.options
-        self._order = order
+        self._options = options
+        self._order = Order.of(files.files, options, options.world_size)
         self._blocks = Blocks(files.options.shuffle_buffer_bytes, len(files.files))
 
     def plan(self, start: Position, stride: Stride) -> EpochReading:

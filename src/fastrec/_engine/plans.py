@@ -23,8 +23,6 @@ from fastrec._order.rounds import Rounds
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
 
-_ONE_SOURCE = np.empty(0, np.uint32)
-
 
 class Supply(NamedTuple):
     """Where a source's records come from."""
@@ -32,6 +30,7 @@ class Supply(NamedTuple):
     files: Catalog
     members: Array | None  # Of its selection.
     schema: Schema  # What is decoded.
+    known_as: Array | None = None  # The selection's own number for each, unless that is its place.
 
 
 class Epoch(NamedTuple):
@@ -78,7 +77,7 @@ class Plans:
         self._first_files = [0, *itertools.accumulate(len(s.files.files) for s in supplies)]
         self._first_records = [0, *itertools.accumulate(s.files.num_records for s in supplies)]
         self._own_numbers = [n for supply in supplies for n in range(len(supply.files.files))]
-        self.watch = Watch(Catalog(files, options))
+        self.watch = Watch(files)
         self._explainer = JointExplainer(
             [Explainer(files, s.schema, s.files.options, self._faults) for s in supplies],
             self._first_files,
@@ -112,11 +111,14 @@ class Plans:
         self._lanes.add(lanes)
         return lanes
 
-    def make(self, parts: Sequence[Part], sizes: Array, sources: Array = _ONE_SOURCE) -> _core.Plan:
-        """`sizes` has the rows of each step. The Lanes must outlive the plan's execution."""
+    def make(self, parts: Sequence[Part], sizes: Array, sources: Array) -> _core.Plan:
+        """`sizes` has the rows of each step, and `sources` that of each row, or is empty for one.
+
+        The Lanes must outlive the plan's execution.
+        """
         native = []
         for source, epoch, rows, lanes in parts:
-            files, members, _ = self._supplies[source]
+            files, members, *_ = self._supplies[source]
             key = crops_key(files.options.seed, epoch.number)
             origin = _core.Origin(
                 source, self._decoding_of[source], key, lanes.native if lanes else None
@@ -124,7 +126,11 @@ class Plans:
             first = self._first_records[source]
             native.append((origin, epoch.layout, rows.view(np.uint64), first, members))
         step_rows = np.append(0, np.cumsum(sizes)).astype(np.uint64)
-        return _core.Plan(self._decodings, native, sources, step_rows, self._row_length)
+        plan = _core.Plan(self._decodings, native, sources, step_rows, self._row_length)
+        for source, supply in enumerate(self._supplies):
+            if supply.known_as is not None:
+                plan.renumber(source, supply.known_as)
+        return plan
 
     def execute(self, plan: _core.Plan) -> Execution:
         return Execution(

@@ -7,9 +7,9 @@ from collections.abc import Generator
 from fastrec._base.errors import DamageError
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, scan
+from fastrec._engine.execution import Sequential, Span
 from fastrec._engine.indexes import scan_framing
-from fastrec._engine.watch import Watch
+from fastrec._engine.scan import Scan
 from fastrec._files import index_cache
 from fastrec._files.file import File
 from fastrec._files.standard_input import StandardInput
@@ -22,20 +22,16 @@ _MOST_RECORDS = 1 << 62  # More than any files hold, and few enough for the core
 def records_from(files: Catalog, first: int = 0) -> Generator[bytes]:
     """Damage is raised after every record before it, with no second look at the files."""
     spans, lead = _start(files, min(first, _MOST_RECORDS))
-    watch = Watch(files)
-    execution = scan(
+    batches = Scan(
         files.files,
         PAYLOADS,
         files.options.replace(batch_size=1, threads=1),  # A fault takes its batch with it.
         Sequential(spans, read_ahead_bytes=_AHEAD_BYTES),
         lead,
-        changes=watch.changes,
         prefetch_bytes=_AHEAD_BYTES,
     )
-    for batch, events in execution:
-        watch.report(events, execution.explainer)
+    for batch in batches:
         yield from batch["payload"]
-    watch.check_files()
 
 
 def _start(files: Catalog, first: int) -> tuple[list[Span], int]:
@@ -68,7 +64,7 @@ def _seek(file: File, options: Options, record: int) -> tuple[int, int | None] |
         return None
     passed = 0
     try:
-        for batch, _ in scan_framing(file, options):
+        for batch in scan_framing(file, options):
             if record - passed < len(batch["offset"]):
                 return record, int(batch["offset"][record - passed])
             passed += len(batch["offset"])

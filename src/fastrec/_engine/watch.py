@@ -1,4 +1,4 @@
-"""What keeps reading from losing records in silence: for passes, Ray, Records and gather alike."""
+"""What keeps reading from losing records in silence: for passes, scans and gather alike."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from fastrec import _core
 from fastrec._base.errors import Error, warn
-from fastrec._engine.catalog import Catalog
+from fastrec._files.file import File
 from fastrec._messages.faults import Explainer
 
 _MOST_WARNINGS = 10  # Of skipped records, from one Watch.
@@ -16,7 +16,7 @@ _FEW_RECORDS = 16
 class Watch:
     """Warns of skipped records, and notices changed files."""
 
-    def __init__(self, files: Catalog) -> None:
+    def __init__(self, files: Sequence[File]) -> None:
         self._files = files
         self.changes = _core.ChangeLog()  # For the executions that are watched.
         self._warnings = 0
@@ -62,7 +62,7 @@ class Watch:
 
     def check_files(self, numbers: Iterable[int] | None = None) -> None:
         """Raises unless the files still hold what they held."""
-        files = self._files.files
+        files = self._files
         for file in files if numbers is None else (files[number] for number in numbers):
             file.check_intact()
 

@@ -52,7 +52,7 @@ class FileSet:
         return opened
 
     def as_plain(self) -> dict[str, Any]:
-        """For a pickle, which gets built-in types and no secret. docs/formats.md describes it."""
+        """For a pickle, which gets built-in types and no secret. See docs/dev/formats.md."""
         locations, settings, secrets = credentials.conceal(
             [file.location for file in self.files], self.options.storage_options
         )

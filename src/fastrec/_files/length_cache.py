@@ -1,4 +1,4 @@
-"""Keeps the lengths of a file's records in the cache. docs/formats.md describes the stored form."""
+"""Keeps the lengths of a file's records in the cache. See docs/dev/formats.md."""
 
 from __future__ import annotations
 

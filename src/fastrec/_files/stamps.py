@@ -1,4 +1,4 @@
-"""The stamp by which a stored index or lengths recognise their file. See docs/formats.md."""
+"""The stamp by which a stored index or lengths recognise their file. See docs/dev/formats.md."""
 
 from __future__ import annotations
 

@@ -56,9 +56,9 @@ class Order:
     whole_files: str | None = None
 
     @classmethod
-    def of(cls, files: Sequence[StoredFile], options: Options) -> Order:
+    def of(cls, files: Sequence[StoredFile], options: Options, ranks: int) -> Order:
         random_access = not any(file.remote or file.compressed for file in files)
-        alone = options.world_size == 1
+        alone = ranks == 1
         if not options.shuffle and (random_access or alone):
             return cls("plain")
         if options.shuffle is True and random_access:
@@ -66,7 +66,7 @@ class Order:
         ranges = cls(
             "plain",
             sharing="ranges",
-            world_size=options.world_size,
+            world_size=ranks,
             batch_size=None if alone else options.batch_size,
             drop_remainder=None if alone else options.drop_remainder,
         )

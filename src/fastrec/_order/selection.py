@@ -6,7 +6,6 @@ import functools
 import itertools
 import math
 import numbers
-import zlib
 from collections.abc import Sequence, Set
 from typing import Any
 
@@ -15,7 +14,6 @@ from numpy.typing import NDArray
 
 from fastrec import _core
 from fastrec._base.digests import key
-from fastrec._base.errors import warn
 from fastrec._base.text import count
 
 _AT_ONCE = 1 << 16  # Records whose part in a split is worked out together.
@@ -25,7 +23,8 @@ class Selection:
     """Immutable. Made from `total` records by a recipe, each line of which narrows the one before:
 
     ("slice", start, stop, step)
-    ("numbers", a sorted array)
+    ("numbers", an array)
+    ("part", a sorted array): those that a split has chosen by their checksums
     ("split", seed, begin, end): those that a permutation of all sends to these places
     """
 
@@ -46,11 +45,10 @@ class Selection:
     def select(self, which: Any) -> Selection:
         if isinstance(which, slice):
             chosen = range(len(self))[which]
-            chosen = chosen if chosen.step > 0 else chosen[::-1]
-            return self._narrowed("slice", chosen.start, max(chosen.stop, 0), chosen.step)
+            return self._narrowed("slice", chosen.start, chosen.stop, chosen.step)
         if isinstance(which, tuple) and len(which) == 1 and np.ndim(which[0]) == 1:
             which = which[0]  # As np.where gives them.
-        given = np.asarray(list(which) if isinstance(which, Set) else which)
+        given = np.asarray(sorted(which) if isinstance(which, Set) else which)
         if given.ndim != 1 or (given.size and given.dtype.kind not in "biu"):
             kind = f"{given.dtype} {given.shape}" if given.ndim else f"{which!r:.60}"
             raise TypeError(
@@ -59,45 +57,76 @@ class Selection:
             )
         if given.dtype.kind != "b":
             if len(given) == len(self) > 2 and given.min() >= 0 and given.max() <= 1:
-                warn(
-                    "these integers are taken for record numbers, so only records 0 and 1 are "
-                    "selected. If they are a mask, pass mask.astype(bool)."
+                raise ValueError(
+                    "these integers are all 0 or 1, and there is one for each record, so they look "
+                    "like a mask. If they are one, pass mask.astype(bool). If you mean records 0 "
+                    "and 1, select those two first."
                 )
-            return self._narrowed(
-                "numbers", np.sort(numbers_in(given, len(self))).astype(self._dtype)
-            )
+            return self._narrowed("numbers", numbers_in(given, len(self)).astype(self._dtype))
         if len(given) != len(self):
             raise ValueError(
                 f"the mask has {count(len(given), 'value')}, but the reader has "
                 f"{count(len(self), 'record')}. Give one for each. If a pass has made the mask, it "
                 "may have skipped or dropped records: select by their fastrec.RecordNumber()."
             )
-        if len(given) and not given.any():
-            warn("the mask is False for every record, so the selection is empty.", UserWarning)
         return self._narrowed("numbers", np.flatnonzero(given).astype(self._dtype))
 
-    def split(self, fractions: Sequence[float], seed: int) -> list[Selection]:
+    def split_by_position(self, fractions: Sequence[float], seed: int) -> list[Selection]:
         sums = [0.0, *itertools.accumulate(fractions)]
         cuts = [round(len(self) * part / sums[-1]) for part in sums]
         return [self._narrowed("split", seed, *ends) for ends in itertools.pairwise(cuts)]
 
+    def split_by_checksum(
+        self, checksums: NDArray[Any], fractions: Sequence[float], seed: int
+    ) -> list[Selection]:
+        """`checksums` are those of all records. Released splits depend on this key and this rule.
+
+        The key counts the earlier splits, or a part's records would all fall into one of its parts.
+        """
+        own = checksums[self.members] if self.recipe else checksums
+        salt = np.uint64(key(seed, "part", self.splits_by_checksum))
+        sums = np.cumsum(fractions)
+        bounds = (sums[:-1] / sums[-1] * 2**53).astype(np.uint64)
+        parts = np.empty(len(own), np.min_scalar_type(len(fractions)))
+        for first in range(0, len(own), _AT_ONCE):
+            places = scrambled(own[first : first + _AT_ONCE].astype(np.uint64) ^ salt)
+            parts[first : first + _AT_ONCE] = bounds.searchsorted(places >> np.uint64(11), "right")
+        return [
+            self._narrowed("part", np.flatnonzero(parts == part).astype(self._dtype))
+            for part in range(len(fractions))
+        ]
+
+    @property
+    def splits_by_checksum(self) -> int:
+        return sum(line[0] == "part" for line in self.recipe)
+
+    def as_released(self) -> Selection:
+        """What the same calls gave in release 0.2, which put each selection in file order."""
+
+        def ascending(line: tuple[Any, ...]) -> tuple[Any, ...]:
+            if line[0] == "slice" and line[3] < 0:
+                chosen = range(*line[1:])[::-1]
+                return "slice", chosen.start, max(chosen.stop, 0), chosen.step
+            return ("numbers", np.sort(line[1])) if line[0] == "numbers" else line
+
+        return Selection(self.total, list(map(ascending, self.recipe)))
+
+    @functools.cached_property
+    def in_file_order(self) -> bool:
+        return bool((self.members[1:] >= self.members[:-1]).all())
+
     @functools.cached_property
     def members(self) -> NDArray[Any]:
-        """The record that each of the selection's numbers stands for. They never fall."""
+        """The record that each of the selection's numbers stands for."""
         before = Selection(self.total, self.recipe[:-1])
         match self.recipe[-1]:
             case ("slice", start, stop, step):
-                chosen = np.arange(start, stop, step, dtype=self._dtype)
+                chosen: NDArray[Any] = np.arange(start, stop, step).astype(self._dtype)
             case ("split", seed, begin, end):
                 chosen = self._split(len(before), seed, begin, end)
             case line:
                 chosen = line[1]
         return np.ascontiguousarray(before.members[chosen] if before.recipe else chosen)
-
-    @functools.cached_property
-    def digest(self) -> str:
-        """The same for the same members, whatever the recipe."""
-        return f"{len(self)} records, {zlib.crc32(self.members.data):08x}"
 
     def _narrowed(self, *line: Any) -> Selection:
         return Selection(self.total, [*self.recipe, line])
@@ -113,6 +142,13 @@ class Selection:
             chosen[filled : filled + len(found)] = found
             filled += len(found)
         return chosen
+
+
+def scrambled(words: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finaliser, under which similar numbers give unrelated ones."""
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        words = (words ^ words >> np.uint64(shift)) * np.uint64(factor)
+    return words ^ words >> np.uint64(31)
 
 
 def numbers_in(indices: Any, total: int) -> NDArray[np.uint64]:

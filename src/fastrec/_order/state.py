@@ -1,8 +1,7 @@
-"""A position as a dict that can be stored. docs/formats.md describes it."""
+"""A position as a dict that can be stored. docs/dev/formats.md describes it."""
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +15,7 @@ VERSION = 2
 PLANNED_VERSION = 3  # Of selections, packs, buckets and mixes.
 _ORDER_KEYS = [field.name for field in dataclasses.fields(Order)]
 _KEYS_BETWEEN_EPOCHS = ["order", "seed"]  # There, ranks may split the next epoch in any way.
-_SHARING_KEYS = set(_ORDER_KEYS) - set(_KEYS_BETWEEN_EPOCHS)
+_SHARING_KEYS = {*_ORDER_KEYS, "skips_over_bytes"} - set(_KEYS_BETWEEN_EPOCHS)
 _STREAMS = {
     None: "a Reader of all its records",
     "selection": "a Reader made by select or split",
@@ -26,30 +25,45 @@ _STREAMS = {
 }
 _CURES = {
     "selection": "Select the same records, or split with the same fractions and seed",
+    "skips_over_bytes": "A record that is skipped for its size takes less room in the shuffle "
+    "buffer, so use that as max_record_bytes",
     "lengths": "The records' lengths differ, so use the same specs, and skip the same records",
 }
-_RESTART = "call set_epoch with the saved epoch, to start that epoch again"
+_RESTART = "call set_epoch with the saved epoch in place of loading, to start that epoch again"
 
 
-def save(position: Position, data: str, order: Order) -> dict[str, Any]:
-    """`data` is the fingerprint of the files that `position` counts records of."""
-    return {
-        "version": VERSION,
+def save(
+    position: Position, data: str, facts: Mapping[str, Any], places: Sequence[Position]
+) -> dict[str, Any]:
+    """`data` is the files' fingerprint, and `places` has the position of each source of a mix."""
+    state = {
+        "version": PLANNED_VERSION if facts["stream"] else VERSION,
         "order_version": orders.VERSION,
         "data": data,
         "epoch": position.epoch,
         "position": position.records,
-        **order.as_dict(),
+        **_given(facts),
     }
+    if places:
+        state["sources"] = [
+            {**_given(source), "epoch": epoch, "position": row}
+            for source, (epoch, row) in zip(facts["sources"], places, strict=True)
+        ]
+    return state
 
 
-def load(state: Mapping[str, Any], data: str, order: Order) -> Position:
-    """Raises ValueError unless the state was saved for this data in this order."""
-    position = _position_in(state, None)
+def load(
+    state: Mapping[str, Any], data: str, facts: Mapping[str, Any]
+) -> tuple[Position, list[Position]]:
+    """Undoes `save`. Raises ValueError unless the state was saved for this data and these facts."""
+    position = _position_in(checked(state), facts["stream"])
+    if "sources" in facts:
+        return position, _places_in(state, facts)
     _compare_data(state, data)
-    saved = _upgraded(state, order) if state["version"] == 1 else state
-    _compare(saved, vars(order), _ORDER_KEYS if position.records else _KEYS_BETWEEN_EPOCHS)
-    if state["version"] == 1 and position.records and order.whole_files:
+    saved = _upgraded(state, facts) if state["version"] == 1 else state
+    keys = [key for key in _keys_of(facts) if position.records or key not in _SHARING_KEYS]
+    _compare(saved, facts, keys)
+    if state["version"] == 1 and position.records and facts.get("whole_files"):
         # No DataWarning: programs that turn those into errors could load this state before.
         warn(
             "this state is of version 1, which does not say whether the files were local or "
@@ -57,66 +71,27 @@ def load(state: Mapping[str, Any], data: str, order: Order) -> Position:
             f"moved from one to the other. If they have, {_RESTART}.",
             UserWarning,
         )
-    return position
+    return position, []
 
 
-def save_planned(position: Position, data: str, facts: Mapping[str, Any]) -> dict[str, Any]:
-    """`facts` is all that decides the stream's rows, besides the data."""
-    return {
-        "version": PLANNED_VERSION,
-        "order_version": orders.VERSION,
-        "data": data,
-        "epoch": position.epoch,
-        "position": position.records,
-        **_given(facts),
-    }
-
-
-def load_planned(state: Mapping[str, Any], data: str, facts: Mapping[str, Any]) -> Position:
-    position = _position_in(state, facts["stream"])
-    _compare_data(state, data)
-    keys = [
-        key
-        for key in {**dict.fromkeys(_ORDER_KEYS), **facts}
-        if position.records or key not in _SHARING_KEYS
-    ]
-    _compare(state, facts, keys)
-    return position
-
-
-def save_mix(
-    position: Position,
-    data: str,
-    facts: Mapping[str, Any],
-    sources: Sequence[Mapping[str, Any]],
-    places: Sequence[tuple[int, int]],
-) -> dict[str, Any]:
-    """`sources` has the facts of each, and `places` its epoch and its next row in that."""
-    each = [
-        {**_given(source), "epoch": epoch, "position": row}
-        for source, (epoch, row) in zip(sources, places, strict=True)
-    ]
-    return save_planned(position, data, copy.deepcopy(facts)) | {"sources": each}
-
-
-def load_mix(
-    state: Mapping[str, Any], facts: Mapping[str, Any], sources: Sequence[Mapping[str, Any]]
-) -> tuple[Position, list[Position]]:
-    position = _position_in(state, "mix")
-    saved = state.get("sources")
-    if not isinstance(saved, list | tuple) or len(saved) != len(sources) or position.epoch:
+def _places_in(state: Mapping[str, Any], facts: Mapping[str, Any]) -> list[Position]:
+    saved, sources = state.get("sources"), facts["sources"]
+    if not isinstance(saved, list | tuple) or len(saved) != len(sources) or state["epoch"]:
         raise ValueError(
             f"the state was saved for other sources, with weights={state.get('weights')!r:.200}. "
             f"This mix has {len(sources)}. Mix the same streams, in the same order."
         )
-    _compare(
-        {**state, "weights": list(state.get("weights", ()))}, facts, ["weights"], "this mix", ""
-    )
+    _compare({"weights": list(state.get("weights", ()))}, facts, ["weights"], "this mix", "")
     for number, (theirs, ours) in enumerate(zip(saved, sources, strict=True)):
         _compare_data(theirs, ours["data"], f" in source {number}", "")
-        _compare(theirs, ours, list({**dict.fromkeys(_ORDER_KEYS), **ours}), f"source {number}", "")
+        _compare(theirs, ours, _keys_of(ours), f"source {number}", "")
     _compare(state, facts, ["batch_size", "seed"], "this mix", "")
-    return position, [_counts(source) for source in saved]
+    return [_counts(source) for source in saved]
+
+
+def _keys_of(facts: Mapping[str, Any]) -> list[str]:
+    """Those to compare. The others only help to explain a difference."""
+    return [key for key in {**dict.fromkeys(_ORDER_KEYS), **facts} if key != "split_by"]
 
 
 def require_same_order(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
@@ -128,10 +103,14 @@ def _given(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in facts.items() if value is not None}
 
 
-def _position_in(state: Mapping[str, Any], stream: str | None) -> Position:
+def checked(state: Any) -> Mapping[str, Any]:
     if not isinstance(state, Mapping) or not {"version", "epoch", "position"} <= set(state):
         cure = ". Call json.loads on it first." if isinstance(state, str | bytes) else ""
         raise ValueError(f"a state is the dict that state_dict() gives, not {state!r:.80}{cure}")
+    return state
+
+
+def _position_in(state: Mapping[str, Any], stream: str | None) -> Position:
     known = state["version"] in (1, VERSION, PLANNED_VERSION)
     if not known or state.get("order_version") != orders.VERSION:
         raise ValueError(
@@ -165,12 +144,13 @@ def _compare_data(
         )
 
 
-def _upgraded(state: Mapping[str, Any], order: Order) -> dict[str, Any]:
-    """Version 1 lacks two keys. It has a world size exactly where ranks have ranges."""
+def _upgraded(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, Any]:
+    """Version 1 lacks three keys. It has a world size exactly where ranks have ranges."""
+    state = {key: facts.get(key) for key in ("whole_files", "skips_over_bytes")} | dict(state)
     world_size = state.get("world_size")
     if world_size is None or (world_size == 1 and state.get("order") == "plain"):
         return {**state, "sharing": "interleaved", "world_size": None}
-    return {**state, "sharing": "ranges", "whole_files": order.whole_files}
+    return {**state, "sharing": "ranges"}
 
 
 def _compare(
@@ -187,6 +167,8 @@ def _compare(
         differing.remove("lengths")
     shown = [key for key in differing if None not in (saved.get(key), ours.get(key))] or differing
     cure = _CURES.get(shown[0], "Use the same options")
+    if "selection" in differing and ours.get("split_by") and not saved.get("split_by"):
+        cure = 'If it is from a split of fastrec 0.2, pass by="position" to split'
     if {"order", "sharing", "whole_files"}.intersection(differing):
         cure += " and the same kind of storage (local or remote)"
     theirs, own = (listing(f"{k}={side.get(k)!r:.200}" for k in shown) for side in (saved, ours))

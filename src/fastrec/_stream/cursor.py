@@ -1,177 +1,262 @@
-"""Where a stream's next pass starts."""
+"""The one owner of a stream's position, which its maps share.
+
+Nothing tells it when to move. The position follows from the last seek, and from how far the passes
+since then have come.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
-import time
-from collections.abc import Iterator
-from threading import get_ident
-from typing import Any, NamedTuple
+import weakref
+from collections.abc import Mapping
+from time import monotonic_ns
+from typing import Any, TypeAlias
 
+from fastrec._base.options import EVERYTHING, Shard
 from fastrec._order.order import Position
+from fastrec._rows.records import RecordRows
+from fastrec._rows.rows import Rows
+from fastrec._stream.board import Board
+from fastrec._stream.caller import RESUME_BY_STEP
+from fastrec._stream.dealer import Dealer
+from fastrec._stream.items import end_epoch_of
+from fastrec._stream.job import process_count
+from fastrec._stream.passes import Pass, Start
 
+Request: TypeAlias = int | Mapping[str, Any]  # A step, or a state.
 
-class Start(NamedTuple):
-    position: Position
-    data: str | None = None  # The fingerprint of the data that it is meant for, if that matters.
-    moves: int = 0  # How often the cursor had been moved.
-
-
-class WorkersPass(NamedTuple):
-    """The last pass that a DataLoader's workers have started. Times are `time.monotonic_ns`."""
-
-    start: Start
-    began: int
-    finished: int | None
-    processes: list[int]
+_MOST_PEEKS = 64  # In a row, with no loop.
+_ASK_THE_ITERATOR = (
+    "this stream has several passes under way, so state_dict() cannot tell which is your loop. "
+    "Close the others, or ask the iterator, which is always exact: `batches = iter(stream)`, loop "
+    "over that, and save `batches.state_dict()`."
+)
 
 
 class Cursor:
-    """Moved by a seek, and by a pass that hands out its last batch.
+    """Where a stream stands.
 
-    Its fields live in a dict, which `share` puts in a file for DataLoader workers to see:
-        start    a Start
-        sought   the time of the last seek
-        placed   how many seeks there have been, and states loaded in workers
-        begun    how many passes have begun since the last move
-        workers  a WorkersPass as a dict, with its loader, its data and the workers that joined it
+    Attributes:
+        rows: As of the last look at the files.
+        layout: The shard that a framework gave last. Steps are counted by it.
+        request: The user's last seek or load, which means another position in another layout.
+        placed: How often the user has put the stream somewhere.
+        process: That which made it, or None if it comes from a pickle.
+        boards: Through which DataLoader workers follow it.
     """
 
-    def __init__(self, start: Start, shared_path: str | None = None) -> None:
-        self._fields: dict[str, Any] = {"start": start, "workers": None}
-        self._fields |= {"sought": 0, "placed": 0, "begun": 0}
-        self._path = shared_path
-        self._process = os.getpid()
-        self._locking: set[int] = set()  # The threads that hold the file's lock, or wait for it.
-        self._joined: int | None = None  # In a worker: when its WorkersPass began.
+    def __init__(self, rows: Rows, start: Start) -> None:
+        self.rows = rows
+        self.layout: Shard | None = None
+        self.request: Request | None = None
+        self.placed = 0
+        self.process: int | None = os.getpid()
+        self.boards: weakref.WeakSet[Board] = weakref.WeakSet()
+        self._origin, self._since = start, 0  # Where it was last put, and when.
+        self._by_user = start != Start()
+        self._steps = 0  # That a trainer has taken from there.
+        self._passes: list[Pass] = []  # Those that are open, and the last loop and last pass.
+        self._peeks = 0
+
+    @property
+    def dealer(self) -> Dealer:
+        return Dealer(self.rows, self.rows.options.shard or self.layout or EVERYTHING)
+
+    def refresh(self) -> None:
+        self.rows = self.rows.with_records(RecordRows.refreshed)
+
+    def refreshed_data(self) -> str:
+        self.refresh()
+        return self.rows.fingerprint
+
+    # Where it stands
 
     @property
     def start(self) -> Start:
-        with self._locked() as fields:
-            return _start(fields["start"])
+        """Of the next pass."""
+        loops = [pass_.following for pass_ in self._current("loop") if pass_.is_loop]
+        if loops:
+            return max(loops, key=lambda start: start.position)
+        if not self._steps:
+            return self._origin
+        for pass_ in self._current("trainer"):  # It knows, without counting the files.
+            if pass_.start == self._origin.position and 0 <= pass_.batches - self._steps <= 1:
+                held_back = pass_.batches > self._steps
+                return self.start_at(Position(*pass_.before_last) if held_back else pass_.position)
+        return self.start_at(self.dealer.position_of(self._steps, self._origin.position))
 
     @property
-    def sought(self) -> int:
-        with self._locked() as fields:
-            return int(fields["sought"])
+    def start_under_trainer(self) -> Start:
+        """A trainer that cycles through a short loader asks for a pass before its last step."""
+        ends = [Start(p.position) for p in self._current("trainer") if p.finished and self._steps]
+        return max([self.start, *ends], key=lambda start: start.position)
 
     @property
-    def placed(self) -> int:
-        with self._locked() as fields:
-            return int(fields["placed"])
+    def is_used(self) -> bool:
+        """Whether a loop or a trainer has gone on from where it was last put."""
+        return any(pass_.is_loop for pass_ in self._current("loop")) or self._steps > 0
 
     @property
-    def begun(self) -> int:
-        with self._locked() as fields:
-            return int(fields["begun"])
+    def is_as_placed(self) -> bool:
+        """Whether it stands where the user has put it."""
+        return not self.is_used and self._by_user
 
     @property
-    def workers_pass(self) -> WorkersPass | None:
-        with self._locked() as fields:
-            if not (found := fields["workers"]):
-                return None
-            processes = [process for _, process in found["joined"]]
-            return WorkersPass(_start(found["start"]), found["began"], found["finished"], processes)
+    def is_untouched(self) -> bool:
+        return not self.is_used and not self._since and self._origin == Start()
 
-    def seek(self, position: Position, data: str | None = None) -> None:
-        with self._locked() as fields:
-            start = Start(position, data, _start(fields["start"]).moves + 1)
-            fields.update(start=start, sought=time.monotonic_ns(), begun=0)
-            fields["placed"] += 1
+    @property
+    def passes(self) -> list[Pass]:
+        return self._passes
 
-    def note_loaded(self) -> None:
-        """For a worker, which moves the cursor to a loaded state without a seek."""
-        with self._locked() as fields:
-            fields["placed"] += 1
+    def loop(self) -> Pass | None:
+        """The pass whose position is the stream's state. None if that is `start`."""
+        since = [pass_ for pass_ in self._roles("loop") if pass_.used > self._since]
+        in_use = [pass_ for pass_ in since if pass_.is_loop or (pass_.is_open and pass_.batches)]
+        if not any(pass_.is_open for pass_ in in_use):  # A loop may also stop after one batch.
+            in_use += [p for p in since if p.batches and not (p.is_glance or p.caller.ahead)]
+        last = max(in_use, key=lambda pass_: pass_.used, default=None)
+        for board in self.boards:
+            if board.hides_position(max(self._since, last.used if last else 0)):
+                reader = "A DataLoader with workers, unless it is a fastrec.torch.DataLoader,"
+                raise _hidden_error(reader, RESUME_BY_STEP)
+        if last is None:
+            return None
+        if (ahead := last.caller.ahead) and not (last.finished and ahead.caught_up()):
+            raise _hidden_error(ahead.by, ahead.cure)
+        rivals = (p for p in in_use if p.is_open and p.is_loop and not p.finished)
+        if (last.began < self._since and last.is_open) or any(
+            p.position != last.position for p in rivals
+        ):
+            raise RuntimeError(_ASK_THE_ITERATOR)
+        return last if last.began > self._since else None
 
-    def begin(self) -> tuple[Start, int]:
-        """Notes a new pass. Returns its start, and how many passes in a row have had that one."""
-        with self._locked() as fields:
-            fields["begun"] += 1
-            return _start(fields["start"]), fields["begun"]
+    def is_current(self, pass_: Pass) -> bool:
+        """Whether nothing else has moved the stream since it began."""
+        later = (each for each in self._current("loop") if each.began > pass_.began)
+        return not any(each.is_loop for each in later) and pass_.began > self._since
 
-    def join(self, loader: list[int], worker: int) -> tuple[Start, int]:
-        """`begin` for one of a loader's workers. All must get the same start, although the quickest
-        may finish the pass before the slowest arrives. Only the first is told a count."""
-        with self._locked() as fields:
-            found, begun = fields["workers"], 0
-            if not found or found["loader"] != loader or worker in dict(found["joined"]):
-                begun = fields["begun"] + 1
-                found = {"loader": loader, "joined": [], "start": fields["start"]}
-                found |= {"began": time.monotonic_ns(), "finished": None}
-                fields.update(workers=found, begun=begun)
-            found["joined"].append([worker, os.getpid()])
-            self._joined = found["began"]
-            return _start(found["start"]), begun
+    def start_at(self, position: Position) -> Start:
+        """A position that was worked out for the files as last seen."""
+        return Start(position, self.rows.fingerprint if position.records else None)
 
-    def first_seen(self, data: str) -> str:
-        """In a worker: the fingerprint that the first of its pass's workers has given here."""
-        with self._locked() as fields:
-            found = fields["workers"]
-            ours = found and found["began"] == self._joined
-            return str(found.setdefault("data", data)) if ours else data
+    def _roles(self, role: str) -> list[Pass]:
+        for board in self.boards:
+            if moved := board.take_move():
+                self.placed += moved.loaded
+                self.move(moved.start, when=moved.when)
+        return [pass_ for pass_ in self._passes if pass_.caller.role == role]
 
-    def finish(self, start: Start, end: Position) -> None:
-        """Moves on to the end of a pass, unless something else has moved the cursor since."""
-        with self._locked() as fields:
-            if fields["workers"] and fields["workers"]["began"] == self._joined:
-                fields["workers"]["finished"] = time.monotonic_ns()
-            if _start(fields["start"]).moves == start.moves:
-                fields.update(start=Start(end, None, start.moves + 1), begun=0)
+    def _current(self, role: str) -> list[Pass]:
+        return [pass_ for pass_ in self._roles(role) if pass_.began > self._since]
 
-    def replace(self, start: Start, moves: int) -> None:
-        """Corrects the start, with no new move, provided that there have been `moves` so far."""
-        with self._locked() as fields:
-            if _start(fields["start"]).moves == moves:
-                fields["start"] = start
+    # Moving it
 
-    def share(self) -> str:
-        """Returns the path with which another process can make a cursor that is this one."""
-        if self._path is None or self._process != os.getpid():
-            import tempfile
-            import weakref
+    def place(self, position: Position, request: Request | None = None) -> None:
+        """At the user's wish."""
+        self.move(self.start_at(position))
+        self.request, self.placed, self._by_user = request, self.placed + 1, True
 
-            descriptor, self._path = tempfile.mkstemp(prefix="fastrec-cursor-")
-            os.close(descriptor)
-            self._process = os.getpid()
-            weakref.finalize(self, _remove, self._path, self._process)
-            with self._locked():
-                pass  # Writes the fields.
-        return self._path
+    def move(self, start: Start, when: int | None = None) -> None:
+        self._origin, self._since = start, when or monotonic_ns()
+        self._steps, self._peeks, self.request, self._by_user = 0, 0, None, False
+        for board in self.boards:
+            board.post(start, overrides=when is None)
 
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[dict[str, Any]]:
-        """The fields, to read and change while no other process does."""
-        # A forked copy is not shared. A signal handler that saves a state may find the lock ours.
-        if self._path is None or self._process != os.getpid() or get_ident() in self._locking:
-            yield self._fields
+    def count_steps(self, steps: int) -> None:
+        """Those that a trainer takes."""
+        self._steps += steps
+
+    def end_trainers_epoch(self) -> None:
+        """Goes on as after a loop: to the next pass, or on an endless stream from here."""
+        if self._steps:
+            start, epochs = self.start, self.rows.options.epochs
+            if epochs and start.position != Position(start.position.epoch // epochs * epochs):
+                start = Start(Position(end_epoch_of(start.position.epoch, epochs) or 0))
+            self.move(start)
+
+    def adopt(self, layout: Shard | None) -> None:
+        """Takes a framework's layout, unless the Reader has a shard of its own."""
+        if layout is None or layout == self.layout or self.rows.options.shard:
             return
-        import fcntl
-        import json
+        # For files that have changed since, the pass will refuse the position as it is.
+        fits = self._origin.data in (None, self.rows.fingerprint)
+        request = self.request if fits and not self.is_used else None
+        if self._steps:
+            self.move(self.start)
+        before, self.layout = self.layout, layout
+        try:
+            if request is not None:
+                self.place(self.position_for(request), request)
+        except BaseException:
+            self.layout = before
+            raise
 
-        with open(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
-            try:
-                self._locking.add(get_ident())
-                fcntl.flock(file, fcntl.LOCK_EX)
-                stored = file.readline()
-                self._fields = json.loads(stored) if stored else self._fields
-                yield self._fields
-                file.seek(0)
-                file.write(json.dumps(self._fields) + "\n")
-                file.flush()
-            finally:
-                fcntl.flock(file, fcntl.LOCK_UN)  # A child forked meanwhile would keep it locked.
-                self._locking.discard(get_ident())
+    def position_for(self, request: Request) -> Position:
+        if isinstance(request, int) and not request:
+            return Position()
+        self.refresh()
+        dealer = self.dealer
+        if isinstance(request, int):
+            return dealer.position_of(request, Position())
+        if not (self.rows.options.shard or self.layout) and process_count() > 1:
+            dealer = Dealer(self.rows, (0, _world_size_of(request)))  # `adopt` will check it.
+        try:
+            return dealer.load(request)
+        except ValueError:
+            # A run of release 0.2 had its selections in file order, and goes on so.
+            released = self.rows.with_records(RecordRows.as_released)
+            with contextlib.suppress(ValueError):
+                position, self.rows = Dealer(released, dealer.shard).load(request), released
+                return position
+            raise
+
+    def add(self, pass_: Pass, *, may_peek: bool) -> None:
+        """Raises if the passes before it have only peeked, again and again."""
+        done = [each for each in self._current("loop") if not each.is_open]
+        loops = sorted((p for p in done if p.is_loop), key=lambda p: (p.following.position, p.used))
+        if any(
+            each.is_loop and (each.is_open or each is self._passes[-1]) for each in self._passes
+        ):
+            self._peeks = 0
+        elif may_peek:
+            self._peeks += sum(not each.is_loop and each.batches > 0 for each in done)
+        trainers = [each for each in self._current("trainer") if each.batches > 1 or each.finished]
+        kept = {*loops[-1:], *trainers[-1:]}
+        self._passes = [each for each in self._passes if each.is_open or each in kept]
+        check_peeks(self._peeks)
+        self._passes.append(pass_)
+        if self.boards and pass_.caller.role == "loop":
+            pass_.on_end = functools.partial(_post, weakref.ref(self))
 
 
-def _start(stored: Any) -> Start:
-    """JSON turns tuples into lists."""
-    position, data, moves = stored
-    return Start(Position(*position), data, moves)
+def check_peeks(peeks: int) -> None:
+    if peeks >= _MOST_PEEKS:
+        raise RuntimeError(
+            f"the last {_MOST_PEEKS} passes have each taken one batch. Such a peek moves nothing, "
+            "so all got the same one. Make one iterator, `batches = iter(stream)`, and call "
+            "next(batches) in each step. If you want the same batch, keep it."
+        )
 
 
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:
-        with contextlib.suppress(OSError):
-            os.unlink(path)
+def _post(alive: weakref.ref[Cursor]) -> None:
+    """Tells workers where the next pass starts. A pass must not keep its cursor alive."""
+    if cursor := alive():
+        for board in cursor.boards:
+            board.post(cursor.start, overrides=False)
+
+
+def _world_size_of(state: Any) -> int:
+    """That which it was saved with, where that matters."""
+    with contextlib.suppress(AttributeError, TypeError):  # Loading will say what is wrong with it.
+        return max(int(each.get("world_size", 1)) for each in [state, *state.get("sources", ())])
+    return 1
+
+
+def _hidden_error(reader: str, cure: str) -> RuntimeError:
+    return RuntimeError(
+        f"{reader} reads ahead of your loop, so the reader cannot tell which batch came last. "
+        + cure
+    )

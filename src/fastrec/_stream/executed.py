@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from fastrec import _core
+from fastrec._base.errors import NoRecordsError
 from fastrec._base.options import Options
 from fastrec._engine.execution import Execution
 from fastrec._engine.watch import Watch
 from fastrec._order.order import Position
 from fastrec._order.steps import Stride
-from fastrec._stream.protocol import Stats, add_stats, closed_error
+from fastrec._stream.items import Stats, add_stats, closed_error
 
 
 class ExecutedItems:
@@ -20,7 +21,7 @@ class ExecutedItems:
     def __init__(self) -> None:
         self._execution: Execution | None = None
         self._served: Execution | None = None  # See `pipeline`.
-        self._earlier = Stats()
+        self._earlier, self._earlier_steps = Stats(), 0
         self._waiting_error: Exception | None = None
 
     @property
@@ -32,6 +33,10 @@ class ExecutedItems:
         """After an execution's last batch: stops it, and starts the next if there is one."""
         raise NotImplementedError
 
+    def _position_after(self, steps: int) -> Position:
+        """That many of the execution's steps."""
+        raise NotImplementedError
+
     def _start_next_early(self) -> None:
         """The execution has read all its records, and has batches left to give."""
 
@@ -39,6 +44,13 @@ class ExecutedItems:
     def stats(self) -> Stats:
         execution, earlier = self._execution, self._earlier
         return add_stats(earlier, execution.pipeline.progress()) if execution else earlier
+
+    def served(self) -> tuple[int, Position | None]:
+        """How many batches have left the core, and the position after them if it is still open."""
+        if (execution := self._execution) is None:
+            return self._earlier_steps, None
+        steps = execution.pipeline.progress().steps
+        return self._earlier_steps + steps, self._position_after(steps)
 
     def pipeline(self, events: _core.Events | None) -> _core.Pipeline | None:
         """In place of `next`, for TensorFlow's op, which takes batches from the pipeline itself.
@@ -67,6 +79,7 @@ class ExecutedItems:
 
     def _stop_execution(self) -> None:
         if execution := self._execution:
+            self._earlier_steps += execution.pipeline.progress().steps
             self._earlier, self._execution = self.stats, None
             execution.stop()
 
@@ -84,3 +97,9 @@ def options_of_worker(options: Options, stride: Stride) -> Options:
     if stride.every == 1:
         return options
     return options.replace(threads=max(1, options.thread_count() // stride.every))
+
+
+def no_batches_error(options: Options) -> NoRecordsError:
+    if options.drop_remainder:
+        return NoRecordsError("an endless stream has no batches: it has less than one full step")
+    return NoRecordsError("an endless stream has no records to read: the files are empty")

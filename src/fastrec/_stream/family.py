@@ -1,70 +1,63 @@
-"""Warns of the mistakes that come from taking a derived stream's position for its Reader's.
+"""Refuses the mistakes that come from taking a Reader's position for that of a stream made from it.
 
-Each could be meant, so these are no DataWarnings, which programs turn into errors.
+A map shares its stream's position. A selection, a pack, buckets and a mix have other rows, and so
+a position of their own.
 """
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from fastrec._base.errors import warn
-
-_OWN_POSITION = "A stream made from another has a position of its own."
+_OWN_POSITION = "A selection, a pack, buckets and a mix have a position of their own."
+_MOST_REPEATS = 2
 
 
-@dataclasses.dataclass
-class _Family:
-    """What a Reader and the streams made from it have last done."""
+class Family:
+    """One position's ties to those of the streams that it was made from."""
 
-    looped_over: Member | None = None
-    sought: Member | None = None
-    seeks: int = 0
-    first_pass: Hashable = None  # What the last new stream gave,
-    repeats: int = 0  # and how many in a row gave the same.
+    def __init__(self, parents: Sequence[Family] = ()) -> None:
+        self._seeks: int = 0
+        self._ancestors: list[Family] = [each for p in parents for each in (p, *p._ancestors)]
+        self._seeks_seen = [each._seeks for each in self._ancestors]
+        self._has_looped = self._child_has_looped = False
+        self._repeated: tuple[Hashable, int] = (None, 0)  # What its last children gave, how often.
 
-
-class Member:
-    """One stream's part in its family."""
-
-    def __init__(self, parent: Member | None = None) -> None:
-        self._family: _Family = parent._family if parent else _Family()
-        self._ancestors: tuple[Member, ...] = (*parent._ancestors, parent) if parent else ()
-        self._seeks_seen = self._family.seeks
-        self._has_looped = False
+    @property
+    def is_made(self) -> bool:
+        return bool(self._ancestors)
 
     def note_seek(self) -> None:
-        family = self._family
-        family.sought, family.seeks = self, family.seeks + 1
+        self._seeks += 1
+        self._seeks_seen = [each._seeks for each in self._ancestors]
 
-    def note_pass(self, batches: Hashable) -> None:
-        """`batches` is equal for passes that give the same random batches, and None for others."""
-        family, sought = self._family, self._family.sought
-        missed = family.seeks > self._seeks_seen and sought in self._ancestors
-        first, self._seeks_seen = not self._has_looped, family.seeks
-        family.looped_over, self._has_looped = self, True
-        if missed and sought and not sought._has_looped:
-            warn(
-                "the stream that this one was made from has been moved since, which does not move "
-                f"this one. {_OWN_POSITION} Call load_state_dict, seek and set_epoch on the stream "
-                "that you loop over.",
-                UserWarning,
-            )
-        if first and self._ancestors and batches is not None:
-            family.repeats = family.repeats + 1 if batches == family.first_pass else 1
-            family.first_pass = batches
-            if family.repeats == 3:
-                warn(
+    def note_pass(self) -> None:
+        for ancestor, seen in zip(self._ancestors, self._seeks_seen, strict=True):
+            if ancestor._seeks > seen and not ancestor._has_looped:
+                raise ValueError(
+                    "the Reader that this stream was made from has been moved since, which does "
+                    f"not move this one. {_OWN_POSITION} Call load_state_dict, seek and set_epoch "
+                    "on the stream that you loop over."
+                )
+        self._has_looped = True
+
+    def note_loop(self, batches: Hashable) -> None:
+        """`batches` is equal for first loops that give the same random batches, else None."""
+        for ancestor in self._ancestors:
+            ancestor._child_has_looped = True
+        if self._ancestors:
+            root = self._ancestors[-1]
+            last, repeats = root._repeated
+            root._repeated = batches, repeats + 1 if batches == last else 1
+            if batches is not None and root._repeated[1] > _MOST_REPEATS:
+                raise ValueError(
                     "this is the third new stream in a row that gives the same batches. "
-                    f"{_OWN_POSITION} Make it once, before the loop over epochs.",
-                    UserWarning,
+                    f"{_OWN_POSITION} Make it once, before the loop over epochs, or call set_epoch "
+                    "on it."
                 )
 
     def note_state(self) -> None:
-        looped_over = self._family.looped_over
-        if not self._has_looped and looped_over and self in looped_over._ancestors:
-            warn(
-                "this state is of a stream that has given no batch, while one made from it has. "
-                f"{_OWN_POSITION} Call state_dict on the stream that you loop over.",
-                UserWarning,
+        if self._child_has_looped and not self._has_looped:
+            raise RuntimeError(
+                "this Reader has given no batch, while a stream made from it has. "
+                f"{_OWN_POSITION} Call state_dict on the stream that you loop over."
             )

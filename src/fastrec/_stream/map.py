@@ -11,7 +11,7 @@ import numpy as np
 
 from fastrec._base.digests import key
 from fastrec._base.options import Options
-from fastrec._stream.protocol import Item, Items
+from fastrec._stream.items import Item, Items
 from fastrec._stream.threads import ThreadedItems
 
 

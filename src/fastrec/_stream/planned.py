@@ -1,320 +1,176 @@
-"""Sources whose every epoch is planned without reading it: selections, and the base of packs and
-buckets."""
+"""A pass over any rows. It is planned as it goes, some steps at a time."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, ClassVar, TypeVar
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastrec import _core
-from fastrec._base.digests import key
-from fastrec._base.errors import NoRecordsError
-from fastrec._base.options import Options
-from fastrec._base.text import printable
-from fastrec._engine.planner import Planner
-from fastrec._engine.plans import Epoch, Part, Plans, Supply
-from fastrec._files.file import File
-from fastrec._order import state as states
-from fastrec._order.dealing import Dealing, EvenDealing
-from fastrec._order.order import LANES, Position
-from fastrec._order.rounds import PLAIN_ROUND_BYTES, Rounds, cut_into_rounds
-from fastrec._order.selection import Selection
+from fastrec._engine.execution import Execution
+from fastrec._engine.plans import Part, Plans
+from fastrec._order.order import Position
 from fastrec._order.steps import Stride
-from fastrec._schema.columns import Schema
-from fastrec._schema.dtypes import Array
-from fastrec._schema.ragged import indices_of
-from fastrec._schema.tree import Tree
-from fastrec._stream.executed import options_of_worker
-from fastrec._stream.legs import Leg, PlannedItems, leg_sizes
-from fastrec._stream.records import RecordSource
+from fastrec._stream.dealer import Dealer
+from fastrec._stream.executed import ExecutedItems, no_batches_error, options_of_worker
+from fastrec._stream.items import Item
 
-Self = TypeVar("Self", bound="Selected")
-_EPOCHS_KEPT = 2
+# About how many records each plan has: few at first, so that the first batch comes soon.
+PLAN_RECORDS = (1 << 12, 1 << 14, 1 << 16, 1 << 18)
 
 
-@dataclasses.dataclass(frozen=True)
-class Selected:
-    """A Source with a row for each record of a selection; see there for the methods."""
+class _Steps(NamedTuple):
+    """Those of one plan."""
 
-    kind: ClassVar[str] = "selection"
-    row_length: ClassVar[int] = 0  # Of packed rows.
-    sorts: ClassVar[bool] = False  # Whether rows leave the order, even if it is not shuffled.
+    plan: _core.Plan
+    parts: Sequence[Part]  # They keep its lanes open.
+    epoch: int
+    numbers: list[int]  # The number of each in the epoch,
+    positions: list[int]  # and the position after it.
+    ends_epoch: bool  # Its last step is the epoch's.
+    whole_epoch: bool  # With the plans before it, it has had all of an epoch's records.
+    sources_done: Sequence[int]  # Those that it has the last rows of an epoch of.
 
-    records: RecordSource
-    selection: Selection | None
-    sharers: int = dataclasses.field(default=1, kw_only=True)  # Of the shuffle buffer, in a mix.
-    # Whether `records` has the versions of the files that were selected from. 0.2 had not.
-    pinned: bool = dataclasses.field(default=True, kw_only=True)
 
-    # What packs and buckets do otherwise
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """Those that the stream was made with, which are fields of the class."""
-        return {}
-
-    @property
-    def decoded(self) -> Schema:
-        return self.records.schema
-
-    @property
-    def outputs(self) -> Schema:
-        return self.decoded
-
-    @property
-    def even_epochs(self) -> bool:
-        return True
-
-    @property
-    def constant_rows(self) -> int | None:
-        return self.records.constant_rows
-
-    def _weights(self) -> Array | None:
-        """What each record adds to the number of rows, if not the same."""
-        return None
-
-    def _layout(self, order: _core.EpochOrder) -> _core.Layout:
-        return _core.Layout(order)
-
-    def _dealing(self, position: Position) -> Dealing:
-        return EvenDealing(self.size, self.options, position.records, ranges=self.has_ranges)
-
-    def rows_in(self, epoch: int) -> int:
-        return self.size
-
-    def facts(self) -> dict[str, Any]:
-        """All that decides the rows, besides the files."""
-        selection = self.selection.digest if self.selection is not None else None
-        order = self.records.order.as_dict()
-        return {"stream": self.kind, "selection": selection, **self.arguments, **order}
-
-    # The records
-
-    @property
-    def size(self) -> int:
-        return self.records.files.num_records if self.selection is None else len(self.selection)
-
-    @property
-    def members(self) -> Array | None:
-        return None if self.selection is None else self.selection.members
-
-    @property
-    def has_ranges(self) -> bool:
-        return self.records.order.sharing == "ranges"
-
-    @property
-    def uses_lanes(self) -> bool:
-        return self.records.files.any_piped or self.records.order.order == "blocks"
-
-    def epoch(self, number: int) -> Epoch:
-        kept, same_as = self._epochs, number if self.shuffled else 0
-        if (epoch := kept.get(same_as)) is None:
-            epoch = kept[same_as] = self._plan_epoch(same_as)
-            for old in list(kept)[:-_EPOCHS_KEPT]:
-                kept.pop(old, None)
-        return epoch._replace(number=number)
-
-    @functools.cached_property
-    def _epochs(self) -> dict[int, Epoch]:
-        return {}
-
-    def _plan_epoch(self, number: int) -> Epoch:
-        shuffle_key = key(str(self.options.seed), number) if self.shuffled else None
-        if not self.uses_lanes:
-            whole = np.array([0, self.size], np.uint64)
-            return Epoch(number, self._layout(_core.EpochOrder(whole, whole, shuffle_key)), None)
-        # The buffer holds the round in use, and the next.
-        buffer_bytes = (
-            self.options.shuffle_buffer_bytes // self.sharers * (self.shuffled or self.sorts)
-        )
-        rounds = self._rounds(
-            number, max(buffer_bytes // 2, 1) if buffer_bytes else PLAIN_ROUND_BYTES
-        )
-        extents, starts = rounds.extents.astype(np.uint64), rounds.starts.astype(np.uint64)
-        layout = self._layout(_core.EpochOrder(extents, starts, shuffle_key))
-        return Epoch(number, layout, rounds, buffer_bytes)
-
-    def _rounds(self, epoch: int, round_bytes: int) -> Rounds:
-        files = self.records.files
-        planner = Planner(files, self.records.order, _core.ChangeLog())
-        blocks = planner.counted_blocks(epoch).astype(np.int64)
-        sizes = [files.bytes_between(*block) for block in blocks.tolist()]
-        numbers = blocks[:, 1:] + files.firsts.astype(np.int64)[blocks[:, :1]]
-        if (members := self.members) is not None:
-            numbers = members.searchsorted(numbers.astype(members.dtype))
-        return cut_into_rounds(
-            numbers,
-            np.array(sizes, np.int64),
-            self._weights(),
-            ranks=self.options.world_size if self.has_ranges else 1,
-            lanes=max(1, LANES // self.sharers) if self.shuffled else 1,
-            round_bytes=round_bytes,
-        )
-
-    # The Source
-
-    @property
-    def options(self) -> Options:
-        return self.records.options
-
-    @property
-    def tree(self) -> Tree:
-        return self.outputs.tree
-
-    @property
-    def fingerprint(self) -> str:
-        return self.records.fingerprint
-
-    @property
-    def identity(self) -> str:
-        return repr((self.kind, self.arguments, self.selection and self.selection.digest))
-
-    @property
-    def shuffled(self) -> bool:
-        return self.records.shuffled
-
-    @property
-    def random_values(self) -> bool:
-        return self.records.random_values
-
-    def steps_from(self, position: Position) -> int:
-        return self._dealing(position).total
-
-    def cheap_to_count(self) -> bool:
-        return True  # A pass must count them anyway.
-
-    def refreshed(self: Self) -> Self:
-        records = self.records.refreshed()
-        pairs = zip(self.records.files.files, records.files.files, strict=True)
-        same = _same_version if self.pinned else _same_ends
-        if self.selection is not None and (
-            name := next((b.name for a, b in pairs if not same(a, b)), None)
-        ):
-            raise ValueError(
-                f"the files have changed since select or split was called, {printable(name)} for "
-                "one, so its record numbers may stand for other records now. Put the files back, "
-                "or call it again, which may move records between training and held-out sets."
-            )
-        if records is self.records and self.pinned:
-            return self
-        return dataclasses.replace(self, records=records, pinned=True)
-
-    def release(self) -> None:
-        self.records.release()
-
-    def with_true_lengths(self: Self, outputs: Collection[str]) -> Self:
-        return dataclasses.replace(self, records=self.records.with_true_lengths(outputs))
-
-    def position_of(self, step: int, start: Position) -> Position:
-        while step >= (steps := self._dealing(start).total):
-            if steps == 0 and not start.records:
-                raise ValueError(f"there is no step {step}: an epoch of this stream has no batches")
-            epochs = step // steps if self.even_epochs and not start.records else 1
-            step, start = step - epochs * steps, Position(start.epoch + epochs)
-        if step == 0:
-            return start
-        after = self._dealing(start).positions_after(np.array([step - 1]))
-        return Position(start.epoch, int(after[0]))
-
-    def save(self, position: Position) -> dict[str, Any]:
-        return states.save_planned(position, self.fingerprint, self._facts)
-
-    def load(self, state: Mapping[str, Any]) -> Position:
-        position = states.load_planned(state, self.fingerprint, self._facts)
-        at_end = position.records and self._dealing(position).total == 0
-        return Position(position.epoch + 1) if at_end else position
-
-    @functools.cached_property
-    def _facts(self) -> dict[str, Any]:
-        return self.facts()
-
-    def as_plain(self) -> dict[str, Any]:
-        selection = self.selection
-        return {
-            "stream": self.kind,
-            "records": self.records.as_plain(),
-            "selection": None if selection is None else (selection.total, selection.recipe),
-            "arguments": self.arguments,
-            "pinned": self.pinned,
-        }
-
-    @classmethod
-    def from_plain(cls: type[Self], plain: dict[str, Any]) -> Self:
-        selection = plain["selection"] and Selection(*plain["selection"])
-        records, pinned = RecordSource.from_plain(plain["records"]), plain.get("pinned", False)
-        return cls(records, selection, **plain["arguments"], pinned=pinned)
-
-    def open(self, start: Position, end_epoch: int | None, stride: Stride) -> PlannedItems:
-        plans = Plans(
-            [Supply(self.records.files, self.members, self.decoded)],
-            self.outputs,
-            options_of_worker(self.options, stride),
-            row_length=self.row_length,
-            scattered=self.shuffled or self.sorts,
-        )
-        return PlannedItems(plans, self._legs(plans, start, end_epoch, stride), end_epoch)
-
-    def _legs(
-        self, plans: Plans, start: Position, end_epoch: int | None, stride: Stride
-    ) -> Iterator[Leg]:
-        (every, phase), sizes = stride, leg_sizes()
-        while start.epoch != end_epoch:
-            dealing = self._dealing(start)
-            if dealing.total == 0 and start.records == 0 and end_epoch is None:
-                raise NoRecordsError(self._why_empty())
-            if steps := range(phase, dealing.total, every):
-                whole = start.records == 0 and self.options.world_size == every == 1
-                yield from self._legs_of(
-                    plans, self.epoch(start.epoch), dealing, steps, sizes, whole
-                )
-            elif dealing.total == 0 and start.records == 0 and self.even_epochs:
+def _planned_steps(
+    dealer: Dealer, plans: Plans, start: Position, end_epoch: int | None, stride: Stride
+) -> Iterator[_Steps]:
+    (every, phase), rows, ranks = stride, dealer.rows, dealer.shard[1]
+    sizes = itertools.chain(PLAN_RECORDS, itertools.repeat(PLAN_RECORDS[-1]))
+    while start.epoch != end_epoch:
+        dealing = dealer.dealing(start)
+        if dealing.total == 0 and start.records == 0:
+            if end_epoch is None:
+                raise no_batches_error(dealer.options)
+            if rows.even_epochs:
                 return
-            start, phase = Position(start.epoch + 1), (phase - dealing.total) % every
-
-    def _legs_of(
-        self,
-        plans: Plans,
-        epoch: Epoch,
-        dealing: Dealing,
-        steps: range,
-        sizes: Iterator[int],
-        whole: bool,
-    ) -> Iterator[Leg]:
-        firsts, counts = dealing.rows(np.array([steps[0], steps[-1]]))
-        lanes = plans.open_lanes(0, epoch, int(firsts[0]), int(firsts[1] + counts[1] - 1))
-        rows_a_step = epoch.layout.size / (dealing.first + dealing.total) / self.options.world_size
-        records_a_step = max(rows_a_step, 1) * max(self.size / epoch.layout.size, 1)
+        if steps := range(phase, dealing.total, every):
+            firsts, counts = dealing.rows(np.array([steps[0], steps[-1]]))
+            reach = int(firsts[0]), int(firsts[1] + counts[1] - 1)
+            planner = rows.planner(plans, start.epoch, dealer.shard, *reach)
+            width = max(rows.size(start.epoch, ranks) / (dealing.first + dealing.total), ranks)
         while steps:
-            some = steps[: int(next(sizes) / records_a_step) + 1]
+            fitting = next(sizes) / planner.records_in_a_row * ranks
+            some = steps[: int(min(fitting, planner.most_rows / every) / width) + 1]
             ours, steps = np.arange(some.start, some.stop, some.step), steps[len(some) :]
             firsts, counts = dealing.rows(ours)
-            parts = [Part(0, epoch, indices_of(firsts, counts), lanes)]
-            yield Leg(
-                plans.make(parts, counts),
-                parts,
-                epoch.number,
+            planned = planner.plan(firsts, counts)
+            yield _Steps(
+                plans.make(planned.parts, counts, planned.sources),
+                planned.parts,
+                start.epoch,
                 (dealing.first + ours).tolist(),
                 dealing.positions_after(ours).tolist(),
                 ends_epoch=some[-1] + 1 == dealing.total,
-                whole_epoch=whole,
-                sources_done=[] if steps else [0],
+                whole_epoch=rows.has_epochs and start.records == 0 and ranks == every == 1,
+                sources_done=planned.epochs_done if steps else range(len(rows.records)),
             )
-
-    def _why_empty(self) -> str:
-        if self.size:
-            return "an endless stream has no batches: its records make less than one full step"
-        return "an endless stream has no records to read"
+        start, phase = Position(start.epoch + 1), (phase - dealing.total) % every
 
 
-def _same_ends(old: File, new: File) -> bool:
-    return (old.size, old.sample) == (new.size, new.sample)
+class PlannedItems(ExecutedItems):
+    """Each plan is made while the threads are at work on the one before."""
 
+    def __init__(
+        self, dealer: Dealer, start: Position, end_epoch: int | None, stride: Stride
+    ) -> None:
+        super().__init__()
+        rows, options = dealer.rows, options_of_worker(dealer.options, stride)
+        plans = Plans(
+            rows.supplies(),
+            rows.outputs,
+            options,
+            row_length=rows.row_length,
+            scattered=rows.scattered,
+        )
+        self._plans: Plans | None = plans
+        self._later: Iterator[_Steps] | None = _planned_steps(
+            dealer, plans, start, end_epoch, stride
+        )
+        self._watch, self._end_epoch = plans.watch, end_epoch
+        self._finish = None if plans.outputs.is_plain else plans.outputs.finish
+        self._steps: _Steps | None = None  # The execution's.
+        self._start = start  # Of those.
+        self._index = 0  # Of the next batch, among them.
+        self._coming: _Steps | Exception | None = None
+        self._ended = False
+        self._plan_ahead()
+        self._start_plan()
 
-def _same_version(old: File, new: File) -> bool:
-    """A local file's inode is left out: it may differ from one machine or mount to the next."""
-    same = old.stat == new.stat if old.remote else old.stat.modified_ns == new.stat.modified_ns
-    return same and _same_ends(old, new)
+    @property
+    def end(self) -> Position | None:
+        return Position(self._end_epoch or 0) if self._ended else None
+
+    def _position_after(self, steps: int) -> Position:
+        if not (planned := self._steps) or not steps:
+            return self._start
+        if planned.ends_epoch and steps == len(planned.positions):
+            return Position(planned.epoch + 1)
+        return Position(planned.epoch, planned.positions[steps - 1])
+
+    def next(self) -> Item | None:
+        while (execution := self._execution) and (steps := self._steps):
+            try:
+                delivery = execution.pipeline.next()
+            except _core.Fault as fault:
+                raise execution.explainer.error(fault.args[0]) from None
+            if delivery is None:
+                self._go_on(execution)
+                continue
+            batch, events = delivery
+            index, epoch = self._index, steps.epoch
+            self._index = index + 1
+            batch = self._finish(batch) if self._finish else batch
+            item = Item(batch, epoch, steps.numbers[index], (epoch, steps.positions[index]), False)
+            if events is not None:
+                self._handle_events(execution, events)
+                if events.last and steps.ends_epoch:
+                    item.after, item.last = (epoch + 1, 0), epoch + 1 == self._end_epoch
+            return item
+        self._require_end()
+        return None
+
+    def close(self) -> None:
+        plans, self._plans = self._plans, None
+        self._later = self._coming = self._served = None
+        self._stop_execution()
+        self._steps = None
+        if plans:
+            plans.close()
+
+    def _plan_ahead(self) -> None:
+        try:
+            self._coming = next(self._later or iter(()), None)
+        except Exception as error:
+            self._coming = error
+
+    def _start_plan(self) -> None:
+        plans, coming = self._plans, self._coming
+        self._steps, self._index = None, 0
+        if isinstance(coming, Exception):
+            self._waiting_error = coming
+        elif plans and coming:
+            self._steps, self._execution = coming, plans.execute(coming.plan)
+            self._plan_ahead()
+        else:
+            self._ended = self._plans is not None
+        if plans and self._plans is None:  # Another thread has closed us meanwhile.
+            self._plans = plans
+            self.close()
+
+    def _go_on(self, execution: Execution) -> None:
+        plans, steps, stats = self._plans, self._steps, self.stats
+        if plans and steps:
+            for source in steps.sources_done:
+                self._watch.check_files(plans.files_of(source))
+            if steps.sources_done:
+                self._watch.check_kept(
+                    stats.records, stats.skipped_records, whole=steps.whole_epoch
+                )
+            self._start = self._position_after(len(steps.positions))
+        self._stop_execution()
+        self._start_plan()
+        if plans and self._ended:
+            plans.leave_pool()

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
-from fastrec._stream.protocol import Item, Items, Stats, closed_error
+from fastrec._stream.items import Item, Items, Stats, closed_error
 
 _STOP_SECONDS = 2  # A thread that is stuck in its function, or on a server, ends by itself later.
 

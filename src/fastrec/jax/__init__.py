@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from fastrec._api.prefetch import Prefetcher
+from fastrec._api.stream import Stream, driver_of
 from fastrec._base.errors import needs_extra
 from fastrec._base.text import quote, show
 from fastrec._schema.dtypes import BYTES
 from fastrec._schema.narrowing import narrowed_for_jax
 from fastrec._schema.ragged import Ragged, map_arrays
 from fastrec._schema.tree import leaves, named_leaves, output_like, rebuild, sparse_nodes
-from fastrec._stream.prefetch import Prefetcher
-from fastrec._stream.stream import Stream, driver_of
 
 with needs_extra("jax", "fastrec.jax"):
     import jax
     import jax.experimental
 
-from fastrec.jax._processes import check_local_shard, check_shard, shard_for, share_of
+from fastrec.jax._processes import layout_for, shard_for, share_of
 from fastrec.jax._shapes import ShapeGuard, Shapes, cure_for_rows
 
 __all__ = ["prefetch", "shard_for"]
@@ -44,9 +44,8 @@ def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
     does not fit is a SchemaError, where JAX alone would wrap it around. float64 is rounded to
     float32. JAX has no strings, so bytes stay on the host as numpy object arrays.
 
-    On several processes, pass a sharding of the first dimension, and give the Reader
-    `shard=(jax.process_index(), jax.process_count())`, or under model parallelism
-    `shard=shard_for(sharding)`. Each process's batch is then its rows of a global array.
+    On several processes, pass a sharding of the first dimension. Each process then reads its own
+    rows of a global array, and those that hold the same rows read the same records.
     """
     driver = driver_of(reader, "fastrec.jax.prefetch")
     target = device_or_sharding
@@ -59,12 +58,9 @@ def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
     for output in leaves(driver.tree) if sharded and not driver.maps else []:
         if output.ragged_rank and output.dtype != BYTES:
             raise _ragged_error(output.name)
-    share = None
+    layout, share = layout_for(target, driver.options.shard), None
     if isinstance(target, jax.sharding.Sharding) and not target.is_fully_addressable:
         share = share_of(target)
-        check_shard(driver.options.shard, share)
-    else:
-        check_local_shard(driver.options.shard, target)
     guard = ShapeGuard(driver, share.processes) if share and share.parts > 1 else None
     options = driver.options  # The threads must not keep the driver alive.
     # These are settings of the caller's thread.
@@ -110,7 +106,7 @@ def prefetch(reader: Stream, device_or_sharding: Any = None) -> Iterable[Any]:
             guard.check(shapes)
         return batch
 
-    return Prefetcher(driver, prepare, deliver)
+    return Prefetcher(driver, prepare, deliver, layout)
 
 
 def _ragged_error(name: str) -> ValueError:

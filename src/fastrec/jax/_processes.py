@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from fastrec._base.errors import warn
-from fastrec._base.text import count, show
+from fastrec._base.options import EVERYTHING, Shard
+from fastrec._base.text import show
 
 
 class Share(NamedTuple):
@@ -54,47 +54,19 @@ def share_of(sharding: jax.sharding.Sharding) -> Share:
     return Share(parts.index(frozenset(starts[jax.process_index()])), len(parts), len(starts))
 
 
-def check_shard(shard: tuple[int, int], share: Share) -> None:
-    """For a global array. Only warns where the processes' files may make up for the shard."""
-    wanted = share[:2]
-    if shard == wanted:
-        return
-    if share.parts == share.processes == jax.process_count():
-        cure = "Give the Reader shard=(jax.process_index(), jax.process_count())"
-    else:
-        cure = "Give the Reader shard=fastrec.jax.shard_for(sharding)"
-    cure += f", which is {wanted} here."
-    if share.parts == 1:
-        cure = "Shard the first dimension over the processes, or leave out the Reader's shard=."
-    if shard[1] == share.processes > share.parts:
+def layout_for(target: Any, shard: Shard | None) -> Shard | None:
+    """The shard that a device or sharding calls for. Raises if the Reader's own does not fit."""
+    if not isinstance(target, jax.sharding.Sharding):
+        return None
+    if target.is_fully_addressable:  # The user may join the processes' arrays later.
+        return EVERYTHING if target.is_fully_replicated else None
+    share = share_of(target)
+    # With rows of its own, any part will do. Without a shard, the files may differ instead.
+    has_own_rows = share.parts == share.processes and shard and shard[1] % share.parts == 0
+    if shard not in (None, EVERYTHING, share[:2]) and not has_own_rows:
         raise ValueError(
-            f"shard={shard} gives each of JAX's {share.processes} processes other records, but the "
-            f"sharding cuts the batch into {count(share.parts, 'part')} among them, so processes "
-            f"would hold different replicas of the same rows. {cure}"
-        )
-    if shard[1] == 1:
-        warn(
-            f"this reader is not sharded, but JAX joins the batches of {share.parts} processes. "
-            f"Unless each reads other files, every record comes {share.parts} times. {cure}"
-        )
-    else:
-        warn(
             f"this reader has shard={shard}, but JAX's process {jax.process_index()} supplies part "
-            f"{share.part} of {share.parts} of each batch, so records may be lost or repeated. "
-            + cure
+            f"{share.part} of {share.parts} of each batch, so records would be lost, repeated, or "
+            "differ between replicas. Leave shard= out, and the sharding decides."
         )
-
-
-def check_local_shard(shard: tuple[int, int], target: Any) -> None:
-    """For arrays that stay in their process, which pmap or the user may join later."""
-    if shard[1] > 1 or getattr(target, "is_fully_replicated", False):
-        return
-    if target is None and not jax.distributed.is_initialized():
-        return  # Counting the processes would start JAX, and it could not be initialised then.
-    if jax.process_count() > 1:
-        warn(
-            f"this reader is not sharded, so with the same files each of JAX's "
-            f"{jax.process_count()} processes gets every record. Give the Reader "
-            "shard=(jax.process_index(), jax.process_count()). If that is what you want, say so "
-            "with a replicated sharding, such as jax.sharding.SingleDeviceSharding(device)."
-        )
+    return share[:2]

@@ -14,10 +14,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from fastrec._base.errors import warn
 from fastrec._base.options import Options
-from fastrec._base.text import count, listing, quote
-from fastrec._schema.column import Output
+from fastrec._base.text import listing, quote
 from fastrec._schema.dtypes import BYTES
 from fastrec._schema.tree import leaves
 from fastrec._stream.driver import Driver
@@ -31,56 +29,51 @@ class ShapeGuard:
     """Checks each batch on the loop's own thread, before the step that would use it."""
 
     def __init__(self, driver: Driver, processes: int) -> None:
-        self._options, self._mapped = driver.options, bool(driver.maps)
-        self._can_compare = processes == jax.process_count()
+        self._driver = driver
         self._first: Shapes | None = None
-        self._warned = False
-        for output in [] if self._mapped else leaves(driver.tree):
-            if output.dtype != BYTES and None in output.shape[1:]:
-                warn(
+        outputs = [] if driver.maps else leaves(driver.tree)
+        varying = [o for o in outputs if o.dtype != BYTES and None in o.shape[1:]]
+        self._compares = bool(driver.maps or varying) and processes == jax.process_count()
+        self._cure = "Make the `map` return fixed shapes, also for a short batch."
+        for output in varying:
+            column = output.column
+            if column and None in output.shape[1 : 1 + column.sequence + column.free]:
+                raise ValueError(
                     f"the shape of {quote(output.name)} depends on each batch's records, but "
-                    f"{_RULE}. {_cure_for_shape(output)}."
+                    f"{_RULE}. Give the spec a max_length."
                 )
+            self._cure = f"Give the spec of {quote(output.name)} a fixed shape or size."
 
     def check(self, shapes: Shapes) -> None:
-        if self._mapped:
-            self._check_mapped(shapes)
-        elif shapes:
-            self._check_rows(next(iter(shapes.values()))[0])
-
-    def _check_rows(self, rows: int) -> None:
-        options = self._options
-        if rows == options.batch_size:
-            return
-        skips = "skip" in (options.on_damage, options.on_mismatch)
-        message = (
-            f"this batch has {count(rows, 'row')}, not {options.batch_size}"
-            f"{' (a skipped record leaves its batch short)' if skips else ''}. {_RULE}, and the "
-            f"others may have another number. {cure_for_rows(options)}"
-        )
-        if options.drop_remainder:  # So it is no last batch, which may be equally short for all.
-            raise ValueError(message)
-        self._warn_once(message)
-
-    def _check_mapped(self, shapes: Shapes) -> None:
-        cure = "Make the `map` return fixed shapes, also for a short batch."
+        options = self._driver.options
         if self._first is None:
-            if self._can_compare and not _same_everywhere(shapes):
+            if self._compares and not _same_everywhere(shapes):
                 raise ValueError(
-                    f"{_RULE}, but the `map` has returned different ones. Process "
-                    f"{jax.process_index()} has {_in_words(shapes)}. {cure}"
+                    f"{_RULE}, but their first batches differ. Process {jax.process_index()} has "
+                    f"{_in_words(shapes)}. {self._cure}"
                 )
-            self._first = shapes
-        if shapes != self._first:
-            self._warn_once(
-                f"the `map` has returned {_in_words(shapes, self._first)}, after "
-                f"{_in_words(self._first, shapes)} at first. {_RULE} in each step. {cure}"
+            full = {name: (options.batch_size, *shape[1:]) for name, shape in shapes.items()}
+            self._first = shapes if self._driver.maps else full
+        if shapes == self._first:
+            return
+        if _of_a_row(shapes) != _of_a_row(self._first):
+            raise ValueError(
+                f"this batch has {_in_words(shapes, self._first)}, after "
+                f"{_in_words(self._first, shapes)} at first. {_RULE} in each step. {self._cure}"
+            )
+        if not self._ranks_have_equal_rows():
+            skips = " (a skipped record leaves its batch short)" * self._driver.rows.may_skip
+            raise ValueError(
+                f"this batch has {_in_words(shapes, self._first)}, not {options.batch_size} "
+                f"rows{skips}. {_RULE}, and the others may have another number. "
+                f"{cure_for_rows(options)}"
             )
 
-    def _warn_once(self, message: str) -> None:
-        if not self._warned:
-            warn(message)
-            self._warned = True
+    def _ranks_have_equal_rows(self) -> bool:
+        """In an epoch's last batch too."""
+        rows, ranks = self._driver.rows, self._driver.cursor.dealer.shard[1]
+        is_plain = rows.even_epochs and not rows.may_skip and rows.kind != "bucket"
+        return is_plain and ranks > 1 and rows.size(0, ranks) % ranks == 0
 
 
 def cure_for_rows(options: Options) -> str:
@@ -88,11 +81,8 @@ def cure_for_rows(options: Options) -> str:
     return f"Fill short batches up in a `map`, with a mask for the added rows{drop}."
 
 
-def _cure_for_shape(output: Output) -> str:
-    column = output.column
-    if column and None in output.shape[1 : 1 + column.sequence + column.free]:
-        return "Give the spec a max_length"
-    return "Unless all records have one shape, give the spec a fixed shape or size"
+def _of_a_row(shapes: Shapes) -> Shapes:
+    return {name: shape[1:] for name, shape in shapes.items()}
 
 
 def _same_everywhere(shapes: Shapes) -> bool:

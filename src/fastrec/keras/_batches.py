@@ -57,7 +57,7 @@ class NumberedBatches(keras.utils.PyDataset):
         fresh = self._open is None or not _stands_at(self._open[0], start)
         if self._open is None or fresh:
             self.close()
-            pass_ = Driver(driver.source, driver.maps, driver.start_at(start)).start()
+            pass_ = driver.pass_from(start)
             self._open = pass_, Batches(pass_)
         pass_, batches = self._open
         batch = next(batches)
@@ -71,7 +71,7 @@ class NumberedBatches(keras.utils.PyDataset):
 
 
 def _stands_at(pass_: Pass, position: Position) -> bool:
-    return pass_.usage().open and pass_.position == position
+    return pass_.is_open and not pass_.finished and pass_.position == position
 
 
 def _require_integers_to_fit(batch: Any) -> None:

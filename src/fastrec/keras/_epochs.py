@@ -8,7 +8,6 @@ from typing import Any
 
 import keras
 
-from fastrec._base.errors import warn
 from fastrec._base.text import count
 from fastrec._order.order import Position
 from fastrec._stream.driver import Driver
@@ -36,12 +35,12 @@ class Follower(keras.callbacks.Callback):
         self._lock = threading.Lock()
         self._epoch: int | None = None
         self._trained = 0  # Steps, since the epoch began or was resumed.
-        source, position = driver.source, driver.cursor.start.position
-        if not steps_per_epoch and position.records and not source.steps_from(position):
+        dealer, position = driver.cursor.dealer, driver.cursor.start.position
+        if not steps_per_epoch and position.records and not dealer.steps_from(position):
             driver.seek(position := Position(position.epoch + 1))  # Only a remainder was left.
         self.first_epoch, _ = self._place_of(position)
-        self._uneven = not (steps_per_epoch or source.even_epochs)
-        steps = steps_per_epoch or source.steps_from(Position(position.epoch))
+        self._uneven = not (steps_per_epoch or driver.rows.even_epochs)
+        steps = steps_per_epoch or dealer.steps_from(Position(position.epoch))
         if steps == 0:
             raise ValueError("an epoch of this stream has no batches, so Keras cannot train on it")
         self._most = 2 * steps + 8 if self._uneven else steps
@@ -53,7 +52,7 @@ class Follower(keras.callbacks.Callback):
         super().set_params(params)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._driver.refreshed()
+        self._driver.cursor.refresh()
         start = self._driver.cursor.start.position
         if self._length and self._epoch == epoch - 1:
             steps = self._length
@@ -67,7 +66,7 @@ class Follower(keras.callbacks.Callback):
                 f"stop after {self._most}. Call fastrec.keras.fit again to go on."
             )
         self._epoch, self._trained = epoch, 0
-        self._driver.seek(start)
+        self._move(start)
         self.batches.cover(start, steps)
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -89,36 +88,22 @@ class Follower(keras.callbacks.Callback):
         with self._lock:  # Keras may call from several threads, in any order.
             if steps > self._trained:
                 self._trained = steps
-                self._driver.seek(self.batches.position_after(steps))
+                self._move(self.batches.position_after(steps))
+
+    def _move(self, position: Position) -> None:
+        self._driver.cursor.move(self._driver.cursor.start_at(position))
 
     def _position_of(self, step: int) -> Position:
-        return self._driver.source.position_of(step, Position())
+        return self._driver.cursor.dealer.position_of(step, Position())
 
     def _place_of(self, position: Position) -> tuple[int, int]:
         """Keras's epoch at this position, and the steps that are left of it."""
-        source = self._driver.source
+        dealer = self._driver.cursor.dealer
         if not self._length:
-            return position.epoch, source.steps_from(position)
+            return position.epoch, dealer.steps_from(position)
         limit = 1
         while self._position_of(limit) < position:
             limit *= 2
         step = bisect.bisect_left(range(limit), position, key=self._position_of)
         epoch, done = divmod(step, self._length)
         return epoch, self._length - done
-
-
-class RestartWarner(keras.callbacks.Callback):
-    """Goes after a BackupAndRestore that saves in mid-epoch, which Keras cannot resume."""
-
-    def __init__(self, driver: Driver, iterations: int) -> None:
-        super().__init__()
-        self._driver, self._iterations = driver, iterations
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        restored = int(self.model.optimizer.iterations) != self._iterations
-        if restored and not self._driver.cursor.start.position.records:
-            warn(
-                "Keras's BackupAndRestore has restored weights from within an epoch, but starts "
-                "that epoch again, so the model sees its first records twice. For an exact "
-                'resume give it save_freq="epoch", or save stream.state_dict() with the model.'
-            )

@@ -7,15 +7,15 @@ from typing import Any
 
 import keras
 
+from fastrec._api.stream import Stream, driver_of
 from fastrec._base import validate
 from fastrec._base.errors import warn
+from fastrec._callers.keras import refuse_backups_in_mid_epoch
 from fastrec._order.order import Position
 from fastrec._stream.driver import Driver
-from fastrec._stream.mixed import Mixed
-from fastrec._stream.stream import Stream, driver_of
 from fastrec.keras._batches import NumberedBatches
-from fastrec.keras._epochs import Follower, RestartWarner
-from fastrec.keras._shards import check_shards
+from fastrec.keras._epochs import Follower
+from fastrec.keras._shards import prepare, sharding_left_to_streams
 
 _SET_ELSEWHERE = {
     "x": "Pass the stream as the second argument",
@@ -57,10 +57,9 @@ def fit(
             raise TypeError(f"fastrec.keras.fit takes no {name}=. {_SET_ELSEWHERE[name]}.")
     if steps_per_epoch is not None:
         steps_per_epoch = validate.integer("steps_per_epoch", steps_per_epoch, 1)
-    elif isinstance(driver.source, Mixed):
+    elif not driver.rows.has_epochs:
         raise ValueError("a mix is endless, so Keras needs steps_per_epoch= to train on it")
-    check_shards(driver, model)
-    driver.start().close()  # For the checks of its position that every pass gets.
+    prepare(driver, model)
     follower = Follower(driver, steps_per_epoch)
     if initial_epoch is None and 0 < epochs <= follower.first_epoch:
         warn(
@@ -69,14 +68,15 @@ def fit(
             UserWarning,
         )
     callbacks = [follower, *keras.tree.flatten(callbacks or [])]
-    if any(map(_backs_up_in_mid_epoch, callbacks)):
-        callbacks.append(RestartWarner(driver, int(model.optimizer.iterations)))
+    refuse_backups_in_mid_epoch(callbacks)
 
     with contextlib.ExitStack() as opened:
         opened.callback(follower.batches.close)
-        if isinstance(validation_data, Stream):
+        is_stream = isinstance(validation_data, Stream)
+        opened.enter_context(sharding_left_to_streams(None if is_stream else validation_data))
+        if is_stream:
             validating = driver_of(validation_data, "fastrec.keras.fit")
-            check_shards(validating, model)
+            prepare(validating, model)
             validation_data = _one_epoch(validating, options.get("validation_steps"))
             opened.callback(validation_data.close)
         return model.fit(
@@ -91,13 +91,9 @@ def fit(
 
 
 def _one_epoch(driver: Driver, steps: int | None) -> NumberedBatches:
-    source, start = driver.refreshed(), Position(driver.cursor.start.position.epoch)
-    if not isinstance(source, Mixed):
-        steps = source.steps_from(start)
+    start = Position(driver.cursor.start.position.epoch)
+    if driver.rows.has_epochs:
+        steps = driver.cursor.dealer.steps_from(start)
     elif steps is None:
         raise ValueError("a mix is endless, so Keras needs validation_steps= to validate on it")
     return NumberedBatches(driver, start, steps)
-
-
-def _backs_up_in_mid_epoch(callback: Any) -> bool:
-    return isinstance(callback, keras.callbacks.BackupAndRestore) and callback.save_freq != "epoch"

@@ -1,4 +1,4 @@
-"""What a checkpoint of an iterator holds: where its pass began. docs/formats.md describes it."""
+"""What a checkpoint of an iterator holds: where its pass began. See docs/dev/formats.md."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from fastrec._base.text import count
 from fastrec._order.order import Position
 from fastrec._order.state import require_same_order
 from fastrec._stream.driver import Driver
+from fastrec._stream.items import end_epoch_of
 from fastrec._stream.passes import Pass
-from fastrec._stream.protocol import end_epoch_of
 
 VERSION = 1
 _DEALING = ("batch_size", "world_size", "drop_remainder", "epochs")
@@ -21,7 +21,7 @@ def saved_start_of(pass_: Pass | None) -> bytes:
     """For a pass that has given no batch yet, or None for one that could not start."""
     facts: dict[str, Any] = {"version": VERSION}
     if pass_:
-        facts |= {"reader": pass_.state_dict(), **_dealing(pass_.options)}
+        facts |= {"reader": pass_.state_dict(), **_dealing(pass_.dealer.options)}
     return json.dumps(facts).encode()
 
 
@@ -36,7 +36,7 @@ class Resume(NamedTuple):
 
     def move(self, driver: Driver) -> Position | None:
         """Puts the stream where it stood then. Returns where the pass goes on, if it does."""
-        saved, options = json.loads(self.saved_start), driver.options
+        saved, options = json.loads(self.saved_start), driver.cursor.dealer.options
         if saved["version"] != VERSION:
             raise ValueError("this checkpoint is from a later fastrec. Upgrade fastrec.")
         if "reader" not in saved:
@@ -50,16 +50,16 @@ class Resume(NamedTuple):
                     f"{value}. Use the same, or restore no iterator and call reader.seek(step)."
                 )
         start = self._start_of_pass(driver, saved["reader"])
-        position = driver.source.position_of(self.steps, start) if self.steps else start
-        over = position.epoch == end_epoch_of(start.epoch, options)
+        position = driver.cursor.dealer.position_of(self.steps, start)
+        over = position.epoch == end_epoch_of(start.epoch, options.epochs)
         driver.seek(position if over else start)
         return None if over else position
 
     def _start_of_pass(self, driver: Driver, state: dict[str, Any]) -> Position:
         try:
-            start = driver.position_in(state)
+            start = driver.position_for(state)
             if self.steps:
-                require_same_order(state, driver.source.save(start))
+                require_same_order(state, driver.cursor.dealer.save(start))
         except ValueError as error:
             raise ValueError(
                 f"{error} This checkpoint is {count(self.steps, 'step')} into a pass that began in "

@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from fastrec._api.stream import Stream, driver_of
 from fastrec._base import validate
-from fastrec._base.errors import Error, warn
 from fastrec._schema.column import Output
 from fastrec._schema.dtypes import BYTES
 from fastrec._schema.ragged import nest
 from fastrec._schema.tree import Tree, leaves, map_leaves, rebuild, sparse_nodes
 from fastrec._stream.driver import Driver
-from fastrec._stream.passes import Pass
-from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf import _op
-from fastrec.tf._checkpoints import Resume
 from fastrec.tf._feeds import PassFeed, feed_dataset
 from fastrec.tf._in_place import map_in_place
-from fastrec.tf._keras import KerasWatch
 from fastrec.tf._passes import digest_of, passes_dataset
 from fastrec.tf._records import (
     UnbatchGuard,
+    as_many_as_records,
     is_sparse_list,
     padded_by_neighbours,
     single_records,
@@ -36,12 +34,8 @@ from fastrec.tf._signature import (
     tree_of_signature,
     with_sparse_tensors,
 )
-from fastrec.tf._untuned import UntunedIfLast, untuned
-
-_HOW_TO_RESUME = (
-    "Save the dataset's iterator in a tf.train.Checkpoint instead, or save your own step counter, "
-    "and resume with reader.seek(step)."
-)
+from fastrec.tf._starter import Starter
+from fastrec.tf._watched import Watched, untuned
 
 
 def signature(reader: Stream) -> Any:
@@ -72,25 +66,33 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
     if signature is not None and not driver.maps:
         raise ValueError("signature= is for a stream after `map`. A Reader's schema tells its own.")
     tree = driver.tree if signature is None else tree_of_signature(signature)
-    keras = KerasWatch(driver)
+    start = Starter(driver)
     sparse = validate.flag("batched", batched) and any(map(is_sparse_list, leaves(tree)))
-    unbatch = UnbatchGuard(keras.lineage) if sparse and driver.options.batch_size > 1 else None
+    unbatch = UnbatchGuard(start.lineage) if sparse and driver.options.batch_size > 1 else None
+    if unbatch:
+        start.check = unbatch.check
     if batched:
-        result = _batches(driver, tree, _cardinality(driver), keras, unbatch)
+        result = _batches(driver, tree, start, start.cardinality())
     else:
-        result = _records(driver, tree, keras)
+        result = _records(driver, tree, start)
     policy = tf.data.experimental.AutoShardPolicy
     options = tf.data.Options()
-    sharded = driver.options.world_size > 1
+    sharded = driver.cursor.dealer.shard[1] > 1
     options.experimental_distribute.auto_shard_policy = policy.OFF if sharded else policy.DATA
     if _op.available():  # The op is stateful, but its iterator holds all of that state.
         options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-    result = keras.lineage.start_with(result.with_options(options))
+    result = start.lineage.start_with(result.with_options(options))
     # Numbers are handed over as they are. Python calls and copies of strings are worth a thread.
     slow = not (_op.available() and driver.native) or any(o.dtype == BYTES for o in leaves(tree))
     # The thread's stage is among the names in a checkpoint, so this rule cannot change.
-    per_batch = 1 if batched else driver.options.batch_size
-    result = UntunedIfLast(result, ahead=2 * per_batch if slow else 0)
+    ahead = 2 * (1 if batched else driver.options.batch_size)
+    for_loops = untuned(result.prefetch(ahead) if slow else result)
+    if batched:
+        result = Watched(result, for_loops, start.watch)
+    else:
+        # An assertion of the length would be one more stage among those names.
+        as_many = functools.partial(as_many_as_records, driver)
+        result = Watched(result, for_loops, start.watch, frozenset(["unbatch"]), as_many)
     if unbatch:
         unbatch.guard(result)
     return result
@@ -104,7 +106,7 @@ def next_batch(reader: Stream) -> Any:
 
 
 def session_batches(driver: Driver) -> tf.data.Dataset:
-    return _batches(driver, driver.tree, None, KerasWatch(driver))
+    return _batches(driver, driver.tree, Starter(driver), None)
 
 
 def one_shot(elements: tf.data.Dataset) -> Any:
@@ -121,13 +123,8 @@ def require_graph_mode(name: str, instead: str) -> None:
 
 
 def _batches(
-    driver: Driver,
-    tree: Tree,
-    cardinality: int | None,
-    keras: KerasWatch,
-    unbatch: UnbatchGuard | None = None,
+    driver: Driver, tree: Tree, start: Starter, cardinality: int | None
 ) -> tf.data.Dataset:
-    start = _Starter(driver, tree, cardinality, keras, unbatch=unbatch)
     if not (any(output.ragged_rank for output in leaves(tree)) or sparse_nodes(tree)):
         # These need no step to be put together, which costs time for each batch.
         def nested(each: list[tuple[Any, ...]]) -> Any:
@@ -143,14 +140,14 @@ def _batches(
     return map_in_place(_arrays(driver, tree, start, cardinality, tuple), batch)
 
 
-def _records(driver: Driver, tree: Tree, keras: KerasWatch) -> tf.data.Dataset:
-    if padded := padded_by_neighbours(driver):
-        tree = driver.source.with_true_lengths(padded).tree
+def _records(driver: Driver, tree: Tree, start: Starter) -> tf.data.Dataset:
+    start.unpadded = padded_by_neighbours(driver)
+    if start.unpadded:
+        tree = driver.unpadded(start.unpadded).outputs.tree
 
     def flat(*each: tuple[tf.Tensor, ...]) -> tuple[Any, ...]:
         return tuple(leaves(with_sparse_tensors(rebuild(tree, _composed(tree, each)), tree)))
 
-    start = _Starter(driver, tree, None, keras, padded)
     return single_records(map_in_place(_arrays(driver, tree, start, None, tuple), flat), tree)
 
 
@@ -161,7 +158,7 @@ def _composed(tree: Tree, each: Sequence[tuple[tf.Tensor, ...]]) -> list[Any]:
 def _arrays(
     driver: Driver,
     tree: Tree,
-    start: _Starter,
+    start: Starter,
     cardinality: int | None,
     nested: Callable[[list[tuple[Any, ...]]], Any],
 ) -> tf.data.Dataset:
@@ -172,6 +169,7 @@ def _arrays(
             if not driver.maps
             else "the stream's `map` returns no arrays"
         )
+    start.deliver = Flattener(tree, checks=bool(driver.maps))
     parts = [specs_of(output, driver.constant_rows) for output in leaves(tree)]
     counter = itertools.count()
     order = tf.nest.flatten(nested([tuple(next(counter) for _ in specs) for specs in parts]))
@@ -182,72 +180,3 @@ def _arrays(
         return result
     # After a failed pass the assertion fails on every call. A zip fails once, and then ends.
     return tf.data.Dataset.zip(result.apply(tf.data.experimental.assert_cardinality(cardinality)))
-
-
-class _Starter:
-    """Starts a dataset's passes, and objects where its length would mislead TensorFlow."""
-
-    def __init__(
-        self,
-        driver: Driver,
-        tree: Tree,
-        cardinality: int | None,
-        keras: KerasWatch,
-        unpadded: Collection[str] = (),
-        unbatch: UnbatchGuard | None = None,
-    ) -> None:
-        self._driver, self._unpadded = driver, unpadded
-        self._flatten = Flattener(tree, checks=bool(driver.maps))
-        self._length = None if cardinality == tf.data.INFINITE_CARDINALITY else cardinality
-        self._keras, self._unbatch = keras, unbatch
-        self._first = True
-
-    def __call__(self, resume: Resume | None) -> Pass | None:
-        driver, at = self._driver, None
-        first, self._first = self._first, False
-        if first and not resume:
-            self._warn_if_epoch_was_lost()
-        if self._unbatch:
-            self._unbatch.check()
-        if resume and (at := resume.move(driver)) is None:
-            return None
-        if self._length is not None and driver.in_mid_pass():
-            raise ValueError(
-                "the reader was moved into the middle of a pass after this dataset was made, so "
-                "the dataset's length is wrong. Seek first, then call fastrec.tf.dataset(reader)."
-            )
-        if self._length is not None and self._length != driver.steps_in_pass():
-            raise ValueError(
-                "the files have changed since this dataset was made, so its length is wrong. "
-                "Unless you changed them, they may have lost records. If they are as you want "
-                "them, call fastrec.tf.dataset(reader) again."
-            )
-        return self._keras.driver_for_pass().start(
-            deliver=self._flatten,
-            hidden_by="TensorFlow",
-            how_to_resume=_HOW_TO_RESUME,
-            true_lengths=self._unpadded,
-            at=at,
-        )
-
-    def _warn_if_epoch_was_lost(self) -> None:
-        untouched = self._driver.varies_by_epoch and not self._driver.cursor.start.moves
-        if untouched and self._keras.lineage.leads_to_a_restored_iterator():
-            warn(
-                "tf.train.Checkpoint has restored an iterator that held no epoch, so this stream "
-                "starts again with its first epoch's order. It was saved before its first batch, "
-                "or between two passes, where `batch`, `filter` and their like forget their "
-                "input. Give the Reader epochs=None or epochs=n in place of repeat(), and keep one "
-                "iterator. For this checkpoint, call reader.set_epoch(n) before you restore it."
-            )
-
-
-def _cardinality(driver: Driver) -> int | None:
-    if driver.options.epochs is None:
-        return int(tf.data.INFINITE_CARDINALITY)
-    if driver.in_mid_pass() or not driver.source.cheap_to_count():
-        return None
-    try:
-        return driver.steps_in_pass()
-    except Error:
-        return None  # The pass will come to it, after the batches before it.

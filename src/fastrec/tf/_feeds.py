@@ -47,7 +47,6 @@ class PassFeed:
     def __init__(
         self, start: StartPass, resume: Resume | None = None, native: bool = False
     ) -> None:
-        self.warning: str | None = None  # For the first batch.
         self.on_last_batch: Callable[[], None] = lambda: None
         self._asked = self._failed = self._warned = False
         self._native = native
@@ -75,9 +74,6 @@ class PassFeed:
         if error := self._error:
             self._error = None
             raise error
-        if warning := self.warning:
-            self.warning = None
-            warn(warning)
         if self._failed and not self._warned:
             self._warned = True
             warn(

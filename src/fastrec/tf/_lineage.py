@@ -34,9 +34,12 @@ class Lineage:
 
     def leads_to_a_restored_iterator(self) -> bool:
         """One that a checkpoint has restored. Takes some milliseconds."""
+        kinds = tf.data.Iterator.__subclasses__()
         return any(
             self.leads_to(vars(iterator).get("_dataset"))
-            for iterator in _instances_of(tf.data.Iterator.__subclasses__())
+            for iterator in _instances_of(
+                [*kinds, *(sub for each in kinds for sub in each.__subclasses__())]
+            )
             if vars(iterator).get("_self_update_uid", -1) != -1
         )
 

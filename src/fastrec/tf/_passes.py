@@ -14,17 +14,19 @@ import os
 import pickle
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
 from fastrec import _core
+from fastrec._stream.cursor import Cursor
 from fastrec._stream.driver import Driver
 from fastrec.tf import _op
 from fastrec.tf._checkpoints import Resume
-from fastrec.tf._feeds import PassFeed, StartPass
+from fastrec.tf._feeds import PassFeed
 from fastrec.tf._in_place import filter_in_place, outputs_of, raw_map, traced
 from fastrec.tf._open_feeds import open_feeds
+from fastrec.tf._starter import Starter
 
 _FLAG, _NUMBER = tf.TensorSpec([], tf.bool), tf.TensorSpec([], tf.int64)
 _SAVED_START = tf.TensorSpec([None], tf.uint8)
@@ -35,45 +37,47 @@ class _Branches:
 
     def __init__(self) -> None:
         self._last_read = (0, 0)  # The branch, and the newest one that there was at the time.
-        self._found = False
+        self._started_in_mid_pass = False
 
     def note_read(self, branch: int) -> None:
         self._last_read = branch, _core.branches_made()
 
-    def first_overlap(self, branch: int) -> bool:
-        """Whether this branch was there when another was read. True only once."""
+    def may_mispair(self, branch: int, driver: Driver) -> bool:
+        """Whether this branch was there when another was read, and may get other batches."""
         other, newest = self._last_read
-        found = not self._found and other != branch <= newest
-        self._found |= found
-        return found
+        differ = (
+            driver.varies_by_epoch or driver.options.epochs is None or self._started_in_mid_pass
+        )
+        self._started_in_mid_pass = driver.in_mid_pass()
+        return differ and other != branch <= newest
 
 
-_branches: weakref.WeakKeyDictionary[Driver, _Branches] = weakref.WeakKeyDictionary()
+_branches: weakref.WeakKeyDictionary[Cursor, _Branches] = weakref.WeakKeyDictionary()
 
 
 class _Opener:
     """Opens the feeds of one dataset. It lives as long as the graph, as a `numpy_function` does."""
 
-    def __init__(self, driver: Driver, start: StartPass) -> None:
-        self._start, self._native = start, driver.native
-        self._may_mispair = driver.varies_by_epoch
-        self._branches = _branches.setdefault(driver, _Branches())
+    def __init__(self, driver: Driver, start: Starter) -> None:
+        self._driver, self._start = driver, start
+        self._branches = _branches.setdefault(driver.cursor, _Branches())
 
     def open(self, branch: int, saved_start: bytes, steps: int) -> tuple[int, bytes]:
-        overlaps = self._branches.first_overlap(branch)
+        # A `zip` is no dataset of ours, so an iterator that we can see is over none.
+        mispairs = self._branches.may_mispair(branch, self._driver) and not self._start.watch.asking
         self._branches.note_read(branch)
-        feed = PassFeed(
-            self._start, Resume(saved_start, steps) if saved_start else None, self._native
-        )
+        resume = Resume(saved_start, steps) if saved_start else None
+        feed = PassFeed(_refuse_zip if mispairs else self._start, resume, self._driver.native)
         feed.on_last_batch = functools.partial(self._branches.note_read, branch)
-        if overlaps and self._may_mispair:
-            feed.warning = (
-                "tf.data reads this stream in two branches side by side, as `zip` does. Each is a "
-                "pass of its own, and may be in another epoch, so their rows need not belong "
-                "together. Split features from labels with one map: "
-                "dataset.map(lambda batch: (batch[x], batch[y]))."
-            )
         return int(open_feeds.add(feed, with_op=True)), saved_start or feed.saved_start()
+
+
+def _refuse_zip(_: Resume | None) -> NoReturn:
+    raise ValueError(
+        "tf.data reads this stream in two branches side by side, as `zip` does. Each is a pass of "
+        "its own, so their rows would not belong together. Split features from labels with one "
+        "map: dataset.map(lambda batch: (batch[x], batch[y]))."
+    )
 
 
 _owners: weakref.WeakKeyDictionary[tf.Graph, list[_Opener]] = weakref.WeakKeyDictionary()
@@ -87,13 +91,15 @@ def digest_of(driver: Driver) -> int:
     facts = os.urandom(16)
     if not driver.maps:
         with contextlib.suppress(pickle.PicklingError, TypeError, AttributeError):
-            facts = pickle.dumps((driver.refreshed().as_plain(), driver.cursor.start.position))
+            cursor = driver.cursor
+            cursor.refresh()
+            facts = pickle.dumps((cursor.rows.as_plain(), cursor.start, cursor.dealer.shard))
     return int.from_bytes(hashlib.sha256(facts).digest()[:7], "little")
 
 
 def passes_dataset(
     driver: Driver,
-    start: StartPass,
+    start: Starter,
     specs: Any,
     order: Sequence[int],
     cardinality: int | None,

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
+import numpy as np
 import tensorflow as tf
 
 from fastrec._base.text import quote
+from fastrec._order.order import Position
 from fastrec._schema.column import Column, Output
 from fastrec._schema.tree import Tree, leaves, map_sparse, rebuild
 from fastrec._stream.driver import Driver
@@ -23,7 +25,7 @@ _UNBATCH_PADS = (
 def padded_by_neighbours(driver: Driver) -> list[str]:
     """The outputs whose true lengths must be read. Refuses padding that those cannot undo."""
     names = []
-    for output in leaves(driver.source.tree) if driver.options.batch_size > 1 else []:
+    for output in leaves(driver.rows.outputs.tree) if driver.options.batch_size > 1 else []:
         first, inner = _pads_to_longest(output.column) if output.column else (False, False)
         if inner or (first and driver.maps):
             cure = "Map the dataset instead of the stream, or give" if not inner else "Give"
@@ -83,6 +85,20 @@ def single_records(batches: tf.data.Dataset, tree: Tree) -> tf.data.Dataset:
         )
 
     return map_in_place(batches.unbatch(), record)
+
+
+def as_many_as_records(driver: Driver) -> tf.data.Dataset | None:
+    """Any elements, one for each record of this rank's next pass. None if that is not known."""
+    rows, epochs = driver.rows, driver.options.epochs
+    if epochs is None:
+        return tf.data.Dataset.range(1).repeat()
+    varies = driver.maps or rows.kind == "bucket" or (rows.may_skip and not rows.row_length)
+    if varies or not rows.even_epochs or driver.in_mid_pass():
+        return None
+    if not driver.cursor.dealer.cheap_to_count():
+        return None
+    dealing = driver.for_counting().dealing(Position())
+    return tf.data.Dataset.range(epochs * int(dealing.rows(np.arange(dealing.total))[1].sum()))
 
 
 def _sparse(row: Any) -> tf.SparseTensor:

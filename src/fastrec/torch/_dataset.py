@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 import multiprocessing.context
-import os
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from fastrec._api.stream import Stream, driver_of
 from fastrec._base import validate
-from fastrec._order.steps import Stride
+from fastrec._callers import accelerate, keras
+from fastrec._callers.find import caller_of
+from fastrec._stream.board import Board
+from fastrec._stream.caller import Caller
 from fastrec._stream.driver import Driver
-from fastrec._stream.mixed import Mixed
-from fastrec._stream.resumable import ResumableBatches, WorkerBatches
-from fastrec._stream.stream import Stream, driver_of
-from fastrec.torch import _accelerate as accelerate
-from fastrec.torch import _callers as callers
-from fastrec.torch._checks import check_lightning, warn_if_batched_again, warn_if_unsharded
-from fastrec.torch._keras import check_keras
-from fastrec.torch._tensors import tensors
-
-_KERAS = "Under Keras, train with fastrec.keras.fit(model, stream)."
+from fastrec.torch._epochs import EpochCount
+from fastrec.torch._iterators import MainBatches, WorkerBatches
 
 
 class Dataset(torch.utils.data.IterableDataset[Any]):
@@ -35,42 +29,39 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
 
     __module__ = "fastrec.torch"
 
-    _prepared = False  # Whether a loader of Accelerate's has looped over it.
+    _sender: Board | None = None  # In a spawned process: that of the one that sent this copy.
 
     def __init__(self, reader: Stream) -> None:
         self.reader = reader
-        self._cursor_path = self._driver.cursor.share()
-        self._sent_by: tuple[int, str] | None = None
-        self._warned = False
-        if "accelerate" not in sys.modules:  # Else only a loop tells whether that will shard it.
-            self._warn_if_unsharded()
+        self._epochs = EpochCount(self._driver)
+        self._board = Board(self._driver.cursor.start)
+        self._driver.cursor.boards.add(self._board)
+        self._driver.check_ranks()
 
     @property
     def _driver(self) -> Driver:
         return driver_of(self.reader, "fastrec.torch.Dataset")
 
     def __getstate__(self) -> dict[str, Any]:
-        if multiprocessing.context.get_spawning_popen():  # The worker will have no process group.
-            self._warn_if_unsharded()
-        return vars(self)
+        """A spawned worker follows the process that sent it. Any other copy stands alone."""
+        if not multiprocessing.context.get_spawning_popen():
+            return {"reader": self.reader}
+        self._post(caller_of_dataset(self))
+        return {"reader": self.reader, "sender": self._board}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # A spawned worker follows the cursor of the process that sent it. Any other copy has its
-        # own, for workers of its own.
-        vars(self).update(state, _sent_by=(os.getpid(), state["_cursor_path"]))
-        self._cursor_path = self._driver.cursor.share()
+        Dataset.__init__(self, state["reader"])
+        self._sender = state.get("sender")
 
     def __len__(self) -> int:
-        steps = self._driver.steps_in_pass(at_a_glance=True)
-        # This is the one call that Lightning makes outside the workers.
-        check_lightning(self._driver, self, has_length=steps is not None)
+        self._post(caller_of_dataset(self))  # Trainers ask for this before they start any workers.
+        steps = self._driver.steps_in_pass()
         if steps is None:
-            if self._driver.options.epochs is None:
-                raise TypeError(
-                    "a mix or a reader with epochs=None is endless, and has no length. " + _KERAS
-                )
+            endless = self._driver.options.epochs is None
+            why = "it is endless" if endless else "its epochs differ in their numbers of steps"
             raise TypeError(
-                "this stream has no length: its epochs differ in their numbers of steps. " + _KERAS
+                f"this stream has no length: {why}. Under Keras, train with "
+                "fastrec.keras.fit(model, stream)."
             )
         return steps
 
@@ -80,38 +71,37 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
         It never undoes a position that you have loaded or sought: the next pass starts there
         whatever `epoch` is, and later epochs are counted on from that one.
         """
-        epoch, driver = validate.integer("the epoch", epoch), self._driver
-        if not isinstance(driver.source, Mixed):
-            forwards_only = callers.counts_its_own_loops()
-            driver.epoch_count.follow(epoch, driver.options, forwards_only=forwards_only)
-        self._check_accelerate()  # Its loaders call this as each loop starts, outside the workers.
+        epoch, loader = validate.integer("the epoch", epoch), accelerate.active_loader()
+        if self._driver.rows.has_epochs:
+            # A prepared loader counts only the loops that it has finished.
+            is_prepared = loader is not None and accelerate.dataset_of(loader) is self
+            self._epochs.follow(epoch, forwards_only=is_prepared)
+        self._post(caller_of_dataset(self))
 
     def __iter__(self) -> Iterator[Any]:
-        worker = torch.utils.data.get_worker_info()
-        if worker is None or not self._prepared:  # A forked worker has its parent's stack.
-            self._check_accelerate()
-        self._warn_if_unsharded()
-        if not self._prepared and (worker is None or worker.id == 0):
-            warn_if_batched_again(callers.collate_function_of(sys._getframe(1)))
-        if worker is None or worker.id == 0:
-            check_keras(self._driver, self)
-        if worker is None:
-            return ResumableBatches(self._driver, tensors)
-        spawned = self._sent_by is not None and self._sent_by[0] == os.getpid()
-        path = self._sent_by[1] if self._sent_by and spawned else self._cursor_path
-        # Persistent workers keep their seed, and are told from their last pass by their number.
-        loader = [worker.seed - worker.id, worker.num_workers]
-        stride = Stride(worker.num_workers, worker.id)
-        return WorkerBatches(self._driver, tensors, path, loader, stride)
+        if (worker := torch.utils.data.get_worker_info()) is None:
+            return MainBatches(self._driver, caller_of_dataset(self))
+        # A spawned trainer's forked workers follow that process, and not the one that sent it.
+        sent = self._sender if self._board.is_own else None
+        board = sent or self._board
+        return WorkerBatches(self._driver, board, worker, caller_of(self._driver, self).layout)
 
-    def _check_accelerate(self) -> None:
-        if (loader := callers.accelerate_loader()) is None:
-            return
-        self._warned = self._warned or accelerate.processes_of(loader) > 1
-        accelerate.watch_read_ahead(self._driver, loader)
-        accelerate.check_prepared(self._driver, loader, self)
-        self._prepared = True
+    def _post(self, caller: Caller) -> None:
+        """For workers, which cannot ask the trainers."""
+        if torch.utils.data.get_worker_info() is None:
+            self._board.post_caller(caller.layout, moves=caller.role == "loop")
+            self._board.post(self._driver.start_for(caller), overrides=False)
 
-    def _warn_if_unsharded(self) -> None:
-        if not self._warned:
-            self._warned = warn_if_unsharded(self._driver)
+
+def caller_of_dataset(dataset: Dataset, *, own_loader: bool = False) -> Caller:
+    """Asks the trainers. Each may refuse, or move the stream to where it stands itself."""
+    driver = driver_of(dataset.reader, "fastrec.torch.Dataset")
+    fit = keras.arguments_of_call(lambda x: getattr(x, "dataset", None) is dataset)
+    if fit is None:
+        return caller_of(driver, dataset, own_loader=own_loader)
+    layout = keras.layout_of(keras.distribution(), driver.options.shard, keras_deals=False)
+    driver.cursor.adopt(layout)
+    if keras.is_peek(fit):
+        return Caller(layout, "aside")
+    keras.follow_fit(driver, fit)
+    return Caller(layout)

@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
+from fastrec._api.stream import Stream, driver_of
 from fastrec._base import validate
+from fastrec._callers import lightning
 from fastrec._order.order import Position
-from fastrec._stream.cursor import Start
-from fastrec._stream.passes import Batches
-from fastrec._stream.protocol import Items, closed_error
-from fastrec._stream.stream import Stream, driver_of
-from fastrec.torch._dataset import Dataset
-from fastrec.torch._progress import Progress, Trail
+from fastrec._stream.driver import Driver
+from fastrec._stream.items import Items, closed_error
+from fastrec._stream.passes import Batches, Start
+from fastrec.torch._dataset import Dataset, caller_of_dataset
 from fastrec.torch._tensors import map_tensors, tensors
 from fastrec.torch._workers import Workers
 
@@ -40,6 +40,8 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     __module__ = "fastrec.torch"
 
+    dataset: Dataset
+
     def __init__(self, stream: Stream, **options: Any) -> None:
         driver_of(stream, "fastrec.torch.DataLoader")
         for name in _FOR_THE_READER:
@@ -53,8 +55,11 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
         options.pop("dataset", None)  # Lightning makes a loader anew from its attributes.
         super().__init__(Dataset(stream), batch_size=None, **options)
         self.stream = stream
-        self._progress = vars(self)["sampler"] = Progress(stream)
         self._workers: Workers | None = None
+
+    @property
+    def _driver(self) -> Driver:
+        return driver_of(self.stream, "fastrec.torch.DataLoader")
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_workers": None}
@@ -64,60 +69,61 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
 
     def set_epoch(self, epoch: int) -> None:
         """As `Dataset.set_epoch`, but an endless stream goes on from where its last loop ended."""
-        self._progress.set_epoch(validate.integer("the epoch", epoch))
+        validate.integer("the epoch", epoch)
+        if self._driver.options.epochs is not None:
+            self.dataset.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that the training loop received, ready for JSON."""
-        return self._progress.state_dict()
+        return self.stream.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop go on from a saved position. A ValueError if it does not fit."""
-        self.stream.load_state_dict(state)
+        if not lightning.has_restored(self._driver):
+            self.stream.load_state_dict(state)
 
-    def _start(self) -> Trail:
-        iter(self.dataset)  # For its checks. It starts no pass.
+    def _start(self) -> Batches:
+        driver, caller = self._driver, caller_of_dataset(self.dataset, own_loader=True)
         if self.num_workers == 0:
-            return self._progress.start_pass(deliver=_delivery(self.collate_fn, self.pin_memory))
+            return Batches(
+                driver.start(caller, deliver=_delivery(self.collate_fn, self.pin_memory))
+            )
         if self._workers is None:
             options = {name: getattr(self, name) for name in _FOR_WORKERS}
             self._workers = Workers(self.stream, self.collate_fn, **options)
-        trail = self._progress.start_pass()
-        data = self._progress.driver.source.fingerprint  # All workers must find the same.
+        pass_ = driver.start(caller)
+        data, shard = driver.rows.fingerprint, pass_.dealer.shard  # All workers must find the same.
         alive = weakref.ref(self._workers)  # The stream keeps its passes, but must not keep these.
 
         def open_items(position: Position) -> Items:
             if (workers := alive()) is None:
                 raise closed_error()
-            return workers.open(Start(position, data))
+            return workers.open(Start(position, data), shard)
 
-        trail.pass_.delegate(open_items)
-        return trail
+        pass_.delegate(open_items)
+        return Batches(pass_)
 
 
 class _Loop:
-    """Its pass starts with the first batch: Lightning makes the iterator, then sets the epoch."""
+    """Its pass starts with the first batch: trainers make the iterator, and then load a state."""
 
-    def __init__(self, start: Callable[[], Trail]) -> None:
+    def __init__(self, start: Callable[[], Batches]) -> None:
         self._start = start
-        self._started: tuple[Trail, Batches] | None = None
+        self._batches: Batches | None = None
+
+    def _begun(self) -> Batches:
+        self._batches = self._batches or self._start()
+        return self._batches
 
     def __iter__(self) -> _Loop:
         return self
 
     def __next__(self) -> Any:
-        trail, batches = self._started or self._begin()
-        if trail.behind is not None:
-            trail.behind = trail.pass_.position
-        return batches.__next__()  # After the built-in `next`, Ctrl-C could lose it.
+        return self._begun().__next__()  # After the built-in `next`, Ctrl-C could lose it.
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that this iterator has returned."""
-        return (self._started or self._begin())[1].state_dict()
-
-    def _begin(self) -> tuple[Trail, Batches]:
-        trail = self._start()
-        self._started = trail, Batches(trail.pass_)
-        return self._started
+        return self._begun().state_dict()
 
 
 def _delivery(collate: Callable[[Any], Any], pin: bool) -> Callable[[Any], Any]:

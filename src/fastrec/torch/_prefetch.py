@@ -7,9 +7,8 @@ from typing import Any
 
 import torch
 
-from fastrec._stream.prefetch import Prefetcher
-from fastrec._stream.stream import Stream, driver_of
-from fastrec.torch._checks import warn_if_unsharded
+from fastrec._api.prefetch import Prefetcher
+from fastrec._api.stream import Stream, driver_of
 from fastrec.torch._tensors import map_tensors, tensors
 
 
@@ -21,7 +20,6 @@ def prefetch(reader: Stream, device: torch.device | str | int) -> Iterable[Any]:
     "cuda" with no index is the device that is current in this call.
     """
     driver = driver_of(reader, "fastrec.torch.prefetch")
-    warn_if_unsharded(driver)
     target = torch.device(device)
     if target.type != "cuda":
         return Prefetcher(driver, lambda batch: map_tensors(lambda t: t.to(target), tensors(batch)))

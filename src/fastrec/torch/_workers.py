@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from fastrec._api.stream import Stream, driver_of
+from fastrec._base.options import Shard
 from fastrec._order.steps import Stride
-from fastrec._stream.cursor import Cursor, Start
-from fastrec._stream.passes import Batches, Pass
-from fastrec._stream.protocol import Item, Stats, closed_error
-from fastrec._stream.stream import Stream, driver_of
+from fastrec._stream.items import Item, Stats, closed_error
+from fastrec._stream.passes import Batches, Pass, Start
 from fastrec.torch._tensors import tensors
 
 
@@ -25,6 +25,7 @@ class _Request(NamedTuple):
 
     opening: int  # Tells one pass from the next, in persistent workers.
     start: Start
+    shard: Shard
     stride: Stride
 
 
@@ -42,10 +43,10 @@ class Workers:
         )
         self._latest: _WorkersItems | None = None
 
-    def open(self, start: Start) -> _WorkersItems:
+    def open(self, start: Start, shard: Shard) -> _WorkersItems:
         if self._latest and self._loader.persistent_workers:
             self._latest.close()  # They serve one pass at a time.
-        self._requests.start = start
+        self._requests.start, self._requests.shard = start, shard
         self._latest = _WorkersItems(iter(self._loader))
         return self._latest
 
@@ -54,6 +55,7 @@ class _Requests:
     """A sampler. DataLoader deals its indices to the workers in turn."""
 
     start: Start
+    shard: Shard
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
@@ -62,7 +64,9 @@ class _Requests:
     def __iter__(self) -> Iterator[_Request]:
         self._openings += 1
         strides = (Stride(self._workers, phase) for phase in range(self._workers))
-        return itertools.cycle([_Request(self._openings, self.start, each) for each in strides])
+        return itertools.cycle(
+            [_Request(self._openings, self.start, self.shard, each) for each in strides]
+        )
 
 
 class _Shares(torch.utils.data.Dataset[Any]):
@@ -75,7 +79,9 @@ class _Shares(torch.utils.data.Dataset[Any]):
     def __getitem__(self, request: _Request) -> dict[str, Any] | None:
         if self._serving is None or self._serving[0] != request:
             driver, start = driver_of(self._stream, "fastrec.torch.DataLoader"), request.start
-            pass_ = driver.start_share(Cursor(start), start, request.stride, self._deliver)
+            driver.cursor.refresh()
+            driver.check_start(start)
+            pass_ = driver.pass_from(start.position, request.shard, request.stride, self._deliver)
             self._serving = request, pass_, Batches(pass_)
         _, pass_, batches = self._serving
         for batch in batches:

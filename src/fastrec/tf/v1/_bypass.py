@@ -11,9 +11,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from fastrec._api.stream import Stream, driver_of
 from fastrec._schema.tree import leaves
 from fastrec._stream.driver import Driver
-from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf._dataset import one_shot, session_batches
 from fastrec.tf.v1._control import Flag, when
 from fastrec.tf.v1._queue import Source, capacity_of, components_of, pack

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fastrec._api.stream import Stream, driver_of
 from fastrec._base.text import count, listing, quote, show
 from fastrec._schema.column import Output
 from fastrec._schema.columns import Column
@@ -16,7 +17,6 @@ from fastrec._schema.dtypes import BYTES, Array, as_dtype, convert, name_of
 from fastrec._schema.images import Image
 from fastrec._schema.tree import leaves, named_leaves
 from fastrec._stream.driver import Driver
-from fastrec._stream.stream import Stream, driver_of
 from fastrec.tf._dataset import next_batch, require_graph_mode
 from fastrec.tf._signature import dtype_of
 

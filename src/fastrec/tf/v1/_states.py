@@ -10,11 +10,11 @@ import numpy as np
 import tensorflow as tf
 
 from fastrec._api.segments import Segment, Segments, segments_for, sequences_of, tree_of
+from fastrec._api.stream import Stream
 from fastrec._base.text import show
 from fastrec._schema.column import Output
 from fastrec._schema.dtypes import Array
 from fastrec._schema.tree import arrays_of, leaves, named_leaves, pruned
-from fastrec._stream.stream import Stream
 from fastrec.tf._dataset import one_shot, require_graph_mode
 from fastrec.tf._feeds import feed_dataset
 from fastrec.tf._signature import dtype_of, specs_of

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping
-from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastrec import _compat
 from fastrec._base import validate
 from fastrec._base.text import count
+from fastrec._callers.find import caller_of
+from fastrec._callers.loose_loops import FROM_GENERATOR, check_worker, is_from_generator
 from fastrec._order.order import Position
+from fastrec._rows.unpickle import rows_from
 from fastrec._schema.ragged import nest, unnest
 from fastrec._schema.tree import leaves, map_leaves
-from fastrec._stream.cursor import Start
+from fastrec._stream.caller import Caller
+from fastrec._stream.cursor import Cursor
+from fastrec._stream.dealer import no_epochs_error
 from fastrec._stream.driver import Driver
+from fastrec._stream.family import Family
+from fastrec._stream.items import Stats
 from fastrec._stream.map import Map, check_function
-from fastrec._stream.mixed import Mixed, no_epochs_error
-from fastrec._stream.own_datasets import warn_if_in_every_worker, warn_if_split_again
-from fastrec._stream.passes import Batches
-from fastrec._stream.protocol import Stats
-from fastrec._stream.unpickle import source_from
+from fastrec._stream.passes import Batches, Start
 
 Self = TypeVar("Self", bound="Stream")
 _MOST_THREADS = 1024
@@ -31,7 +32,8 @@ class Stream:
     made from one.
 
     It can be pickled, and iterated again and again; each iteration is a *pass*. A pass that hands
-    out its last batch moves the stream on to the next epoch, and an unfinished one moves nothing.
+    out two batches or more has used its epoch, and the next pass is the next epoch. On an endless
+    stream it goes on where that one stopped. A peek at one batch moves nothing.
     Subclasses outside fastrec are not promised to work.
     """
 
@@ -44,16 +46,16 @@ class Stream:
 
     def __iter__(self) -> Batches:
         """Starts a pass. The iterator has a `state_dict` and a `close` of its own."""
-        warn_if_in_every_worker(self._driver.options)
-        warn_if_split_again(self._driver.options)
-        return Batches(self._driver.start(hidden_by=_caller_that_reads_ahead()))
+        check_worker(self._driver)
+        caller = Caller(ahead=FROM_GENERATOR) if is_from_generator() else None
+        return Batches(self._driver.start(caller or caller_of(self._driver, self)))
 
     def __call__(self) -> Batches:
         """Starts a pass for `from_generator`, with `(values, row_splits)` for each Ragged."""
         driver = self._driver
         as_it_is = not driver.maps and not any(o.ragged_rank for o in leaves(driver.tree))
         deliver = None if as_it_is else _with_pairs
-        return Batches(driver.start(deliver=deliver, hidden_by=_caller_that_reads_ahead()))
+        return Batches(driver.start(Caller(ahead=FROM_GENERATOR), deliver=deliver))
 
     if not TYPE_CHECKING:
 
@@ -73,32 +75,34 @@ class Stream:
 
     def __repr__(self) -> str:
         maps, batch_size = count(len(self._driver.maps), "map"), self._driver.options.batch_size
-        kind = getattr(self._driver.source, "kind", "selection")
-        of = "" if kind == "selection" else f" ({kind})"
+        kind = self._driver.rows.kind
+        of = "" if kind in (None, "selection") else f" ({kind})"
         return f"<fastrec.Stream{of} with {maps}, batch_size={batch_size}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        start, source = self._driver.cursor.start, self._driver.source.as_plain()
+        cursor = self._driver.cursor
         return {
-            "version": _compat.PLANNED_PICKLE_VERSION
-            if "stream" in source
-            else _compat.PICKLE_VERSION,
-            "records": source,
+            "version": _compat.PICKLE_VERSION,
+            "records": cursor.rows.as_plain(),
             "maps": [tuple(map_) for map_ in self._driver.maps],
-            "start": (*start.position, start.data),
+            "start": (*cursor.start.position, cursor.start.data),
+            "sought": None if cursor.is_used else cursor.request,
+            "placed": cursor.placed > 0,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _compat.current_pickle(state, _compat.upgrade_reader)
         epoch, records, data = state["start"]
-        source, maps = source_from(state["records"]), [Map(*m) for m in state["maps"]]
-        self._driver = Driver(source, maps, Start(Position(epoch, records), data))
+        cursor = Cursor(rows_from(state["records"]), Start(Position(epoch, records), data))
+        cursor.request, cursor.process = state.get("sought"), None
+        cursor.placed = int(state.get("placed") or epoch > 0 or records > 0)
+        self._driver = Driver(cursor, [Map(*each) for each in state["maps"]], Family())
 
     def map(self, function: Callable[[Any], Any], *, threads: int = 1) -> Stream:
         """A new stream of `function(batch)`, in order, computed on threads that run ahead.
 
         The function may return any nest of arrays. Its exceptions reach the loop in order. The
-        new stream starts where this one's next pass would, and has its own position from then on.
+        new stream and this one share one position, so a loop over either moves both.
         """
         return self._with_map(function, threads, None)
 
@@ -114,10 +118,7 @@ class Stream:
     def _with_map(self, function: Callable[..., Any], threads: int, random: int | None) -> Stream:
         check_function(function, takes_rng=random is not None)
         map_ = Map(function, min(validate.integer("threads", threads, 1), _MOST_THREADS), random)
-        driver = self._driver
-        return stream_of(
-            Driver(driver.source, [*driver.maps, map_], driver.cursor.start, driver), Stream
-        )
+        return stream_of(self._driver.with_map(map_), Stream)
 
     def close(self) -> None:
         """Stops every open pass and closes all files. The stream can still start a new pass."""
@@ -141,26 +142,31 @@ class Stream:
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that your loop received, ready for JSON.
 
-        Warns if several passes leave in doubt which is the loop. An iterator's own never does.
+        Raises if several passes leave in doubt which is the loop. An iterator's own never does.
         """
         return self._driver.state()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from a saved position. A ValueError if it does not fit."""
-        self._driver.seek(self._driver.position_in(state))
+        self._driver.load(state)
 
     def seek(self, step: int) -> None:
         """Makes the next pass start at this batch, counted from the start of epoch 0."""
-        step = validate.integer("step", step)
-        self._driver.seek(
-            self._driver.refreshed().position_of(step, Position()) if step else Position()
-        )
+        self._driver.seek(validate.integer("step", step))
 
     def set_epoch(self, n: int) -> None:
-        """Makes the next pass start at the beginning of this epoch."""
-        if isinstance(self._driver.source, Mixed):
+        """Makes the next pass that of this epoch.
+
+        It starts at the beginning, unless you have loaded or sought a position within that epoch
+        that no pass has used yet.
+        """
+        cursor, n = self._driver.cursor, validate.integer("the epoch", n)
+        if not cursor.rows.has_epochs:
             raise no_epochs_error()
-        self._driver.seek(Position(validate.integer("the epoch", n)))
+        start = cursor.start
+        is_within = cursor.is_as_placed and start.position.epoch == n and start.position.records
+        if not (is_within and start.data == cursor.refreshed_data()):
+            self._driver.seek(Position(n))
 
 
 def stream_of(driver: Driver, kind: type[Self]) -> Self:
@@ -181,13 +187,3 @@ def driver_of(stream: object, user: str) -> Driver:
 
 def _with_pairs(batch: Any) -> Any:
     return map_leaves(lambda leaf: nest(lambda *pair: pair, *unnest(leaf)), batch, lists=tuple)
-
-
-def _caller_that_reads_ahead() -> str | None:
-    """`from_generator` calls and iterates as any loop does, so only the stack gives it away."""
-    frame: FrameType | None = sys._getframe() if "tensorflow" in sys.modules else None
-    while frame:
-        if frame.f_globals.get("__name__", "").endswith("data.ops.from_generator_op"):
-            return "TensorFlow"
-        frame = frame.f_back
-    return None

@@ -5,16 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from fastrec._base.options import Shard
+from fastrec._callers.find import caller_of
+from fastrec._stream.caller import Caller
 from fastrec._stream.driver import Driver
+from fastrec._stream.items import Items
 from fastrec._stream.passes import Batches, Pass
-from fastrec._stream.protocol import Items
 from fastrec._stream.threads import ThreadedItems
 
 
 class Prefetcher:
     """Each loop over it is a pass of the stream, or the rest of one that `next` has begun.
 
-    `prepare` is applied to each batch on a thread, and then `deliver` on the loop's own.
+    `prepare` is applied to each batch on a thread, and then `deliver` on the loop's own. `layout`
+    is the shard that the target calls for, if it tells one.
     """
 
     def __init__(
@@ -22,20 +26,22 @@ class Prefetcher:
         driver: Driver,
         prepare: Callable[[Any], Any],
         deliver: Callable[[Any], Any] | None = None,
+        layout: Shard | None = None,
     ) -> None:
-        self._driver = driver
+        driver.cursor.adopt(layout)
+        self._driver, self._layout = driver, layout
         self._prepare = prepare
         self._deliver = deliver
         self._begun: tuple[Pass, Batches] | None = None
 
     def __iter__(self) -> Batches:
         begun, self._begun = self._begun, None
-        if begun and begun[0].is_current and not begun[0].finished:
+        if begun and self._is_current(begun[0]) and not begun[0].finished:
             return begun[1]
         return self._start()[1]
 
     def __next__(self) -> Any:
-        if not (self._begun and self._begun[0].is_current):
+        if not (self._begun and self._is_current(self._begun[0])):
             self._begun = self._start()
         try:
             return self._begun[1].__next__()  # After the built-in `next`, Ctrl-C could lose it.
@@ -45,9 +51,12 @@ class Prefetcher:
 
     def state_dict(self) -> dict[str, Any]:
         """Of the pass that `next` has begun, or else the stream's."""
-        if self._begun and self._begun[0].is_current:
+        if self._begun and self._is_current(self._begun[0]):
             return self._begun[0].state_dict()
         return self._driver.state()
+
+    def _is_current(self, pass_: Pass) -> bool:
+        return self._driver.cursor.is_current(pass_)
 
     def _start(self) -> tuple[Pass, Batches]:
         prepare = self._prepare  # The threads must not keep `self` alive, and so themselves.
@@ -55,7 +64,10 @@ class Prefetcher:
         def stage(upstream: Items) -> Items:
             return ThreadedItems(upstream, lambda item: prepare(item.batch), threads=1, ahead=2)
 
-        pass_ = self._driver.start(stage, deliver=self._deliver)
+        caller = (
+            Caller(self._layout) if self._layout else caller_of(self._driver, self, own_loader=True)
+        )
+        pass_ = self._driver.start(caller, stage, deliver=self._deliver)
         return pass_, _Prefetched(pass_)
 
 

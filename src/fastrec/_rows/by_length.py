@@ -1,0 +1,181 @@
+"""Packs and buckets, which are laid out from the records' lengths."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastrec import _core
+from fastrec._base.errors import NoRecordsError, SchemaError
+from fastrec._base.text import printable, quote
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.inference import find_keys, sample_keys
+from fastrec._engine.lengths import lengths_of
+from fastrec._messages.spelling import nearest_keys
+from fastrec._rows.laid_out import LaidOut
+from fastrec._rows.records import RecordRows
+from fastrec._schema import measured
+from fastrec._schema.columns import Schema
+from fastrec._schema.dtypes import Array
+
+Self = TypeVar("Self", bound="_ByLength")
+_TELLING_RECORDS = 50  # So many empty ones in a file, and nothing else, are no accident.
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _ByLength(LaidOut):
+    """A subclass's own fields are the arguments that it was made with."""
+
+    of: RecordRows
+
+    @property
+    def records(self) -> list[RecordRows]:
+        return [self.of]
+
+    def with_records(self: Self, change: Callable[[RecordRows], RecordRows]) -> Self:
+        records = change(self.of)
+        return self if records is self.of else dataclasses.replace(self, of=records)
+
+    @functools.cached_property
+    def lengths(self) -> Array:
+        return lengths_of(self.of.files, self.decoded, self.members)
+
+    @functools.cached_property
+    def _checksum(self) -> str:
+        return f"{zlib.crc32(self.lengths.data):08x}"
+
+    @property
+    def _arguments(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+
+    def facts(self, ranks: int) -> dict[str, Any]:
+        return super().facts(ranks) | self._arguments | {"lengths": self._checksum}
+
+    def as_plain(self) -> dict[str, Any]:
+        return self.of.as_plain() | {"stream": self.kind, "arguments": self._arguments}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Packed(_ByLength):
+    length: int
+    split: bool
+
+    kind = "pack"
+
+    @property
+    def row_length(self) -> int:  # type: ignore[override]
+        return self.length
+
+    @property
+    def even_epochs(self) -> bool:  # type: ignore[override]
+        return self.split or not self.shuffled
+
+    @functools.cached_property
+    def decoded(self) -> Schema:
+        return measured.to_pack(self.of.schema, self.length, split=self.split)
+
+    @functools.cached_property
+    def outputs(self) -> Schema:
+        return measured.packed(self.decoded, self.length)
+
+    def size(self, epoch: int, ranks: int) -> int:
+        if self._items == 0 or self.split:
+            return -(-self._items // self.length)
+        if (same_as := (epoch * self.shuffled, ranks)) not in self._sizes:
+            self._sizes[same_as] = self.epoch(*same_as).layout.size
+        return self._sizes[same_as]
+
+    @functools.cached_property
+    def _sizes(self) -> dict[tuple[int, int], int]:
+        return {}
+
+    @functools.cached_property
+    def _items(self) -> int:
+        items = int(self.lengths.sum(dtype=np.uint64))
+        key, files = self.decoded.columns[0].feature, self.of.files
+        if self.num_records and not items:
+            present = sample_keys(files)
+            hint = f"{nearest_keys(key, present)} A spec's key= reads a feature of another name."
+            raise NoRecordsError(
+                f"there is nothing to pack in {printable(files.files[0].name)}"
+                f"{' and the other files' * (len(files.files) > 1)}: {quote(key)} is empty or "
+                f"skipped in every record. {'' if key in present else hint}",
+                feature=key,
+            )
+        self._refuse_files_without(key)
+        return items
+
+    def _refuse_files_without(self, key: str) -> None:
+        files, empty = self.of.files, np.flatnonzero(self.lengths == 0)
+        counts = np.diff(files.firsts)
+        if self.members is not None:
+            counts, empty = np.histogram(self.members, files.firsts)[0], self.members[empty]
+        all_empty = (np.histogram(empty, files.firsts)[0] == counts) & (counts >= _TELLING_RECORDS)
+        for file in (files.files[number] for number in np.flatnonzero(all_empty).tolist()):
+            present = find_keys(Catalog([file], self.options), [key], _core.UNBOUNDED).keys
+            if key not in present:
+                raise SchemaError(
+                    f"no record of {printable(file.name)} has {quote(key)}, so pack would leave "
+                    f"all of them out. {nearest_keys(key, present)} If its key is another, give it "
+                    "a Reader of its own, and mix. Otherwise leave it out.",
+                    path=file.name,
+                    feature=key,
+                )
+
+    def _weights(self) -> Array:
+        return self.lengths
+
+    def _layout(self, order: _core.EpochOrder) -> _core.Layout:
+        packing = _core.SplitPacking if self.split else _core.WholePacking
+        return packing(order, self.lengths, self.length)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Bucketed(_ByLength):
+    by: str
+    max_tokens: int | None
+
+    kind = "bucket"
+    row_length = 0
+    sorts = True
+
+    @property
+    def even_epochs(self) -> bool:  # type: ignore[override]
+        return not (self.max_tokens and self.in_rounds and self.shuffled)
+
+    @functools.cached_property
+    def decoded(self) -> Schema:
+        return measured.to_bucket(self.of.schema, self.by, self.max_tokens)
+
+    def size(self, epoch: int, ranks: int) -> int:
+        return self.num_records
+
+    def cuts(self, epoch: int, ranks: int) -> Array:
+        buckets = self.epoch(epoch, ranks).layout
+        assert isinstance(buckets, _core.Buckets)
+        return buckets.cuts().view(np.int64)
+
+    def facts(self, ranks: int) -> dict[str, Any]:
+        facts, options = super().facts(ranks), self.options
+        if self.in_rounds:
+            facts["shuffle_buffer_bytes"] = options.shuffle_buffer_bytes
+        if self.max_tokens:
+            return facts | {"batch_size": None}
+        return facts | {"batch_size": options.batch_size, "drop_remainder": options.drop_remainder}
+
+    def _weights(self) -> Array | None:
+        return self.lengths if self.max_tokens else None
+
+    def _layout(self, order: _core.EpochOrder) -> _core.Layout:
+        if self.num_records > 1 and self.lengths.min() == self.lengths.max() == 1:
+            raise ValueError(
+                f"bucket goes by how many values {quote(self.by)} has, and that is one in every "
+                "record. If it holds a length, name the output that it is the length of."
+            )
+        size, drops = self.options.batch_size, self.options.drop_remainder
+        return _core.Buckets(order, self.lengths, size, self.max_tokens or 0, drops)

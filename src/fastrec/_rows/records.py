@@ -1,0 +1,123 @@
+"""A row for each of a Reader's records, or for each of a selection of them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from fastrec import _core
+from fastrec._base.text import printable
+from fastrec._engine.catalog import Catalog
+from fastrec._engine.keys import check_keys, optional_keys
+from fastrec._files.file import File
+from fastrec._order.selection import Selection
+from fastrec._rows.laid_out import LaidOut
+from fastrec._schema.columns import Schema
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class RecordRows(LaidOut):
+    files: Catalog
+    specs: Mapping[str, Any]  # As given or inferred.
+    schema: Schema
+    unchecked_keys: set[str]  # Optional ones. Shared with copies, and emptied by the first look.
+    selection: Selection | None = None
+    sharers: int = 1  # Of the shuffle buffer, in a mix.
+    pinned: bool = True  # Whether `files` has the versions that were selected from. 0.2 had not.
+
+    even_epochs = True
+    row_length = 0
+
+    @property
+    def kind(self) -> str | None:
+        return None if self.selection is None else "selection"
+
+    @property
+    def records(self) -> list[RecordRows]:
+        return [self]
+
+    def with_records(self, change: Callable[[RecordRows], RecordRows]) -> RecordRows:
+        return change(self)
+
+    @property
+    def decoded(self) -> Schema:
+        return self.schema
+
+    def size(self, epoch: int, ranks: int) -> int:
+        return self.num_records
+
+    def _layout(self, order: _core.EpochOrder) -> _core.Layout:
+        return _core.Layout(order)
+
+    def selected(self, selection: Selection) -> RecordRows:
+        return dataclasses.replace(self, selection=selection)
+
+    def as_released(self) -> RecordRows:
+        """As the same calls made them in release 0.2."""
+        if self.selection is None or self.selection.in_file_order:
+            return self
+        return self.selected(self.selection.as_released())
+
+    def unpadded(self, outputs: Collection[str]) -> RecordRows:
+        """With these outputs left ragged."""
+        columns = tuple(
+            column.unpadded() if column.output.name in outputs else column
+            for column in self.schema.columns
+        )
+        return dataclasses.replace(self, schema=dataclasses.replace(self.schema, columns=columns))
+
+    def refreshed(self) -> RecordRows:
+        """These if the files have not changed, else those of the files as they are now."""
+        files = self.files.refreshed()
+        check_keys(files, self.schema, self.unchecked_keys)
+        self.unchecked_keys.clear()
+        if files is self.files and self.pinned:
+            return self
+        same = _same_version if self.pinned else _same_ends
+        for old, new in zip(self.files.files, files.files, strict=True):
+            if self.selection is not None and not same(old, new):
+                raise ValueError(
+                    f"the files have changed since select or split was called, "
+                    f"{printable(new.name)} for one, so its record numbers may stand for other "
+                    "records now. Put the files back, or call it again."
+                )
+        return dataclasses.replace(self, files=files, pinned=True)
+
+    def as_plain(self) -> dict[str, Any]:
+        plain = {
+            **self.files.as_plain(),
+            "schema": self.specs,
+            "inferred": self.schema.inferred,
+            "unwarned_keys": sorted(self.unchecked_keys),
+        }
+        selection = self.selection
+        return {
+            "stream": "selection",
+            "records": plain,
+            "selection": None if selection is None else (selection.total, selection.recipe),
+            "arguments": {},
+            "pinned": self.pinned,
+            "sharers": self.sharers,
+        }
+
+    @classmethod
+    def from_plain(cls, outer: dict[str, Any]) -> RecordRows:
+        plain = outer.get("records", outer)  # Version 2 has nothing around it.
+        files, specs = Catalog.from_plain(plain), plain["schema"]
+        limit = files.options.max_record_bytes
+        schema = Schema.of(specs, inferred=plain["inferred"], largest_cell=limit)
+        keys = optional_keys(schema) & set(plain["unwarned_keys"])
+        selection = Selection(*outer["selection"]) if outer.get("selection") else None
+        pinned = outer.get("pinned", selection is None)
+        return cls(files, specs, schema, keys, selection, outer.get("sharers", 1), pinned)
+
+
+def _same_ends(old: File, new: File) -> bool:
+    return (old.size, old.sample) == (new.size, new.sample)
+
+
+def _same_version(old: File, new: File) -> bool:
+    """A local file's inode is left out: it may differ from one machine or mount to the next."""
+    same = old.stat == new.stat if old.remote else old.stat.modified_ns == new.stat.modified_ns
+    return same and _same_ends(old, new)

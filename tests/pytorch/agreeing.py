@@ -1,0 +1,106 @@
+"""Two ranks that agree, and two that do not: `agreeing.py FOLDER`. test_ranks.py judges it."""
+
+import json
+import sys
+import time
+from itertools import islice
+from pathlib import Path
+
+import torch
+
+import fastrec.torch
+
+FOLDER = Path(sys.argv[1])
+FILES = [FOLDER / name for name in "abcd"]
+
+
+class Rank:
+    def __init__(self, rank, name):
+        self.rank, self.name = rank, name
+
+    def reader(self, files=FILES, **options):
+        """Its output is named after the case, so that the cases have nothing in common."""
+        options = {"batch_size": 2, "shuffle": True, "shard": (self.rank, 2)} | options
+        return fastrec.Reader(files, {self.name: fastrec.Fixed("int64", key="id")}, **options)
+
+    def train(self, stream, steps=None):
+        """In step with the other rank. A refusal ends both."""
+        batches, seen = (batch for _ in [0] for batch in islice(stream, steps)), []
+        while True:
+            try:
+                batch, error = next(batches, None), None
+            except ValueError as caught:
+                batch, error = None, caught
+            errors = [None, None]
+            torch.distributed.all_gather_object(errors, error)
+            if error := error or errors[0] or errors[1]:
+                raise error
+            if batch is None:
+                return seen
+            seen += batch[self.name].tolist()
+
+    def alone(self, stream, steps=None):
+        list(islice(stream, steps if self.rank == 0 else 0))
+        torch.distributed.barrier()
+        return stream
+
+    def in_epoch(self, stream, epoch):
+        stream.set_epoch(epoch)
+        return stream
+
+
+def far_ahead(r):
+    reader, signal = r.reader(), FOLDER / "ahead"
+    while r.rank == 1 and not signal.exists():
+        time.sleep(0.01)
+    for _ in range(5):
+        list(reader)
+    signal.touch()
+    return r.train(reader)
+
+
+def short_epochs(r):
+    reader = r.reader()
+    return [r.train(reader, steps) for steps in (3, 5, 3, None)][-1]
+
+
+def another_alone(r):
+    r.alone(r.reader(FILES[:1] if r.rank == 0 else FILES, shuffle=False))
+    return r.train(r.reader())
+
+
+CASES = {
+    "agree": lambda r: r.train(r.reader()),
+    "a peek alone": lambda r: r.train(r.alone(r.reader(), 1)),
+    "a scan alone": lambda r: r.alone((reader := r.reader()).scan()) and r.train(reader),
+    "alone, then set_epoch": lambda r: r.train(r.in_epoch(r.alone(r.reader(), 3), 0)),
+    "alone, unshuffled": lambda r: r.train(r.alone(r.reader(shuffle=False))),
+    "far ahead": far_ahead,
+    "short epochs": short_epochs,
+    "another reader alone": another_alone,
+    "no shard": lambda r: r.train(fastrec.torch.DataLoader(r.reader(shard=None))),
+    "seeds": lambda r: r.train(r.reader(seed=42 + r.rank)),
+    "orders": lambda r: r.train(r.reader(FILES[:: 1 - 2 * r.rank])),
+    "a file more": lambda r: r.train(r.reader(FILES[r.rank :])),
+    "own files": lambda r: r.train(r.reader(FILES[r.rank :: 2])),
+    "splits": lambda r: r.train(r.reader().split(0.9, 0.1, seed=r.rank)[0]),
+    "epochs": lambda r: r.train(r.in_epoch(r.reader(), r.rank)),
+    "a look alone": lambda r: r.train(r.alone(r.reader(), 3)),
+    "a pass alone": lambda r: r.train(r.alone(r.reader())),
+}
+
+
+def run(rank):
+    torch.distributed.init_process_group("gloo", f"file://{FOLDER}/meet", rank=rank, world_size=2)
+    results = {}
+    for name, case in CASES.items():
+        try:
+            results[name] = case(Rank(rank, name))
+        except ValueError as error:
+            results[name] = str(error)
+    (FOLDER / f"results-{rank}").write_text(json.dumps(results))
+    torch.distributed.destroy_process_group()
+
+
+if __name__ == "__main__":
+    torch.multiprocessing.start_processes(run, nprocs=2, start_method="fork")
