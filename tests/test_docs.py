@@ -8,7 +8,7 @@ from support import ROOT, example, floats, ints, strings, write
 import fastrec
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 IMAGES, QUEUES, TFDS = (ROOT / f"docs/{name}.md" for name in ("images", "queues", "tfds"))
 
 
@@ -155,4 +155,4 @@ def test_the_links_lead_somewhere(page):
 
 
 def test_the_readme_leads_to_every_page():
-    assert all(f"](docs/{page.name})" in README.read_text() for page in PAGES if page != README)
+    assert all(f"]({page.relative_to(ROOT)})" in README.read_text() for page in PAGES[1:])

@@ -1,4 +1,4 @@
-// Where each record of one file starts. docs/formats.md describes the stored form.
+// Where each record of one file starts. docs/dev/formats.md describes the stored form.
 #pragma once
 
 #include <algorithm>
