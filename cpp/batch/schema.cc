@@ -136,7 +136,8 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     records_set_shapes |= column.records_set_shape();
   }
   for (const size_t column : geometries) derived[columns[column].length_of].has_geometry = true;
-  std::ranges::stable_partition(order, [&](size_t at) { return columns[at].mask_of.empty(); });
+  std::stable_partition(order.begin(), order.end(),
+                        [&](size_t at) { return columns[at].mask_of.empty(); });
   has_large_values =
       std::ranges::any_of(large_values, [](auto column) { return column.has_value(); }) &&
       std::ranges::count(columns, Encoding::kPayload, &Column::encoding) == 0;
