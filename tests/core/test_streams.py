@@ -323,6 +323,7 @@ def test_a_map_may_be_made_anew_in_each_epoch(reader):
 
 def test_a_readers_position_is_not_taken_for_that_of_its_part(path):
     reader = Reader(write(path, numbered(0, 100)), IDS, batch_size=10, shuffle=True)
+    next(iter(reader))  # A peek is no loop of its own.
     part = reader.select(slice(50))
     list(part)
     with pytest.raises(RuntimeError, match="state_dict on the stream that you loop over"):

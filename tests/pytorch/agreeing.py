@@ -69,6 +69,14 @@ def another_alone(r):
     return r.train(r.reader())
 
 
+def rolled_back(r):
+    reader = r.reader()
+    state, _ = reader.state_dict(), r.train(reader)
+    if r.rank == 0:
+        reader.load_state_dict(state)
+    return r.train(reader)
+
+
 CASES = {
     "agree": lambda r: r.train(r.reader()),
     "a peek alone": lambda r: r.train(r.alone(r.reader(), 1)),
@@ -85,6 +93,10 @@ CASES = {
     "own files": lambda r: r.train(r.reader(FILES[r.rank :: 2])),
     "splits": lambda r: r.train(r.reader().split(0.9, 0.1, seed=r.rank)[0]),
     "epochs": lambda r: r.train(r.in_epoch(r.reader(), r.rank)),
+    "rolled back": rolled_back,
+    "seeds after a peek": lambda r: next(iter(r.reader())) and r.train(r.reader(seed=r.rank)),
+    "seeds after an epoch": lambda r: r.train(r.reader()) and r.train(r.reader(seed=r.rank)),
+    "same rank": lambda r: r.train(r.reader(shard=(0, 2))),
     "a look alone": lambda r: r.train(r.alone(r.reader(), 3)),
     "a pass alone": lambda r: r.train(r.alone(r.reader())),
 }

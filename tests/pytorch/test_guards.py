@@ -1,5 +1,6 @@
 """Set-ups of a DataLoader that would lose or repeat records."""
 
+import copy
 import multiprocessing
 from itertools import islice
 
@@ -102,3 +103,26 @@ def test_workers_that_share_out_a_reader_may(make_reader):
         Rows(lambda: dataset),
     ):
         assert sorted(torch.cat(list(DataLoader(rows, 10, num_workers=2)))) == list(range(43))
+
+
+@pytest.mark.parametrize(
+    "wrap", [fastrec.torch.DataLoader, lambda r: fastrec.torch.prefetch(r, "cpu")]
+)
+def test_an_adapter_inside_a_dataset_of_the_users_is_refused_in_workers(make_reader, wrap):
+    reader = make_reader()
+    with a_worker_raises(ValueError, "every record would come 2 times"):
+        list(torch.utils.data.DataLoader(Rows(lambda: wrap(reader)), num_workers=2))
+
+
+def test_workers_go_on_after_a_loop_whose_iterator_is_still_held(make_reader):
+    expected, reader = ids(make_reader(epochs=2)), make_reader()
+    batches, held = loader(reader, 2), iter(reader)
+    assert ids(islice(held, 2)) and ids(batches) == expected[len(expected) // 2 :]
+
+
+def test_a_copy_of_an_endless_stream_knows_that_workers_have_read_ahead(make_reader):
+    reader = make_reader(epochs=None)
+    batches = loader(reader, 2)
+    assert ids(islice(batches, 9))
+    with pytest.raises(ValueError, match="Keep one iterator"):
+        next(iter(copy.deepcopy(reader)))

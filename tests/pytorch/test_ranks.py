@@ -80,7 +80,9 @@ def test_ranks_that_agree_get_each_record_once(pair, case):
     ("case", "words"),
     [
         ("no shard", "shard=(rank, world_size)"),
-        ("seeds", "differ in seed"),
+        *[(f"seeds{when}", "differ in seed") for when in ("", " after a peek", " after an epoch")],
+        ("rolled back", "different epochs"),
+        ("same rank", "both have the rank 0"),
         *[(case, "differ in their files") for case in ("orders", "a file more", "own files")],
         ("splits", "differ in selection"),
         ("epochs", "different epochs"),

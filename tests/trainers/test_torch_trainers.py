@@ -130,6 +130,7 @@ def test_the_model_sees_the_readers_three_epochs(under, ranks, name):
         ),
         (1, "lightning buckets", "last batch 0"),
         (1, "lightning peeking", "batch 1.1"),
+        (1, "lightning after a loop", "batch 0.3"),
         (1, "trainer mix", "mid-epoch"),
     ],
 )

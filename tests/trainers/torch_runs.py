@@ -128,6 +128,13 @@ class Peeker(Saver):
     def on_train_batch_start(self, trainer, module, batch, index):
         if index == 1:
             next(iter(trainer.train_dataloader))
+            list(itertools.islice(trainer.train_dataloader.stream, 3))
+
+
+def after_a_short_loop():
+    stream = reader(epochs=None)
+    list(itertools.islice(stream, 3))
+    return DataLoader(stream)
 
 
 def lightning_trainer(**options):
@@ -200,6 +207,7 @@ def run_lightning():
     fit_and_resume(
         "lightning buckets", lambda: DataLoader(bucketed()), "batch 1.1", "last batch 0", "epoch 1"
     )
+    fit_and_resume("lightning after a loop", after_a_short_loop, "batch 0.3", max_steps=9)
     fit_and_resume("lightning peeking", ours, "batch 1.1", saver=Peeker)
     stretches = {"limit_train_batches": 6, "max_epochs": -1, "max_steps": 18}
     fit_and_resume(

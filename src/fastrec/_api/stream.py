@@ -9,7 +9,7 @@ from fastrec import _compat
 from fastrec._base import validate
 from fastrec._base.text import count
 from fastrec._callers.find import caller_of
-from fastrec._callers.loose_loops import FROM_GENERATOR, check_worker, is_from_generator
+from fastrec._callers.from_generator import FROM_GENERATOR, is_from_generator
 from fastrec._order.order import Position
 from fastrec._rows.unpickle import rows_from
 from fastrec._schema.ragged import nest, unnest
@@ -46,7 +46,6 @@ class Stream:
 
     def __iter__(self) -> Batches:
         """Starts a pass. The iterator has a `state_dict` and a `close` of its own."""
-        check_worker(self._driver)
         caller = Caller(ahead=FROM_GENERATOR) if is_from_generator() else None
         return Batches(self._driver.start(caller or caller_of(self._driver, self)))
 
@@ -61,7 +60,7 @@ class Stream:
 
         def __getattr__(self, name: str) -> Any:
             hint = ""
-            if name in ("select", "split", "pack", "bucket"):
+            if name in ("select", "split", "pack", "bucket", "scan", "gather"):
                 hint = ". Only a Reader has it: split or select first, then pack, mix and map"
             elif name in ("filter", "take", "skip"):
                 hint = ". To choose records, use a Reader's select or split"
@@ -86,6 +85,7 @@ class Stream:
             "records": cursor.rows.as_plain(),
             "maps": [tuple(map_) for map_ in self._driver.maps],
             "start": (*cursor.start.position, cursor.start.data),
+            "lost_by": cursor.start.lost_by,
             "sought": None if cursor.is_used else cursor.request,
             "placed": cursor.placed > 0,
         }
@@ -93,7 +93,8 @@ class Stream:
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _compat.current_pickle(state, _compat.upgrade_reader)
         epoch, records, data = state["start"]
-        cursor = Cursor(rows_from(state["records"]), Start(Position(epoch, records), data))
+        start = Start(Position(epoch, records), data, state.get("lost_by"))
+        cursor = Cursor(rows_from(state["records"]), start)
         cursor.request, cursor.process = state.get("sought"), None
         cursor.placed = int(state.get("placed") or epoch > 0 or records > 0)
         self._driver = Driver(cursor, [Map(*each) for each in state["maps"]], Family())

@@ -141,6 +141,8 @@ class _Hooks:
             driver.cursor.adopt(layout)
             return Caller(layout, "aside")
         if not places:
+            if any(each.driver.cursor is driver.cursor for each in self.followed.values()):
+                return Caller(layout, "aside")  # A callback looks at the training data.
             self._refuse_if_resumed_unseen(driver, training)
             return None
         driver.cursor.adopt(layout)

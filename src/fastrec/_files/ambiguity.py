@@ -63,7 +63,11 @@ def check_unambiguous(found: Expansion, files: list[File], options: Options) -> 
     note("It has several versions", _examples(versions))
     for version in _alternatives(paths, versions):
         counts = _shard_counts(version)
-        note("One name has two shard counts", _examples(counts), "Delete the old set.")
+        note(
+            "One name has two shard counts",
+            _examples(counts),
+            "If one set replaces the other, remove that. To read both, pass a list of the files.",
+        )
         for choice in _alternatives(version, counts):
             equal = dict(leftovers.equal_files({p: by_path[p] for p in choice}, splits, options))
             choices.append([path for path in choice if path not in equal])

@@ -142,7 +142,7 @@ class Bucketed(_ByLength):
 
     kind = "bucket"
     row_length = 0
-    sorts = True
+    sorts = has_own_batches = True
 
     @property
     def even_epochs(self) -> bool:  # type: ignore[override]

@@ -27,6 +27,7 @@ class Rows(abc.ABC):
     even_epochs: bool  # Whether all epochs have the same number of steps.
     has_epochs: ClassVar[bool] = True  # Or else one that is ENDLESS.
     row_length: int  # Of packed rows, and otherwise 0.
+    has_own_batches: ClassVar[bool] = False  # See `cuts`.
 
     @property
     @abc.abstractmethod

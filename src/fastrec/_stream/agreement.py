@@ -26,8 +26,9 @@ from fastrec._stream.passes import Pass
 _MOST_KEPT = 32  # Streams, and passes of each. What has been forgotten proves nothing.
 _WORDS = {"data": "their files, or the order of those", "sources": "their sources' files or seeds"}
 
-# For each stream: what it is, and for each pass its start, its steps so far, whether it went on
-# from the pass before, and the count of collectives at its first batch, its latest and its last.
+# For each stream: what it is, how many loops it has had, and as which ranks. For each pass: its
+# start, its steps so far, whether it went on from the pass before, and the count of collectives at
+# its first batch, its latest and its last.
 _log: dict[str, dict[str, Any]] = {}
 _latest: dict[str, weakref.ref[Pass]] = {}
 _lock = threading.RLock()
@@ -67,13 +68,15 @@ def checker(pass_: Pass, varies: bool, *, goes_on: bool) -> Callable[[int, bool]
         in_step = counts and threading.current_thread() is threading.main_thread()
         now = counts() if counts and in_step else None
         with _lock:
+            if entry["steps"] < 2 and (steps > 1 or last):
+                stream["loops"] += 1
+                stream["ranks"] = sorted({*stream["ranks"], dealer.shard[0]})[:2]
             entry.update(steps=steps, latest=now, last=now if last else None)
             entry["first"] = now if steps == 1 else entry["first"]
             mine = json.dumps(_log)
         for rank, theirs in _exchange(group, mine).items():
-            if fault := _disagreement(
-                name, json.loads(mine), theirs, dealer.shard[1] == group.size
-            ):
+            all_share = dealer.shard[1] == group.size
+            if fault := _disagreement(name, json.loads(mine), theirs, all_share):
                 raise ValueError(
                     f"ranks {min(group.rank, rank)} and {max(group.rank, rank)} share out the same "
                     f"data, so some records would be lost and others repeated if they {fault}"
@@ -91,6 +94,8 @@ def _describe(dealer: Dealer) -> dict[str, Any]:
         "kind": digest(repr((names, rows.kind, dealer.shard[1], rows.shuffled))).hex(),
         "facts": {key: digest(repr(value)).hex()[:8] for key, value in facts.items()},
         "files": sorted(files)[:8],  # Sets that mostly overlap share some of these.
+        "loops": 0,
+        "ranks": [],
         "passes": [],
     }
 
@@ -106,12 +111,16 @@ def _exchange(group: Group, log: str) -> dict[int, Any]:
 
 
 def _disagreement(name: str, mine: Any, theirs: Any, all_share: bool) -> str | None:
-    if name in theirs:
-        return _in_position(mine[name]["passes"], theirs[name]["passes"])
-    if name not in mine or _MOST_KEPT in (len(mine), len(theirs)):
+    if not (ours := mine.get(name)):
         return None
-    ours = mine[name]
-    for other in (stream for key, stream in theirs.items() if key not in mine):
+    if same := theirs.get(name):
+        if all_share and len(ours["ranks"]) == 1 and ours["ranks"] == same["ranks"]:
+            return f"went on: both have the rank {ours['ranks'][0]} in shard=. Give each its own."
+        if fault := _in_position(ours["passes"], same["passes"]):
+            return fault
+    if _MOST_KEPT in (len(mine), len(theirs)) or not _has_more_loops(name, mine, theirs):
+        return None
+    for other in (theirs[key] for key in theirs if _has_more_loops(key, theirs, mine)):
         facts = ours["facts"]
         differing = [
             key for key in facts | other["facts"] if facts.get(key) != other["facts"].get(key)
@@ -120,7 +129,8 @@ def _disagreement(name: str, mine: Any, theirs: Any, all_share: bool) -> str | N
         alike = set(ours["files"]) & set(other["files"]) and (
             "data" in differing or "selection" not in differing
         )
-        if ours["kind"] == other["kind"] and (alike or (all_share and _in_step(ours, other))):
+        in_step = _in_step(ours["passes"][-1], other["passes"][-1])
+        if ours["kind"] == other["kind"] and (alike or (all_share and in_step and not same)):
             words = listing(_WORDS.get(key, key) for key in differing[:2])
             return (
                 f"went on: they differ in {words}. Give every rank the same files, seed and "
@@ -129,26 +139,33 @@ def _disagreement(name: str, mine: Any, theirs: Any, all_share: bool) -> str | N
     return None
 
 
-def _in_step(*streams: Any) -> bool:
-    """Whether their latest passes have both spanned the same collective."""
-    spans = [(s["passes"][-1]["first"], s["passes"][-1]["latest"]) for s in streams]
+def _has_more_loops(name: str, one: Any, other: Any) -> bool:
+    return bool(one[name]["loops"] > other.get(name, {"loops": 0})["loops"])
+
+
+def _in_step(*passes: dict[str, Any]) -> bool:
+    """Whether they have both spanned the same collective."""
+    spans = [(each["first"], each["latest"]) for each in passes]
     return None not in itertools.chain(*spans) and max(spans)[0] < min(end for _, end in spans)
 
 
 def _in_position(*logs: list[dict[str, Any]]) -> str | None:
     one, other = ([each for each in log if each["steps"] > 1] for log in logs)
-    if not one or not other or max(map(len, logs)) == _MOST_KEPT:
+    if not one or not other:
         return None
+    is_whole = max(map(len, logs)) < _MOST_KEPT
     starts, others_starts = ([each["start"] for each in log] for log in (one, other))
-    if starts[-1] not in others_starts and others_starts[-1] not in starts:
-        return (
-            "went on: they stand in different epochs or steps. Call load_state_dict, seek and "
-            "set_epoch alike on every rank."
-        )
-    if _went_on_alone(one, other) or _went_on_alone(other, one):
+    apart = is_whole and starts[-1] not in others_starts and others_starts[-1] not in starts
+    if is_whole and (_went_on_alone(one, other) or _went_on_alone(other, one)) and not apart:
         return (
             "went on: one has looped over this stream alone, and so is in a later epoch. For that, "
             "use reader.scan() or another Reader, or call set_epoch on every rank afterwards."
+        )
+    together = one[-1]["first"] == other[-1]["first"] and _in_step(one[-1], other[-1])
+    if apart or (together and starts[-1] != others_starts[-1]):
+        return (
+            "went on: they stand in different epochs or steps. Call load_state_dict, seek and "
+            "set_epoch alike on every rank."
         )
     return None
 

@@ -18,13 +18,13 @@ class ReadAhead:
         by: Its name.
         cure: For a user who asks for a state, which such a pass cannot tell.
         peek: How many batches it takes when the loop takes one.
-        may_skip: Whether an endless stream may go on after the batches that it has taken.
+        may_lose_batches: Whether an endless stream may go on after the batches that it has taken.
     """
 
     by: str
     cure: str = RESUME_BY_STEP
     peek: int = 1
-    may_skip: bool = False
+    may_lose_batches: bool = False
 
     def is_loop(self, batches: int, finished: bool) -> bool:
         """Whether it is more than a peek."""

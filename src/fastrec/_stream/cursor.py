@@ -1,7 +1,7 @@
 """The one owner of a stream's position, which its maps share.
 
-Nothing tells it when to move. The position follows from the last seek, and from how far the passes
-since then have come.
+The position follows from where the user or a trainer has last put it, and from the passes and the
+trainer's steps since then.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import monotonic_ns
 from typing import Any, TypeAlias
 
@@ -44,6 +44,8 @@ class Cursor:
         request: The user's last seek or load, which means another position in another layout.
         placed: How often the user has put the stream somewhere.
         process: That which made it, or None if it comes from a pickle.
+        counted_at: Where it stood when a count last looked at all files.
+        partly_checked: The data that the last count was of, if that looked at only some files.
         boards: Through which DataLoader workers follow it.
     """
 
@@ -53,6 +55,8 @@ class Cursor:
         self.request: Request | None = None
         self.placed = 0
         self.process: int | None = os.getpid()
+        self.counted_at: Start | None = None
+        self.partly_checked: str | None = None
         self.boards: weakref.WeakSet[Board] = weakref.WeakSet()
         self._origin, self._since = start, 0  # Where it was last put, and when.
         self._by_user = start != Start()
@@ -116,7 +120,9 @@ class Cursor:
         since = [pass_ for pass_ in self._roles("loop") if pass_.used > self._since]
         in_use = [pass_ for pass_ in since if pass_.is_loop or (pass_.is_open and pass_.batches)]
         if not any(pass_.is_open for pass_ in in_use):  # A loop may also stop after one batch.
-            in_use += [p for p in since if p.batches and not (p.is_glance or p.caller.ahead)]
+            in_use += [
+                p for p in since if p.batches and not (p.was_dropped_at_once or p.caller.ahead)
+            ]
         last = max(in_use, key=lambda pass_: pass_.used, default=None)
         for board in self.boards:
             if board.hides_position(max(self._since, last.used if last else 0)):
@@ -164,6 +170,23 @@ class Cursor:
         self._steps, self._peeks, self.request, self._by_user = 0, 0, None, False
         for board in self.boards:
             board.post(start, overrides=when is None)
+
+    def end_loops(self) -> None:
+        """Before a trainer's pass, whose steps count from where those have led."""
+        if any(pass_.is_loop for pass_ in self._current("loop")):
+            self.move(self.start)
+
+    def poster_of_loop(self) -> Callable[[], None]:
+        """For the next pass to call as it becomes a loop: workers may start while it is open."""
+        boards, epochs = self.boards, self.rows.options.epochs
+        start = self.start if epochs else self.start._replace(lost_by="An open iterator")
+        following = Start(Position(start.position.epoch + 1)) if epochs else start
+
+        def post() -> None:
+            for board in boards:
+                board.post(following, overrides=False)
+
+        return post
 
     def count_steps(self, steps: int) -> None:
         """Those that a trainer takes."""

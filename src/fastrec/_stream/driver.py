@@ -18,6 +18,7 @@ from fastrec._stream.caller import PLAIN_LOOP, Caller
 from fastrec._stream.cursor import Cursor, Request
 from fastrec._stream.dealer import Dealer
 from fastrec._stream.family import Family
+from fastrec._stream.in_worker import check_worker
 from fastrec._stream.items import Stage, Stats, end_epoch_of
 from fastrec._stream.job import shard_of_pass
 from fastrec._stream.map import Map
@@ -44,8 +45,6 @@ class Driver:
     def __init__(self, cursor: Cursor, maps: Sequence[Map], family: Family) -> None:
         self.cursor, self.maps, self.family = cursor, tuple(maps), family
         self._sampled_tree: Tree = None
-        self._counted_at: Start | None = None  # Where it stood when a count last saw all files.
-        self._glanced_data: str | None = None  # That the last count was of, if it saw only some.
 
     @classmethod
     def of(cls, rows: Rows, epoch: int = 0, parents: Sequence[Driver] = ()) -> Driver:
@@ -107,11 +106,11 @@ class Driver:
         """Looks at the files, for counts that a loop may ask for at every step. Until the stream
         moves, later calls look at only a few. If they miss a change, the next pass raises."""
         files, start = self.rows.records[0].files, self.cursor.start
-        if start == self._counted_at and files.count_seems_current():
-            self._glanced_data = files.fingerprint if files.glance_may_miss else None
+        if start == self.cursor.counted_at and files.count_seems_current():
+            self.cursor.partly_checked = files.fingerprint if files.glance_may_miss else None
         else:
             self.cursor.refresh()
-            self._counted_at, self._glanced_data = start, None
+            self.cursor.counted_at, self.cursor.partly_checked = start, None
         return self.cursor.dealer
 
     def steps_in_pass(self) -> int | None:
@@ -142,7 +141,10 @@ class Driver:
 
         `at` is a later position, to go on from.
         """
+        check_worker(self.cursor, self.varies_by_epoch)
         cursor, shard = self.cursor, self.prepare(caller)
+        if caller.role == "trainer":
+            cursor.end_loops()
         start, goes_on = self.start_for(caller), cursor.is_used and caller.role == "loop"
         self.check_start(start if at is None else cursor.start_at(at))
         rows = self.unpadded(unpadded) if unpadded and not self.maps else self.rows
@@ -197,8 +199,8 @@ class Driver:
         if start.data not in (None, self.rows.fingerprint):
             changed = _CHANGED_SINCE_SEEK if start.position.records else _CHANGED_AMONG_WORKERS
             raise ValueError(changed)
-        glanced, self._glanced_data = self._glanced_data, None
-        if glanced not in (None, self.rows.fingerprint):
+        counted, self.cursor.partly_checked = self.cursor.partly_checked, None
+        if counted not in (None, self.rows.fingerprint):
             raise ValueError(_CHANGED_SINCE_COUNT)
         if start.lost_by:
             raise ValueError(
@@ -235,9 +237,13 @@ class Driver:
                 (cursor.start, self.rows.facts(cursor.dealer.shard[1]), cursor.dealer.shard)
             )
 
+        post_loop = cursor.poster_of_loop()
+
         def check(steps: int, last: bool) -> None:
-            if steps == 2:
-                family.note_loop(batches)
+            if steps == 2 or (steps == 1 and last):
+                family.note_loop(batches if steps == 2 else None)
+            if steps == 2 and caller.role == "loop" and not caller.ahead:
+                post_loop()
             if agree:
                 agree(steps, last)
 

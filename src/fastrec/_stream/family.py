@@ -38,10 +38,10 @@ class Family:
                     f"not move this one. {_OWN_POSITION} Call load_state_dict, seek and set_epoch "
                     "on the stream that you loop over."
                 )
-        self._has_looped = True
 
     def note_loop(self, batches: Hashable) -> None:
         """`batches` is equal for first loops that give the same random batches, else None."""
+        self._has_looped = True
         for ancestor in self._ancestors:
             ancestor._child_has_looped = True
         if self._ancestors:
@@ -58,6 +58,6 @@ class Family:
     def note_state(self) -> None:
         if self._child_has_looped and not self._has_looped:
             raise RuntimeError(
-                "this Reader has given no batch, while a stream made from it has. "
+                "this Reader has not been looped over, while a stream made from it has. "
                 f"{_OWN_POSITION} Call state_dict on the stream that you loop over."
             )

@@ -65,6 +65,7 @@ def shard_of_pass(given: Shard | None, layout: Shard | None) -> Shard:
             f"this job has {processes} processes, and nothing says which records this one is to "
             "read. To share them out, give the Reader shard=(rank, world_size), with the rank and "
             "size of the data-parallel group. For all records in this process, give it "
-            "shard=(0, 1), or loop over reader.scan()."
+            "shard=(0, 1), or loop over reader.scan(). Under Lightning, it is enough to pass "
+            "fastrec.torch.DataLoader(reader)."
         )
     return EVERYTHING

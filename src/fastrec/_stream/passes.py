@@ -52,7 +52,7 @@ class Pass:
     Attributes:
         check: Called before batch 1, 2, 4 and so on, and before the last, with its number.
         on_end: Called once the pass gives no more.
-        is_glance: Whether it was dropped by the call that took its batch, as in `next(iter(x))`.
+        was_dropped_at_once: By the call that took its batch, as in `next(iter(x))`.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Pass:
         self.before_last: tuple[int, int] = start  # The position one batch earlier.
         self.check: Callable[[int, bool], None] | None = None
         self.on_end: Callable[[], None] = lambda: None
-        self.is_glance = False
+        self.was_dropped_at_once = False
         self._stages, self._stride, self._deliver = stages, stride, deliver
         self._more_state = dict(more_state or {})
         self._items: Items | None = None
@@ -133,7 +133,7 @@ class Pass:
         if ahead and (received := ahead.received()) is not None and received < self.batches:
             position = self.dealer.position_of(received, self.start)
         data = self.dealer.rows.fingerprint if position.records else None
-        return Start(position, data, ahead.by if ahead and not ahead.may_skip else None)
+        return Start(position, data, ahead.by if ahead and not ahead.may_lose_batches else None)
 
     @property
     def stride(self) -> Stride:
@@ -305,7 +305,9 @@ class Batches:
 
     def __del__(self) -> None:
         if self._pass.progress[0] == 1:
-            self._pass.is_glance = any(call in self._first_call for call in _calls_under_way(1))
+            self._pass.was_dropped_at_once = any(
+                call in self._first_call for call in _calls_under_way(1)
+            )
         self.close()
 
 

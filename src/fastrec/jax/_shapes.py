@@ -72,7 +72,7 @@ class ShapeGuard:
     def _ranks_have_equal_rows(self) -> bool:
         """In an epoch's last batch too."""
         rows, ranks = self._driver.rows, self._driver.cursor.dealer.shard[1]
-        is_plain = rows.even_epochs and not rows.may_skip and rows.kind != "bucket"
+        is_plain = rows.even_epochs and not rows.may_skip and not rows.has_own_batches
         return is_plain and ranks > 1 and rows.size(0, ranks) % ranks == 0
 
 

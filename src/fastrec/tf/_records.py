@@ -92,7 +92,7 @@ def as_many_as_records(driver: Driver) -> tf.data.Dataset | None:
     rows, epochs = driver.rows, driver.options.epochs
     if epochs is None:
         return tf.data.Dataset.range(1).repeat()
-    varies = driver.maps or rows.kind == "bucket" or (rows.may_skip and not rows.row_length)
+    varies = driver.maps or rows.has_own_batches or (rows.may_skip and not rows.row_length)
     if varies or not rows.even_epochs or driver.in_mid_pass():
         return None
     if not driver.cursor.dealer.cheap_to_count():

@@ -15,7 +15,7 @@ from fastrec._stream.driver import Driver
 from fastrec._stream.passes import Pass
 from fastrec.tf._checkpoints import Resume
 from fastrec.tf._lineage import Lineage
-from fastrec.tf._watched import Watch
+from fastrec.tf._watched import Iterators
 
 
 class Starter:
@@ -46,7 +46,7 @@ class Starter:
                     "which records it has. Set that first, and then call fastrec.tf.dataset."
                 )
 
-        self.watch = Watch(check_layout)
+        self.watch = Iterators(check_layout)
 
     def cardinality(self) -> int | None:
         driver = self._driver

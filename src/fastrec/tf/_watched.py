@@ -18,8 +18,10 @@ from fastrec._stream.caller import ReadAhead
 from fastrec._stream.passes import Pass
 
 _ONE_TO_ONE = ("map", "prefetch", "with_options", "enumerate", "take")
-_REGROUPING = ("batch", "padded_batch", "ragged_batch", "rebatch", "unbatch", "filter", "flat_map")
-_OTHERS = ("shuffle", "skip", "shard", "interleave", "repeat")
+_OTHERS = (
+    *("batch", "padded_batch", "ragged_batch", "rebatch", "unbatch", "filter", "flat_map"),
+    *("shuffle", "skip", "shard", "interleave", "repeat"),
+)
 _HOW_TO_RESUME = (
     "Save the dataset's iterator in a tf.train.Checkpoint instead, or save your own step counter, "
     "and resume with reader.seek(step)."
@@ -32,7 +34,7 @@ class Reading(ReadAhead):
 
     by: str = "TensorFlow"
     cure: str = _HOW_TO_RESUME
-    may_skip: bool = True
+    may_lose_batches: bool = True
     elements: int | None = None
     stages: frozenset[str] = frozenset()  # The methods that its dataset was made with.
     ended: bool = False
@@ -52,7 +54,7 @@ class Reading(ReadAhead):
         return self.elements if self.stages.issubset(_ONE_TO_ONE) else None
 
 
-class Watch:
+class Iterators:
     """Tells the passes of one dataset which iterator they are for."""
 
     def __init__(self, on_iterator: Callable[[], None]) -> None:
@@ -90,7 +92,7 @@ class Watched(tf.data.Dataset):
         self,
         elements: tf.data.Dataset,
         for_loops: tf.data.Dataset,
-        watch: Watch,
+        watch: Iterators,
         stages: frozenset[str] = frozenset(),
         as_many: Callable[[], tf.data.Dataset | None] = lambda: None,
     ) -> None:
@@ -144,7 +146,7 @@ def _as_many_after(before: Callable[[], Any], name: str, given: dict[str, Any]) 
     return elements
 
 
-for _name in _ONE_TO_ONE + _REGROUPING + _OTHERS:
+for _name in _ONE_TO_ONE + _OTHERS:
     setattr(Watched, _name, _watching(_name))
 
 
