@@ -77,7 +77,7 @@ def test_sources_read_their_own_keys_in_any_order(tmp_path):
     batch = next(iter(mix([ours, theirs], [1, 1], source="source")))
     rows = zip(*(batch[name].tolist() for name in ("source", "id", "tokens")), strict=True)
     assert sorted(rows) == [(0, 0, [1]), (1, 7, [700_001, 700_002])]
-    paths = write_documents(tmp_path, [2] * 1000, 1, "gzip", 7, key="text")
+    paths = write_documents(tmp_path, [2] * 1001, 1, "gzip", 7, key="text")
     with pytest.warns(fastrec.DataWarning, match='"tokens"'):
         list(islice(mix([ours, Reader(paths, TOKENS | IDS, batch_size=2)], [1, 1]), 3))
 

@@ -259,7 +259,9 @@ def test_ctrl_c_before_a_thread_has_started(path, monkeypatch):
     ignored = []
     with monkeypatch.context() as patch:
         patch.setattr(sys, "unraisablehook", ignored.append)
-        patch.setattr(threading.Thread, "start", lambda _: signal.raise_signal(signal.SIGINT))
+        patch.setattr(
+            threading.Thread, "start", lambda _: signal.default_int_handler(signal.SIGINT, None)
+        )
         with pytest.raises(KeyboardInterrupt):
             list(stream)
         gc.collect()

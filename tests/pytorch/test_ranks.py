@@ -86,7 +86,7 @@ def test_ranks_that_agree_get_each_record_once(pair, case):
         *[(case, "differ in their files") for case in ("orders", "a file more", "own files")],
         ("splits", "differ in selection"),
         ("epochs", "different epochs"),
-        *[(case, "looped over this stream alone") for case in ("a look alone", "a pass alone")],
+        *[(case, "reader.scan()") for case in ("a look alone", "a pass alone")],
     ],
 )
 def test_ranks_that_differ_are_refused(pair, case, words):

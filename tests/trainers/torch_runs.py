@@ -63,8 +63,8 @@ def record(name, run, *arguments, **options):
         try:
             result["seen"] = run(*arguments, **options)
         except (TypeError, ValueError, RuntimeError) as error:
-            result["error"] = f"{type(error).__name__}: {error}"
-    ours = [w for w in caught if w.category is fastrec.DataWarning or "fastrec." in str(w.message)]
+            result["error"] = f"{type(error).__name__}: {error} {error.__context__ or ''}"
+    ours = [w for w in caught if w.category is fastrec.DataWarning]
     result["warnings"] = [str(warning.message) for warning in ours]
 
 
@@ -176,7 +176,9 @@ def run_lightning():
         return DataLoader(reader(), num_workers=2, persistent_workers=True)
 
     def crops():
-        return torch.utils.data.DataLoader(MapDataset(reader(IDS | CROPS)), 8 // RANKS)
+        return torch.utils.data.DataLoader(
+            MapDataset(reader(IDS | CROPS, shuffle=False)), 8 // RANKS
+        )
 
     places = ("batch 1.1", "batch 1.5", "validation 1", "epoch 1")
     fit_and_resume("lightning", ours, *places, validation=ours)
@@ -363,9 +365,12 @@ def prepared(loader, epochs=1, first=None, **options):
 def registered(stop):
     runner, stream = accelerator(), reader()
     runner.register_for_checkpointing(stream)
-    for step, _ in enumerate(runner.prepare(plain(stream)), 1):
-        if step == stop:
-            runner.save_state(next(folders))
+    batches = iter(runner.prepare(plain(stream)))
+    list(itertools.islice(batches, stop))
+    try:
+        runner.save_state(next(folders))
+    finally:
+        list(batches)  # Only the first rank saves, and the other waits for its batches.
 
 
 class Rows(torch.utils.data.IterableDataset):

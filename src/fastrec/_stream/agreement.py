@@ -165,7 +165,7 @@ def _in_position(*logs: list[dict[str, Any]]) -> str | None:
     if apart or (together and starts[-1] != others_starts[-1]):
         return (
             "went on: they stand in different epochs or steps. Call load_state_dict, seek and "
-            "set_epoch alike on every rank."
+            "set_epoch alike on every rank. For a loop on one rank alone, use reader.scan()."
         )
     return None
 
