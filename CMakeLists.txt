@@ -47,6 +47,17 @@ if(FASTREC_IMAGES)
     check_cxx_symbol_exists(jpeg_crop_scanline "stdio.h;jpeglib.h" JPEG_IS_TURBO)
   endif()
   if(JPEG_IS_TURBO)
+    # Older ones crop and upsample some files wrongly.
+    include(CheckCXXSourceCompiles)
+    unset(JPEG_IS_RECENT CACHE)
+    check_cxx_source_compiles("#include <stdio.h>
+      #include <jpeglib.h>
+      int main() { static_assert(LIBJPEG_TURBO_VERSION_NUMBER >= 2001000); }" JPEG_IS_RECENT)
+    if(NOT JPEG_IS_RECENT)
+      message(FATAL_ERROR "fastrec needs libjpeg-turbo 2.1 or later, and ${JPEG_LIBRARIES} is older. "
+        "Install a newer one, as with `conda install -c conda-forge libjpeg-turbo`, or build without "
+        "images: pip install . -C cmake.define.FASTREC_IMAGES=OFF")
+    endif()
     target_compile_definitions(fastrec_core PUBLIC FASTREC_IMAGES)
     target_link_libraries(fastrec_core PUBLIC JPEG::JPEG PNG::PNG)
   elseif(FASTREC_IMAGES STREQUAL "AUTO")

@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv and build/. README.md lists the main ones.
 PYTHON ?= python3
 FUZZ_SECONDS ?= 900
-FUZZERS := framing example columns tensor index image
+FUZZERS := framing example columns tensor index image jpeg
 BIN := $(CURDIR)/.venv/bin
 # Only a small part of the frameworks is ever imported, so Python compiles and keeps just that.
 PIP := $(BIN)/python -m pip install --quiet --no-compile
@@ -108,9 +108,10 @@ CLANG := -DCMAKE_CXX_COMPILER=clang++
 SANITIZE := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
 
 kernels: .venv/dev
-	$(call native,plain,-DCMAKE_CXX_FLAGS=-O2,test_kernels test_resize)
+	$(call native,plain,-DCMAKE_CXX_FLAGS=-O2,test_kernels test_resize test_jpeg_kernels)
 	build/plain/tests/native/test_kernels
 	build/plain/tests/native/test_resize
+	build/plain/tests/native/test_jpeg_kernels
 
 # Needs Clang and its runtime libraries, as the fuzzers do.
 tsan: .venv/dev
@@ -119,16 +120,20 @@ tsan: .venv/dev
 	TSAN_OPTIONS=halt_on_error=1 build/tsan/tests/native/test_plans
 
 build/fuzz/corpus: .venv/fastrec .venv/dev $(CPP) tests/native/seeds.py
-	$(call native,fuzz,$(CLANG) -DFASTREC_FUZZERS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)",test_kernels test_resize $(FUZZERS:%=fuzz_%))
+	$(call native,fuzz,$(CLANG) -DFASTREC_FUZZERS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)",test_kernels test_resize test_jpeg_kernels test_jpeg $(FUZZERS:%=fuzz_%))
 	$(BIN)/python tests/native/seeds.py $@
 	touch $@
 
+FUZZ_BYTES = 1024
+JPEG_FILES = 20000
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 fuzz: fuzz-kernels $(FUZZERS:%=fuzz-%)
 fuzz-short: FUZZ_LIMIT = -seed=1 -runs=10000
+fuzz-short: JPEG_FILES = 200
 fuzz-short: fuzz
+fuzz-jpeg: FUZZ_BYTES = 6000 # Enough for every lane.
 $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/corpus
-	build/fuzz/tests/native/fuzz_$* $(FUZZ_LIMIT) -max_len=1024 -timeout=20 -verbosity=0 -print_funcs=0 \
+	build/fuzz/tests/native/fuzz_$* $(FUZZ_LIMIT) -max_len=$(FUZZ_BYTES) -timeout=20 -verbosity=0 -print_funcs=0 \
 		-print_final_stats=1 -artifact_prefix=build/fuzz/ $</$*
 
 # The comparison of the kernels again, under the fuzzers' sanitizers.
@@ -136,12 +141,15 @@ $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/corpus
 fuzz-kernels: build/fuzz/corpus
 	build/fuzz/tests/native/test_kernels
 	build/fuzz/tests/native/test_resize
+	build/fuzz/tests/native/test_jpeg_kernels
+	build/fuzz/tests/native/test_jpeg $(JPEG_FILES)
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, or the like.
 ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
 	-DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_CXX_FLAGS=-O2 -DCMAKE_EXE_LINKER_FLAGS=-static
 test-arm: .venv/dev
-	$(call native,arm,$(ARM) -DFASTREC_IMAGES=OFF -DCMAKE_DISABLE_FIND_PACKAGE_ZLIB=ON,test_kernels test_resize test_pipeline)
+	$(call native,arm,$(ARM) -DFASTREC_IMAGES=OFF -DCMAKE_DISABLE_FIND_PACKAGE_ZLIB=ON,test_kernels test_resize test_jpeg_kernels test_pipeline)
 	qemu-aarch64 build/arm/tests/native/test_kernels
 	qemu-aarch64 build/arm/tests/native/test_resize
+	qemu-aarch64 build/arm/tests/native/test_jpeg_kernels
 	qemu-aarch64 build/arm/tests/native/test_pipeline 50

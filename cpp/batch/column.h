@@ -23,7 +23,7 @@ enum class Encoding {
   kPayload,         // No Feature: the record itself.
   kOffset,          // No Feature: where the record starts.
   kChecksum,        // No Feature: the CRC-32C of the record.
-  kImage,           // Its one bytes value is a JPEG or PNG file.
+  kImage,           // Its one bytes value is an image file.
   kGeometry,        // No Feature: what was done to another column's image.
   kNumber,          // No Feature: the record's number.
   kSource,          // No Feature: which of a mix's sources has it.

@@ -101,7 +101,9 @@ void BindFaults(py::module_& module) {
       .value("INDEX_OUT_OF_RANGE", MismatchCause::kIndexOutOfRange)
       .value("BLENDED_MASK", MismatchCause::kBlendedMask)
       .value("GREY_PALETTE", MismatchCause::kGreyPalette)
-      .value("MASK_PROPORTIONS", MismatchCause::kMaskProportions);
+      .value("MASK_PROPORTIONS", MismatchCause::kMaskProportions)
+      .value("NEEDS_PILLOW", MismatchCause::kNeedsPillow)
+      .value("ANIMATED", MismatchCause::kAnimated);
 
   py::class_<Location>(module, "Location")
       .def(py::init<uint64_t, uint64_t, uint64_t>(), "file"_a, "record"_a, "offset"_a)

@@ -1,5 +1,4 @@
 #include "bindings/python.h"
-#include "image/image_reader.h"
 #include "io/mapping.h"
 #include "simd/kernels.h"
 
@@ -10,13 +9,11 @@ PYBIND11_MODULE(_core, module) {
   module.attr("MOST_MAPPINGS") = fastrec::Mapping::kMost;
   module.attr("UNBOUNDED") = fastrec::kUnbounded;
   module.attr("LARGEST_RECORD") = fastrec::kLargestRecord;
-  module.attr("HAS_IMAGES") = fastrec::kReadsImages;
   module.attr("HAS_ZLIB") = fastrec::kReadsZlib;
   module.attr("MOST_ROW_IDS") = fastrec::kMostRowIds;
-  module.attr("MOST_PIXELS") = fastrec::kMostPixels;
-  module.attr("LONGEST_SIDE") = fastrec::kLongestSide;
   BindFaults(module);
   BindSchema(module);
+  BindImages(module);
   BindSources(module);
   BindPlans(module);
   BindPipeline(module);

@@ -19,7 +19,10 @@ PythonPipeline Start(std::shared_ptr<Source> source, std::shared_ptr<Outputs> ou
   const auto schema = labels.plan ? labels.plan->decodings->front().schema : outputs->schema;
   return {{new Pipeline(std::move(source), schema, options, std::move(pool)),
            [](Pipeline* pipeline) {
-             if (!pipeline->forked()) delete pipeline;
+             if (pipeline->forked()) return;
+             // A worker may be waiting for the GIL, with an image of a rare format.
+             if (PyGILState_Check()) WithoutGil([&] { pipeline->Stop(); });
+             delete pipeline;
            }},
           outputs};
 }

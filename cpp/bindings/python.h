@@ -17,6 +17,7 @@ void BindFaults(py::module_& module);
 void BindSchema(py::module_& module);
 void BindPipe(py::module_& module);
 void BindSources(py::module_& module);
+void BindImages(py::module_& module);
 void BindPlans(py::module_& module);
 void BindPipeline(py::module_& module);
 void BindRecords(py::module_& module);

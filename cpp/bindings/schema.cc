@@ -37,7 +37,9 @@ ImageOptions ImageOptionsFrom(py::handle source) {
   options.channels = Get<uint32_t>(spec, "_decoded_channels");
   options.sixteen_bits = Get<py::dtype>(spec, "dtype").itemsize() == 2;
   const auto resample = Get<std::optional<std::string>>(spec, "resample");
-  options.nearest = resample == "nearest";
+  if (resample == "nearest") options.resample = ImageOptions::Resample::kNearest;
+  if (resample == "bicubic") options.resample = ImageOptions::Resample::kBicubic;
+  if (resample == "lanczos") options.resample = ImageOptions::Resample::kLanczos;
   options.exact = options.size && resample == "none";
   if (!resample) {
     using enum ImageOptions::MaskCheck;
@@ -52,6 +54,9 @@ ImageOptions ImageOptionsFrom(py::handle source) {
   if (py::hasattr(crop, "fraction")) {
     options.crop = ImageOptions::Crop::kCenter;
     options.fraction = Get<double>(crop, "fraction");
+  } else if (py::hasattr(crop, "fill")) {
+    options.crop = ImageOptions::Crop::kLetterbox;
+    options.fill = Get<uint16_t>(crop, "fill");
   } else if (!crop.is_none()) {
     options.crop = ImageOptions::Crop::kRandomResized;
     options.scale = Get<std::array<double, 2>>(crop, "scale");

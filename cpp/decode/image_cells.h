@@ -30,7 +30,7 @@ class ImageCells {
 
   // Of the column's images in this record. All zeros if it has had none.
   Geometry geometry(size_t column) const {
-    return geometries_[column].empty() ? Geometry{} : geometries_[column][0];
+    return windows_[column].empty() ? Geometry{} : windows_[column][0].Rounded();
   }
 
  private:
@@ -40,7 +40,7 @@ class ImageCells {
   CropKeys crop_keys_;
   uint64_t record_key_ = 0;
   ImageReader reader_;
-  std::vector<std::vector<Geometry>> geometries_;  // Of each column, in this record.
+  std::vector<std::vector<Window>> windows_;  // Of each column, in this record.
 };
 
 }  // namespace fastrec

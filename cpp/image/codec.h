@@ -4,10 +4,20 @@
 #include <csetjmp>
 #include <memory>
 
+#include "image/jpeg_baseline.h"
 #include "image/resizer.h"
 #include "proto/mismatch.h"
 
 namespace fastrec {
+
+// What decoding works in. One thread's, reused from image to image.
+struct Workspace {
+  std::vector<uint8_t> strip;
+  BaselineDecoder baseline;
+  Resizer resizer;
+
+  size_t held_bytes() const { return strip.size() + baseline.held_bytes() + resizer.held_bytes(); }
+};
 
 // Decodes one image, whose header it has read on construction.
 class Codec {
@@ -21,7 +31,6 @@ class Codec {
     bool sixteen_bits = false;
     bool lossless = false;
     Palette palette = Palette::kNone;
-    uint32_t largest_reduction = 1;  // It can divide both sides by any power of two up to this.
 
     bool GivesIndices(const ImageOptions& options) const {
       if (palette == Palette::kNone || options.channels != 1) return false;
@@ -33,10 +42,10 @@ class Codec {
   virtual ~Codec() = default;
   const Header& header() const { return header_; }
 
-  // Pushes the pixels that `rows` and `columns` touch in the image as reduced, in the form that the
-  // options ask for. Call once. `strip` is memory to work in.
-  virtual void Decode(const ImageOptions& options, uint32_t reduction, Interval rows,
-                      Interval columns, std::vector<uint8_t>& strip, Resizer& resizer) = 0;
+  // Pushes the pixels that `rows` and `columns` touch to the workspace's resizer, in the form that
+  // the options ask for. Call once.
+  virtual void Decode(const ImageOptions& options, Interval rows, Interval columns,
+                      Workspace& work) = 0;
 
  protected:
   // The libraries leave by longjmp after an error, so `call` must have nothing to destroy.
@@ -60,7 +69,9 @@ class Codec {
 };
 
 // Null if fastrec was built without the libraries.
-std::unique_ptr<Codec> OpenJpeg(Bytes file);
+// kOwn fails where kEither would turn to the library; it and kLibrary are for tests.
+enum class JpegDecoder { kEither, kOwn, kLibrary };
+std::unique_ptr<Codec> OpenJpeg(Bytes file, JpegDecoder decoder = JpegDecoder::kEither);
 std::unique_ptr<Codec> OpenAnyPng(Bytes file);
 
 // The fast path, with the same pixels and errors as OpenAnyPng. Also null for a PNG of other kinds.

@@ -1,11 +1,14 @@
 #include "image/image_reader.h"
 
 #include <algorithm>
+#include <cmath>
+
+#include "proto/file_format.h"
 
 namespace fastrec {
 namespace {
 
-constexpr size_t kMostKeptBytes = 8 << 20;  // Of working memory, from one image to the next.
+constexpr size_t kMostKeptBytes = 16 << 20;  // Of working memory, from one image to the next.
 
 // Tells the format by the content, and reads the header.
 std::unique_ptr<Codec> OpenImage(Bytes file) {
@@ -20,16 +23,28 @@ std::unique_ptr<Codec> OpenImage(Bytes file) {
   return codec;
 }
 
-// By how much a JPEG is reduced while it is decoded, if its window shrinks `scale` times in all.
-// That averages boxes of pixels, which lets fine patterns alias. The resizer's own filter removes
-// them only if most of the shrinking is left to it.
-uint32_t ReductionFor(double scale) {
-  return scale >= 64 ? 8 : scale >= 32 ? 4 : scale >= 8 ? 2 : 1;
+bool IsRare(Bytes file) {
+  const bool is_usual = file.size != 0 && file.data[0] >= 0x80;
+  const std::string_view format = is_usual ? "" : FileFormatOf(file).name;
+  return format == "BMP" || format == "GIF" || format == "WebP";
 }
+
+// One axis of a letterbox: which of the `shown` pixels are the image's.
+struct Placed {
+  Placed(Extent window, uint32_t stored, uint32_t shown)
+      : count(static_cast<uint32_t>(
+            std::clamp<double>(std::round(stored * 1.0 * shown / window.length), 1, shown))),
+        first(static_cast<uint32_t>(
+            std::min<double>(std::round(-window.begin * shown / window.length), shown - count))) {}
+
+  uint32_t count, first;
+};
 
 }  // namespace
 
 ImageSize ImageReader::Open(Bytes file, const ImageOptions& options, uint64_t key) {
+  std::string().swap(converted_);
+  if (convert_to_png && IsRare(file)) file = Bytes::Of(converted_ = convert_to_png(file));
   codec_ = OpenImage(file);
   file_ = file;
   options_ = options;
@@ -49,7 +64,7 @@ ImageSize ImageReader::Open(Bytes file, const ImageOptions& options, uint64_t ke
       options.grey_palette == ImageOptions::GreyPalette::kRefused) {
     throw Mismatch(MismatchCause::kGreyPalette);
   }
-  geometry_ = DrawGeometry(options, header.size, key);
+  window_ = DrawWindow(options, header.size, key);
   size_ = options.size.value_or(header.size);
   return size_;
 }
@@ -57,9 +72,28 @@ ImageSize ImageReader::Open(Bytes file, const ImageOptions& options, uint64_t ke
 void ImageReader::Decode(uint8_t* out) {
   const std::unique_ptr<Codec> codec = std::move(codec_);
   const Codec::Header& header = codec->header();
-  const ImageSize window{static_cast<uint32_t>(geometry_.height),
-                         static_cast<uint32_t>(geometry_.width)};
-  const bool blends = !options_.nearest && window != size_;
+  const ImageSize stored = header.size;
+  const Extent all_rows{0, 1.0 * stored.height}, all_columns{0, 1.0 * stored.width};
+  const size_t pixel_bytes = options_.channels * (options_.sixteen_bits ? 2 : 1);
+  Rows<uint8_t> to{out, size_.width * pixel_bytes};
+  ImageSize size = size_;
+  Extent down = window_.rows, across = window_.columns;
+  if (options_.crop == ImageOptions::Crop::kLetterbox) {
+    const Placed rows(down, stored.height, size.height), columns(across, stored.width, size.width);
+    const size_t left =
+        window_.flipped ? size.width - columns.first - columns.count : columns.first;
+    Fill(out, size.height * to.stride);
+    to.data = to[rows.first] + left * pixel_bytes;
+    size = {rows.count, columns.count};
+    down = all_rows;
+    across = all_columns;
+  }
+
+  auto is_copied = [](Extent extent, uint32_t shown) {
+    return extent == Extent{std::floor(extent.begin), 1.0 * shown};
+  };
+  const bool blends = options_.resample != ImageOptions::Resample::kNearest &&
+                      !(is_copied(down, size.height) && is_copied(across, size.width));
   if (blends && header.GivesIndices(options_) && header.palette != Codec::Palette::kOwnIndices) {
     throw Mismatch(MismatchCause::kBlendedIndices);
   }
@@ -68,21 +102,32 @@ void ImageReader::Decode(uint8_t* out) {
   }
   const bool checks = blends && MayBeMask(header);
 
-  const double height = window.height, width = window.width;
-  const double scale = std::min(height / size_.height, width / size_.width);
-  const uint32_t reduction = blends ? std::min(header.largest_reduction, ReductionFor(scale)) : 1;
-  const Interval rows{double{1} * geometry_.top / reduction, height / reduction};
-  const Interval columns{double{1} * geometry_.left / reduction, width / reduction};
-  if (strip_.size() > kMostKeptBytes) strip_ = std::vector<uint8_t>();
-  if (resizer_.held_bytes() > kMostKeptBytes) resizer_ = {};
-  resizer_.Begin(options_, rows, columns, size_, geometry_.flipped, out,
-                 checks ? &detector_ : nullptr);
-  codec->Decode(options_, reduction, rows, columns, strip_, resizer_);
-  resizer_.Finish();
+  // A central crop is taken from the resized image, so its filter sees past the window.
+  const bool sees_past = blends && options_.crop == ImageOptions::Crop::kCenter;
+  auto interval = [&](Extent extent, uint32_t shown, uint32_t side) {
+    const double reach = RadiusOf(options_.resample) * std::max(extent.length / shown, 1.0);
+    return Interval(extent, sees_past ? reach : 0, side);
+  };
+  const Interval rows = interval(down, size.height, stored.height);
+  const Interval columns = interval(across, size.width, stored.width);
+  if (work_.held_bytes() > kMostKeptBytes) work_ = {};
+  work_.resizer.Begin(options_, rows, columns, size, window_.flipped, to,
+                      checks ? &detector_ : nullptr);
+  codec->Decode(options_, rows, columns, work_);
+  work_.resizer.Finish();
 
   // A small window of a picture may hold just one hard edge, so the whole image decides.
-  if (checks && detector_.SawMask() && (window == header.size || WholeImageIsMask())) {
+  if (checks && detector_.SawMask() &&
+      (ImageSize{rows.count, columns.count} == stored || WholeImageIsMask())) {
     throw Mismatch(MismatchCause::kBlendedMask);
+  }
+}
+
+void ImageReader::Fill(uint8_t* out, size_t bytes) const {
+  if (options_.sixteen_bits) {
+    for (size_t at = 0; at < bytes; at += 2) Store(out + at, options_.fill);
+  } else {
+    std::memset(out, options_.fill, bytes);
   }
 }
 
@@ -95,12 +140,12 @@ bool ImageReader::MayBeMask(const Codec::Header& header) const {
 
 bool ImageReader::WholeImageIsMask() {
   const std::unique_ptr<Codec> codec = OpenImage(file_);
-  const Interval rows(0, geometry_.stored_height), columns(0, geometry_.stored_width);
+  const Interval rows(0, window_.stored.height), columns(0, window_.stored.width);
   ImageOptions options = options_;
-  options.nearest = true;
+  options.resample = ImageOptions::Resample::kNearest;
   uint8_t unused_pixel[8];
-  resizer_.Begin(options, rows, columns, {1, 1}, false, unused_pixel, &detector_);
-  codec->Decode(options, 1, rows, columns, strip_, resizer_);
+  work_.resizer.Begin(options, rows, columns, {1, 1}, false, {unused_pixel, 0}, &detector_);
+  codec->Decode(options, rows, columns, work_);
   return detector_.SawMask();
 }
 

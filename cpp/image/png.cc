@@ -68,8 +68,10 @@ class Png final : public Codec {
     }
   }
 
-  void Decode(const ImageOptions& options, uint32_t /*reduction*/, Interval rows, Interval columns,
-              std::vector<uint8_t>& strip, Resizer& resizer) override {
+  void Decode(const ImageOptions& options, Interval rows, Interval columns,
+              Workspace& work) override {
+    std::vector<uint8_t>& strip = work.strip;
+    Resizer& resizer = work.resizer;
     int passes = 1;
     Guarded([&] {
       AskForForm(options);

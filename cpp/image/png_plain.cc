@@ -103,12 +103,12 @@ class PlainPng final : public Codec {
     header_.lossless = true;
   }
 
-  void Decode(const ImageOptions& options, uint32_t reduction, Interval rows, Interval columns,
-              std::vector<uint8_t>& strip, Resizer& resizer) override {
+  void Decode(const ImageOptions& options, Interval rows, Interval columns,
+              Workspace& work) override {
     const bool libpngs_grey = options.as_tensorflow && channels_ >= 3 && options.channels < 3;
     if (libpngs_grey || !WorthInflatingWhole(rows) ||
-        !TryDecode(options, rows, columns, strip, resizer)) {
-      OpenAnyPng(file_)->Decode(options, reduction, rows, columns, strip, resizer);
+        !TryDecode(options, rows, columns, work.strip, work.resizer)) {
+      OpenAnyPng(file_)->Decode(options, rows, columns, work);
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numbers>
 #include <utility>
 
 namespace fastrec {
@@ -20,45 +21,71 @@ void Pick(const uint8_t* row, const uint32_t* pixels, size_t count, uint8_t* to)
   }
 }
 
+// Lanczos's filter with three lobes, from the series of one sine. A library's would be slower, and
+// might round otherwise on another system.
+double Lanczos(double distance) {
+  const double angle = distance * std::numbers::pi / 3, square = angle * angle;
+  double sinc = 1;
+#pragma GCC unroll 8
+  for (int term = 16; term != 0; term -= 2) sinc = 1 - sinc * square * (1.0 / (term * (term + 1)));
+  return sinc * sinc * (1 - sinc * sinc * square * (4.0 / 3));
+}
+
+// Pillow's filters, at a distance within their radius.
+double HeightOf(ImageOptions::Resample resample, double distance) {
+  if (resample == ImageOptions::Resample::kBilinear) return 1 - distance;
+  if (resample == ImageOptions::Resample::kLanczos) return Lanczos(distance);
+  if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
+  return ((2.5 - 0.5 * distance) * distance - 4) * distance + 2;
+}
+
 }  // namespace
 
-Interval::Interval(double start, double extent)
-    : begin(start),
-      length(extent),
-      first(static_cast<uint32_t>(start)),
-      count(static_cast<uint32_t>(std::ceil(start + extent)) - first) {}
+Interval::Interval(Extent extent, double reach, uint32_t stored)
+    : Extent(extent),
+      first(static_cast<uint32_t>(std::clamp(begin - reach, 0.0, stored - 1.0))),
+      count(static_cast<uint32_t>(
+                std::clamp(std::ceil(begin + length + reach), first + 1.0, 1.0 * stored)) -
+            first) {}
 
-// `in` has whole pixels. Each output takes the one under its centre.
+// Each output takes the pixel under its centre.
 void Resizer::Filter::MakeNearest(Interval in, uint32_t outputs, bool reversed) {
   taps = 0;
   firsts.resize(outputs);
-  for (uint64_t at = 0, inputs = in.count; at < outputs; ++at) {
-    const uint64_t under_centre = (2 * at + 1) * inputs / (2 * uint64_t{outputs});
-    firsts[reversed ? outputs - 1 - at : at] = static_cast<uint32_t>(under_centre);
+  for (uint32_t at = 0; at < outputs; ++at) {
+    const double centre = in.begin - in.first + (at + 0.5) * in.length / outputs;
+    firsts[reversed ? outputs - 1 - at : at] =
+        std::min(static_cast<uint32_t>(centre), in.count - 1);
   }
 }
 
-void Resizer::Filter::MakeBilinear(Interval in, uint32_t outputs, bool reversed) {
-  const double scale = in.length / outputs, radius = std::max(scale, 1.0), inputs = in.count;
+void Resizer::Filter::MakeBlending(ImageOptions::Resample resample, Interval in, uint32_t outputs,
+                                   bool reversed) {
+  const double scale = in.length / outputs, stretch = std::max(scale, 1.0), inputs = in.count;
+  const double radius = RadiusOf(resample) * stretch, shrink = 1 / stretch;
   taps = RoundUp(static_cast<size_t>(std::min(std::ceil(2 * radius), inputs)), 4);
   firsts.assign(RoundUp(outputs, 4), 0);
   counts.resize(outputs);
   weights.assign(firsts.size() * taps, 0);
+  heights.resize(taps);
   for (uint32_t at = 0; at < outputs; ++at) {
     const double centre = in.begin - in.first + (at + 0.5) * scale;
     const auto first = static_cast<uint32_t>(std::max(centre - radius + 0.5, 0.0));
     const auto end = static_cast<uint32_t>(std::min(centre + radius + 0.5, inputs));
     const auto count = static_cast<uint32_t>(std::min<size_t>(end - first, taps));
-    auto height = [&](uint32_t tap) { return radius - std::abs(first + tap + 0.5 - centre); };
     double total = 0, so_far = 0;
-    for (uint32_t tap = 0; tap < count; ++tap) total += height(tap);
+    for (uint32_t tap = 0; tap < count; ++tap) {
+      total += heights[tap] = HeightOf(resample, std::abs(first + tap + 0.5 - centre) * shrink);
+    }
 
-    // Rounding the running sum, and not each weight, makes them add up exactly.
+    // Rounding the running sum, and not each weight, makes them add up exactly. It is kept above
+    // zero, so that the cast rounds down.
     const uint32_t output = reversed ? outputs - 1 - at : at;
     const double unit = (1 << kWeightBits) / total;
-    int32_t given = 0;
+    int32_t given = 1 << kWeightBits;
     for (uint32_t tap = 0; tap < count; ++tap) {
-      const auto due = static_cast<int32_t>((so_far += height(tap)) * unit + 0.5);
+      const auto due =
+          static_cast<int32_t>((so_far += heights[tap]) * unit + ((1 << kWeightBits) + 0.5));
       weights[output * taps + tap] = static_cast<int16_t>(due - std::exchange(given, due));
     }
     firsts[output] = first;
@@ -67,7 +94,7 @@ void Resizer::Filter::MakeBilinear(Interval in, uint32_t outputs, bool reversed)
 }
 
 void Resizer::Begin(const ImageOptions& options, Interval rows, Interval columns, ImageSize size,
-                    bool flip, uint8_t* out, MaskDetector* detector) {
+                    bool flip, Rows<uint8_t> out, MaskDetector* detector) {
   detector_ = detector;
   if (detector) detector->Begin(columns.count, options.channels, options.sixteen_bits);
   sums_.clear();
@@ -75,17 +102,20 @@ void Resizer::Begin(const ImageOptions& options, Interval rows, Interval columns
   channels_ = options.channels;
   pixel_bytes_ = channels_ * (options.sixteen_bits ? 2 : 1);
   input_width_ = columns.count;
-  out_ = {out, size.width * pixel_bytes_};
+  out_ = out;
   rows_pushed_ = rows_written_ = 0;
   const bool same_size = ImageSize{rows.count, columns.count} == size &&
                          rows.length == size.height && columns.length == size.width;
-  picks_ = options.nearest || same_size;
+  picks_ = options.resample == ImageOptions::Resample::kNearest || same_size;
   copies_ = same_size && !flip;
   if (copies_) return;
-  const auto make = picks_ ? &Filter::MakeNearest : &Filter::MakeBilinear;
-  (across_.*make)(columns, size.width, flip);
-  (down_.*make)(rows, size.height, false);
-  if (picks_) return;
+  if (picks_) {
+    across_.MakeNearest(columns, size.width, flip);
+    down_.MakeNearest(rows, size.height, false);
+    return;
+  }
+  across_.MakeBlending(options.resample, columns, size.width, flip);
+  down_.MakeBlending(options.resample, rows, size.height, false);
   // With room for the kernels to overshoot, and a row more since they blend in pairs.
   const size_t stride = RoundUp(across_.firsts.size() * pixel_bytes_ + 32, 32);
   size_t held = rows.count;
@@ -105,7 +135,8 @@ void Resizer::Push(Rows<const uint8_t> rows, size_t count) {
   const size_t first = std::exchange(rows_pushed_, rows_pushed_ + count);
   if (detector_) detector_->Push(rows, count);
   if (copies_) {
-    for (size_t row = 0; row < count; ++row) std::memcpy(out_[first + row], rows[row], out_.stride);
+    for (size_t row = 0; row < count; ++row)
+      std::memcpy(out_[first + row], rows[row], size_.width * pixel_bytes_);
   } else if (picks_) {
     for (; rows_written_ < size_.height && down_.firsts[rows_written_] < rows_pushed_;
          ++rows_written_) {
@@ -120,6 +151,11 @@ void Resizer::Push(Rows<const uint8_t> rows, size_t count) {
                                 : AddToSums<uint16_t>(first + row);
     }
   }
+}
+
+void Resizer::Rewind() {
+  rows_pushed_ = rows_written_ = 0;
+  std::ranges::fill(sums_, kHalfWeight);
 }
 
 void Resizer::ResizeAcross(Rows<const uint8_t> rows, size_t count, uint8_t* to) const {
@@ -149,8 +185,11 @@ void Resizer::AddToSums(size_t input_row) {
 
 template <class Sample>
 void Resizer::StoreSums() {
-  for (size_t at = 0; at < sums_.size(); ++at) {
-    Store(out_.data + at * sizeof(Sample), static_cast<Sample>(sums_[at] >> kWeightBits));
+  const int32_t* sum = sums_.data();
+  for (size_t row = 0; row < size_.height; ++row) {
+    for (size_t at = 0; at < size_.width * channels_; ++at) {
+      Store(out_[row] + at * sizeof(Sample), SampleOf<Sample>(*sum++));
+    }
   }
 }
 
@@ -161,7 +200,7 @@ void Resizer::Finish() {
   const auto blend = pixel_bytes_ == channels_ ? kernels_->blend_rows : BlendRowsPortably<uint16_t>;
   for (size_t row = 0; row < size_.height; ++row) {
     blend({resized_[down_.firsts[row]], resized_.stride}, RoundUp(down_.counts[row], 2),
-          &down_.weights[row * down_.taps], out_.stride, out_[row]);
+          &down_.weights[row * down_.taps], size_.width * pixel_bytes_, out_[row]);
   }
 }
 

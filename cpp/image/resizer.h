@@ -1,8 +1,7 @@
 // Resizes and flips an image whose rows arrive from the top, so that it is never held whole.
 //
-// Bilinear resizing is antialiased: an output pixel is an average under a triangle that is at least
-// two input pixels wide, and two output pixels wide when reducing. As in Pillow, rows are resized
-// first and rounded, and then blended.
+// Resizing is antialiased: when reducing, a filter is as many output pixels wide as it is otherwise
+// input pixels wide. As in Pillow, rows are resized first and rounded, and then blended.
 #pragma once
 
 #include "image/mask_detector.h"
@@ -11,12 +10,18 @@
 
 namespace fastrec {
 
-// An extent of an axis in input pixels. Its ends fall within pixels if the decoder has reduced.
-struct Interval {
-  Interval(double start, double extent);
+// How many pixels a filter looks to each side.
+constexpr double RadiusOf(ImageOptions::Resample resample) { return static_cast<int>(resample); }
 
-  double begin, length;
-  uint32_t first, count;  // The whole pixels that it touches.
+// An extent of an axis, and the whole pixels that its outputs are made from.
+struct Interval : Extent {
+  Interval(uint32_t start, uint32_t pixels)
+      : Interval({1.0 * start, 1.0 * pixels}, 0, start + pixels) {}
+
+  // With those up to `reach` beyond its ends, among the `stored`.
+  Interval(Extent extent, double reach, uint32_t stored);
+
+  uint32_t first, count;
 };
 
 // One thread's, reused from image to image.
@@ -25,7 +30,7 @@ class Resizer {
   // The inputs will be the pixels that `rows` and `columns` touch. A `detector` is shown them all.
   // Throws std::bad_alloc.
   void Begin(const ImageOptions& options, Interval rows, Interval columns, ImageSize size,
-             bool flip, uint8_t* out, MaskDetector* detector = nullptr);
+             bool flip, Rows<uint8_t> out, MaskDetector* detector = nullptr);
 
   // The bytes that must be readable from the start of each input row.
   size_t readable_bytes() const;
@@ -34,6 +39,7 @@ class Resizer {
 
   // Never throws, so decoders may call it under setjmp.
   void Push(Rows<const uint8_t> rows, size_t count);
+  void Rewind();  // Forgets the rows that were pushed.
   void Finish();
 
  private:
@@ -41,9 +47,11 @@ class Resizer {
     size_t taps = 0;
     std::vector<uint32_t> firsts, counts;
     std::vector<int16_t> weights;
+    std::vector<double> heights;  // Of one output's taps, while its weights are made.
 
     void MakeNearest(Interval in, uint32_t outputs, bool reversed);
-    void MakeBilinear(Interval in, uint32_t outputs, bool reversed);
+    void MakeBlending(ImageOptions::Resample resample, Interval in, uint32_t outputs,
+                      bool reversed);
     FilterView view() const { return {firsts.size(), taps, firsts.data(), weights.data()}; }
   };
 

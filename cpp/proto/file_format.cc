@@ -31,7 +31,7 @@ constexpr Signature kSignatures[] = {
     {"GIF", "GIF87a"sv},
     {"GIF", "GIF89a"sv},
     {"WebP", "RIFF????WEBP"sv},
-    {"BMP", "BM????\0\0\0\0??\0\0\x28\0\0\0"sv},
+    {"BMP", "BM????\0\0\0\0??\0\0?\0\0\0"sv},
     {"TIFF", "II*\0"sv},
     {"TIFF", "MM\0*"sv},
     {".npy", "\x93NUMPY"sv},

@@ -27,7 +27,7 @@ enum class MismatchCause {
   kTensorType,       // found: TensorFlow's dtype code
   kTensorShape,      // shape: the tensor's
   kTensorTooLarge,   // shape: the tensor's
-  kNotAnImage,       // Neither JPEG nor PNG. found: bytes. detail: the first of them
+  kNotAnImage,       // Of no format that is read. found: bytes. detail: the first of them
   kBrokenImage,      // detail: what the library says
   kImageTooLarge,    // shape: its height and width
   kImageDepth,       // 16 bits, for an output of 8.
@@ -48,6 +48,8 @@ enum class MismatchCause {
   kBlendedMask,      // An image that looks like a mask would be averaged.
   kGreyPalette,      // One channel could mean the palette's indices or its levels.
   kMaskProportions,  // shape: the mask's height and width, and then its image's
+  kNeedsPillow,      // A rare format, without the library for it.
+  kAnimated,         // It has several frames.
 };
 
 // Thrown inside the decoder. Callers catch it on the way up to add the timestep, column and
@@ -60,7 +62,7 @@ struct Mismatch {
   bool skippable() const {
     using enum MismatchCause;
     return cause != kUnplannedLength && cause != kBlendedIndices && cause != kBlendedMask &&
-           cause != kGreyPalette;
+           cause != kGreyPalette && cause != kNeedsPillow;
   }
 
   MismatchCause cause;

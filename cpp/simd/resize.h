@@ -1,12 +1,13 @@
 // The two inner loops of resizing an 8-bit image. Every version gives the same bytes.
 //
 // An output sample is the sum of some inputs times their weights, which add up to 1 << kWeightBits,
-// rounded half up. No weight is negative, so no sum needs clamping.
+// rounded half up. Some weights may be negative, so it is clamped.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
-#include "base/bytes.h"
+#include "simd/rows.h"
 
 namespace fastrec {
 
@@ -19,15 +20,6 @@ struct FilterView {
   size_t taps;             // A multiple of 4.
   const uint32_t* firsts;  // Each output's first input,
   const int16_t* weights;  // and its `taps` weights.
-};
-
-// Rows of pixels, `stride` bytes apart.
-template <class Byte>
-struct Rows {
-  Byte* data;
-  size_t stride;
-
-  Byte* operator[](size_t row) const { return data + row * stride; }
 };
 
 struct ResizeKernels {
@@ -58,6 +50,11 @@ const ResizeKernels* PortableResizeKernels();
 // The definitions, for samples of 8 or 16 bits.
 
 template <class Sample>
+Sample SampleOf(int32_t sum) {
+  return static_cast<Sample>(std::clamp(sum >> kWeightBits, 0, (1 << 8 * sizeof(Sample)) - 1));
+}
+
+template <class Sample>
 void ResizeRowsPortably(Rows<const uint8_t> in, size_t count, size_t channels,
                         const FilterView& filter, Rows<uint8_t> out) {
   for (size_t row = 0; row < count; ++row) {
@@ -70,7 +67,7 @@ void ResizeRowsPortably(Rows<const uint8_t> in, size_t count, size_t channels,
         for (size_t tap = 0; tap < filter.taps; ++tap) {
           sum += weights[tap] * Load<Sample>(from + tap * channels * sizeof(Sample));
         }
-        Store(to, static_cast<Sample>(sum >> kWeightBits));
+        Store(to, SampleOf<Sample>(sum));
       }
     }
   }
@@ -82,7 +79,7 @@ void BlendRowsPortably(Rows<const uint8_t> in, size_t count, const int16_t* weig
   for (size_t at = 0; at < size; at += sizeof(Sample)) {
     int32_t sum = kHalfWeight;
     for (size_t row = 0; row < count; ++row) sum += weights[row] * Load<Sample>(in[row] + at);
-    Store(out + at, static_cast<Sample>(sum >> kWeightBits));
+    Store(out + at, SampleOf<Sample>(sum));
   }
 }
 

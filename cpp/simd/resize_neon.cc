@@ -21,12 +21,12 @@ uint8x16_t Respace(size_t channels, size_t from, size_t to) {
   return vld1q_u8(table.data());
 }
 
-uint8x16_t Narrow(const uint32x4_t (&sums)[4]) {
+uint8x16_t Narrow(const int32x4_t (&sums)[4]) {
   const uint16x8_t low =
-      vrshrn_high_n_u32(vrshrn_n_u32(sums[0], kWeightBits), sums[1], kWeightBits);
+      vqrshrun_high_n_s32(vqrshrun_n_s32(sums[0], kWeightBits), sums[1], kWeightBits);
   const uint16x8_t high =
-      vrshrn_high_n_u32(vrshrn_n_u32(sums[2], kWeightBits), sums[3], kWeightBits);
-  return vmovn_high_u16(vmovn_u16(low), high);
+      vqrshrun_high_n_s32(vqrshrun_n_s32(sums[2], kWeightBits), sums[3], kWeightBits);
+  return vqmovn_high_u16(vqmovn_u16(low), high);
 }
 
 // A pixel's sum has a lane for each channel, and four pixels are stored at a time.
@@ -37,18 +37,19 @@ void ResizeRows(Rows<const uint8_t> in, size_t count, size_t channels, const Fil
   for (size_t row = 0; row < count; ++row) {
     const int16_t* weights = filter.weights;
     for (size_t x = 0; x < filter.outputs; x += 4) {
-      uint32x4_t sums[4];
+      int32x4_t sums[4];
       for (size_t i = 0; i < 4; ++i) {
-        uint32x4_t sum = vdupq_n_u32(0);
+        int32x4_t sum = vdupq_n_s32(0);
         const uint8_t* from = in[row] + filter.firsts[x + i] * channels;
         for (size_t tap = 0; tap < filter.taps; tap += 4, from += 4 * channels, weights += 4) {
           const uint8x16_t pixels = vqtbl1q_u8(vld1q_u8(from), spread);
-          const uint16x8_t low = vmovl_u8(vget_low_u8(pixels)), high = vmovl_high_u8(pixels);
-          const uint16x4_t four = vreinterpret_u16_s16(vld1_s16(weights));
-          sum = vmlal_lane_u16(sum, vget_low_u16(low), four, 0);
-          sum = vmlal_high_lane_u16(sum, low, four, 1);
-          sum = vmlal_lane_u16(sum, vget_low_u16(high), four, 2);
-          sum = vmlal_high_lane_u16(sum, high, four, 3);
+          const int16x8_t low = vreinterpretq_s16_u16(vmovl_u8(vget_low_u8(pixels)));
+          const int16x8_t high = vreinterpretq_s16_u16(vmovl_high_u8(pixels));
+          const int16x4_t four = vld1_s16(weights);
+          sum = vmlal_lane_s16(sum, vget_low_s16(low), four, 0);
+          sum = vmlal_high_lane_s16(sum, low, four, 1);
+          sum = vmlal_lane_s16(sum, vget_low_s16(high), four, 2);
+          sum = vmlal_high_lane_s16(sum, high, four, 3);
         }
         sums[i] = sum;
       }
@@ -60,15 +61,16 @@ void ResizeRows(Rows<const uint8_t> in, size_t count, size_t channels, const Fil
 void BlendRows(Rows<const uint8_t> in, size_t count, const int16_t* weights, size_t size,
                uint8_t* out) {
   for (size_t at = 0; at < size; at += 16) {
-    uint32x4_t sums[4] = {};
+    int32x4_t sums[4] = {};
     for (size_t row = 0; row < count; ++row) {
       const uint8x16_t samples = vld1q_u8(in[row] + at);
-      const uint16x8_t low = vmovl_u8(vget_low_u8(samples)), high = vmovl_high_u8(samples);
-      const auto weight = static_cast<uint16_t>(weights[row]);
-      sums[0] = vmlal_n_u16(sums[0], vget_low_u16(low), weight);
-      sums[1] = vmlal_high_n_u16(sums[1], low, weight);
-      sums[2] = vmlal_n_u16(sums[2], vget_low_u16(high), weight);
-      sums[3] = vmlal_high_n_u16(sums[3], high, weight);
+      const int16x8_t low = vreinterpretq_s16_u16(vmovl_u8(vget_low_u8(samples)));
+      const int16x8_t high = vreinterpretq_s16_u16(vmovl_high_u8(samples));
+      const int16_t weight = weights[row];
+      sums[0] = vmlal_n_s16(sums[0], vget_low_s16(low), weight);
+      sums[1] = vmlal_high_n_s16(sums[1], low, weight);
+      sums[2] = vmlal_n_s16(sums[2], vget_low_s16(high), weight);
+      sums[3] = vmlal_high_n_s16(sums[3], high, weight);
     }
     const uint8x16_t bytes = Narrow(sums);
     if (size - at >= 16) {

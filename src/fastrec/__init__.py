@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING
 
+from fastrec._api.images import decode_images
 from fastrec._api.mix import mix
 from fastrec._api.reader import Reader
 from fastrec._api.records import Records, decode
@@ -14,7 +15,7 @@ from fastrec._api.verify import FileVerification, Verification, verify
 from fastrec._base.errors import DamageError, DataWarning, Error, FormatError, SchemaError
 from fastrec._engine.inference import infer_schema
 from fastrec._schema.composites import Nested, Present, Stack
-from fastrec._schema.images import CenterCrop, Geometry, Image, RandomResizedCrop
+from fastrec._schema.images import CenterCrop, Geometry, Image, Letterbox, RandomResizedCrop
 from fastrec._schema.inferred import FeatureSummary, InferredSchema
 from fastrec._schema.ragged import Ragged
 from fastrec._schema.sparse import Sparse
@@ -49,6 +50,7 @@ __all__ = [
     "Image",
     "InferredSchema",
     "Length",
+    "Letterbox",
     "Nested",
     "Present",
     "Ragged",
@@ -72,6 +74,7 @@ __all__ = [
     "Verification",
     "Writer",
     "decode",
+    "decode_images",
     "infer_schema",
     "mix",
     "verify",

@@ -46,8 +46,7 @@ BAD = {
     "flipped transparency": (flipped(CLEAR, 8 * CLEAR.index(b"tRNS") + 40), "tRNS"),
     "empty": (b"", "is empty"),
     "pixels": (bytes(range(90)), r"not a JPEG or PNG(?s:.*)Raw\("),
-    "webp": (encoded(PHOTO, "WEBP"), r"WebP(?s:.*)reader\.map"),
-    "gif": (encoded(PHOTO, "GIF"), r"GIF(?s:.*)reader\.map"),
+    "tiff": (encoded(PHOTO, "TIFF"), r"TIFF(?s:.*)reader\.map"),
     "16 bits": (handmade_png(PHOTO.astype(np.uint16)), 'dtype="uint16"'),
     "huge jpeg": (claiming(JPEG, 65000, 65000), "65,000 x 65,000"),
     "huge png": (handmade_png(PHOTO, claims=(65000, 65000)), "65,000 x 65,000"),
@@ -147,10 +146,10 @@ def test_a_wrong_spec_is_told_the_right_one(record, spec, message):
 
 
 def test_every_skipped_record_gets_its_own_reason(path):
-    write_images(path, [BAD[name][0] for name in ("cut jpeg", "webp", "empty")] + [PNG])
+    write_images(path, [BAD[name][0] for name in ("cut jpeg", "tiff", "empty")] + [PNG])
     with pytest.warns(fastrec.DataWarning) as caught:
         list(Reader(path, {"image": Image()}, on_mismatch="skip"))
-    for warning, words in zip(caught, ["cut or broken", "WebP", "is empty"], strict=True):
+    for warning, words in zip(caught, ["cut or broken", "TIFF", "is empty"], strict=True):
         assert words in str(warning.message) and "on_mismatch" not in str(warning.message)
 
 
@@ -223,7 +222,7 @@ def test_one_geometry_cannot_tell_of_two_sizes(path):
         (lambda: Image((8, 8), default=256), "does not suit"),
         (lambda: Image((8, 8), default=[0, 0, 0]), "single level"),
         (lambda: Image(view=-1), "at least 0"),
-        (lambda: Image(resample="bicubic"), "nearest"),
+        (lambda: Image(resample="area"), "nearest"),
         (lambda: RandomResizedCrop(scale=(1, 0.5)), "lowest, highest"),
         (lambda: RandomResizedCrop(scale=(0.5, 2)), "at most 1"),
         (lambda: RandomResizedCrop(ratio=(1, float("inf"))), "finite"),

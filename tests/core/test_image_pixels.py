@@ -134,15 +134,15 @@ def test_any_factor_of_resizing(size, channels, mode):
 
 @pytest.mark.parametrize("side", [5, 12, 40])
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"subsampling": 0}])
-def test_windows_that_the_dct_reduces_are_close_to_pillow(path, side, options):
+def test_windows_that_shrink_many_times_are_within_one_level_of_pillow(path, side, options):
     file = encoded(photo(603, 797), "JPEG", quality=90, **options)
     spec = Image((side, side), crop=RandomResizedCrop(), flip=True)
     whole = opened(file)
-    means = [
-        difference(image, whole.crop(box).resize((side, side), Pillow.BILINEAR)).mean()
+    gaps = [
+        difference(image, whole.crop(box).resize((side, side), Pillow.BILINEAR)).max()
         for image, box in windows(path, file, spec)
     ]
-    assert max(means) < 1.5
+    assert max(gaps) <= 1
 
 
 @pytest.mark.parametrize("side", [8, 16, 32, 64, 128, 256])
@@ -152,7 +152,7 @@ def test_fine_patterns_in_a_large_jpeg_are_close_to_pillow(side):
         for pattern in across // width, across // width + down // width:
             file = encoded((pattern % 2 * 255).astype(np.uint8), "JPEG", quality=95)
             theirs = opened(file, "L").resize((side, side), Pillow.BILINEAR)
-            assert difference(decoded(file, Image((side, side), channels=1)), theirs).mean() < 3
+            assert difference(decoded(file, Image((side, side), channels=1)), theirs).max() <= 1
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16"])
@@ -215,7 +215,7 @@ def test_the_central_window(path):
     assert box == (88, 16, 312, 240)
     assert np.array_equal(image, opened(file).crop(box))
     [(_, box)] = windows(path, file, Image((10, 40), crop=CenterCrop(1)), count=1)
-    assert box == (0, 78, 400, 178)
+    assert box == (0, 82, 400, 184)  # Rows 8 to 18 of 25.
 
 
 def torchvision_law(random, height, width):

@@ -76,8 +76,7 @@ def test_the_offer_suits_the_images(path, values, arguments):
 @pytest.mark.parametrize(
     ("values", "reason"),
     [
-        ([WEBP], "WebP"),
-        ([jpeg(), b"GIF89a\1\0\1\0"], "GIF"),
+        ([jpeg(), b"II*\0\1\0\1\0"], "TIFF"),
         ([jpeg(depth=12)], "12-bit JPEG"),
         ([jpeg(marker=0xC3)], "lossless"),
         ([png(), png(depth=16)], "depths"),
@@ -89,6 +88,12 @@ def test_what_image_cannot_read_is_left_to_map(path, values, reason):
     assert found["spec"] is None
     assert reason in found["advice"][0] and "map" in found["advice"][0]
     assert "fastrec.Image" not in command("inspect", path)
+
+
+@pytest.mark.parametrize("values", [[WEBP], [jpeg(), b"GIF89a\1\0\1\0"]])
+def test_rare_formats_are_offered_a_size_and_pillow(path, values):
+    found = images_of(one_each(path, values))
+    assert found["spec"] == "fastrec.Image((224, 224))" and "Pillow" in found["advice"][0]
 
 
 @pytest.mark.parametrize(

@@ -14,14 +14,14 @@ ImageOptions OptionsFrom(const uint8_t* data) {
   ImageOptions options;
   options.channels = 1 + data[0] % 4;
   options.sixteen_bits = data[0] & 4;
-  options.nearest = data[0] & 8;
+  options.resample = static_cast<ImageOptions::Resample>((data[0] & 8) / 4 + data[3] / 128);
   options.flip = data[0] & 16;
   options.as_tensorflow = data[2] & 128;
   options.grey_palette = static_cast<ImageOptions::GreyPalette>(data[3] % 3);
   options.mask_check = static_cast<ImageOptions::MaskCheck>(data[3] / 3 % 3);
   if (data[1] == 0) return options;
   options.size = {1u + data[1] % 40, 1u + data[2] % 40};
-  options.crop = static_cast<ImageOptions::Crop>((data[0] >> 5) % 3);
+  options.crop = static_cast<ImageOptions::Crop>((data[0] >> 5) % 4);
   options.scale = {0.01, 1};
   options.ratio = {0.25, 4};
   options.fraction = 0.7;
@@ -32,9 +32,13 @@ ImageOptions OptionsFrom(const uint8_t* data) {
 std::vector<uint8_t> Read(ImageReader& reader, Bytes file, const ImageOptions& options,
                           uint64_t key, uint8_t background) {
   const ImageSize size = reader.Open(file, options, key);
-  const Geometry& window = reader.geometry();
-  CHECK(window.top >= 0 && window.height > 0 && window.top + window.height <= window.stored_height);
-  CHECK(window.left >= 0 && window.width > 0 && window.left + window.width <= window.stored_width);
+  const Geometry window = reader.window().Rounded();
+  if (options.crop != ImageOptions::Crop::kLetterbox) {
+    CHECK(window.top >= 0 && window.height > 0 &&
+          window.top + window.height <= window.stored_height);
+    CHECK(window.left >= 0 && window.width > 0 &&
+          window.left + window.width <= window.stored_width);
+  }
   if (window.stored_height * window.stored_width > 1 << 18) return {};
   const size_t samples = size_t{size.height} * size.width * options.channels;
   std::vector<uint8_t> cell(samples * (options.sixteen_bits ? 2 : 1), background);
@@ -61,10 +65,11 @@ std::vector<uint8_t> ReadWhole(decltype(OpenPng) open, Bytes file, const ImageOp
     const ImageSize size = codec->header().size;
     const Interval rows(0, size.height), columns(0, size.width);
     const size_t samples = size_t{size.height} * size.width * options.channels;
-    std::vector<uint8_t> strip, cell(samples * (options.sixteen_bits ? 2 : 1));
-    Resizer resizer;
-    resizer.Begin(options, rows, columns, size, false, cell.data());
-    codec->Decode(options, 1, rows, columns, strip, resizer);
+    std::vector<uint8_t> cell(samples * (options.sixteen_bits ? 2 : 1));
+    Workspace work;
+    work.resizer.Begin(options, rows, columns, size, false,
+                       {cell.data(), cell.size() / size.height});
+    codec->Decode(options, rows, columns, work);
     return cell;
   } catch (const Mismatch&) {
     return {};

@@ -101,8 +101,15 @@ corpora = {
     "image": [
         bytes([form, side, side + form % 3, form]) + file
         for file in images
-        for form in range(0, 96, 5)
+        for form in range(0, 256, 13)
         for side in (0, 1, 6, 38)
+    ],
+    "jpeg": [
+        bytes([window]) + encoded(picture, "JPEG", mode, subsampling=subsampling, **options)
+        for window in (1, 3)
+        for picture in (photo(19, 35), photo(70, 90))
+        for mode, subsampling in [("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2)]
+        for options in [{"optimize": True}, {"restart_marker_blocks": 5}, {"quality": 93}]
     ],
     "index": [index + b"s"],
 }

@@ -15,13 +15,14 @@ std::vector<uint8_t> Noise(size_t size, Random& random) {
   return bytes;
 }
 
-// `count` weights that add up to one.
+// `count` weights that add up to one. Their running sum overshoots, as Lanczos's does.
 void AppendWeights(size_t count, Random& random, std::vector<int16_t>& weights) {
-  uint64_t left = 1 << kWeightBits;
+  constexpr int kOne = 1 << kWeightBits;
+  int given = 0;
   for (size_t tap = 1; tap <= count; ++tap) {
-    const uint64_t weight = tap == count ? left : random.Below(left + 1);
-    weights.push_back(static_cast<int16_t>(weight));
-    left -= weight;
+    const int due = tap == count ? kOne : static_cast<int>(random.Below(kOne * 3 / 2)) - kOne / 4;
+    weights.push_back(static_cast<int16_t>(due - given));
+    given = due;
   }
 }
 

@@ -66,3 +66,12 @@ def test_either_may_be_imported_first(path, modules):
             print((image == tf.io.decode_jpeg(file, 3, dct_method="INTEGER_ACCURATE").numpy()).all())
     """
     assert run_python(code, write_images(path, [JPEGS[2], PNGS[3]])).stdout == "True\nTrue\n"
+
+
+@pytest.mark.parametrize("size", [(320, 320), (64, 100), (33, 7)])
+def test_a_letterbox_is_placed_as_by_resize_with_pad(size):
+    spec = fastrec.Image(size, channels=1, crop=fastrec.Letterbox())
+    for stored in np.random.default_rng(0).integers(60, 500, (60, 2)):
+        white = np.full((*stored, 1), 255, np.uint8)
+        theirs = tf.image.resize_with_pad(white, *size).numpy()
+        assert np.array_equal(fastrec.decode_images(encoded(white[..., 0]), spec), theirs), stored

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fastrec import _core
 from fastrec._base.text import count, listing
 from fastrec._engine.image_survey import ImageSummary
+from fastrec._schema.rare_images import RARE_FORMATS
 
 _USUAL_SIZE = (224, 224)
 
@@ -19,15 +20,19 @@ class Offer(NamedTuple):
 def offer_for(images: ImageSummary, is_feature_list: bool) -> Offer:
     if obstacle := _obstacle(images):
         return Offer(None, [f"{obstacle}: read the bytes, and decode them in reader.map(...)."])
-    if not images.heights or not images.widths:
+    rare = [name for name in images.formats if name in RARE_FORMATS]  # Their sizes are not known.
+    if not (images.heights or rare):
         return Offer(None, ["No header could be read. Check how these values were written."])
-    arguments, advice = [], []
-    sized = len(set(images.heights)) > 1 or len(set(images.widths)) > 1
+    arguments, advice = [], [f"{listing(rare)} values need Pillow."] if rare else []
+    sized = bool(rare) or any(
+        len(set(sides or ())) > 1 for sides in (images.heights, images.widths)
+    )
     if sized:
         arguments.append(str(_USUAL_SIZE))
-        advice.append("Their sizes differ, so this resizes them. Choose the size that you need.")
-    masks = set(images.colours) == {"palette"}
-    grey = all(colour.startswith("grey") for colour in images.colours)
+        differ = "may differ" if rare else "differ"
+        advice.append(f"Their sizes {differ}, so this resizes them. Choose the size that you need.")
+    masks = not rare and set(images.colours) == {"palette"}
+    grey = not rare and all(colour.startswith("grey") for colour in images.colours)
     if masks or grey:
         arguments.append("channels=1")
     if 16 in images.depths:
@@ -59,7 +64,7 @@ def flaws(images: ImageSummary) -> list[str]:
 
 
 def _obstacle(images: ImageSummary) -> str | None:
-    if others := [name for name in images.formats if name not in ("JPEG", "PNG")]:
+    if others := [name for name in images.formats if name not in ("JPEG", "PNG", *RARE_FORMATS)]:
         return f"Image does not decode {listing(others, 'or')}"
     if 16 in images.depths and len(images.depths) > 1:
         return "No one dtype suits these depths"

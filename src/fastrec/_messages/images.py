@@ -10,8 +10,6 @@ from fastrec._schema.column import Column
 from fastrec._schema.images import FloatImage, Image
 from fastrec._schema.specs import Fixed, format_shape
 
-_PILLOW_READS = ("WebP", "GIF", "BMP", "TIFF")
-
 
 def explain(facts: _core.Mismatch, value: bytes, column: Column, adviser: Adviser) -> str | None:
     """None if the cause is not one of images. `value` is empty if the record is not at hand."""
@@ -28,6 +26,14 @@ def explain(facts: _core.Mismatch, value: bytes, column: Column, adviser: Advise
             reason = printable(facts.detail.decode("ascii", "replace"))
             kind = contents.encoding_of(value) or "image"
             return f"The {kind} is cut or broken: {reason}.\n{SKIP_ADVICE}"
+        case _core.MismatchCause.NEEDS_PILLOW:
+            kind = contents.encoding_of(value) or "BMP, GIF or WebP"
+            return f"The value is a {kind} file, which needs Pillow. Run: pip install pillow"
+        case _core.MismatchCause.ANIMATED:
+            return (
+                "The value is an animation, and Image reads one frame. To choose among its frames, "
+                f'read it with Fixed("bytes") and decode it in a map.\n{SKIP_ADVICE}'
+            )
         case _core.MismatchCause.IMAGE_TOO_LARGE:
             height, width = facts.shape
             return (
@@ -112,10 +118,10 @@ def _for_masks(spec: Image) -> str:
 
 def _not_an_image(value: bytes, size: int, output: str, adviser: Adviser) -> str:
     encoding = contents.encoding_of(value)
-    if encoding in _PILLOW_READS and (stored := adviser.first(Fixed("bytes"))):
+    if encoding == "TIFF" and (stored := adviser.first(Fixed("bytes"))):
         return (
-            f"The value is a {encoding} file, and Image reads only JPEG and PNG. Convert it to "
-            f"one of those, or read it with {stored} and decode it in a map:\n"
+            "The value is a TIFF file, which Image does not read. Convert it to JPEG or "
+            f"PNG, or read it with {stored} and decode it in a map:\n"
             "  decode = lambda value: np.asarray(PIL.Image.open(io.BytesIO(value)))\n"
             f"  reader.map(lambda batch: [decode(value) for value in batch[{output}]])\n"
             f"{SKIP_ADVICE}"

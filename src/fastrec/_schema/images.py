@@ -15,6 +15,7 @@ from fastrec._base.text import quote, show
 from fastrec._schema.dtypes import as_dtype, name_of
 from fastrec._schema.specs import FeatureSpec, OutputSpec
 
+_BLENDING = ("bilinear", "bicubic", "lanczos")
 _NO_LIBRARIES = (
     "this fastrec was built without libjpeg-turbo and libpng, which Image needs. Run\n"
     "  apt-get install libjpeg-dev libpng-dev   # or: brew install jpeg-turbo libpng\n"
@@ -42,7 +43,10 @@ class RandomResizedCrop:
 
 @dataclasses.dataclass(frozen=True)
 class CenterCrop:
-    """The central window of `size`'s proportions: `fraction` of the largest that fits."""
+    """The middle of the image, after resizing it to cover `size / fraction`.
+
+    That is torchvision's `Resize` and `CenterCrop`, which published accuracies assume.
+    """
 
     __module__ = "fastrec"
 
@@ -52,16 +56,29 @@ class CenterCrop:
         object.__setattr__(self, "fraction", _positive("fraction", self.fraction, 1))
 
 
+@dataclasses.dataclass(frozen=True)
+class Letterbox:
+    """The whole image, fitted into `size` and centred between bars of the level `fill`."""
+
+    __module__ = "fastrec"
+
+    fill: int = 0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "fill", validate.integer("fill", self.fill))
+
+
 class Image(FeatureSpec):
-    """One bytes value that holds a JPEG or PNG file. Gives `[batch, height, width, channels]`.
+    """One bytes value that holds an image file. Gives `[batch, height, width, channels]`.
 
     The window that `crop` takes, or the whole image, is resized to `size`, which is (height,
     width). With no size, images come as stored, and those of one batch must agree unless there is
     a `pad`. `flip` mirrors half of them. Outputs with another `view` get independent crops and
     flips. `default` is the level that fills an image whose value is missing or empty.
 
-    `resample` is "bilinear" for pictures, "nearest" for masks, or "none" to refuse an image that
-    does not have `size` already. Left out, it is bilinear, but refuses to blend a mask.
+    `resample` is "bilinear", "bicubic" or "lanczos" for pictures, "nearest" for masks, or "none" to
+    refuse an image that does not have `size` already. Left out, it is bilinear, but refuses to
+    blend a mask.
     """
 
     __module__ = "fastrec"
@@ -76,7 +93,7 @@ class Image(FeatureSpec):
         *,
         channels: int | None = 3,
         dtype: Any = "uint8",
-        crop: RandomResizedCrop | CenterCrop | None = None,
+        crop: RandomResizedCrop | CenterCrop | Letterbox | None = None,
         flip: bool = False,
         resample: str | None = None,
         view: int = 0,
@@ -97,11 +114,13 @@ class Image(FeatureSpec):
                 f'an Image\'s dtype is "uint8" or "uint16", not {show(dtype)}. Convert batches '
                 "afterwards, best on the device."
             )
-        if not isinstance(crop, RandomResizedCrop | CenterCrop | None):
+        if not isinstance(crop, RandomResizedCrop | CenterCrop | Letterbox | None):
             raise TypeError(
-                f"crop must be fastrec.RandomResizedCrop() or fastrec.CenterCrop(), not "
-                f"{show(crop)}"
+                "crop must be fastrec.RandomResizedCrop(), fastrec.CenterCrop() or "
+                f"fastrec.Letterbox(), not {show(crop)}"
             )
+        if isinstance(crop, Letterbox) and crop.fill > np.iinfo(self.dtype).max:
+            raise ValueError(f"fill={crop.fill} does not fit {name_of(self.dtype)}")
         if crop and not self.size:
             raise ValueError("a crop needs a size to resize its window to, such as (224, 224)")
         if pad is not None and self.size:
@@ -109,7 +128,7 @@ class Image(FeatureSpec):
         self.crop = crop
         self.flip = validate.flag("flip", flip)
         if resample is not None:
-            resample = validate.choice("resample", resample, "bilinear", "nearest", "none")
+            resample = validate.choice("resample", resample, *_BLENDING, "nearest", "none")
         self.resample = resample
         if resample == "none" and crop:
             raise ValueError('a crop is resized, so it does not go with resample="none"')
@@ -142,7 +161,7 @@ class Image(FeatureSpec):
     def _grey_palette(self) -> _core.GreyPalette:
         if self.resample == "nearest" or self._holds_classes:
             return _core.GreyPalette.INDICES
-        if self.resample == "bilinear" or self._as_tensorflow:
+        if self.resample in _BLENDING or self._as_tensorflow:
             return _core.GreyPalette.LEVELS
         return _core.GreyPalette.REFUSED
 

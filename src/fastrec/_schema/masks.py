@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from fastrec._base.text import quote
 from fastrec._schema.column import Column
-from fastrec._schema.images import CenterCrop, Image
+from fastrec._schema.images import CenterCrop, Image, Letterbox
 
 _MASK_WORD = re.compile(r"(?<![a-z])(masks?|seg|segmentation|labels?)(?![a-z])", re.IGNORECASE)
 
@@ -42,8 +42,9 @@ def _images_of(mask: Column, images: dict[int, Column]) -> tuple[int, ...]:
         raise ValueError(
             f"{quote(mask.name)} would show another window than {quote(picture.name)}: they are "
             f"{mask.spec!r} and {picture.spec!r}.\nIf it is that image's mask or depth map, give "
-            "both the same crop and flip, and with a CenterCrop sizes of the same proportions. If "
-            f"their windows are meant to differ, give one of them view={unused_view}."
+            "both the same crop and flip, and with a CenterCrop or a Letterbox sizes of the same "
+            "proportions. If their windows are meant to differ, give one of them "
+            f"view={unused_view}."
         )
     return alike
 
@@ -65,6 +66,7 @@ def _is_named_mask(column: Column) -> bool:
 def _window(spec: Image) -> tuple[object, ...]:
     """All that a spec's windows depend on."""
     proportions = None
-    if spec.size and isinstance(spec.crop, CenterCrop):
+    if spec.size and isinstance(spec.crop, CenterCrop | Letterbox):
         proportions = spec.size[0] / spec.size[1]
-    return spec.crop, spec.flip, proportions
+    crop = Letterbox() if isinstance(spec.crop, Letterbox) else spec.crop  # Its fill may differ.
+    return crop, spec.flip, proportions

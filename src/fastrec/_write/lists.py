@@ -19,6 +19,7 @@ from fastrec._schema.column import Element
 from fastrec._schema.columns import Column, Varying
 from fastrec._schema.dtypes import BYTES, Array, Kind, convert, is_bytes, rounded_integer
 from fastrec._schema.ragged import Ragged, nest, splits_of, unnest
+from fastrec._schema.rare_images import RARE_FORMATS
 from fastrec._schema.specs import format_shape
 from fastrec._schema.structures import cut_apart, sparse_parts
 from fastrec._write.kinds import guess_kind
@@ -239,7 +240,7 @@ def _as_files(column: Column, rows: Any) -> Column:
         for value in row if column.sequence and np.iterable(row) else [row]:
             is_bytes = isinstance(value, bytes | bytearray)
             kind = _core.file_format(bytes(value[:64])) if is_bytes else None
-            if kind in ("JPEG", "PNG"):
+            if kind in ("JPEG", "PNG", *RARE_FORMATS):
                 continue
             cure = 'Encode pixels first, or write them with Raw("uint8", shape)'
             if kind:
@@ -247,7 +248,7 @@ def _as_files(column: Column, rows: Any) -> Column:
             elif isinstance(value, str | os.PathLike):
                 cure = "For a path, pass pathlib.Path(path).read_bytes()"
             found = f"{kind} data" if kind else f"this {type(value).__name__}"
-            raise ValueError(f"{column.spec!r} takes a JPEG or PNG file, not {found}. {cure}.")
+            raise ValueError(f"{column.spec!r} takes an image file, not {found}. {cure}.")
     return dataclasses.replace(column, encoding=_core.Encoding.LIST, dtype=BYTES, shape=())
 
 
