@@ -4,11 +4,8 @@ DALI gets an environment of its own under build/, and a process of its own (dali
 """
 
 import contextlib
-import io
 import json
-import math
 import os
-import random
 import subprocess
 import sys
 import tempfile
@@ -16,7 +13,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import PIL.Image
 import torch
 from common import generated, header, in_turns, row, timer
 from peer_setup import HERE, python_for, write_text_index
@@ -25,34 +21,10 @@ import fastrec
 from fastrec._bench.checks import Reference
 from fastrec._bench.contenders import Contender, Job, Running, numpy_contender
 from fastrec._bench.images import IMAGES, KEY, RATIO, SCALE, STORED
+from fastrec._bench.libraries import with_pillow
 from fastrec._bench.run import load_tensorflow
 
 CORES = len(os.sched_getaffinity(0))
-
-
-def random_window(width: int, height: int) -> tuple[int, int, int, int]:
-    """Left, top, right and bottom, as RandomResizedCrop draws them."""
-    for _ in range(10):
-        area = width * height * random.uniform(*SCALE)
-        ratio = math.exp(random.uniform(*map(math.log, RATIO)))
-        across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
-        if across <= width and down <= height:
-            left, top = random.randint(0, width - across), random.randint(0, height - down)
-            return left, top, left + across, top + down
-    return 0, 0, width, height
-
-
-def random_crop(image: PIL.Image.Image, height: int, width: int) -> PIL.Image.Image:
-    stored = image.width
-    left, top, right, bottom = window = random_window(*image.size)
-    room = min((right - left) // width, (bottom - top) // height)
-    if room >= 2:
-        image.draft("RGB", (image.width // room, image.height // room))
-    shrink = round(stored / image.width)
-    box = [edge / shrink for edge in window]
-    resized = image.resize((width, height), PIL.Image.Resampling.BILINEAR, box)
-    flip = random.random() < 0.5
-    return resized.transpose(PIL.Image.Transpose.FLIP_LEFT_RIGHT) if flip else resized
 
 
 class PillowImages(torch.utils.data.IterableDataset):
@@ -70,10 +42,7 @@ class PillowImages(torch.utils.data.IterableDataset):
         worker = torch.utils.data.get_worker_info()
         while True:
             for encoded, label in self.records[worker.id :: worker.num_workers]:
-                image = PIL.Image.open(io.BytesIO(encoded))
-                if self.job.cropped:
-                    image = random_crop(image, *self.job.image_size)
-                yield {"image": np.array(image), "label": label}
+                yield {"image": np.array(with_pillow(self.job, encoded)), "label": label}
 
 
 def pillow(job: Job) -> Contender:

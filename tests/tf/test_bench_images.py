@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import functools
 import json
 import sys
 
@@ -17,14 +18,19 @@ from fastrec._cli import main
 pytestmark = pytest.mark.skipif(not _core.HAS_IMAGES, reason="built without image support")
 
 
+@functools.cache
+def encoded(name):
+    return IMAGES[name].encode()
+
+
 def small_job(name, folder):
-    return dataclasses.replace(IMAGES[name], batch_size=2, distinct=2).job(str(folder), 1)
+    two = encoded(name)[:2]
+    return dataclasses.replace(IMAGES[name], batch_size=2, encode=lambda: two).job(str(folder), 1)
 
 
-@pytest.mark.parametrize(("name", "size"), [("jpeg", 80e3), ("jpeg-large", 770e3), ("png", 2300)])
+@pytest.mark.parametrize(("name", "size"), [("jpeg", 110e3), ("jpeg-large", 770e3), ("png", 2300)])
 def test_images_compress_as_photographs_do(name, size):
-    encoded = dataclasses.replace(IMAGES[name], distinct=2).encoded()
-    assert np.mean([len(image) for image in encoded]) == pytest.approx(size, rel=0.2)
+    assert np.mean([len(image) for image in encoded(name)]) == pytest.approx(size, rel=0.1)
 
 
 def test_png_is_checked_and_timed_against_tf_data():
@@ -71,3 +77,19 @@ def test_without_tensorflow_the_image_workloads_say_what_to_install(monkeypatch)
     monkeypatch.setitem(sys.modules, "tensorflow", None)
     result = CliRunner().invoke(main, ["bench", "--images"])
     assert result.exit_code == 2 and "pip install tensorflow" in result.stderr
+
+
+@pytest.mark.parametrize("as_records", [False, True])
+def test_a_users_jpegs_are_timed_against_the_libraries(tmp_path, as_records):
+    if as_records:
+        small_job("jpeg-frames", tmp_path)
+    for number, file in enumerate([] if as_records else encoded("jpeg-frames")[:3]):
+        (tmp_path / f"{number}.JPEG").write_bytes(file)
+    arguments = "--only numpy --only libraries --seconds 0.005 --rounds 1 --megabytes 1 --json"
+    command = ["bench", str(tmp_path), "--batch-size", "2", *arguments.split()]
+    workloads = json.loads(CliRunner().invoke(main, command, catch_exceptions=False).stdout)[
+        "workloads"
+    ]
+    assert [each["name"] for each in workloads] == ["files"] * as_records + ["images"]
+    names = [row["contender"] for row in workloads[-1]["results"]]
+    assert names == ["fastrec", "Pillow on threads", "simplejpeg on threads"]

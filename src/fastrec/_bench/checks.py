@@ -20,7 +20,7 @@ class Reference:
     """A digest of each row that fastrec reads in plain order, read no further than needed.
 
     Contenders mix the files or shuffle, so each of their rows is looked for among these.
-    Of images that are cropped at random, only the shape and the dtype can be compared.
+    Peers crop JPEGs at random or decode them less exactly, so only shapes and dtypes are compared.
     """
 
     def __init__(self, job: Job) -> None:
@@ -52,7 +52,7 @@ class Reference:
             self._known = np.concatenate(more)
 
     def _digests(self, batch: Batch) -> Array:
-        return row_digests({"label": batch["label"]} if self._job.cropped else batch)
+        return row_digests({"label": batch["label"]} if self._job.image_format == "jpeg" else batch)
 
 
 def row_digests(batch: Batch) -> Array:

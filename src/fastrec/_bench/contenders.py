@@ -26,6 +26,7 @@ class Job:
     shuffle: bool = False  # fastrec's only: the peers are always timed unshuffled.
     threads: int | None = None
     image_size: tuple[int, int] | None = None  # Of the output "image", if images are decoded.
+    image_format: str = ""
     cropped: bool = False  # At random, so that no two contenders give the same pixels.
 
     def reader(self, **changes: Any) -> Reader:
@@ -49,7 +50,7 @@ class Contender(NamedTuple):
     ours: bool = False
 
 
-GROUPS = ("numpy", "ceiling", "tf.data", "tf", "TFRecordReader", "queues")
+GROUPS = ("numpy", "ceiling", "tf.data", "libraries", "tf", "TFRecordReader", "queues")
 
 
 def rate(running: Running, seconds: float) -> float:

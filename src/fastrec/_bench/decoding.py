@@ -61,6 +61,8 @@ def pipelines(job: Job) -> dict[str, Callable[[], tf.data.Dataset]]:
             "": functools.partial(_random_crop, job, _decode_window),
             ", scaled DCT": functools.partial(_random_crop, job, _decode_window_scaled),
         }
+    elif job.image_format == "jpeg":
+        decoders = {"": lambda encoded: tf.io.decode_jpeg(encoded, channels=3)}
     else:  # Small images, beside which the cost of parsing records one by one shows.
         decoders = {"": lambda encoded: tf.io.decode_png(encoded, channels=3)}
         tunings["decode batches, autotuned"] = (by_batch, AUTOTUNE)

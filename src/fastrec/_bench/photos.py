@@ -9,14 +9,25 @@ from numpy.random import Generator
 from fastrec._schema.dtypes import Array
 
 
-def jpegs(count: int, height: int, width: int, grain: float) -> list[bytes]:
-    """Baseline JPEGs of quality 90, with 4:2:0 chroma."""
+def like_imagenet(count: int) -> list[bytes]:
+    """Of 110 KB on average. Three in four have full colour and Huffman tables of their own."""
+    rng = np.random.default_rng(0)
+    return [
+        tf.io.encode_jpeg(
+            _pictures(rng, 1, 375, 500, grain=rng.uniform(6, 46))[0],
+            quality=96 if number % 4 else 85,
+            chroma_downsampling=number % 4 == 0,
+            optimize_size=number % 4 != 0,
+        ).numpy()
+        for number in range(count)
+    ]
+
+
+def jpegs(count: int, height: int, width: int, grain: float, quality: int) -> list[bytes]:
+    """With 4:2:0 chroma and the standard tables, as cameras write them."""
     rng = np.random.default_rng(0)
     pictures = (_pictures(rng, 1, height, width, grain)[0] for _ in range(count))
-    return [
-        tf.io.encode_jpeg(picture, quality=90, chroma_downsampling=True).numpy()
-        for picture in pictures
-    ]
+    return [tf.io.encode_jpeg(picture, quality=quality).numpy() for picture in pictures]
 
 
 def pngs(count: int, height: int, width: int, grain: float) -> list[bytes]:

@@ -15,6 +15,7 @@ from unittest import mock
 import fastrec
 from fastrec import _core
 from fastrec._base.options import Options
+from fastrec._bench import libraries
 from fastrec._bench.checks import Reference
 from fastrec._bench.contenders import (
     GROUPS,
@@ -79,7 +80,9 @@ def measure(
     if records == 0:
         raise ValueError("the files hold no records")
     entrants = [numpy_contender(job)]
-    if not job.image_size:  # Reading is too small a part of decoding images to be its ceiling.
+    if job.image_size:  # Reading is too small a part of decoding images to be its ceiling.
+        entrants += libraries.contenders(job)
+    else:
         entrants += ceiling_contenders(job, records)
     if load_tensorflow():
         from fastrec._bench import datasets, queues

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
+from fastrec._api.reader import reader_of
 from fastrec._base.options import Options
 from fastrec._bench import run
 from fastrec._bench.checks import Disagreement
 from fastrec._bench.contenders import GROUPS, Job
-from fastrec._bench.images import IMAGES, ImageWorkload
+from fastrec._bench.images import IMAGES, ImageWorkload, of_own
 from fastrec._bench.workloads import STANDARD, UNFRIENDLY, WORKLOADS, Workload
 from fastrec._cli.common import json_option, print_json, print_table, progress
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.inference import infer
+from fastrec._engine.inference import infer_with_images
 from fastrec._schema.specs import Sequence as SequenceSpec
 from fastrec._schema.specs import VarLen
 
@@ -74,16 +77,18 @@ def bench(
 ) -> None:
     """Time fastrec against TFRecordReader and tf.data, on generated data or on FILES.
 
+    FILES are TFRecord files or JPEGs. If they hold JPEGs, decoding those is timed too.
     Checksums are on and the cache is warm. Ratios are to the best of several tf.data pipelines.
     """
     if files and (names or unfriendly or images):
         raise click.UsageError("give FILES or workloads, not both")
+    megabytes = megabytes or (32 if quick else 256)
     if files:
-        jobs: Iterator[tuple[str, str, Job]] = iter([_own_job(files, batch_size, shuffle, threads)])
+        jobs = _own_jobs(files, megabytes, batch_size, shuffle, threads)
     else:
         asked = [*(UNFRIENDLY if unfriendly else []), *(IMAGES if images else [])]
-        names = names or asked or list(STANDARD)
-        jobs = _generated_jobs(names, megabytes or (32 if quick else 256), shuffle, threads)
+        workloads = [(name, _WORKLOADS[name]) for name in names or asked or STANDARD]
+        jobs = _generated_jobs(workloads, megabytes, shuffle, threads)
     machine = run.machine()
     if not machine["tensorflow"]:
         click.echo(
@@ -114,10 +119,12 @@ def bench(
 
 
 def _generated_jobs(
-    names: Sequence[str], megabytes: int, shuffle: bool, threads: int | None
+    workloads: Sequence[tuple[str, Workload | ImageWorkload]],
+    megabytes: int,
+    shuffle: bool,
+    threads: int | None,
 ) -> Iterator[tuple[str, str, Job]]:
-    for name in names:
-        workload = _WORKLOADS[name]
+    for name, workload in workloads:
         with (
             tempfile.TemporaryDirectory(prefix="fastrec-bench-") as folder,
             run.private_cache(folder),
@@ -126,11 +133,44 @@ def _generated_jobs(
             yield name, workload.record, dataclasses.replace(job, shuffle=shuffle, threads=threads)
 
 
+def _own_jobs(
+    files: Sequence[str], megabytes: int, batch_size: int, shuffle: bool, threads: int | None
+) -> Iterator[tuple[str, str, Job]]:
+    """TFRecord files as they are, and then decoding the JPEGs that they hold or are."""
+    jobs, values = [], _image_files(files)
+    if values is None:
+        found = Catalog.open(files, Options())
+        schema, images = infer_with_images(found)
+        jobs.append(_own_job(found, dict(schema), batch_size, shuffle, threads))
+        keys = [
+            schema.features[name].key
+            for name, seen in images.items()
+            if "JPEG" in seen.formats and not schema.features[name].is_feature_list
+        ]
+        specs = {key: VarLen("bytes") for key in keys[:1]}
+        batches = reader_of(found, specs).scan() if specs else ()
+        values = (value for batch in batches for value in batch[keys[0]].values)
+    decoding = of_own(values, megabytes * 10**6, min(batch_size, 128))
+    workloads = [("images", decoding)] if decoding else []
+    if not (jobs or workloads):
+        raise ValueError("none of these files is a JPEG, although they are named so")
+    return itertools.chain(jobs, _generated_jobs(workloads, megabytes, shuffle, threads))
+
+
+def _image_files(files: Sequence[str]) -> Iterator[bytes] | None:
+    """The contents of those that are named as JPEGs, also in folders. None if there are none."""
+    paths = [
+        p
+        for file in map(Path, files)
+        for p in (sorted(file.rglob("*")) if file.is_dir() else [file])
+    ]
+    paths = [path for path in paths if path.suffix.lower() in (".jpg", ".jpeg")]
+    return map(Path.read_bytes, paths) if paths else None
+
+
 def _own_job(
-    files: Sequence[str], batch_size: int, shuffle: bool, threads: int | None
+    found: Catalog, schema: dict[str, Any], batch_size: int, shuffle: bool, threads: int | None
 ) -> tuple[str, str, Job]:
-    found = Catalog.open(files, Options())
-    schema = dict(infer(found))
     compressions = {file.format.compression for file in found.files if file.stat.size}
     if len(compressions) > 1 or any(file.remote for file in found.files):
         raise ValueError("the peers need local files that are all compressed alike")
