@@ -93,7 +93,10 @@ def test_the_image_examples_run_and_their_boxes_stay_on_their_masks(tmp_path, mo
     write(tmp_path / "coco/train-00000-of-00001", [record(n % 3) for n in range(24)])
     monkeypatch.chdir(tmp_path)
     seen = 0
-    for batch in run(IMAGES)["detection"]:
+    names = run(IMAGES)
+    boxes = next(iter(names["letterboxed"]))["boxes"][1, 0] * 640  # 4 times, under a bar of 120.
+    assert boxes.tolist() == pytest.approx([160, 64, 360, 256], abs=0.01)
+    for batch in names["detection"]:
         visible = batch["visible"]
         assert not batch["masks"][~visible].any()
         for mask, box in zip(batch["masks"][visible], batch["boxes"][visible], strict=True):

@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t kSteps = 16;  // Between two looks at whether the lanes have arrived.
 constexpr uint32_t kLongestPart = 8 * 8192, kShortestPart = 8 * 256;
-constexpr uint32_t kOverlap = 8 * 256;  // Mostly enough for the next lane to fall into step.
+constexpr uint32_t kOverlap = 8 * 128;  // Mostly enough for the next lane to fall into step.
 constexpr size_t kLaneBlocks = (kLongestPart + kOverlap) / 16;
 constexpr size_t kLaneRoom = kLaneBlocks + 2 * kSteps + 2;
 constexpr size_t kPadding = 2 * kSteps * kMostStepBits / 8 + 8;

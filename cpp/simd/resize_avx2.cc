@@ -80,6 +80,7 @@ FASTREC_TARGET void ResizeRowsWith(Rows<const uint8_t> in, size_t count, size_t 
       for (size_t i = 0; i < 4; ++i) {
         __m256i sum = _mm256_set1_epi32(kHalfWeight);
         size_t at = firsts[x + i] * channels;
+#pragma GCC unroll 4
         for (size_t tap = 0; tap < taps; tap += 4, at += 4 * channels, weights += 4) {
           const __m256i pixels = _mm256_set_m128i(Load128(lower + at), Load128(upper + at));
           const __m256i first = _mm256_shuffle_epi8(pixels, first_pair);
@@ -98,8 +99,10 @@ FASTREC_TARGET void ResizeRowsWith(Rows<const uint8_t> in, size_t count, size_t 
 
 void ResizeRows(Rows<const uint8_t> in, size_t count, size_t channels, const FilterView& filter,
                 Rows<uint8_t> out) {
-  // Four taps serve any enlargement, and reductions to half the size.
-  (filter.taps == 4 ? ResizeRowsWith<4> : ResizeRowsWith<0>)(in, count, channels, filter, out);
+  // Sixteen taps serve bilinear reductions to an eighth of the size.
+  constexpr std::array kByTaps{ResizeRowsWith<0>, ResizeRowsWith<4>, ResizeRowsWith<8>,
+                               ResizeRowsWith<12>, ResizeRowsWith<16>};
+  kByTaps[filter.taps <= 16 ? filter.taps / 4 : 0](in, count, channels, filter, out);
 }
 
 FASTREC_TARGET void BlendRows(Rows<const uint8_t> in, size_t count, const int16_t* weights,
