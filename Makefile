@@ -129,7 +129,7 @@ JPEG_FILES = 20000
 FUZZ_LIMIT = -max_total_time=$(FUZZ_SECONDS)
 fuzz: fuzz-kernels $(FUZZERS:%=fuzz-%)
 fuzz-short: FUZZ_LIMIT = -seed=1 -runs=10000
-fuzz-short: JPEG_FILES = 200
+fuzz-short: JPEG_FILES = 800
 fuzz-short: fuzz
 fuzz-jpeg: FUZZ_BYTES = 6000 # Enough for every lane.
 $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/corpus

@@ -81,13 +81,20 @@ class Jpeg final : public Codec {
   // Nothing if it is not a baseline JPEG.
   std::optional<BaselineFrame> Frame() const {
     const bool grey = jpeg_.jpeg_color_space == JCS_GRAYSCALE;
-    const bool whole_blocks = jpeg_.Ss == 0 && jpeg_.Se == 63 && jpeg_.Ah == 0 && jpeg_.Al == 0;
+#if JPEG_LIB_VERSION >= 70
+    const bool lossless = jpeg_.min_DCT_h_scaled_size == 1;
+#else
+    const bool lossless = jpeg_.min_DCT_scaled_size == 1;
+#endif
+    const bool whole_blocks =
+        !lossless && jpeg_.Ss == 0 && jpeg_.Se == 63 && jpeg_.Ah == 0 && jpeg_.Al == 0;
     if (needs_end_marker_ || !whole_blocks || jpeg_.data_precision != 8 || ended_in_header_ ||
         !(grey || jpeg_.jpeg_color_space == JCS_YCbCr)) {
       return std::nullopt;
     }
     BaselineFrame frame{header_.size,
                         {},
+                        static_cast<uint32_t>(8 * jpeg_.max_v_samp_factor),
                         jpeg_.restart_interval,
                         {jpeg_.src->next_input_byte, jpeg_.src->bytes_in_buffer}};
     for (int number = 0; number < jpeg_.num_components; ++number) {

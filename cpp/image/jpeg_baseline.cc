@@ -21,7 +21,8 @@ bool BaselineDecoder::Decode(const BaselineFrame& frame, Interval rows, Interval
   // A row that is blended needs the samples below it. libjpeg looks a little further still.
   const uint32_t lag = std::ranges::any_of(planes_, &Plane::blends_down);
   const uint32_t end = rows.first + rows.count, all = CeilDivide(frame.size.height, mcu_height_);
-  const uint32_t mcu_rows = std::min(CeilDivide(end + 4 * lag, mcu_height_), all);
+  const uint32_t checked = CeilDivide(end + 4 * lag, frame.rows_at_once) * frame.rows_at_once;
+  const uint32_t mcu_rows = std::min(checked / mcu_height_, all);
   if (!scan_.Find(*kernels_, frame.scan, mcu_, frame.restart_interval,
                   size_t{mcu_rows} * mcus_across_, size_t{all} * mcus_across_) ||
       !ReadDcs(frame.restart_interval)) {

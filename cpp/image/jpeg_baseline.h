@@ -21,6 +21,7 @@ struct BaselineFrame {
 
   ImageSize size;
   std::vector<Component> components;
+  uint32_t rows_at_once = 8;  // That libjpeg decodes, and so finds damage in.
   size_t restart_interval = 0;
   Bytes scan;  // To the end of the file.
 };

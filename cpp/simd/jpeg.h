@@ -35,8 +35,9 @@ struct Symbol {
 
   uint8_t length = 0;  // Of the code. 0 if there is none, or if no sound file has its symbol.
   uint8_t size = 0;
-  uint8_t advance = 0;  // In coefficients: the zeros before its own and that, or kEndOfBlock.
-  uint8_t bits = 0;     // Length and size.
+  // In coefficients: its own, and the zeros before it. A broken symbol ends its block too.
+  uint8_t advance = kEndOfBlock;
+  uint8_t bits = 0;  // Length and size.
 
   int32_t ValueIn(uint64_t from) const;
 };
