@@ -11,6 +11,7 @@ from support.clouds import S3, Gcs, Hub, cloud, generation_of
 
 from fastrec import Reader
 from fastrec._files import download, remote
+from fastrec._files.stores import limits, retry
 
 # Or the clients would call a metadata server and the real Hub. They read some of these on import.
 os.environ |= {
@@ -49,7 +50,7 @@ def only_this_machine(monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", guard(socket.socket.connect, lambda _, to: to[0]))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(download, "RANGE_BYTES", 5000)
-    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retry, "FIRST_PAUSE_SECONDS", 0.001)
     yield
     assert not wanted
 
@@ -204,8 +205,8 @@ def test_an_answer_that_stalls_is_asked_for_again(server, monkeypatch):
         handler.close_connection = True
 
     opened = reader(server, "big")
-    monkeypatch.setattr(remote, "SILENCE_SECONDS", 1)
-    monkeypatch.setattr(remote, "SLOWEST_BYTES_PER_SECOND", 10**9)
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr(limits, "SLOWEST_BYTES_PER_SECOND", 10**9)
     left = fail(server, "media", 1, stall)
     assert flat(opened) == ALL and not left
 

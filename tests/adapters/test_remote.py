@@ -22,6 +22,7 @@ from fastrec import Reader
 from fastrec._cli import main
 from fastrec._files import download, remote
 from fastrec._files.store import public_name
+from fastrec._files.stores import ranges, retry
 
 DATA = b"".join(map(frame, numbered(0, 5000)))
 ALL = list(range(5000))
@@ -30,7 +31,7 @@ ALL = list(range(5000))
 @pytest.fixture(autouse=True)
 def small_and_quick(monkeypatch):
     monkeypatch.setattr(download, "RANGE_BYTES", 5000)
-    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retry, "FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture
@@ -152,7 +153,7 @@ def test_an_object_that_changes_in_mid_pass(server):
 def test_a_server_without_ranges(server, monkeypatch):
     server.mischief = lambda begin: "ignore ranges"
     assert flat(Reader(f"{server.url}/plain", IDS)) == ALL
-    monkeypatch.setattr(remote, "LARGEST_WITHOUT_RANGES", 1000)
+    monkeypatch.setattr(ranges, "LARGEST_WITHOUT_RANGES", 1000)
     with pytest.raises(OSError, match="does not serve byte ranges"):
         Reader(f"{server.url}/plain", IDS)
 

@@ -21,7 +21,7 @@ from fastrec import Reader, Records
 from fastrec._base.options import Options
 from fastrec._files import download, remote
 from fastrec._files.file import File
-from fastrec._files.stores import cached
+from fastrec._files.stores import cached, limits, retry
 
 
 def records(first, count):
@@ -37,7 +37,7 @@ ALL = list(range(2000))
 def small_and_quick(monkeypatch):
     monkeypatch.setattr(download, "RANGE_BYTES", 5000)
     monkeypatch.setattr(cached, "PART_BYTES", 7000)
-    monkeypatch.setattr(remote, "FIRST_PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(retry, "FIRST_PAUSE_SECONDS", 0.001)
 
 
 @pytest.fixture
@@ -214,7 +214,7 @@ def test_a_trickle_has_a_deadline(server, monkeypatch):
 
     store, url = remote.store_for(server.url, {}), f"{server.url}/plain"
     stat = store.stat(url)
-    monkeypatch.setattr(remote, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.5)
     server.mischief = lambda begin: trickle
     with pytest.raises(OSError, match=r"gave up after \d attempts"):
         remote.store_for(url, {}).read(url, 0, 5000, stat)
@@ -259,8 +259,8 @@ def test_threads_share_one_filesystem_and_take_turns_with_it(one_socket):
 
 
 def test_a_blocking_filesystem_that_stalls_is_replaced(one_socket, monkeypatch):
-    monkeypatch.setattr(remote, "SILENCE_SECONDS", 0.5)
-    monkeypatch.setattr(remote, "SLOWEST_BYTES_PER_SECOND", 10**9)
+    monkeypatch.setattr(limits, "SILENCE_SECONDS", 0.5)
+    monkeypatch.setattr(limits, "SLOWEST_BYTES_PER_SECOND", 10**9)
     OneSocket.stalls.append(release := threading.Event())
     try:
         assert flat(Reader(one_socket, IDS)) == ALL

@@ -1,4 +1,4 @@
-"""Which store serves a URL, and how patient it is."""
+"""Which store serves a URL."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from typing import Any
 
 from fastrec._base.errors import needs_extra
 from fastrec._files.store import LOCAL, Stat, is_url
-from fastrec._files.stores.limits import Limits
 
 with needs_extra("remote", "Reading a URL"):
     from fastrec._files.stores.archive import ArchiveStore
@@ -19,13 +18,6 @@ with needs_extra("remote", "Reading a URL"):
     from fastrec._files.stores.http import HttpStore
     from fastrec._files.stores.hub import HubStore
 
-ATTEMPTS = 6
-FIRST_PAUSE_SECONDS = 0.1  # Doubles after each failure.
-LONGEST_PAUSE_SECONDS = 300  # That a server may ask for.
-SILENCE_SECONDS = 60  # A server that says nothing for this long has failed.
-SLOWEST_BYTES_PER_SECOND = 1 << 10  # For one request, of the two dozen that share the line.
-LISTING_SECONDS = 1800  # For all pages of one folder.
-LARGEST_WITHOUT_RANGES = 32 << 20
 FILES_WORTH_A_LISTING = 8  # The Hub allows about a sixth as many listings as requests for files.
 
 _STORES: dict[str, type[FsspecStore]] = {
@@ -56,16 +48,7 @@ def store_for(
             return ArchiveStore(url, inner, outer)
         own = {**storage_options.get(protocol, {}), **storage_options}
         return CachedStore(f"{first}::", store_for(rest, inner), own.get("cache_storage"))
-    limits = Limits(
-        attempts=ATTEMPTS,
-        first_pause=FIRST_PAUSE_SECONDS,
-        longest_pause=LONGEST_PAUSE_SECONDS,
-        silence=SILENCE_SECONDS,
-        slowest=SLOWEST_BYTES_PER_SECOND,
-        listing=LISTING_SECONDS,
-        largest_without_ranges=LARGEST_WITHOUT_RANGES,
-    )
-    return _STORES.get(protocol, FsspecStore)(url, storage_options, limits)
+    return _STORES.get(protocol, FsspecStore)(url, storage_options)
 
 
 def unchanged_on_hub(stats: Mapping[str, Stat], storage_options: Mapping[str, Any]) -> set[str]:

@@ -11,6 +11,7 @@ from fastrec._base.text import printable
 from fastrec._files.store import Stat, public_name
 from fastrec._files.stores.connection import Connection
 from fastrec._files.stores.generic import FsspecStore
+from fastrec._files.stores.limits import LISTING_SECONDS
 from fastrec._files.stores.ranges import answer_to, get_range, range_header, receive, served
 from fastrec._files.stores.retry import StatusError
 
@@ -34,7 +35,7 @@ class BucketStore(FsspecStore):
         return [name for name in names if name.strip("/")]  # The others are markers.
 
     def _names_after(self, bucket: str, prefix: str) -> list[str]:
-        keys = self._connection.wait(self._limits.listing, lambda: self._keys(bucket, prefix))
+        keys = self._connection.wait(LISTING_SECONDS, lambda: self._keys(bucket, prefix))
         names = [key[len(prefix) :] for key in keys]
         if "/" in names:  # A folder with no name, which no pattern could step into.
             names += ["/" + name for name in self._names_after(bucket, prefix + "/")]
@@ -64,8 +65,8 @@ class S3Store(BucketStore):
         ]
 
     def _info(self, path: str) -> Any:
-        limit = self._limits.listing  # It may have to queue behind ranges, as below.
-        return self._connection.wait(limit, lambda: self._fs._info(path, refresh=True))
+        # It may have to queue behind ranges, as below.
+        return self._connection.wait(LISTING_SECONDS, lambda: self._fs._info(path, refresh=True))
 
     def _fetch(self, path: str, begin: int, end: int) -> tuple[bytes, Stat]:
         bucket, key, version = self._fs.split_path(path)
@@ -74,12 +75,12 @@ class S3Store(BucketStore):
 
         async def get() -> tuple[bytes, int, str]:
             # botocore notices silence itself, and its queue for a connection must not pass for it.
-            seconds = self._limits.seconds_for(end - begin)
+            seconds = self._seconds_for(end - begin)
             answer = await answer_to(self._fs._call_s3("get_object", **arguments), seconds)
             try:
                 head = answer["ResponseMetadata"]
-                part = served(head["HTTPStatusCode"], head["HTTPHeaders"], begin, end, self._limits)
-                data = await receive(answer["Body"].read, part.size, self._limits, part.skip)
+                part = served(head["HTTPStatusCode"], head["HTTPHeaders"], begin, end)
+                data = await receive(answer["Body"].read, part.size, self._silence, part.skip)
                 return part.complete(data), part.file_size, answer.get("ETag", "")
             finally:
                 answer["Body"].close()
@@ -107,7 +108,7 @@ class GcsStore(BucketStore):
         return found[1] if found and not self._fs.version_aware else None
 
     def _version_aware(self) -> GcsStore:
-        return GcsStore(self._url, {**self._options, "version_aware": True}, self._limits)
+        return GcsStore(self._url, {**self._options, "version_aware": True})
 
     async def _keys(self, bucket: str, prefix: str) -> list[str]:
         objects, folders = await self._fs._do_list_objects(bucket, prefix=prefix)
@@ -128,7 +129,7 @@ class GcsStore(BucketStore):
         self._fs.invalidate_cache()
         name = self._fs._strip_protocol(path)
         try:
-            return self._connection.wait(self._limits.silence, lambda: self._fs._get_object(name))
+            return self._connection.wait(self._silence, lambda: self._fs._get_object(name))
         except FileNotFoundError:
             if not self._generation_in(path):
                 raise
@@ -161,7 +162,7 @@ class GcsStore(BucketStore):
                 "params": fs._get_params({}),
                 "timeout": aiohttp.ClientTimeout(),
             }
-            return await get_range(fs.session, fs.url(path), arguments, begin, end, self._limits)
+            return await get_range(fs.session, fs.url(path), arguments, begin, end, self._silence)
 
         try:
             data, size, answer = self._connection.wait(None, get)

@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 from fsspec.implementations.memory import MemoryFileSystem
 
 from fastrec._files.store import Stat, changed_error
+from fastrec._files.stores import limits
 from fastrec._files.stores.connection import Connection, connect, protocol_of
-from fastrec._files.stores.limits import Limits
+from fastrec._files.stores.limits import LISTING_SECONDS
 from fastrec._files.stores.retry import retry, time_ns
 
 T = TypeVar("T")
@@ -41,10 +42,10 @@ class FsspecStore:
     # Every method takes a path with or without it.
     container = ""
 
-    def __init__(self, url: str, storage_options: Mapping[str, Any], limits: Limits) -> None:
+    def __init__(self, url: str, storage_options: Mapping[str, Any]) -> None:
         self._url = url
         self._options = storage_options
-        self._limits = limits
+        self._silence = limits.SILENCE_SECONDS  # Over HTTP, the options may name another.
         self._connected = self._connect()
         first, chained, rest = self._address().partition("::")
         if "://" in first:
@@ -91,19 +92,17 @@ class FsspecStore:
         return b"".join(parts)
 
     def write(self, path: str, data: bytes) -> None:
-        def attempt() -> None:
-            self._run(
-                lambda fs: fs.pipe_file(self._path(path), data), self._limits.seconds_for(len(data))
-            )
+        def put(fs: Any) -> None:
+            fs.pipe_file(self._path(path), data)
 
-        self._retry(path, attempt)
+        self._retry(path, lambda: self._run(put, self._seconds_for(len(data))))
 
     def _address(self) -> str:
         """The URL from which fsspec makes the filesystem."""
         return self._url
 
     def _connect(self) -> Connection:
-        return connect(self._address(), self._options, self._limits.listing)
+        return connect(self._address(), self._options, LISTING_SECONDS)
 
     @property
     def _connection(self) -> Connection:
@@ -118,10 +117,13 @@ class FsspecStore:
     def _run(self, function: Callable[[Any], T], seconds: float | None = None) -> T:
         """Calls a blocking function of the filesystem, with a deadline."""
         connection = self._connection
-        return connection.run(seconds or self._limits.silence, lambda: function(connection.fs))
+        return connection.run(seconds or self._silence, lambda: function(connection.fs))
+
+    def _seconds_for(self, size: int) -> float:
+        return limits.seconds_for(size, self._silence)
 
     def _retry(self, url: str, attempt: Callable[[], T]) -> T:
-        return retry(attempt, url, self._options, self._limits)
+        return retry(attempt, url, self._options)
 
     def _path(self, url: str) -> str:
         """The link of a chained URL that holds the path."""
@@ -131,7 +133,7 @@ class FsspecStore:
 
     def _fetch(self, path: str, begin: int, end: int) -> tuple[bytes, Stat]:
         """These bytes or the first of them, and the file from which they came."""
-        seconds = self._limits.seconds_for(end - begin)
+        seconds = self._seconds_for(end - begin)
         data = self._run(lambda fs: fs.cat_file(self._path(path), start=begin, end=end), seconds)
         return data, self._stat(path)  # If it is still the same afterwards, it was all along.
 
@@ -140,7 +142,7 @@ class FsspecStore:
             fs.invalidate_cache(self._path(path))
             return fs.info(self._path(path))
 
-        return self._run(info, self._limits.listing)  # Some filesystems list the folder for this.
+        return self._run(info, LISTING_SECONDS)  # Some filesystems list the folder for this.
 
     def _stat(self, path: str) -> Stat:
         return self._stat_of(self._info(path))
@@ -179,7 +181,7 @@ class FsspecStore:
             fs.invalidate_cache()  # A listing that failed may have left its first pages there.
             return list(fs.ls(self._path(folder), detail=True))
 
-        return self._names_of(self._run(entries, self._limits.listing), folder)
+        return self._names_of(self._run(entries, LISTING_SECONDS), folder)
 
     def _names_of(self, entries: list[Any], folder: str) -> list[str]:
         own = self._fs._strip_protocol(self._path(folder)).strip("/")

@@ -13,6 +13,7 @@ from fastrec._base.text import printable
 from fastrec._files.store import Stat, public_name
 from fastrec._files.stores.connection import Connection, connect, protocol_of
 from fastrec._files.stores.generic import FsspecStore
+from fastrec._files.stores.limits import LISTING_SECONDS
 from fastrec._files.stores.links import names_on_page
 from fastrec._files.stores.ranges import UnknownSize, answer_to, get_range, receive
 from fastrec._files.stores.retry import StatusError, time_ns
@@ -64,7 +65,7 @@ class HttpStore(FsspecStore):
         options = {**options.pop(protocol_of(self._url), {}), **options}
         if "get_client" not in options:
             options["get_client"] = _session
-        return connect(self._address(), options, self._limits.silence)
+        return connect(self._address(), options, self._silence)
 
     def _stat(self, path: str) -> Stat:
         return self._fetch(path, 0, 1)[1]
@@ -73,7 +74,7 @@ class HttpStore(FsspecStore):
         async def get(encoding: str) -> tuple[bytes, int, Mapping[str, str]]:
             session, url, arguments = await self._prepare(path)
             arguments["headers"] = {**arguments.get("headers", {}), "Accept-Encoding": encoding}
-            return await get_range(session, url, arguments, begin, end, self._limits)
+            return await get_range(session, url, arguments, begin, end, self._silence)
 
         try:
             data, size, headers = self._connection.wait(None, lambda: get("identity"))
@@ -85,20 +86,20 @@ class HttpStore(FsspecStore):
     def _list(self, folder: str) -> list[str]:
         async def get() -> tuple[str, str]:
             session, url, arguments = await self._prepare(folder)
-            answer = await answer_to(session.get(url, **arguments), self._limits.silence)
+            answer = await answer_to(session.get(url, **arguments), self._silence)
             async with answer:
                 if answer.status != 200:
                     raise StatusError(answer.status, answer.headers)
                 if "html" not in answer.headers.get("content-type", "html").lower():
                     message = "the server's answer is no page of links. List the files' URLs"
                     raise OSError(errno.ENOTSUP, message)
-                page = await receive(answer.content.read, LARGEST_PAGE + 1, self._limits)
+                page = await receive(answer.content.read, LARGEST_PAGE + 1, self._silence)
                 if len(page) > LARGEST_PAGE:
                     message = f"the page is over {LARGEST_PAGE >> 20} MiB. List the files' URLs"
                     raise OSError(errno.ENOTSUP, message)
                 return page.decode(answer.charset or "utf-8", "replace"), str(answer.url)
 
-        page, found_at = self._connection.wait(self._limits.listing, get)
+        page, found_at = self._connection.wait(LISTING_SECONDS, get)
         return names_on_page(page, found_at, folder, in_text=self._fs.simple_links)
 
     async def _prepare(self, url: str) -> tuple[Any, Any, dict[str, Any]]:
@@ -109,9 +110,7 @@ class HttpStore(FsspecStore):
         # Whoever names a timeout knows their server better than we do.
         given = arguments["timeout"]
         seconds = [getattr(given, name, given) for name in ("total", "sock_read")]
-        self._limits = self._limits._replace(
-            silence=max(filter(None, seconds), default=self._limits.silence)
-        )
+        self._silence = max(filter(None, seconds), default=self._silence)
         return (
             await fs.set_session(),
             fs.encode_url(url) if fs.encoded else _as_given(url),

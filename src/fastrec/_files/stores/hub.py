@@ -11,6 +11,7 @@ from urllib.parse import urljoin, urlsplit
 from fastrec._files.store import INDEX_SUFFIX, Stat
 from fastrec._files.stores.connection import lock_for
 from fastrec._files.stores.generic import FsspecStore
+from fastrec._files.stores.limits import LISTING_SECONDS
 from fastrec._files.stores.ranges import range_header, receive_from, served
 from fastrec._files.stores.retry import StatusError
 
@@ -58,7 +59,7 @@ class HubStore(FsspecStore):
         """Only for its type, so the folder's last listing will do, for all its files."""
         self._resolve(path)
         with contextlib.suppress(FileNotFoundError):
-            return self._run(lambda fs: fs.info(path), self._limits.listing)
+            return self._run(lambda fs: fs.info(path), LISTING_SECONDS)
         return self._current_info(path)
 
     def _current_info(self, path: str) -> Any:
@@ -69,7 +70,7 @@ class HubStore(FsspecStore):
             fs.dircache.clear()  # Not `invalidate_cache`, which forgets that the repository exists.
             return list(fs.ls(folder, detail=True, refresh=True))
 
-        return self._run(entries, self._limits.listing)
+        return self._run(entries, LISTING_SECONDS)
 
     def _list(self, folder: str) -> list[str]:
         spelled = self._resolve(folder).unresolve()  # As in the entries, which may escape it.
@@ -77,7 +78,7 @@ class HubStore(FsspecStore):
 
     def _stat(self, path: str) -> Stat:
         if path.endswith(INDEX_SUFFIX):  # Few files have one, and the last listing tells for all.
-            self._run(lambda fs: fs.info(path), self._limits.listing)
+            self._run(lambda fs: fs.info(path), LISTING_SECONDS)
         _links.pop(self._key(path), None)  # Only a new link tells the current version.
         return self._fetch(path, 0, 1)[1]
 
@@ -114,7 +115,7 @@ class HubStore(FsspecStore):
                     break  # As from a mirror, which serves files itself.
                 if answer.status_code not in _REDIRECTS:
                     raise StatusError(answer.status_code, answer.headers)
-                receive_from(body, 1 << 16, self._limits)  # Frees the connection.
+                receive_from(body, 1 << 16, self._silence)  # Frees the connection.
             url = urljoin(url, answer.headers["location"])
             if version := answer.headers.get("x-linked-etag"):
                 return Link(url, version)
@@ -125,13 +126,13 @@ class HubStore(FsspecStore):
     def _fetch_from(self, link: Link, path: str, begin: int, end: int) -> tuple[bytes, Stat]:
         def get(_: Any) -> tuple[bytes, int, str]:
             with self._get(link.url, range_header(begin, end), follow=True) as (answer, body):
-                part = served(answer.status_code, answer.headers, begin, end, self._limits)
-                data = part.complete(receive_from(body, part.size, self._limits, part.skip))
+                part = served(answer.status_code, answer.headers, begin, end)
+                data = part.complete(receive_from(body, part.size, self._silence, part.skip))
             linked = (each.headers.get("x-linked-etag") for each in [*answer.history, answer])
             return data, part.file_size, next(filter(None, linked), answer.headers.get("etag", ""))
 
         try:
-            data, size, version = self._run(get, self._limits.seconds_for(end - begin))
+            data, size, version = self._run(get, self._seconds_for(end - begin))
         except StatusError as error:
             if error.status != 416:  # The range lies past the end, but where is that?
                 raise
@@ -157,7 +158,7 @@ class HubStore(FsspecStore):
 
         where = self._resolve(path)
         if not hasattr(where, "repo_id"):  # In a bucket.
-            return self._run(lambda fs: str(fs.url(path)), self._limits.listing)
+            return self._run(lambda fs: str(fs.url(path)), LISTING_SECONDS)
         if not where.path_in_repo:
             raise OSError(errno.ENOENT, "a repository, not a file")
         return hf_hub_url(
@@ -194,7 +195,7 @@ class HubStore(FsspecStore):
         own = build_hf_headers(token=self._fs.token if at_hub else False)
         headers = {**own, "Accept-Encoding": "identity", **headers}
         session: Any = get_session()
-        arguments = {"headers": headers, "timeout": self._limits.silence}
+        arguments = {"headers": headers, "timeout": self._silence}
         if callable(session.stream):
             with session.stream("GET", url, follow_redirects=follow, **arguments) as answer:
                 yield answer, answer.iter_raw()

@@ -6,25 +6,18 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
+SILENCE_SECONDS: float = 60  # A server that says nothing for this long has failed.
+SLOWEST_BYTES_PER_SECOND = 1 << 10  # For one request, of the two dozen that share the line.
+LISTING_SECONDS = 1800  # For all pages of one folder.
 
-class Limits(NamedTuple):
-    """See the constants in remote.py. Times are in seconds."""
 
-    attempts: int
-    first_pause: float
-    longest_pause: float
-    silence: float
-    slowest: float
-    listing: float
-    largest_without_ranges: int
-
-    def seconds_for(self, size: int) -> float:
-        """The deadline of a request that carries this many bytes."""
-        return self.silence + size / self.slowest
+def seconds_for(size: int, silence: float) -> float:
+    """The deadline of a request that carries this many bytes."""
+    return silence + size / SLOWEST_BYTES_PER_SECOND
 
 
 class TooSlow(OSError):
@@ -34,21 +27,21 @@ class TooSlow(OSError):
 class Pace:
     """Watches a body arrive. Each byte earns time, so a slow line is fine and a trickle is not."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, silence: float) -> None:
+        self._silence = silence
         self._start = time.monotonic()
 
     def patience(self, received: int) -> float:
         """How long to wait for the next byte."""
         spent = time.monotonic() - self._start
-        return min(self._limits.silence, self._limits.seconds_for(received) - spent)
+        return min(self._silence, seconds_for(received, self._silence) - spent)
 
     def error(self, received: int) -> OSError:
         """For when patience has run out."""
         if received and self.patience(received) <= 0:
             spent = time.monotonic() - self._start
             return TooSlow(f"only {received:,} bytes arrived in {spent:,.0f} seconds")
-        return silence_error(self._limits.silence)
+        return silence_error(self._silence)
 
 
 def silence_error(seconds: float) -> OSError:

@@ -8,9 +8,10 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from fastrec._files.stores.limits import Limits, Pace, silence_error
+from fastrec._files.stores.limits import Pace, silence_error
 from fastrec._files.stores.retry import StatusError
 
+LARGEST_WITHOUT_RANGES = 32 << 20
 _CONTENT_RANGE = re.compile(r"bytes +([0-9]+)-(-?[0-9]+)/([0-9]+|\*)", re.IGNORECASE)
 _SKIPPED_AT_ONCE = 64 << 10
 
@@ -38,7 +39,7 @@ def range_header(begin: int, end: int) -> dict[str, str]:
     return {"Range": f"bytes={begin}-{end - 1}"}
 
 
-def served(status: int, headers: Mapping[str, str], begin: int, end: int, limits: Limits) -> Served:
+def served(status: int, headers: Mapping[str, str], begin: int, end: int) -> Served:
     """What the body of this answer holds. Raises if it is of no use."""
     stated = headers.get("content-range", "").strip()
     if status == 416 and (total := stated.rpartition("/")[2]).isdecimal():
@@ -59,7 +60,7 @@ def served(status: int, headers: Mapping[str, str], begin: int, end: int, limits
     else:
         first, stop, file_size = int(place[1]), int(place[2]) + 1, int(place[3])
         unwanted = begin - first
-    if unwanted > limits.largest_without_ranges:
+    if unwanted > LARGEST_WITHOUT_RANGES:
         message = "the server does not serve byte ranges. Download the file first"
         raise OSError(errno.ENOTSUP, message)
     size = max(0, min(end, stop, file_size) - begin)
@@ -85,10 +86,10 @@ async def answer_to(request: Awaitable[Any], seconds: float) -> Any:
 
 
 async def receive(
-    read: Callable[[int], Awaitable[bytes]], most: int, limits: Limits, skip: int = 0
+    read: Callable[[int], Awaitable[bytes]], most: int, silence: float, skip: int = 0
 ) -> bytes:
     """A body up to its end, or `most` bytes of it. The `skip` bytes before those are not kept."""
-    pace, parts, received = Pace(limits), [], 0
+    pace, parts, received = Pace(silence), [], 0
     while received < skip + most:
         wanted = (
             min(skip - received, _SKIPPED_AT_ONCE) if received < skip else skip + most - received
@@ -105,9 +106,9 @@ async def receive(
     return b"".join(parts)
 
 
-def receive_from(body: Iterable[bytes], most: int, limits: Limits, skip: int = 0) -> bytes:
+def receive_from(body: Iterable[bytes], most: int, silence: float, skip: int = 0) -> bytes:
     """Like `receive`, from a client that blocks, and that has a limit on silence of its own."""
-    pace, parts, received, end = Pace(limits), [], 0, skip + most
+    pace, parts, received, end = Pace(silence), [], 0, skip + most
     for part in body if most else ():
         parts.append(part[max(0, skip - received) : end - received])
         received += len(part)
@@ -119,16 +120,16 @@ def receive_from(body: Iterable[bytes], most: int, limits: Limits, skip: int = 0
 
 
 async def get_range(
-    session: Any, url: Any, arguments: Mapping[str, Any], begin: int, end: int, limits: Limits
+    session: Any, url: Any, arguments: Mapping[str, Any], begin: int, end: int, silence: float
 ) -> tuple[bytes, int, Mapping[str, str]]:
     """With aiohttp: the bytes as they are sent, the file's size, and the answer's headers."""
     arguments = {"read_bufsize": end - begin + 2**16, **arguments, "auto_decompress": False}
     ranged = {**arguments, "headers": {**arguments["headers"], **range_header(begin, end)}}
-    answer = await answer_to(session.get(url, **ranged), limits.silence)
+    answer = await answer_to(session.get(url, **ranged), silence)
     if answer.status == 416 and not answer.headers.get("content-range", "")[-1:].isdecimal():
         answer.close()  # The range lies past the end. Learn where that is.
-        answer = await answer_to(session.get(url, **arguments), limits.silence)
+        answer = await answer_to(session.get(url, **arguments), silence)
     async with answer:
-        part = served(answer.status, answer.headers, begin, end, limits)
-        data = await receive(answer.content.read, part.size, limits, part.skip)
+        part = served(answer.status, answer.headers, begin, end)
+        data = await receive(answer.content.read, part.size, silence, part.skip)
         return part.complete(data), part.file_size, answer.headers

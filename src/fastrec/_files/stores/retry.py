@@ -15,10 +15,13 @@ from urllib.parse import unquote
 
 from fastrec._base.text import printable
 from fastrec._files.store import public_name
-from fastrec._files.stores.limits import Limits, TooSlow
+from fastrec._files.stores.limits import TooSlow
 
 T = TypeVar("T")
 
+ATTEMPTS = 6
+FIRST_PAUSE_SECONDS = 0.1  # Doubles after each failure.
+LONGEST_PAUSE_SECONDS = 300  # That a server may ask for.
 _FINAL = (errno.ENOENT, errno.EACCES, errno.ESTALE, errno.ENOTSUP)
 _SLOW_ATTEMPTS = 2
 _LONGEST_REASON = 500
@@ -40,10 +43,10 @@ class Failure(NamedTuple):
     pause: float = 0  # What the server asks for.
 
 
-def retry(attempt: Callable[[], T], url: str, options: Mapping[str, Any], limits: Limits) -> T:
+def retry(attempt: Callable[[], T], url: str, options: Mapping[str, Any]) -> T:
     """The attempt's result, or an OSError that shows no secret of `url` or `options`."""
     slow = 0
-    for failures in range(1, limits.attempts + 1):
+    for failures in range(1, ATTEMPTS + 1):
         try:
             return attempt()
         except MemoryError:
@@ -53,12 +56,12 @@ def retry(attempt: Callable[[], T], url: str, options: Mapping[str, Any], limits
             slow += isinstance(error, TooSlow)
         if code in _FINAL:
             break
-        if failures == limits.attempts or slow == _SLOW_ATTEMPTS:
+        if failures == ATTEMPTS or slow == _SLOW_ATTEMPTS:
             reason = f"gave up after {failures} attempts. The last failed with {reason}"
             reason += f". The server asks for a pause of {asked:,.0f} seconds" * (asked > 0)
             break
-        pause = limits.first_pause * 2 ** (failures - 1) * random.uniform(0.75, 1.25)
-        time.sleep(pause + (asked if asked <= limits.longest_pause else 0))
+        pause = FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(0.75, 1.25)
+        time.sleep(pause + (asked if asked <= LONGEST_PAUSE_SECONDS else 0))
     # Raised out here, so that the original, which may show the whole URL, is not attached.
     reason = _without_secrets(reason, url, options)[:_LONGEST_REASON]
     raise OSError(code, printable(reason), public_name(url))
