@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from concurrent.futures import Future
 
 from fastrec._base.options import Options
 from fastrec._files.file import File
+from fastrec._files.stores.limits import in_thread
 
 RANGE_BYTES = 4 << 20
 MOST_RANGES = 24  # Requested and not yet taken, over all files of a pass.
@@ -86,16 +88,7 @@ class Downloader:
 
     def _request(self, download: Download) -> None:
         begin, end = download.requested, min(download.requested + RANGE_BYTES, download.end)
-        future: Future[bytes] = Future()
-
-        def fetch() -> None:
-            try:
-                future.set_result(download.file.read(begin, end, self._options))
-            except Exception as error:
-                future.set_exception(error)
-
-        # Not an executor, whose threads would hold up the exit of a program on a silent server.
-        threading.Thread(target=fetch, name="fastrec download", daemon=True).start()
-        download.ranges.append(future)
+        fetch = functools.partial(download.file.read, begin, end, self._options)
+        download.ranges.append(in_thread("fastrec download", fetch))
         download.requested = end
         self._holding.add(download)

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import errno
 import os
 import re
 import threading
-from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Any, TypeVar
 
 import fsspec
@@ -65,19 +64,13 @@ class Connection:
 
     def run(self, seconds: float, function: Callable[[], T]) -> T:
         """Runs a function that uses the filesystem and blocks, with a deadline."""
-        with self._turn():
-            return within(seconds, function)
-
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
         if not self._serial:
-            yield
-            return
+            return within(seconds, function)
         with self._lock:
             if self.broken:
                 raise ConnectionError("the connection was lost")
             try:
-                yield
+                return within(seconds, function)
             except BaseException as error:
                 if not isinstance(error, Exception) or classify(error).code == errno.EIO:
                     # Its socket may be closed, or in the middle of an answer.

@@ -48,8 +48,8 @@ def silence_error(seconds: float) -> OSError:
     return TimeoutError(f"no answer in {seconds:,.0f} seconds")
 
 
-def within(seconds: float, function: Callable[[], T]) -> T:
-    """For a call that cannot be cancelled. If it is late, it is left to end by itself."""
+def in_thread(name: str, function: Callable[[], T]) -> Future[T]:
+    """Not an executor, whose threads would hold up the exit of a program on a silent server."""
     future: Future[T] = Future()
 
     def call() -> None:
@@ -58,7 +58,13 @@ def within(seconds: float, function: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=call, name="fastrec request", daemon=True).start()
+    threading.Thread(target=call, name=name, daemon=True).start()
+    return future
+
+
+def within(seconds: float, function: Callable[[], T]) -> T:
+    """For a call that cannot be cancelled. If it is late, it is left to end by itself."""
+    future = in_thread("fastrec request", function)
     if not wait([future], seconds).done:
         raise silence_error(seconds)
     return future.result()
