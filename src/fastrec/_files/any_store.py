@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from fastrec._files.store import LOCAL, Stat, Store, is_url
+
+FILES_WORTH_A_LISTING = 8  # The Hub allows about a sixth as many listings as requests for files.
 
 
 def store_for(path: str, storage_options: Mapping[str, Any] | None) -> Store:
@@ -20,9 +23,14 @@ def known_unchanged(
     stats: Mapping[str, Stat], storage_options: Mapping[str, Any] | None
 ) -> set[str]:
     """Paths that need no `stat` each, as their store has confirmed many of them at once."""
-    on_hub = {path: stat for path, stat in stats.items() if "hf://" in path}
-    if not on_hub:
-        return set()
-    from fastrec._files import remote
-
-    return remote.unchanged_on_hub(on_hub, storage_options or {})
+    folders: dict[str, dict[str, Stat]] = defaultdict(dict)
+    for path, stat in stats.items():
+        if "hf://" in path:
+            folder, _, name = path.rpartition("/")
+            folders[folder + "/"][name] = stat
+    return {
+        folder + name
+        for folder, files in folders.items()
+        if len(files) >= FILES_WORTH_A_LISTING
+        for name in store_for(folder, storage_options).unchanged_in(folder, files)
+    }

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from fastrec._base.errors import needs_extra
-from fastrec._files.store import LOCAL, Stat, is_url
+from fastrec._files.store import LOCAL, is_url
 
 with needs_extra("remote", "Reading a URL"):
     from fastrec._files.stores.archive import ArchiveStore
@@ -17,8 +16,6 @@ with needs_extra("remote", "Reading a URL"):
     from fastrec._files.stores.generic import FsspecStore
     from fastrec._files.stores.http import HttpStore
     from fastrec._files.stores.hub import HubStore
-
-FILES_WORTH_A_LISTING = 8  # The Hub allows about a sixth as many listings as requests for files.
 
 _STORES: dict[str, type[FsspecStore]] = {
     "http": HttpStore,
@@ -49,20 +46,3 @@ def store_for(
         own = {**storage_options.get(protocol, {}), **storage_options}
         return CachedStore(f"{first}::", store_for(rest, inner), own.get("cache_storage"))
     return _STORES.get(protocol, FsspecStore)(url, storage_options)
-
-
-def unchanged_on_hub(stats: Mapping[str, Stat], storage_options: Mapping[str, Any]) -> set[str]:
-    """Those of the paths that a listing of their folder shows to be as they were."""
-    folders: dict[str, dict[str, Stat]] = defaultdict(dict)
-    for path, stat in stats.items():
-        folder, _, name = path.rpartition("/")
-        folders[folder + "/"][name] = stat
-    unchanged: set[str] = set()
-    for folder, files in folders.items():
-        if len(files) >= FILES_WORTH_A_LISTING:
-            store, inner = store_for(folder, storage_options), folder
-            while isinstance(store, CachedStore):
-                store, inner = store.source, inner.partition("::")[2]
-            if isinstance(store, HubStore):
-                unchanged.update(folder + name for name in store.unchanged_in(inner, files))
-    return unchanged

@@ -6,7 +6,7 @@ import errno
 import os
 import re
 import stat
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple, Protocol
 
 from fastrec._base.text import quote
@@ -28,7 +28,7 @@ class Stat(NamedTuple):
 class Store(Protocol):
     # What ends every URL of a store inside a file, as "::s3://bucket/a.zip" does for zip://x.
     # Expansions take it off, and put it back on the paths that they find. Usually empty.
-    container: str
+    container: str = ""
 
     def is_file(self, path: str) -> bool: ...
 
@@ -43,6 +43,7 @@ class Store(Protocol):
 
     def plain_name(self, name: str) -> str:
         """A name as patterns match it and as people read it."""
+        return name
 
     def identity(self, folder: str) -> Hashable:
         """Equal for all paths of one real folder."""
@@ -51,6 +52,10 @@ class Store(Protocol):
 
     def read(self, path: str, begin: int, end: int, expected: Stat) -> bytes:
         """Exactly these bytes of the file that `expected` describes, or an OSError."""
+
+    def unchanged_in(self, folder: str, stats: Mapping[str, Stat]) -> list[str]:
+        """Those of the names that one request shows to be as they were. Few stores can tell."""
+        return []
 
 
 def is_url(path: str) -> bool:
@@ -104,9 +109,7 @@ def changed_error(path: str) -> OSError:
     )
 
 
-class LocalStore:
-    container = ""
-
+class LocalStore(Store):
     def is_file(self, path: str) -> bool:
         return os.path.lexists(path) and not os.path.isdir(path)
 
@@ -127,9 +130,6 @@ class LocalStore:
         if stat.S_ISLNK(mode):
             return [name + "/" * _may_lead_to_folder(folder + name)]
         return [name + "/" * stat.S_ISDIR(mode)]
-
-    def plain_name(self, name: str) -> str:
-        return name
 
     def identity(self, folder: str) -> Hashable:
         # Not the inode: some network filesystems give two folders the same.

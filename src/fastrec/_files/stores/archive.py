@@ -28,14 +28,14 @@ _END_BYTES = 64 << 10
 _archives: dict[Hashable, Archive] = {}
 
 
-class ArchiveStore:
+class ArchiveStore(Store):
     """Reads the archive through its own store. A member's version is the archive's."""
 
     def __init__(self, url: str, storage_options: Mapping[str, Any], store: Store) -> None:
         first, _, self._location = url.partition("::")
         self._kind = protocol_of(first)
         self._options, self._store = storage_options, store
-        self.container = f"::{self._location}"  # See FsspecStore.
+        self.container = f"::{self._location}"
         if not _member(url):
             every = quote(public_name(f"{self._kind}://**{self.container}"))
             raise ValueError(f"name the files to read in the archive. For all, pass {every}")
@@ -53,9 +53,6 @@ class ArchiveStore:
         if not below:
             raise OSError(errno.ENOENT, "no such folder", public_name(folder + self.container))
         return sorted({"".join(name.partition("/")[:2]) for name in below})
-
-    def plain_name(self, name: str) -> str:
-        return name
 
     def identity(self, folder: str) -> Hashable:
         return folder, self.container

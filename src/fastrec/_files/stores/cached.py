@@ -7,12 +7,12 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from fastrec._base.digests import digest
 from fastrec._files.private import private_file, private_folder
-from fastrec._files.store import Stat
+from fastrec._files.store import Stat, Store
 from fastrec._files.stores.connection import lock_for
 
 PART_BYTES = 4 << 20
@@ -21,7 +21,7 @@ _LOCKS = 1024
 _temporary: list[str] = []
 
 
-class CachedStore:
+class CachedStore(Store):
     """Keeps copies in parts, each named after the version of the file that it is from.
 
     fsspec's own caches would serve a file that another thread or process is still downloading, one
@@ -30,36 +30,39 @@ class CachedStore:
 
     def __init__(self, prefix: str, store: Any, folder: str | Sequence[str] | None) -> None:
         self._prefix = prefix
-        self.source = store
+        self._source = store
         self._folder = folder[-1] if isinstance(folder, list | tuple) else folder
         self.container: str = store.container
 
     def is_file(self, path: str) -> bool:
-        return bool(self.source.is_file(self._inner(path)))
+        return bool(self._source.is_file(self._inner(path)))
 
     def is_folder(self, path: str) -> bool:
-        return bool(self.source.is_folder(self._inner(path)))
+        return bool(self._source.is_folder(self._inner(path)))
 
     def names_in(self, folder: str) -> list[str]:
-        return list(self.source.names_in(self._inner(folder)))
+        return list(self._source.names_in(self._inner(folder)))
 
     def plain_name(self, name: str) -> str:
-        return str(self.source.plain_name(name))
+        return str(self._source.plain_name(name))
 
     def identity(self, folder: str) -> Hashable:
-        return self._prefix, self.source.identity(self._inner(folder))
+        return self._prefix, self._source.identity(self._inner(folder))
 
     def stat(self, path: str) -> Stat:
-        return Stat(*self.source.stat(self._inner(path)))
+        return Stat(*self._source.stat(self._inner(path)))
+
+    def unchanged_in(self, folder: str, stats: Mapping[str, Stat]) -> list[str]:
+        return list(self._source.unchanged_in(self._inner(folder), stats))
 
     def write(self, path: str, data: bytes) -> None:
-        self.source.write(self._inner(path), data)
+        self._source.write(self._inner(path), data)
 
     def read(self, path: str, begin: int, end: int, expected: Stat) -> bytes:
         starts = range(begin - begin % PART_BYTES, end, PART_BYTES) if begin < end else ()
         url = self._inner(path)
         if not expected.version:  # Nothing would tell a copy from that of a replaced file.
-            return bytes(self.source.read(url, begin, end, expected))
+            return bytes(self._source.read(url, begin, end, expected))
         return b"".join(
             self._read_part(url, at, max(begin - at, 0), min(end - at, PART_BYTES), expected)
             for at in starts
@@ -81,7 +84,7 @@ class CachedStore:
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as copy:
                 if os.fstat(copy.fileno()).st_size == size:
                     return os.pread(copy.fileno(), end - begin, begin)
-            data: bytes = self.source.read(url, start, start + size, stat)
+            data: bytes = self._source.read(url, start, start + size, stat)
             if start == 0:
                 _remove_other_versions(folder, version)
             with private_file(path) as file:

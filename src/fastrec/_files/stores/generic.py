@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from fsspec.implementations.memory import MemoryFileSystem
 
-from fastrec._files.store import Stat, changed_error
+from fastrec._files.store import Stat, Store, changed_error
 from fastrec._files.stores import limits
 from fastrec._files.stores.connection import Connection, connect, protocol_of
 from fastrec._files.stores.limits import LISTING_SECONDS
@@ -35,12 +35,11 @@ _TELLS_OF_CHANGE = re.compile(
 )
 
 
-class FsspecStore:
-    """Public methods retry. The others make one attempt, and subclasses override those."""
+class FsspecStore(Store):
+    """Public methods retry. The others make one attempt, and subclasses override those.
 
-    # What follows the path in a chained URL, as "::s3://b/x.zip" in "zip://a::s3://b/x.zip".
-    # Every method takes a path with or without it.
-    container = ""
+    Every method takes a path with or without the container.
+    """
 
     def __init__(self, url: str, storage_options: Mapping[str, Any]) -> None:
         self._url = url
@@ -58,11 +57,7 @@ class FsspecStore:
         return self._type(path) == "directory"
 
     def names_in(self, folder: str) -> list[str]:
-        """Sorted. `folder` ends with a slash, and so do the names of the folders in it."""
         return sorted(set(self._retry(folder, lambda: self._list(folder))))
-
-    def plain_name(self, name: str) -> str:
-        return name
 
     def identity(self, folder: str) -> Hashable:
         protocol = protocol_of(folder)
