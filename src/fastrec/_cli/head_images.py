@@ -13,7 +13,7 @@ from fastrec._cli.common import print_json
 from fastrec._cli.pictures import pictures_in
 from fastrec._copy.output import on_disk
 from fastrec._engine.catalog import Catalog
-from fastrec._files.atomic import AtomicFile
+from fastrec._files.atomic import access_of, unsynced_file
 from fastrec._messages.image_headers import PNG_START
 
 _SHOWN_PROBLEMS = 8
@@ -27,8 +27,9 @@ def write_sheet(
     output = os.path.expanduser(output)
     _check_output(output, files)
     sheet, pictures, any_image = Sheet(), pictures_in(payloads, first), False
-    with AtomicFile(output, durable=False) as file:
-        file.restrict(map(on_disk, files.files))
+    access = access_of([output], map(on_disk, files.files))
+    with unsynced_file(output, 0o666 & access.bits) as file:
+        access.restrict(file.name)
         for picture in islice(pictures, MOST_TILES):
             sheet.add(picture)
             any_image |= picture.format is not None
@@ -39,6 +40,7 @@ def write_sheet(
             )
         left_out = next(pictures, None) is not None
         file.write(sheet.png())
+        access_of([output]).restrict(file.name)  # It may have been made private meanwhile.
     if as_json:
         problems = [{"record": r, "image": name, "problem": p} for r, name, p in sheet.problems]
         return print_json(

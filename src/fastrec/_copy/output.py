@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from fastrec._base.text import listing, printable
-from fastrec._files.atomic import check_renaming, draft_name, remove_folder, replace_together
+from fastrec._files.atomic import check_renaming, draft_name, remove_folder, replace_together, sync
 from fastrec._files.file import File
 from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.store import is_url, local_path
@@ -49,7 +49,7 @@ class Output:
             drafts = [os.path.join(folder, str(number)) for number in range(len(self.paths))]
             yield folder, drafts
             for draft in drafts:
-                _sync(draft)
+                sync(draft)
             old = self._replaceable()  # Again, since hours may have passed.
             replace_together(old, drafts, self.paths, self._sources)
             self.removed = sorted(set(old) - set(self.paths))
@@ -98,14 +98,6 @@ def _identity(path: str) -> tuple[int, int] | None:
     except OSError:
         return None
     return stat.st_dev, stat.st_ino
-
-
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _refuse_a_shard_of_the_input(path: str, inputs: Sequence[File]) -> None:

@@ -6,8 +6,8 @@ import contextlib
 import errno
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
-from types import TracebackType
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import BinaryIO
 
 from fastrec._files.permissions import Access
 
@@ -22,14 +22,26 @@ def draft_name(path: str, ending: str = "tmp") -> str:
     return os.path.join(folder, f".{name[:40]}.{os.urandom(6).hex()}.{ending}")
 
 
+def _create(draft: str, path: str, mode: int) -> int:
+    """A descriptor of a new draft. An error names `path`, which the user knows."""
+    try:
+        return os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def sync_folder(path: str) -> None:
     """Syncs the folder that holds `path`, or a power cut could undo a rename."""
     try:
-        folder = os.open(os.path.dirname(path) or ".", os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        sync(os.path.dirname(path) or ".")
     except OSError as error:
         if error.errno not in _CANNOT_SYNC:
             raise OSError(
@@ -44,10 +56,7 @@ def check_renaming(path: str) -> None:
     """Raises unless a file can be renamed beside `path`. Some mounted buckets cannot do that."""
     before, after = draft_name(path), draft_name(path)
     try:
-        try:
-            open(before, "xb").close()
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from None
+        os.close(_create(before, path, 0o666))
         try:
             os.rename(before, after)
         except OSError as error:
@@ -121,24 +130,36 @@ def _despite_ctrl_c(remove: Callable[..., None], *paths: str) -> None:
         raise
 
 
+@contextlib.contextmanager
+def unsynced_file(path: str, mode: int = 0o600) -> Iterator[BinaryIO]:
+    """For what can be made again. It appears once it is whole, and until then `name` is its draft.
+
+    By default it is for its owner alone, as it may tell of other files' content.
+    """
+    draft = draft_name(path)
+    try:
+        with open(draft, "wb", opener=lambda *_: _create(draft, path, mode)) as file:
+            yield file
+        os.replace(draft, path)
+    except BaseException:
+        _despite_ctrl_c(_remove_files, draft)
+        raise
+
+
 class AtomicFile:
     """Written under a hidden name beside `path`, and renamed by `commit`. Not thread-safe.
 
     From its first byte on, it is as private as the file that it replaces.
     """
 
-    def __init__(self, path: str, *, durable: bool = True) -> None:
+    def __init__(self, path: str) -> None:
         self.path = path
         self.owner: int | None = None  # The process that has won `claim`, if this copy knows it.
-        self._durable = durable
         self._written = 0
         self._draft = draft_name(path)
         self._pending = bytearray()  # Python's own buffer would be flushed by a forked child too.
-        opener = functools.partial(os.open, mode=0o666 & access_of([path]).bits)
-        try:
-            self._file = open(self._draft, "xb", buffering=0, opener=opener)  # noqa: SIM115
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, path) from None
+        descriptor = _create(self._draft, path, 0o666 & access_of([path]).bits)
+        self._file = open(descriptor, "wb", buffering=0)  # noqa: SIM115
         self.restrict()
 
     def restrict(self, sources: Iterable[str] = ()) -> None:
@@ -170,16 +191,14 @@ class AtomicFile:
     def commit(self) -> None:
         try:
             self._flush()
-            if self._durable:
-                os.fsync(self._file.fileno())
+            os.fsync(self._file.fileno())
             self._file.close()
             self.restrict()  # Again, since hours may have passed.
             os.replace(self._draft, self.path)
         except BaseException:
             self.discard()
             raise
-        if self._durable:
-            sync_folder(self.path)
+        sync_folder(self.path)
 
     def leave(self) -> None:
         """Lets go of the draft, which another process goes on with."""
@@ -189,12 +208,3 @@ class AtomicFile:
     def discard(self) -> None:
         self.leave()
         _despite_ctrl_c(_remove_files, self._draft)
-
-    def __enter__(self) -> AtomicFile:
-        return self
-
-    def __exit__(self, kind: type | None, error: object, traceback: TracebackType | None) -> None:
-        if kind is None:
-            self.commit()
-        else:
-            self.discard()

@@ -15,8 +15,9 @@ from fastrec import _core
 from fastrec._base.digests import digest
 from fastrec._base.options import Options
 from fastrec._files.any_store import store_for
+from fastrec._files.atomic import unsynced_file
 from fastrec._files.file import File
-from fastrec._files.private import private_file
+from fastrec._files.permissions import Access
 from fastrec._files.stamps import STAMP_BYTES, Stamp, fits, stamp_of
 from fastrec._files.store import INDEX_SUFFIX, public_name
 
@@ -118,7 +119,13 @@ def save_beside(index: _core.Index, file: File, options: Options) -> str:
 
 
 def _save(index: _core.Index, path: str, readers_of: str | None = None) -> str:
-    with private_file(path, readers_of) as file:  # After a crash, its checksum tells.
+    """For its owner alone, or also for those who may read `readers_of`, in the same folder."""
+    with unsynced_file(path) as file:  # After a crash, its checksum tells.
+        if readers_of is not None:
+            access = Access([readers_of])
+            with contextlib.suppress(OSError):  # Then it stays private.
+                os.fchmod(file.fileno(), 0o644 & access.bits)
+            access.restrict(file.name)
         file.write(index.stored())
     return path
 

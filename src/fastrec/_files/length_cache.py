@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrec._base.digests import digest
+from fastrec._files.atomic import unsynced_file
 from fastrec._files.file import File
 from fastrec._files.index_cache import cache_folder
-from fastrec._files.private import private_file
 from fastrec._files.stamps import STAMP_BYTES, fits, stamp_of
 
 _SUFFIX = ".fastrec-lengths"
@@ -37,7 +37,7 @@ def load(file: File, measure: str, lengths: NDArray[np.uint32]) -> bool:
 
 def save(file: File, measure: str, lengths: NDArray[np.uint32]) -> None:
     os.makedirs(cache_folder(), exist_ok=True)
-    with private_file(_path(file, measure)) as stored:  # Its checksum shows a crash.
+    with unsynced_file(_path(file, measure)) as stored:  # Its checksum shows a crash.
         stored.write(_header(measure, lengths) + stamp_of(file) + lengths.tobytes())
 
 

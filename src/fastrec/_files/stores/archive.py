@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from fastrec._base.digests import digest
 from fastrec._base.text import printable, quote
-from fastrec._files.private import private_file
+from fastrec._files.atomic import unsynced_file
 from fastrec._files.seekable import Seekable
 from fastrec._files.store import LOCAL, Stat, Store, changed_error, public_name
 from fastrec._files.stores.cached import temporary_folder
@@ -158,7 +158,7 @@ class Archive:
     def _unpack(self, name: str) -> None:
         path = self._copy_of(name)
         if not os.path.exists(path):
-            with self._open(self.members[name]) as packed, private_file(path) as copy:
+            with self._open(self.members[name]) as packed, unsynced_file(path) as copy:
                 while data := packed.read(4 << 20):
                     copy.write(data)
 

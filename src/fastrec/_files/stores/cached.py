@@ -11,7 +11,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from fastrec._base.digests import digest
-from fastrec._files.private import private_file, private_folder
+from fastrec._files.atomic import unsynced_file
 from fastrec._files.store import Stat, Store
 from fastrec._files.stores.connection import lock_for
 
@@ -75,7 +75,7 @@ class CachedStore(Store):
         """`begin` and `end` count from the part's `start`."""
         root = temporary_folder() if self._folder in (None, "TMP") else str(self._folder)
         name = f"fastrec-{digest(url).hex()}"
-        folder = private_folder(os.path.join(os.path.expanduser(root), name))
+        folder = _private_folder(os.path.join(os.path.expanduser(root), name))
         version = digest(stat.size, stat.version).hex()
         path = os.path.join(folder, f"{version}-{start}")
         size = min(PART_BYTES, stat.size - start)
@@ -87,9 +87,22 @@ class CachedStore(Store):
             data: bytes = self._source.read(url, start, start + size, stat)
             if start == 0:
                 _remove_other_versions(folder, version)
-            with private_file(path) as file:
+            with unsynced_file(path) as file:
                 file.write(data)
             return data[begin:end]
+
+
+def _private_folder(path: str) -> str:
+    """Makes a folder for this user alone: `path`, or one beside it if that is someone else's."""
+    os.makedirs(path, 0o700, exist_ok=True)
+    found = os.stat(path)
+    if found.st_uid != os.geteuid():
+        path = f"{path}-{os.geteuid()}"
+        os.makedirs(path, 0o700, exist_ok=True)
+    elif found.st_mode & 0o077:
+        with contextlib.suppress(OSError):  # Some filesystems have no modes.
+            os.chmod(path, 0o700)
+    return path
 
 
 def _remove_other_versions(folder: str, version: str) -> None:
