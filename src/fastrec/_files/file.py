@@ -47,7 +47,7 @@ class File(NamedTuple):
 
     def check_intact(self) -> None:
         """Raises unless a local file is untouched, or has only been appended to."""
-        if self.remote or (now := LOCAL.stat(self.location)) == self.stat:
+        if not self.has_path or (now := LOCAL.stat(self.location)) == self.stat:
             return
         untouched = (now.size, now.modified_ns) == (self.size, self.stat.modified_ns)
         appended = now.size > self.size and _inode(now) == _inode(self.stat)
@@ -58,7 +58,7 @@ class File(NamedTuple):
 
     def as_seen_here(self) -> File:
         """On another machine, the same file may have another inode."""
-        if self.remote:
+        if not self.has_path:
             return self
         now = LOCAL.stat(self.location)
         same = (now.size, now.modified_ns) == (self.size, self.stat.modified_ns)
@@ -66,12 +66,17 @@ class File(NamedTuple):
 
     def note_changes(self, number: int, changes: _core.ChangeLog) -> None:
         """As the core does for the files that it reads itself."""
-        if not self.remote and (now := LOCAL.stat(self.location)) != self.stat:
+        if self.has_path and (now := LOCAL.stat(self.location)) != self.stat:
             changes.note(number, now.size, _inode(now), now.modified_ns)
 
     @property
     def name(self) -> str:
         return public_name(self.location)
+
+    @property
+    def has_path(self) -> bool:
+        """Whether `location` is a path that can be opened, and looked at again for changes."""
+        return not self.remote
 
     @property
     def compressed(self) -> bool:
@@ -84,11 +89,11 @@ class File(NamedTuple):
     @property
     def piped(self) -> bool:
         """Whether Python must hand the core its bytes, or the reason why there are none."""
-        return bool(self.remote or self.compressed or self.format.objection)
+        return bool(not self.has_path or self.compressed or self.format.objection)
 
     def has_changed(self) -> bool:
         """Of a local file. A remote one is checked with every read."""
-        return not self.remote and LOCAL.stat(self.location) != self.stat
+        return self.has_path and LOCAL.stat(self.location) != self.stat
 
     def read(self, begin: int, end: int, options: Options) -> bytes:
         """Bytes as stored, up to the end of the file."""
@@ -106,7 +111,7 @@ class File(NamedTuple):
         changes: _core.ChangeLog | None = None,
         mapping: _core.Mapping | None = None,
     ) -> _core.FileInfo:
-        if self.remote:
+        if not self.has_path:
             return _core.FileInfo(number, b"", self.size)
         path, stat = os.fsencode(self.location), self.stat
         return _core.FileInfo(

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator
 from typing import IO
 
-from fastrec import _core
 from fastrec._base.errors import FormatError
 from fastrec._base.options import Options
 from fastrec._files.file import File
@@ -54,27 +53,13 @@ class StandardInput(File):
         return "standard input"
 
     @property
-    def piped(self) -> bool:
-        return True
+    def has_path(self) -> bool:
+        return False
 
     def check_format(self) -> None:
         """Without the advice to read an archive in place, which takes a name."""
         if objection := self.format.objection:
             raise FormatError(f"{self.name} {objection}", path=self.name, record=0, offset=0)
-
-    def check_intact(self) -> None:
-        """It is read once, so it cannot change."""
-
-    def note_changes(self, number: int, changes: _core.ChangeLog) -> None:
-        """What has come through a pipe cannot change."""
-
-    def info(
-        self,
-        number: int,
-        changes: _core.ChangeLog | None = None,
-        mapping: _core.Mapping | None = None,
-    ) -> _core.FileInfo:
-        return _core.FileInfo(number, b"", self.size)
 
 
 def _read(stream: IO[bytes], most: int) -> bytes:
