@@ -15,36 +15,22 @@ from fastrec._tfds.document import Node
 Shape = tuple[int | None, ...]  # None is unknown.
 
 _OWN_MODULES = "tensorflow_datasets.core.features."
-# TFDS's classes, each with the field that holds its description in the current form.
+# For each field that holds a description in the current form: its message, which the transitional
+# form names instead, and TFDS's classes that it describes.
 _FIELDS = {
-    "FeaturesDict": "features_dict",
-    "Sequence": "sequence",
-    "Dataset": "sequence",
-    "Tensor": "tensor",
-    "Scalar": "tensor",
-    "ClassLabel": "class_label",
-    "Text": "text",
-    "Image": "image",
-    "LabeledImage": "image",
-    "Video": "video",
-    "Audio": "audio",
-    "BBoxFeature": "bounding_box",
-    "Translation": "translation",
-    "TranslationVariableLanguages": "translation",
+    "features_dict": ("FeaturesDict", ["FeaturesDict"]),
+    "sequence": ("Sequence", ["Sequence", "Dataset"]),
+    "tensor": ("TensorFeature", ["Tensor", "Scalar"]),
+    "class_label": ("ClassLabel", ["ClassLabel"]),
+    "text": ("TextFeature", ["Text"]),
+    "image": ("ImageFeature", ["Image", "LabeledImage"]),
+    "video": ("VideoFeature", ["Video"]),
+    "audio": ("AudioFeature", ["Audio"]),
+    "bounding_box": ("BoundingBoxFeature", ["BBoxFeature"]),
+    "translation": ("TranslationFeature", ["Translation", "TranslationVariableLanguages"]),
 }
-# The transitional form names the field's message instead.
-_MESSAGES = {
-    "FeaturesDict": "features_dict",
-    "Sequence": "sequence",
-    "TensorFeature": "tensor",
-    "ClassLabel": "class_label",
-    "TextFeature": "text",
-    "ImageFeature": "image",
-    "VideoFeature": "video",
-    "AudioFeature": "audio",
-    "BoundingBoxFeature": "bounding_box",
-    "TranslationFeature": "translation",
-}
+_BY_MESSAGE = {message: field for field, (message, _) in _FIELDS.items()}
+_BY_CLASS = {name: field for field, (_, names) in _FIELDS.items() for name in names}
 
 
 class Storage(enum.Enum):
@@ -85,7 +71,7 @@ def _leaves(node: Node, above: Leaf) -> Iterator[Leaf]:
     """`above` has what the dicts and sequences around the node contribute."""
     class_name, field, content, legacy = _unwrapped(node)
     leaf = dataclasses.replace(above, node=node)
-    if _own_name(class_name) not in _FIELDS:
+    if _own_name(class_name) not in _BY_CLASS:
         leaf = dataclasses.replace(leaf, undecoded=f"of the class {quote(class_name[-80:])}")
     if field == "features_dict":
         for name, child in (content if legacy else content["features"]).entries().items():
@@ -111,15 +97,15 @@ def _unwrapped(node: Node) -> tuple[str, str | None, Node, bool]:
         if isinstance(content.value, str) and node["proto_cls"].text():
             content = content.parsed(content.text())
         if message := node["proto_cls"].text():
-            return class_name, _MESSAGES.get(message.rpartition(".")[2]), content, False
-        return class_name, _FIELDS.get(_own_name(class_name)), content, True
+            return class_name, _BY_MESSAGE.get(message.rpartition(".")[2]), content, False
+        return class_name, _BY_CLASS.get(_own_name(class_name)), content, True
     class_name = node["python_class_name"].text()
-    for field in _MESSAGES.values():
+    for field in _FIELDS:
         if not node[field].absent:
             return class_name, field, node[field], False
     if not class_name:
         raise node.error('is no feature: it has neither "pythonClassName" nor "type"')
-    text, field_of_class = node["json_feature"]["json"], _FIELDS.get(_own_name(class_name))
+    text, field_of_class = node["json_feature"]["json"], _BY_CLASS.get(_own_name(class_name))
     if field_of_class and text.absent:
         raise node[field_of_class].error("is missing")
     return class_name, field_of_class, text.parsed(text.text()) if field_of_class else text, True
