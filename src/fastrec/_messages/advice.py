@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import copy
-from typing import Any, TypeVar
-
 from fastrec._base.text import shorten
 from fastrec._messages.contents import Feature
 from fastrec._messages.trial import Trial
 from fastrec._schema.columns import Column
 from fastrec._schema.composites import Stack
-from fastrec._schema.specs import Fixed, Repeated, Sequence, Spec, StepsSpec, VarLen
+from fastrec._schema.specs import Fixed, Repeated, Sequence, Spec, StepsSpec, VarLen, changed
 
 SKIP_ADVICE = 'To leave such records out, pass on_mismatch="skip".'
-
-S = TypeVar("S", bound=Spec)
 
 
 class Adviser:
@@ -66,9 +61,3 @@ class Adviser:
             return Stack(cell, self._column.stacked)
         in_list = self._feature.is_list if self._feature else not self._column.or_feature
         return Sequence(cell) if self._column.sequence and in_list else cell
-
-
-def changed(spec: S, **attributes: Any) -> S:
-    other = copy.copy(spec)
-    vars(other).update(attributes)
-    return other

@@ -12,7 +12,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.text import count, decode_key, listing, quote, shorten
 from fastrec._messages import contents, images, lengths, structure
-from fastrec._messages.advice import SKIP_ADVICE, Adviser, changed
+from fastrec._messages.advice import SKIP_ADVICE, Adviser
 from fastrec._messages.contents import Feature
 from fastrec._messages.spelling import nearest_keys
 from fastrec._messages.trial import Others, Trial
@@ -27,6 +27,7 @@ from fastrec._schema.specs import (
     Spec,
     Tensor,
     VarLen,
+    changed,
     format_shape,
 )
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from fastrec import _core
 from fastrec._base.text import quote
-from fastrec._messages.advice import changed
 from fastrec._schema.columns import Schema
 from fastrec._schema.images import FloatImage, Image
-from fastrec._schema.specs import EncodedSpec, Spec
+from fastrec._schema.specs import EncodedSpec, Spec, changed
 
 _EXAMPLE_SIZE = (224, 224)
 _PAD = "pad them to the batch's largest"

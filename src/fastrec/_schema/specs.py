@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fastrec._base import validate
 from fastrec._base.text import decode_key, literal, quote, show
 from fastrec._schema.dtypes import BYTES, as_dtype, convert, name_of
 
+S = TypeVar("S", bound="Spec")
 Dimension = int | str | tuple[Any, ...]  # The last is (key, position) or (key, position, stride).
 Shape = tuple[Dimension, ...]
 _MOST_DIMENSIONS = 30  # numpy 1 allows 32, and a batch of sequences adds two.
@@ -317,6 +319,13 @@ class RecordNumber(Spec):
 
     def _positional(self, prefix: str) -> list[str]:
         return []
+
+
+def changed(spec: S, **attributes: Any) -> S:
+    """A copy with other attributes, which are not checked."""
+    other = copy.copy(spec)
+    vars(other).update(attributes)
+    return other
 
 
 def is_tensorflow_spec(spec: object) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 from typing import Any, cast
 
@@ -12,7 +11,7 @@ from fastrec._base.text import printable
 from fastrec._schema.composites import Nested
 from fastrec._schema.dtypes import BYTES, as_dtype, name_of
 from fastrec._schema.images import FloatImage, Image
-from fastrec._schema.specs import EncodedSpec, Fixed, Raw, Repeated, Spec, VarLen
+from fastrec._schema.specs import EncodedSpec, Fixed, Raw, Repeated, Spec, VarLen, changed
 from fastrec._tfds.features import Leaf, Shape, Storage
 
 FLAT_VALUES = "/ragged_flat_values"
@@ -51,8 +50,7 @@ def replacement(leaf: Leaf, spec: Any) -> Any:
         return _in_levels(leaf, _for_feature(leaf, spec))
     if isinstance(spec, Fixed | VarLen | Repeated) and spec.key is None:
         if isinstance(spec, Repeated) and spec.step.key is None:
-            spec = copy.copy(spec)
-            spec.step = _for_feature(leaf, spec.step)
+            spec = changed(spec, step=_for_feature(leaf, spec.step))
         nests = not isinstance(spec, Fixed) and spec.pad is None
         return _in_rows(leaf, spec) if nests else _keyed(leaf, spec)
     return spec
@@ -60,14 +58,14 @@ def replacement(leaf: Leaf, spec: Any) -> Any:
 
 def _list(leaf: Leaf) -> Spec:
     dtype = _dtype(leaf)
-    more: dict[str, Any] = {"reinterpret": True} if dtype == np.uint64 else {}
+    reinterpret = dtype == np.uint64
     if len(leaf.levels) > 1:
-        return _in_rows(leaf, VarLen(dtype, leaf.shape, **more))
+        return _in_rows(leaf, VarLen(dtype, leaf.shape, reinterpret=reinterpret))
     shape = (*leaf.levels, *leaf.shape)
     if None not in shape:
-        return Fixed(dtype, shape, default=_default(leaf), **more)
+        return Fixed(dtype, shape, default=_default(leaf), reinterpret=reinterpret)
     outer, inner = _around_unknown(shape)
-    items = VarLen(dtype, inner, **more)
+    items = VarLen(dtype, inner, reinterpret=reinterpret)
     return Nested(items, shape=outer) if outer else items
 
 
@@ -102,10 +100,8 @@ def _for_feature(leaf: Leaf, spec: Any) -> Any:
     """An Image keeps a LabeledImage's classes, and in the declared form it gives TFDS's values."""
     if type(spec) is not Image or leaf.storage != Storage.IMAGE:
         return spec
-    image = copy.copy(spec)
-    declared_channels = leaf.shape[-1] in (None, image.channels)
-    image._as_tensorflow = declared_channels and name_of(image.dtype) == leaf.dtype
-    image._holds_classes = leaf.classes is not None
+    declared = leaf.shape[-1] in (None, spec.channels) and name_of(spec.dtype) == leaf.dtype
+    image = changed(spec, _as_tensorflow=declared, _holds_classes=leaf.classes is not None)
     if image._holds_classes and image.resample is None:
         image.resample = "nearest"
     return image
@@ -128,10 +124,7 @@ def _in_rows(leaf: Leaf, steps: Any) -> Spec:
 
 def _keyed(leaf: Leaf, spec: Spec) -> Spec:
     key = _stem(leaf) + (FLAT_VALUES if len(leaf.levels) > 1 else "")
-    if key != leaf.path:
-        spec = copy.copy(spec)
-        spec.key = key
-    return spec
+    return spec if key == leaf.path else changed(spec, key=key)
 
 
 def _stem(leaf: Leaf) -> str:
