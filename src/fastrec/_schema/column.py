@@ -185,12 +185,8 @@ class Output:
     def arrays(self, rows: int | None = None) -> list[tuple[DType, Shape]]:
         """The dtype and shape of the values, and of the splits from the outermost in."""
         if not self.ragged_rank:
-            return [
-                (
-                    self.dtype,
-                    self.shape if rows is None or not self.per_row else (rows, *self.shape[1:]),
-                )
-            ]
+            sized = rows is not None and self.per_row
+            return [(self.dtype, (rows, *self.shape[1:]) if sized else self.shape)]
         splits = [(rows and rows + 1,), *[(None,)] * (self.ragged_rank - 1)]
         return [(self.dtype, self.shape), *((np.dtype(np.int64), shape) for shape in splits)]
 

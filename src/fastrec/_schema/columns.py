@@ -12,7 +12,6 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.text import listing, quote, show
 from fastrec._schema.column import Column as Column
-from fastrec._schema.column import Varying as Varying
 from fastrec._schema.column_of import column_of
 from fastrec._schema.dtypes import BYTES
 from fastrec._schema.images import Geometry, Image
@@ -20,9 +19,7 @@ from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.masks import with_masks_paired
 from fastrec._schema.ragged import Ragged, nest
 from fastrec._schema.sparse import Sparse
-from fastrec._schema.specs import (
-    OutputSpec,
-)
+from fastrec._schema.specs import OutputSpec
 from fastrec._schema.strings import JoinedStrings
 from fastrec._schema.tree import Tree, flatten_dicts, map_leaves
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 from typing import Any
 
 import numpy as np
@@ -95,7 +95,7 @@ class Nested(Spec):
 def _keys(name: str, given: Any) -> tuple[str, ...]:
     if isinstance(given, Set) and not isinstance(given, type({}.keys())):
         raise TypeError(f"{name} must have an order, which a set lacks. Pass sorted({name}).")
-    if isinstance(given, str | bytes) or not isinstance(given, Iterable | Mapping):
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise TypeError(f'{name} must be a list of keys, such as ["x", "y"], not {given!r:.60}')
     keys = list(given)
     for key in keys:

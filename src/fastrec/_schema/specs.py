@@ -17,6 +17,11 @@ S = TypeVar("S", bound="Spec")
 Dimension = int | str | tuple[Any, ...]  # The last is (key, position) or (key, position, stride).
 Shape = tuple[Dimension, ...]
 _MOST_DIMENSIONS = 30  # numpy 1 allows 32, and a batch of sequences adds two.
+_NO_ZLIB = (
+    'this fastrec was built without zlib, which compression="zlib" needs. Run\n'
+    "  apt-get install zlib1g-dev\n"
+    "  pip install --force-reinstall --no-deps .   # in the clone of fastrec"
+)
 
 
 class Spec:
@@ -33,7 +38,7 @@ class Spec:
     truncate = reinterpret = False
 
     def _positional(self, prefix: str) -> list[str]:
-        raise NotImplementedError
+        return []
 
     def _source(self, prefix: str = "") -> str:
         arguments = self._positional(prefix)
@@ -181,7 +186,8 @@ class EncodedSpec(FeatureSpec):
         super().__init__(dtype, shape, key)
         if compression is not None:
             self.compression = validate.choice("compression", compression, "zlib")
-            require_zlib()
+            if not _core.HAS_ZLIB:
+                raise ImportError(_NO_ZLIB)
         if isinstance(self, Raw) and self.dtype == BYTES:
             raise TypeError('Raw reads numbers. For the bytes themselves use Fixed("bytes").')
         if isinstance(self, Tensor) and not self.dtype.isnative:
@@ -317,9 +323,6 @@ class RecordNumber(Spec):
 
     __module__ = "fastrec"
 
-    def _positional(self, prefix: str) -> list[str]:
-        return []
-
 
 def changed(spec: S, **attributes: Any) -> S:
     """A copy with other attributes, which are not checked."""
@@ -330,15 +333,6 @@ def changed(spec: S, **attributes: Any) -> S:
 
 def is_tensorflow_spec(spec: object) -> bool:
     return isinstance(spec, tuple) and type(spec).__module__.startswith("tensorflow")
-
-
-def require_zlib() -> None:
-    if not _core.HAS_ZLIB:
-        raise ImportError(
-            'this fastrec was built without zlib, which compression="zlib" needs. Run\n'
-            "  apt-get install zlib1g-dev\n"
-            "  pip install --force-reinstall --no-deps .   # in the clone of fastrec"
-        )
 
 
 def pad_element(spec: Spec, dtype: Any) -> Any:

@@ -15,8 +15,7 @@ import numpy as np
 
 from fastrec import _core
 from fastrec._base.text import count, encode_key, show
-from fastrec._schema.column import Element
-from fastrec._schema.columns import Column, Varying
+from fastrec._schema.column import Column, Element, Varying
 from fastrec._schema.dtypes import BYTES, Array, Kind, convert, is_bytes, rounded_integer
 from fastrec._schema.ragged import Ragged, nest, splits_of, unnest
 from fastrec._schema.rare_images import RARE_FORMATS
