@@ -38,9 +38,7 @@ class Feature(NamedTuple):
 def parse(record: bytes) -> list[Feature] | None:
     """None if the record is not an Example. Some other messages parse as one, to garbage keys."""
     entries = _core.contents(record)
-    if entries is None:
-        return None
-    if any(is_garbage_key(key) for key, _, _ in entries):
+    if entries is None or any(is_garbage_key(key) for key, _, _ in entries):
         return None
     return [
         Feature(decode_key(key), is_list, [(Kind(kind), values) for kind, values in steps])
@@ -71,22 +69,17 @@ def encoding_of(value: bytes) -> str | None:
     return name
 
 
-def tensor_spec(value: bytes) -> Tensor | None:
-    """The spec that reads this value, if it is a TensorProto."""
+def tensor_specs(value: bytes) -> list[Tensor]:
+    """If it is a TensorProto: its spec, and the same with a first dimension that varies."""
     header = _core.tensor_header(value) if value[:1] == b"\x08" and value[2:3] == b"\x12" else None
     if header is None:
-        return None
+        return []
+    code, shape = header
+    shapes = [shape, [-1, *shape[1:]]] if shape else [shape]
     try:
-        return Tensor(TYPE_NAMES[header[0]], header[1])
+        return [Tensor(TYPE_NAMES[code], each) for each in shapes]
     except (ValueError, ImportError):
-        return None
-
-
-def tensor_specs(value: bytes) -> list[Tensor]:
-    """Any spec that reads this TensorProto, and the same with a first dimension that varies."""
-    if (tensor := tensor_spec(value)) is None or not tensor.shape:
-        return [tensor] if tensor else []
-    return [tensor, Tensor(tensor.dtype, (-1, *tensor.shape[1:]))]
+        return []
 
 
 def what_else(record: bytes) -> str:
@@ -95,7 +88,7 @@ def what_else(record: bytes) -> str:
         record[:1] == b"\x09" and record[9:10] in b"\x10\x1a\x2a"
     ):
         return "It looks like a TensorBoard event. "
-    if tensor_spec(record):
+    if tensor_specs(record):
         return "It looks like a bare TensorProto. "
     if encoding := encoding_of(record):
         return f"It looks like {encoding} data. "

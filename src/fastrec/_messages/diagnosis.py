@@ -59,10 +59,8 @@ def diagnose(facts: _core.Mismatch, schema: Schema, others: Others) -> tuple[str
     if column is None:
         feature, text = _unknown_key(features or [], schema, trial)
     else:
-        feature, text = (
-            column.feature,
-            _Case(facts, column, features or [], schema, trial).explain(),
-        )
+        feature = column.feature
+        text = _Case(facts, column, features or [], schema, trial).explain()
     if schema.inferred:
         text += (
             "\nThe schema was inferred from other records. Start from the one that "
@@ -105,23 +103,20 @@ class _Case:
         schema: Schema,
         trial: Trial,
     ) -> None:
-        self.found, self.shape, self.cause = facts.found, facts.shape, facts.cause
-        self.facts, self.timestep = facts, facts.timestep
+        self.found, self.shape, self.timestep = facts.found, facts.shape, facts.timestep
+        self.facts, self.trial = facts, trial
         self.column, self.features, self.inferred = column, features, schema.inferred
         self.spec = column.spec
         same_key = [feature for feature in features if feature.key == column.feature]
         same_key.sort(key=lambda feature: feature.is_list != column.reads_feature_list)
         self.feature = same_key[0] if same_key else None
         self.given = shorten(repr(self.spec))
-        self.trial, self.adviser = (
-            trial,
-            Adviser(schema.columns[facts.column], column.feature, self.feature, trial),
-        )
+        self.adviser = Adviser(schema.columns[facts.column], column.feature, self.feature, trial)
 
     def explain(self) -> str:
         text = images.explain(self.facts, self.value(), self.column, self.adviser)
         text = text or structure.explain(self.facts, self.column, self.features, self.value())
-        return text or getattr(self, self.cause.name.lower())()
+        return text or getattr(self, self.facts.cause.name.lower())()
 
     def value(self) -> bytes:
         """The bytes value at fault, if the record is at hand."""
@@ -217,11 +212,8 @@ class _Case:
         if not stored:
             return f"{text} {SKIP_ADVICE}"
         if not self.column.sequence:
-            steps = (
-                Repeated(self.spec),
-                Repeated(self.spec, pad=0 if self.spec.dtype != BYTES else b""),
-            )
-            if repeated := self.adviser.first_whole(*steps):
+            padded = Repeated(self.spec, pad=b"" if self.spec.dtype == BYTES else 0)
+            if repeated := self.adviser.first_whole(Repeated(self.spec), padded):
                 return f"{text} Use {repeated}, or {stored} for the values as stored."
         return f"{text} Use {stored}, and decode them yourself."
 
@@ -275,7 +267,7 @@ class _Case:
         return [self._raw(_elements(key, size)) for key, size in lists[:_MOST_SHAPES] if size > 1]
 
     def _other_encoding(self) -> str | None:
-        if contents.tensor_spec(self.value()):
+        if contents.tensor_specs(self.value()):
             return f"The value is a TensorProto (tf.io.serialize_tensor). {self._tensor()}"
         if not (encoding := contents.encoding_of(self.value())):
             return None
@@ -380,8 +372,7 @@ class _Case:
 
     def tensor_type(self) -> str:
         found = TYPE_NAMES.get(self.found, f"TensorFlow's dtype number {self.found}")
-        cure = self._tensor()
-        return f"{self.given} needs {name_of(self.column.dtype)}, found {found}. {cure}"
+        return f"{self.given} needs {name_of(self.column.dtype)}, found {found}. {self._tensor()}"
 
     def tensor_shape(self) -> str:
         cure = self._tensor()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -59,9 +60,8 @@ class Trial:
             schema = Schema.of({name: spec}, largest_cell=self._largest_cell)
             column = schema.columns[0]
             if column.compressed:
-                schema = Schema.of(
-                    {name: spec}, largest_cell=min(self._largest_cell, _MOST_INFLATED)
-                )
+                limit = min(self._largest_cell, _MOST_INFLATED)
+                schema = dataclasses.replace(schema, largest_cell=limit)
             expands = column.compressed or column.encoding == _core.Encoding.IMAGE
             records = (self._record, *self._sample)[: _EXPANDED_RECORDS if expands else None]
             _core.decode(records, schema.native, Options().skips())
