@@ -39,7 +39,7 @@ class Dataset:
         sample = functools.cache(lambda: infer(files))
         if self.leaves:
             return schema_of(self.leaves, specs, sample)
-        return None if specs is None else inferred_schema(sample(), specs, self.info)
+        return None if specs is None else inferred_schema(sample(), specs)
 
     def _some_files(self) -> Catalog:
         """The first shard with records, of the first split whose files are there."""

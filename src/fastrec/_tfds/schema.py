@@ -10,7 +10,6 @@ from fastrec._base.text import listing, literal, printable, quote
 from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.specs import VarLen
 from fastrec._schema.tree import flatten_dicts
-from fastrec._tfds.document import Node
 from fastrec._tfds.features import Leaf, Storage
 from fastrec._tfds.specs import readable, replacement, spec_of
 
@@ -36,7 +35,7 @@ def schema_of(
     given = _flattened(specs)
     schema: dict[str, Any] = {}
     stored_lists = {leaf.path: _take_lists_below(leaf, given) for leaf in leaves}
-    _check_paths(given, leaves)
+    _check_paths(given, [leaf.names for leaf in leaves])
     undecoded = []
     for leaf in leaves:
         paths = ["/".join(leaf.names[:n]) for n in range(len(leaf.names), 0, -1)]
@@ -58,12 +57,10 @@ def schema_of(
     return schema
 
 
-def inferred_schema(
-    sample: InferredSchema, specs: Mapping[str, Any] | None, file: Node
-) -> dict[str, Any]:
-    """For a dataset whose `file` describes no features."""
+def inferred_schema(sample: InferredSchema, specs: Mapping[str, Any] | None) -> dict[str, Any]:
+    """For a dataset that describes no features."""
     given = _flattened(specs)
-    _check_paths(given, [Leaf(file, (name,)) for name in sample])
+    _check_paths(given, [(name,) for name in sample])
     return {name: spec for name, spec in {**sample, **given}.items() if spec is not None}
 
 
@@ -85,9 +82,9 @@ def _take_lists_below(leaf: Leaf, given: dict[str, Any]) -> dict[str, Any]:
     return {path.removeprefix(prefix): given.pop(path) for path in below}
 
 
-def _check_paths(given: Mapping[str, Any], leaves: Sequence[Leaf]) -> None:
-    paths = [leaf.path for leaf in leaves]
-    branches = {"/".join(leaf.names[:n]) for leaf in leaves for n in range(1, len(leaf.names))}
+def _check_paths(given: Mapping[str, Any], leaves: Sequence[tuple[str, ...]]) -> None:
+    paths = ["/".join(names) for names in leaves]
+    branches = {"/".join(names[:n]) for names in leaves for n in range(1, len(names))}
     for path, spec in given.items():
         shown = quote(str(path), 80)
         if path in paths and isinstance(spec, bool | int | str | tuple | list):
