@@ -32,10 +32,8 @@ _LISTS = (
     pa.ListViewType,
     pa.LargeListViewType,
 )
-_STRINGS = {
-    *(pa.string(), pa.large_string(), pa.string_view()),
-    *(pa.binary(), pa.large_binary(), pa.binary_view()),
-}
+_VIEWS = (pa.string_view(), pa.binary_view())
+_STRINGS = {pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), *_VIEWS}
 
 
 def parts_of(source: Any) -> Iterator[Any]:
@@ -56,7 +54,7 @@ def _plain_bytes(array: Any) -> int:
         if values.type in _STRINGS:
             return len(array) * int(_string_lengths(values).max(initial=0))
         return len(array) * _plain_bytes(values) // max(len(values), 1)
-    if type_ in (pa.string_view(), pa.binary_view()):
+    if type_ in _VIEWS:
         return int(_string_lengths(array).sum())
     if pa.types.is_struct(type_):
         return sum(map(_plain_bytes, array.flatten()))
@@ -64,7 +62,7 @@ def _plain_bytes(array: Any) -> int:
 
 
 def _string_lengths(strings: Any) -> Array:
-    if len(strings) and strings.type in (pa.string_view(), pa.binary_view()):
+    if len(strings) and strings.type in _VIEWS:
         # pyarrow has no kernel for views. Each is four int32, and the first is the length.
         views = np.frombuffer(strings.buffers()[1], np.int32, 4 * (strings.offset + len(strings)))
         return views[4 * strings.offset :: 4]
