@@ -15,7 +15,6 @@ from typing import Any
 
 import click
 
-from fastrec._base.errors import Error
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._engine.catalog import Catalog
 from fastrec._files.standard_input import StandardInput
@@ -147,11 +146,6 @@ def finite(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [finite(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def describe_error(error: Error) -> dict[str, Any]:
-    where = {"record": error.record, "offset": error.offset}
-    return {"type": type(error).__name__, **where, "message": str(error)}
 
 
 def print_table(

@@ -11,7 +11,7 @@ import click
 from fastrec._api.verify import FileVerification, Verification, verify_file
 from fastrec._base.errors import DamageError
 from fastrec._base.text import count, printable
-from fastrec._cli.common import describe_error, print_json, progress, reads_files, streams_files
+from fastrec._cli.common import print_json, progress, reads_files, streams_files
 from fastrec._copy.output import on_disk
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog
@@ -155,4 +155,8 @@ def _verify_all(
 
 
 def _as_json(file: FileVerification) -> dict[str, Any]:
-    return {**vars(file), "problems": list(map(describe_error, file.problems))}
+    problems = [
+        {"type": type(e).__name__, "record": e.record, "offset": e.offset, "message": str(e)}
+        for e in file.problems
+    ]
+    return {**vars(file), "problems": problems}

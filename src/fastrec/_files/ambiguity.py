@@ -136,10 +136,7 @@ def _alternatives(paths: list[str], rivals: Rivals) -> list[list[str]]:
 
 
 def _by_split(paths: list[str], splits: dict[str, str]) -> Iterable[list[str]]:
-    groups = defaultdict(list)
-    for path in paths:
-        groups[splits[path] or path.translate(ZEROS)].append(path)
-    return groups.values()
+    return shards.grouped(paths, lambda path: splits[path] or path.translate(ZEROS))
 
 
 def _offer(choices: list[list[str]], found: Expansion) -> str:

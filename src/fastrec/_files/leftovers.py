@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 
 from fastrec._base.options import Options
 from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
-from fastrec._files.shards import SHARD_NAME
+from fastrec._files.shards import SHARD_NAME, grouped
 from fastrec._files.sniff import HEAD_BYTES, sniff
 from fastrec._files.store import LOCAL, Store
 
@@ -120,11 +120,10 @@ def equal_files(
 
     Reads only files that agree in their size and both ends, which are known already.
     """
-    alike = defaultdict(list)
-    for path, file in files.items():
-        if file.format.first_length or file.size > HEAD_BYTES:  # Empty parts are all equal.
-            alike[file.size, file.sample].append(path)
-    suspects = [path for paths in alike.values() if len(paths) > 1 for path in paths]
+    # Empty parts are all equal.
+    filled = (p for p, file in files.items() if file.format.first_length or file.size > HEAD_BYTES)
+    alike = grouped(filled, lambda path: (files[path].size, files[path].sample))
+    suspects = [path for paths in alike if len(paths) > 1 for path in paths]
     # The original is no link, and rather a shard than not.
     suspects.sort(
         key=lambda p: (os.path.islink(p), not SHARD_NAME.fullmatch(p), p.count("/"), len(p))

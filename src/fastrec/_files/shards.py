@@ -7,9 +7,11 @@ import glob
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from fastrec._files.store import Store
+
+T = TypeVar("T")
 
 SHARD_COUNT = re.compile(r"(.*)@(\d+|\*)((?:\.\w+)*)")
 SHARD_NAME = re.compile(r"((?:.*/)?[^/]*?)(\d+)-of-(\d+)([^/]*)")
@@ -53,7 +55,7 @@ def shards_among(paths: Iterable[str]) -> Iterator[Shard]:
 
 def under_two_endings(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Each shard that is also there under a plainer ending, with that other."""
-    for alike in _grouped(shards_among(paths), lambda s: (s.folder, s.stem, s.number, s.size)):
+    for alike in grouped(shards_among(paths), lambda s: (s.folder, s.stem, s.number, s.size)):
         if len(alike) > 1:
             alike.sort(key=lambda shard: (len(shard.words), len(shard.ending)))
             for at, shard in enumerate(alike):
@@ -82,17 +84,17 @@ def _sets(paths: Iterable[str]) -> Iterator[list[Shard]]:
 
     def apart(shards: list[Shard], key: Callable[[Shard], Hashable]) -> Iterable[list[Shard]]:
         repeats = len({shard.number for shard in shards}) < len(shards)
-        return _grouped(shards, key) if repeats else [shards]
+        return grouped(shards, key) if repeats else [shards]
 
-    for namesakes in _grouped(shards_among(paths), lambda shard: (shard.stem, shard.size)):
+    for namesakes in grouped(shards_among(paths), lambda shard: (shard.stem, shard.size)):
         for neighbours in apart(namesakes, lambda shard: shard.folder):
             yield from apart(neighbours, lambda shard: shard.words)
 
 
-def _grouped(shards: Iterable[Shard], key: Callable[[Shard], Hashable]) -> Iterable[list[Shard]]:
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:
     groups = defaultdict(list)
-    for shard in shards:
-        groups[key(shard)].append(shard)
+    for item in items:
+        groups[key(item)].append(item)
     return groups.values()
 
 
