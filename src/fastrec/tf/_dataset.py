@@ -21,10 +21,10 @@ from fastrec.tf._feeds import PassFeed, feed_dataset
 from fastrec.tf._in_place import map_in_place
 from fastrec.tf._passes import digest_of, passes_dataset
 from fastrec.tf._records import (
-    UnbatchGuard,
     as_many_as_records,
     is_sparse_list,
     padded_by_neighbours,
+    refuse_unbatch,
     single_records,
 )
 from fastrec.tf._signature import (
@@ -68,9 +68,7 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
     tree = driver.tree if signature is None else tree_of_signature(signature)
     start = Starter(driver)
     sparse = validate.flag("batched", batched) and any(map(is_sparse_list, leaves(tree)))
-    unbatch = UnbatchGuard(start.lineage) if sparse and driver.options.batch_size > 1 else None
-    if unbatch:
-        start.check = unbatch.check
+    start.looks_for_unbatch = sparse and driver.options.batch_size > 1
     if batched:
         result = _batches(driver, tree, start, start.cardinality())
     else:
@@ -93,8 +91,8 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
         # An assertion of the length would be one more stage among those names.
         as_many = functools.partial(as_many_as_records, driver)
         result = Watched(result, for_loops, start.watch, frozenset(["unbatch"]), as_many)
-    if unbatch:
-        unbatch.guard(result)
+    if start.looks_for_unbatch:  # Refuse the very call too: in graph mode nothing is left of it.
+        result.unbatch = refuse_unbatch
     return result
 
 

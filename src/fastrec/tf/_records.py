@@ -13,13 +13,6 @@ from fastrec._schema.column import Column, Output
 from fastrec._schema.tree import Tree, leaves, map_sparse, rebuild
 from fastrec._stream.driver import Driver
 from fastrec.tf._in_place import map_in_place
-from fastrec.tf._lineage import Lineage
-
-_UNBATCH_PADS = (
-    "tf.data's unbatch leaves a VarLenFeature as long as the longest of its batch, so "
-    "tf.sparse.to_dense would add zeros that no record holds. For single records, call "
-    "fastrec.tf.dataset(reader, batched=False)."
-)
 
 
 def padded_by_neighbours(driver: Driver) -> list[str]:
@@ -51,26 +44,13 @@ def is_sparse_list(output: Output) -> bool:
     return isinstance(output.column and output.column.tf_spec, tf.io.VarLenFeature)
 
 
-class UnbatchGuard:
+def refuse_unbatch(name: str | None = None) -> NoReturn:
     """For batches with a VarLenFeature, whose dense shape is that of the longest row."""
-
-    def __init__(self, lineage: Lineage) -> None:
-        self._lineage = lineage
-        self._checked = False
-
-    def guard(self, batches: tf.data.Dataset) -> None:
-        """Refuses the very call of its `unbatch`. In graph mode nothing is left of that later."""
-
-        def unbatch(name: str | None = None) -> NoReturn:
-            raise ValueError(_UNBATCH_PADS)
-
-        batches.unbatch = unbatch
-
-    def check(self) -> None:
-        """As a pass starts. The first looks for an `unbatch` that comes after other stages."""
-        if not self._checked and self._lineage.leads_to_unbatched_sparse():
-            raise ValueError(_UNBATCH_PADS)
-        self._checked = True
+    raise ValueError(
+        "tf.data's unbatch leaves a VarLenFeature as long as the longest of its batch, so "
+        "tf.sparse.to_dense would add zeros that no record holds. For single records, call "
+        "fastrec.tf.dataset(reader, batched=False)."
+    )
 
 
 def single_records(batches: tf.data.Dataset, tree: Tree) -> tf.data.Dataset:

@@ -15,6 +15,7 @@ from fastrec._stream.driver import Driver
 from fastrec._stream.passes import Pass
 from fastrec.tf._checkpoints import Resume
 from fastrec.tf._lineage import Lineage
+from fastrec.tf._records import refuse_unbatch
 from fastrec.tf._watched import Iterators
 
 
@@ -25,7 +26,7 @@ class Starter:
         deliver: Flattens a batch that passes through Python.
         length: The batches that the dataset says it has, if that is a number.
         unpadded: The outputs to read with their true lengths.
-        check: A further reason to refuse a pass.
+        looks_for_unbatch: Whether the next pass is to refuse one that comes after other stages.
     """
 
     def __init__(self, driver: Driver) -> None:
@@ -33,7 +34,7 @@ class Starter:
         self.deliver: Callable[[Any], Any] | None = None
         self.length: int | None = None
         self.unpadded: Collection[str] = ()
-        self.check: Callable[[], None] = lambda: None
+        self.looks_for_unbatch = False
         self.lineage = Lineage()
         self._first = True
         self._layout = layout = _layout(driver)
@@ -68,7 +69,9 @@ class Starter:
         first, self._first = self._first, False
         if first and not resume:
             self._refuse_a_lost_epoch()
-        self.check()
+        if self.looks_for_unbatch and self.lineage.leads_to_unbatched_sparse():
+            refuse_unbatch()
+        self.looks_for_unbatch = False
         if resume and (at := resume.move(driver)) is None:
             return None
         if (before := reading.last_pass()) and not before.is_loop:  # A peek under `repeat`.
