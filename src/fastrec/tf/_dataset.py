@@ -70,9 +70,9 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
     sparse = validate.flag("batched", batched) and any(map(is_sparse_list, leaves(tree)))
     start.looks_for_unbatch = sparse and driver.options.batch_size > 1
     if batched:
-        result = _batches(driver, tree, start, start.cardinality())
+        result = _batches(start, tree, start.cardinality())
     else:
-        result = _records(driver, tree, start)
+        result = _records(start, tree)
     policy = tf.data.experimental.AutoShardPolicy
     options = tf.data.Options()
     sharded = driver.cursor.dealer.shard[1] > 1
@@ -104,7 +104,8 @@ def next_batch(reader: Stream) -> Any:
 
 
 def session_batches(driver: Driver) -> tf.data.Dataset:
-    return _batches(driver, driver.tree, Starter(driver), None)
+    tree = driver.tree
+    return _batches(Starter(driver), tree)
 
 
 def one_shot(elements: tf.data.Dataset) -> Any:
@@ -120,33 +121,31 @@ def require_graph_mode(name: str, instead: str) -> None:
         )
 
 
-def _batches(
-    driver: Driver, tree: Tree, start: Starter, cardinality: int | None
-) -> tf.data.Dataset:
+def _batches(start: Starter, tree: Tree, cardinality: int | None = None) -> tf.data.Dataset:
     if not (any(output.ragged_rank for output in leaves(tree)) or sparse_nodes(tree)):
         # These need no step to be put together, which costs time for each batch.
         def nested(each: list[tuple[Any, ...]]) -> Any:
             return rebuild(tree, [only for (only,) in each], lists=tuple)
 
-        return _arrays(driver, tree, start, cardinality, nested)
+        return _arrays(start, tree, cardinality, nested)
 
     def batch(*each: tuple[tf.Tensor, ...]) -> Any:
         pairs = zip(leaves(tree), _composed(tree, each), strict=True)
         tensors = [tensor.to_sparse() if is_sparse_list(o) else tensor for o, tensor in pairs]
         return with_sparse_tensors(rebuild(tree, tensors, lists=tuple), tree)
 
-    return map_in_place(_arrays(driver, tree, start, cardinality, tuple), batch)
+    return map_in_place(_arrays(start, tree, cardinality), batch)
 
 
-def _records(driver: Driver, tree: Tree, start: Starter) -> tf.data.Dataset:
-    start.unpadded = padded_by_neighbours(driver)
+def _records(start: Starter, tree: Tree) -> tf.data.Dataset:
+    start.unpadded = padded_by_neighbours(start.driver)
     if start.unpadded:
-        tree = driver.unpadded(start.unpadded).outputs.tree
+        tree = start.driver.unpadded(start.unpadded).outputs.tree
 
     def flat(*each: tuple[tf.Tensor, ...]) -> tuple[Any, ...]:
         return tuple(leaves(with_sparse_tensors(rebuild(tree, _composed(tree, each)), tree)))
 
-    return single_records(map_in_place(_arrays(driver, tree, start, None, tuple), flat), tree)
+    return single_records(map_in_place(_arrays(start, tree, None), flat), tree)
 
 
 def _composed(tree: Tree, each: Sequence[tuple[tf.Tensor, ...]]) -> list[Any]:
@@ -154,13 +153,10 @@ def _composed(tree: Tree, each: Sequence[tuple[tf.Tensor, ...]]) -> list[Any]:
 
 
 def _arrays(
-    driver: Driver,
-    tree: Tree,
-    start: Starter,
-    cardinality: int | None,
-    nested: Callable[[list[tuple[Any, ...]]], Any],
+    start: Starter, tree: Tree, cardinality: int | None, nested: Callable[..., Any] = tuple
 ) -> tf.data.Dataset:
     """Plain tensors. `nested` makes an element from each output's values and row splits."""
+    driver = start.driver
     if not leaves(tree):
         raise ValueError(
             "the files hold no records, so the reader has no outputs. Give it a schema."
@@ -172,7 +168,7 @@ def _arrays(
     counter = itertools.count()
     order = tf.nest.flatten(nested([tuple(next(counter) for _ in specs) for specs in parts]))
     if _op.available():
-        return passes_dataset(driver, start, nested(parts), order, cardinality)
+        return passes_dataset(start, nested(parts), order, cardinality)
     result = feed_dataset(lambda: PassFeed(start), nested(parts), order, digest_of(driver))
     if cardinality is None:
         return result

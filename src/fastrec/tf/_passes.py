@@ -58,9 +58,9 @@ _branches: weakref.WeakKeyDictionary[Cursor, _Branches] = weakref.WeakKeyDiction
 class _Opener:
     """Opens the feeds of one dataset. It lives as long as the graph, as a `numpy_function` does."""
 
-    def __init__(self, driver: Driver, start: Starter) -> None:
-        self._driver, self._start = driver, start
-        self._branches = _branches.setdefault(driver.cursor, _Branches())
+    def __init__(self, start: Starter) -> None:
+        self._driver, self._start = start.driver, start
+        self._branches = _branches.setdefault(start.driver.cursor, _Branches())
 
     def open(self, branch: int, saved_start: bytes, steps: int) -> tuple[int, bytes]:
         # A `zip` is no dataset of ours, so an iterator that we can see is over none.
@@ -98,21 +98,17 @@ def digest_of(driver: Driver) -> int:
 
 
 def passes_dataset(
-    driver: Driver,
-    start: Starter,
-    specs: Any,
-    order: Sequence[int],
-    cardinality: int | None,
+    start: Starter, specs: Any, order: Sequence[int], cardinality: int | None
 ) -> tf.data.Dataset:
     """`specs` is a nest of TensorSpecs, and `order` says which of a batch's arrays each one is."""
     flat_specs = tf.nest.flatten(specs)
     dtypes = [spec.dtype for _, spec in sorted(zip(order, flat_specs, strict=True))]
-    number = _register(_Opener(driver, start), digest_of(driver))
+    number = _register(_Opener(start), digest_of(start.driver))
 
     def take(feed: tf.Tensor) -> list[tf.Tensor]:
         arrays = (
             _op.next_arrays(feed, dtypes)
-            if driver.native
+            if start.driver.native
             else tf.nest.flatten(tf.numpy_function(open_feeds.take, [feed], dtypes))
         )
         return [arrays[at] for at in order]

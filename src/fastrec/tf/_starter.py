@@ -30,7 +30,7 @@ class Starter:
     """
 
     def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+        self.driver = driver
         self.deliver: Callable[[Any], Any] | None = None
         self.length: int | None = None
         self.unpadded: Collection[str] = ()
@@ -50,7 +50,7 @@ class Starter:
         self.watch = Iterators(check_layout)
 
     def cardinality(self) -> int | None:
-        driver = self._driver
+        driver = self.driver
         if driver.options.epochs is None:
             return int(tf.data.INFINITE_CARDINALITY)
         if driver.in_mid_pass() or not driver.cursor.dealer.cheap_to_count():
@@ -63,7 +63,7 @@ class Starter:
         return self.length
 
     def __call__(self, resume: Resume | None) -> Pass | None:
-        driver, at, reading = self._driver, None, self.watch.reading_for_pass()
+        driver, at, reading = self.driver, None, self.watch.reading_for_pass()
         caller = Caller(self._layout, ahead=reading)
         driver.prepare(caller)
         first, self._first = self._first, False
@@ -88,12 +88,12 @@ class Starter:
         return pass_
 
     def _check_length(self) -> None:
-        if self.length is not None and self._driver.in_mid_pass():
+        if self.length is not None and self.driver.in_mid_pass():
             raise ValueError(
                 "the reader was moved into the middle of a pass after this dataset was made, so "
                 "the dataset's length is wrong. Seek first, then call fastrec.tf.dataset(reader)."
             )
-        if self.length is not None and self.length != self._driver.steps_in_pass():
+        if self.length is not None and self.length != self.driver.steps_in_pass():
             raise ValueError(
                 "the files have changed since this dataset was made, so its length is wrong. "
                 "Unless you changed them, they may have lost records. If they are as you want "
@@ -102,7 +102,7 @@ class Starter:
 
     def _refuse_cut_epochs(self, call: Any) -> None:
         """Without a length, Keras holds every epoch to that of its first."""
-        driver, epochs = self._driver, call.get("epochs", 1) - call.get("initial_epoch", 0)
+        driver, epochs = self.driver, call.get("epochs", 1) - call.get("initial_epoch", 0)
         uneven = driver.options.epochs and (driver.in_mid_pass() or not driver.rows.even_epochs)
         if uneven and epochs > 1 and not call["steps_per_epoch"]:
             raise ValueError(
@@ -111,7 +111,7 @@ class Starter:
             )
 
     def _refuse_a_lost_epoch(self) -> None:
-        untouched = self._driver.varies_by_epoch and self._driver.cursor.is_untouched
+        untouched = self.driver.varies_by_epoch and self.driver.cursor.is_untouched
         if untouched and self.lineage.leads_to_a_restored_iterator():
             raise ValueError(
                 "tf.train.Checkpoint has restored an iterator that held no epoch, so this stream "
