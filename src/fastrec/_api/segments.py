@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
@@ -67,8 +68,8 @@ class Segment:
     def __init__(self, owner: Segments, examples: list[_Example]) -> None:
         steps = owner.num_unroll
         self.batch_size = len(examples)
-        self.key = _objects([e.window_key(e.next_window) for e in examples])
-        self.next_key = _objects([e.window_key(e.next_window + 1) for e in examples])
+        self.key = np.array([e.window_key(e.next_window) for e in examples], object)
+        self.next_key = np.array([e.window_key(e.next_window + 1) for e in examples], object)
         self.sequence = np.array([e.next_window for e in examples], np.int32)
         self.sequence_count = np.array([e.windows for e in examples], np.int32)
         self.total_length = np.array([e.length for e in examples], np.int32)
@@ -199,14 +200,7 @@ class Segments:
         )
 
     def __iter__(self) -> Iterator[Segment]:
-        yield from self._start("fastrec.Segments")
-
-    def _start(self, hidden_by: str) -> Batches:
-        def stage(upstream: Items) -> Items:
-            return _SegmentItems(self, upstream)
-
-        caller = Caller(ahead=ReadAhead(hidden_by, _HOW_TO_RESUME))
-        return Batches(self._driver.start(caller, stage, unpadded=self._sequences))
+        return segments_for("fastrec.Segments", self)
 
 
 class _SegmentItems:
@@ -323,9 +317,12 @@ class _SegmentItems:
         )
 
 
-def segments_for(adapter: str, segments: Segments) -> Batches:
-    """A pass that an adapter reads, and that tells as much to whoever asks for a state."""
-    return segments._start(adapter)
+def segments_for(reader: str, segments: Segments) -> Iterator[Segment]:
+    """A pass that names its `reader` to whoever asks for a state. It starts with the first window,
+    so that under TensorFlow an error in starting arrives as itself."""
+    caller = Caller(ahead=ReadAhead(reader, _HOW_TO_RESUME))
+    stage = functools.partial(_SegmentItems, segments)
+    yield from Batches(segments._driver.start(caller, stage, unpadded=segments._sequences))
 
 
 def tree_of(segments: Segments) -> Tree:
@@ -350,10 +347,6 @@ def _state(value: Any) -> Array:
     """A copy, which the caller cannot change. Strings become objects, which have no fixed width."""
     array = np.array(value)
     return objects(value).copy() if array.dtype.kind in "SU" else array
-
-
-def _objects(items: list[bytes]) -> Array:
-    return np.array(items, dtype=object)
 
 
 def _stack(output: Output, rows: list[Any], length: int | None = None) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -130,7 +130,7 @@ class StateSaver:
 
 class _SegmentFeed:
     def __init__(self, segments: Segments, by_number: dict[int, Segment], numbers: Any) -> None:
-        self._segments = _lazily(segments)
+        self._segments = segments_for("TensorFlow", segments)
         self._names = [output.name for output in leaves(tree_of(segments))]
         self._by_number, self._numbers = by_number, numbers
         self._mine: list[int] = []
@@ -154,11 +154,6 @@ class _SegmentFeed:
     def _forget(self, oldest: int) -> None:
         for _ in range(oldest):
             del self._by_number[self._mine.pop(0)]
-
-
-def _lazily(segments: Segments) -> Iterator[Segment]:
-    """The pass starts with the first window, so that an error in starting arrives as itself."""
-    yield from segments_for("TensorFlow", segments)
 
 
 def _constant(name: str, value: Any) -> Array:
