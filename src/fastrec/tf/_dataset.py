@@ -69,10 +69,7 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
     start = Starter(driver)
     sparse = validate.flag("batched", batched) and any(map(is_sparse_list, leaves(tree)))
     start.looks_for_unbatch = sparse and driver.options.batch_size > 1
-    if batched:
-        result = _batches(start, tree, start.cardinality())
-    else:
-        result = _records(start, tree)
+    result = _batches(start, tree, start.cardinality()) if batched else _records(start, tree)
     policy = tf.data.experimental.AutoShardPolicy
     options = tf.data.Options()
     sharded = driver.cursor.dealer.shard[1] > 1

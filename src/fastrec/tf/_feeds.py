@@ -14,7 +14,7 @@ from fastrec._base.errors import DamageError, FormatError, warn
 from fastrec._stream.passes import Batches, Pass
 from fastrec.tf import _op
 from fastrec.tf._checkpoints import Resume, saved_start_of
-from fastrec.tf._in_place import traced
+from fastrec.tf._in_place import outputs_of, traced
 from fastrec.tf._open_feeds import Feed, open_feeds
 
 _CODES: tuple[tuple[Any, int], ...] = (
@@ -138,8 +138,8 @@ def feed_dataset(
     `specs` is a nest of TensorSpecs, and `order` says which of the feed's arrays each one is.
     `digest` becomes part of the graph, by which `snapshot` tells datasets apart.
     """
-    flat_specs, scalar = tf.nest.flatten(specs), tf.TensorSpec([], tf.int64)
-    dtypes = [spec.dtype for _, spec in sorted(zip(order, flat_specs, strict=True))]
+    scalar = tf.TensorSpec([], tf.int64)
+    dtypes = [spec.dtype for _, spec in sorted(zip(order, tf.nest.flatten(specs), strict=True))]
 
     def open_(_: Any) -> np.int64:
         return open_feeds.add(open_feed(), with_op=False)
@@ -160,8 +160,7 @@ def feed_dataset(
             init_func=calling(open_),
             next_func=traced(next_element, scalar),
             finalize_func=calling(open_feeds.remove),
-            output_types=[spec.dtype for spec in flat_specs],
-            output_shapes=[spec.shape for spec in flat_specs],
+            **outputs_of(specs),
         )
         return tf.data.experimental.from_variant(variant, specs)
 
