@@ -14,8 +14,7 @@ from fastrec._api.stream import Stream
 from fastrec._base.errors import needs_extra
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import quote
-from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span, in_file_order, rows_to_scan
+from fastrec._engine.execution import Sequential, Span, for_scan, in_file_order
 from fastrec._engine.indexes import indexes_of
 from fastrec._engine.scan import Scan
 from fastrec._files.expand import Files
@@ -126,8 +125,7 @@ class _Datasource(ray.data.Datasource):
     def _expansion(self) -> float:
         """Bytes in Arrow for each byte of records, going by the first ones."""
         files = self._files.files
-        rows = rows_to_scan(self._schema, self._files.options, 1024, 1 << 20)
-        options = self._files.options.replace(batch_size=rows)
+        options = for_scan(self._schema, self._files.options, 1024, 1 << 20)
         labels = _core.Labels(firsts=[0] * len(files))  # Only a RecordNumber's size matters here.
         execution = in_file_order(files, self._schema, options, labels=labels)
         for batch, _ in execution:
@@ -175,15 +173,14 @@ def _uncompressed_size(file: File) -> int:
 
 def _blocks(parts: list[_Part], schema: Schema, options: Options, only: bool) -> Iterator[pa.Table]:
     """What one task reads."""
-    files = Catalog([part.file.as_seen_here() for part in parts], options)
+    files = [part.file.as_seen_here() for part in parts]
     spans = [part.span._replace(file=number) for number, part in enumerate(parts)]
-    options = options.replace(batch_size=rows_to_scan(schema, options, 1 << 16, _BLOCK_BYTES))
-    for file in files.files:
+    for file in files:
         file.check_intact()
     batches = Scan(
-        files.files,
+        files,
         schema,
-        options,
+        for_scan(schema, options, 1 << 16, _BLOCK_BYTES),
         Sequential(spans),
         batch_bytes=_BLOCK_BYTES,
         whole=only,

@@ -14,7 +14,7 @@ from fastrec._arrow.tables import GivenTable, InferredTable, Table
 from fastrec._base.errors import SchemaError
 from fastrec._base.options import EVERYTHING, Options
 from fastrec._base.text import quote
-from fastrec._engine.execution import rows_to_scan
+from fastrec._engine.execution import for_scan
 from fastrec._engine.inference import infer_from_all
 from fastrec._engine.scan import Scan
 from fastrec._order.order import Position
@@ -101,9 +101,7 @@ class _Rows:
         batches = Scan(
             files.files,
             schema,
-            files.options.replace(
-                batch_size=rows_to_scan(schema, files.options, _MOST_ROWS, _BATCH_BYTES)
-            ),
+            for_scan(schema, files.options, _MOST_ROWS, _BATCH_BYTES),
             lead=lead,
             batch_bytes=_BATCH_BYTES,
             whole=True,

@@ -220,6 +220,10 @@ class Execution:
             self.stop()
 
 
+def whole_spans(files: Sequence[File]) -> list[Span]:
+    return [Span(number) for number in range(len(files))]
+
+
 def in_file_order(
     files: Sequence[File],
     schema: Schema,
@@ -237,7 +241,7 @@ def in_file_order(
     A batch has at most `options.batch_size` records. Unless it has just one, they take at most
     `batch_bytes` in the files, and so do its outputs of fixed size.
     """
-    reading = reading or Sequential([Span(number) for number in range(len(files))])
+    reading = reading or Sequential(whole_spans(files))
     options = options.replace(drop_remainder=False)
     schedule = open_schedule(options, lead, batch_bytes=batch_bytes)
     return Execution(
@@ -252,8 +256,8 @@ def in_file_order(
     )
 
 
-def rows_to_scan(schema: Schema, options: Options, most: int, batch_bytes: int) -> int:
-    """The `batch_size` for a scan, whose `batch_bytes` does not know what variable outputs take.
+def for_scan(schema: Schema, options: Options, most: int, batch_bytes: int) -> Options:
+    """With the `batch_size` for a scan, whose `batch_bytes` does not count variable outputs.
 
     Padding to a stated length can be worked out. How far a value inflates or decodes cannot, so
     such outputs come in batches of the size that the user has chosen.
@@ -263,7 +267,7 @@ def rows_to_scan(schema: Schema, options: Options, most: int, batch_bytes: int) 
         most = min(most, options.batch_size)
     padded = [c.output for c in varying if not c.ragged_rank and not c.sparse]
     row_bytes = sum(o.dtype.itemsize * math.prod(filter(None, o.shape)) for o in padded)
-    return max(1, min(most, batch_bytes // max(row_bytes, 1)))
+    return options.replace(batch_size=max(1, min(most, batch_bytes // max(row_bytes, 1))))
 
 
 def _is_size(dimension: object) -> bool:

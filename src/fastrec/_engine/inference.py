@@ -11,7 +11,7 @@ from fastrec._base.errors import Error, SchemaError, warn
 from fastrec._base.options import Options
 from fastrec._base.text import decode_key, printable
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span
+from fastrec._engine.execution import Sequential, Span, whole_spans
 from fastrec._engine.image_survey import ImageSummary, ImageSurvey
 from fastrec._engine.scan import Scan
 from fastrec._files.expand import Files
@@ -51,12 +51,11 @@ def _infer(
     files: Catalog, warn_of_damage: bool, with_images: bool
 ) -> tuple[InferredSchema, dict[str, ImageSummary]]:
     files.check_formats()
-    everything = [Span(number) for number in range(len(files.files))]
     sample = _Sample(files, with_images)
     small = sum(file.stat.size for file in files.files) <= BUDGET_BYTES
     if files.has_input:  # It cannot be tried whole and then sampled, as it would be among others.
         small = len(files.files) == 1
-    complete = small and sample.read(everything, BUDGET_BYTES)
+    complete = small and sample.read(whole_spans(files.files), BUDGET_BYTES)
     if not complete:
         places = _places(files)
         # What was read of a single compressed file is all that a sample could read.
@@ -80,7 +79,7 @@ def _infer(
 
 def infer_from_all(files: Catalog) -> InferredSchema:
     sample = _Sample(files)
-    sample.read([Span(number) for number in range(len(files.files))], _core.UNBOUNDED)
+    sample.read(whole_spans(files.files), _core.UNBOUNDED)
     return sample.schema(complete=True)
 
 
@@ -91,18 +90,14 @@ class KeysMet(NamedTuple):
 
 def sample_keys(files: Catalog, until: Collection[str] = ()) -> set[str]:
     """The keys of the first records, as far as they can be read, or `until` these are found."""
-    return _keys_in(files, [_whole_files(files)], until, 1 << 20).keys
+    return _keys_in(files, [whole_spans(files.files)], until, 1 << 20).keys
 
 
 def find_keys(files: Catalog, wanted: Collection[str], budget: int) -> KeysMet:
     """The keys met in search of the `wanted`: in all records, or in about `budget` bytes."""
     fits = sum(file.size for file in files.files) <= budget
-    places = [_whole_files(files)] if fits else [[span] for span in _places(files)]
+    places = [whole_spans(files.files)] if fits else [[span] for span in _places(files)]
     return _keys_in(files, places, wanted, budget)
-
-
-def _whole_files(files: Catalog) -> list[Span]:
-    return [Span(number) for number in range(len(files.files))]
 
 
 def _keys_in(

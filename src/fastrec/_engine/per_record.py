@@ -11,7 +11,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import rows_to_scan
+from fastrec._engine.execution import for_scan
 from fastrec._engine.indexes import for_each_file
 from fastrec._engine.scan import Scan
 from fastrec._files import length_cache
@@ -44,10 +44,8 @@ def number_for_each_record(
 
     def read(file: File, options: Options, part: Array, given_up: threading.Event) -> None:
         part[:] = of_mismatch or 0
-        options = options.replace(
-            batch_size=rows_to_scan(schema, options, 1 << 14, 1 << 20),
-            on_mismatch="raise" if of_mismatch is None else "skip",
-        )
+        options = options.replace(on_mismatch="raise" if of_mismatch is None else "skip")
+        options = for_scan(schema, options, 1 << 14, 1 << 20)
         batches = Scan([file], schema, options, quiet=True, labels=_core.Labels(firsts=[0]))
         try:
             for batch in batches:

@@ -7,7 +7,7 @@ from collections.abc import Generator
 from fastrec._base.errors import DamageError
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Sequential, Span
+from fastrec._engine.execution import Sequential, Span, whole_spans
 from fastrec._engine.indexes import scan_framing
 from fastrec._engine.scan import Scan
 from fastrec._files import index_cache
@@ -36,7 +36,7 @@ def records_from(files: Catalog, first: int = 0) -> Generator[bytes]:
 
 def _start(files: Catalog, first: int) -> tuple[list[Span], int]:
     """The spans to read, and how many of their records are still to be left out."""
-    spans = [Span(number) for number in range(len(files.files))]
+    spans = whole_spans(files.files)
     for number, file in enumerate(files.files):
         found = _seek(file, files.options, first) if first else None
         if found is None:
