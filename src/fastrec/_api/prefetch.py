@@ -10,7 +10,7 @@ from fastrec._callers.find import caller_of
 from fastrec._stream.caller import Caller
 from fastrec._stream.driver import Driver
 from fastrec._stream.items import Items
-from fastrec._stream.passes import Batches, Pass
+from fastrec._stream.passes import Batches
 from fastrec._stream.threads import ThreadedItems
 
 
@@ -32,33 +32,31 @@ class Prefetcher:
         self._driver, self._layout = driver, layout
         self._prepare = prepare
         self._deliver = deliver
-        self._begun: tuple[Pass, Batches] | None = None
+        self._begun: _Prefetched | None = None
 
     def __iter__(self) -> Batches:
-        begun, self._begun = self._begun, None
-        if begun and self._is_current(begun[0]) and not begun[0].finished:
-            return begun[1]
-        return self._start()[1]
+        begun, self._begun = self._current(), None
+        return begun if begun and not begun._pass.finished else self._start()
 
     def __next__(self) -> Any:
-        if not (self._begun and self._is_current(self._begun[0])):
-            self._begun = self._start()
+        self._begun = self._current() or self._start()
         try:
-            return self._begun[1].__next__()  # After the built-in `next`, Ctrl-C could lose it.
+            return self._begun.__next__()  # After the built-in `next`, Ctrl-C could lose it.
         except Exception:
             self._begun = None
             raise
 
     def state_dict(self) -> dict[str, Any]:
         """Of the pass that `next` has begun, or else the stream's."""
-        if self._begun and self._is_current(self._begun[0]):
-            return self._begun[0].state_dict()
-        return self._driver.state()
+        begun = self._current()
+        return begun.state_dict() if begun else self._driver.state()
 
-    def _is_current(self, pass_: Pass) -> bool:
-        return self._driver.cursor.is_current(pass_)
+    def _current(self) -> _Prefetched | None:
+        """The pass that `next` has begun, unless something else has moved the stream since."""
+        begun = self._begun
+        return begun if begun and self._driver.cursor.is_current(begun._pass) else None
 
-    def _start(self) -> tuple[Pass, Batches]:
+    def _start(self) -> _Prefetched:
         prepare = self._prepare  # The threads must not keep `self` alive, and so themselves.
 
         def stage(upstream: Items) -> Items:
@@ -67,8 +65,7 @@ class Prefetcher:
         caller = (
             Caller(self._layout) if self._layout else caller_of(self._driver, self, own_loader=True)
         )
-        pass_ = self._driver.start(caller, stage, deliver=self._deliver)
-        return pass_, _Prefetched(pass_)
+        return _Prefetched(self._driver.start(caller, stage, deliver=self._deliver))
 
 
 class _Prefetched(Batches):
