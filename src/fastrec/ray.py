@@ -160,11 +160,7 @@ class _Datasource(ray.data.Datasource):
             exec_stats=None,
         )
         schema = self._schema
-
-        def read_parts() -> Iterator[pa.Table]:
-            return _blocks(parts, schema, options, only)
-
-        return ray.data.ReadTask(read_parts, metadata)
+        return ray.data.ReadTask(lambda: _blocks(parts, schema, options, only), metadata)
 
 
 def _uncompressed_size(file: File) -> int:

@@ -36,12 +36,6 @@ _inherited: list[bool] = []  # A forked child must leave its parent's connection
 os.register_at_fork(after_in_child=lambda: _inherited.append(process_group() is not None))
 
 
-def agree(dealer: Dealer, start: Position, varies: bool) -> None:
-    """For a pass that is read elsewhere. Raises if a neighbour disagrees."""
-    if check := checker(Pass(dealer, (), start), varies, goes_on=False):
-        check(2, False)
-
-
 def checker(pass_: Pass, varies: bool, *, goes_on: bool) -> Callable[[int, bool], None] | None:
     """A `Pass.check`, if there are ranks to agree with. `varies` is whether epochs differ."""
     dealer = pass_.dealer

@@ -47,6 +47,7 @@ class Cursor:
         counted_at: Where it stood when a count last looked at all files.
         partly_checked: The data that the last count was of, if that looked at only some files.
         boards: Through which DataLoader workers follow it.
+        passes: Those that are open, and the last loop and last pass.
     """
 
     def __init__(self, rows: Rows, start: Start) -> None:
@@ -58,10 +59,10 @@ class Cursor:
         self.counted_at: Start | None = None
         self.partly_checked: str | None = None
         self.boards: weakref.WeakSet[Board] = weakref.WeakSet()
+        self.passes: list[Pass] = []
         self._origin, self._since = start, 0  # Where it was last put, and when.
         self._by_user = start != Start()
         self._steps = 0  # That a trainer has taken from there.
-        self._passes: list[Pass] = []  # Those that are open, and the last loop and last pass.
         self._peeks = 0
 
     @property
@@ -111,10 +112,6 @@ class Cursor:
     def is_untouched(self) -> bool:
         return not self.is_used and not self._since and self._origin == Start()
 
-    @property
-    def passes(self) -> list[Pass]:
-        return self._passes
-
     def loop(self) -> Pass | None:
         """The pass whose position is the stream's state. None if that is `start`."""
         since = [pass_ for pass_ in self._roles("loop") if pass_.used > self._since]
@@ -153,7 +150,7 @@ class Cursor:
             if moved := board.take_move():
                 self.placed += moved.loaded
                 self.move(moved.start, when=moved.when)
-        return [pass_ for pass_ in self._passes if pass_.caller.role == role]
+        return [pass_ for pass_ in self.passes if pass_.caller.role == role]
 
     def _current(self, role: str) -> list[Pass]:
         return [pass_ for pass_ in self._roles(role) if pass_.began > self._since]
@@ -240,17 +237,15 @@ class Cursor:
         """Raises if the passes before it have only peeked, again and again."""
         done = [each for each in self._current("loop") if not each.is_open]
         loops = sorted((p for p in done if p.is_loop), key=lambda p: (p.following.position, p.used))
-        if any(
-            each.is_loop and (each.is_open or each is self._passes[-1]) for each in self._passes
-        ):
+        if any(each.is_loop and (each.is_open or each is self.passes[-1]) for each in self.passes):
             self._peeks = 0
         elif may_peek:
             self._peeks += sum(not each.is_loop and each.batches > 0 for each in done)
         trainers = [each for each in self._current("trainer") if each.batches > 1 or each.finished]
         kept = {*loops[-1:], *trainers[-1:]}
-        self._passes = [each for each in self._passes if each.is_open or each in kept]
+        self.passes = [each for each in self.passes if each.is_open or each in kept]
         check_peeks(self._peeks)
-        self._passes.append(pass_)
+        self.passes.append(pass_)
         if self.boards and pass_.caller.role == "loop":
             pass_.on_end = functools.partial(_post, weakref.ref(self))
 

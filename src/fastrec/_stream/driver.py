@@ -210,8 +210,10 @@ class Driver:
             )
 
     def check_ranks(self) -> None:
-        """For a pass that other processes will read."""
-        agreement.agree(self.cursor.dealer, self.cursor.start.position, self.varies_by_epoch)
+        """For a pass that other processes will read. Raises if a neighbour disagrees."""
+        pass_ = Pass(self.cursor.dealer, (), self.cursor.start.position)
+        if agree := agreement.checker(pass_, self.varies_by_epoch, goes_on=False):
+            agree(2, False)
 
     def close(self) -> None:
         for pass_ in self.cursor.passes:

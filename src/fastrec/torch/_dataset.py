@@ -46,7 +46,7 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
         """A spawned worker follows the process that sent it. Any other copy stands alone."""
         if not multiprocessing.context.get_spawning_popen():
             return {"reader": self.reader}
-        self._post(caller_of_dataset(self))
+        self._post()
         return {"reader": self.reader, "sender": self._board}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -54,7 +54,7 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
         self._sender = state.get("sender")
 
     def __len__(self) -> int:
-        self._post(caller_of_dataset(self))  # Trainers ask for this before they start any workers.
+        self._post()  # Trainers ask for this before they start any workers.
         steps = self._driver.steps_in_pass()
         if steps is None:
             endless = self._driver.options.epochs is None
@@ -76,7 +76,7 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
             # A prepared loader counts only the loops that it has finished.
             is_prepared = loader is not None and accelerate.dataset_of(loader) is self
             self._epochs.follow(epoch, forwards_only=is_prepared)
-        self._post(caller_of_dataset(self))
+        self._post()
 
     def __iter__(self) -> Iterator[Any]:
         if (worker := torch.utils.data.get_worker_info()) is None:
@@ -86,8 +86,9 @@ class Dataset(torch.utils.data.IterableDataset[Any]):
         board = sent or self._board
         return WorkerBatches(self._driver, board, worker, caller_of(self._driver, self).layout)
 
-    def _post(self, caller: Caller) -> None:
+    def _post(self) -> None:
         """For workers, which cannot ask the trainers."""
+        caller = caller_of_dataset(self)
         if torch.utils.data.get_worker_info() is None:
             self._board.post_caller(caller.layout, moves=caller.role == "loop")
             self._board.post(self._driver.start_for(caller), overrides=False)

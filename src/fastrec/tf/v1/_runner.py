@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import threading
 import weakref
 from typing import Any
@@ -71,10 +72,7 @@ class QueueRunner(tf.compat.v1.train.QueueRunner):
 
     def dequeue_many(self, n: Any, name: str | None = None) -> Any:
         """`queue.dequeue_many(n)`. OutOfRangeError then means that the data has ended."""
-
-        def dequeue() -> Any:
-            return self._dequeue_batch(n, name, exact=True)
-
+        dequeue = functools.partial(self._dequeue_batch, n, name, exact=True)
         size = tf.get_static_value(tf.convert_to_tensor(n))
         if size is None or size <= self._capacity:
             return dequeue()
