@@ -5,10 +5,10 @@
 namespace fastrec::bindings {
 namespace {
 
-std::string ConvertWithGil(Bytes file) {
+std::string ConvertWithGil(Bytes file, bool keeps_palette) {
   try {
-    const py::object result =
-        py::module_::import("fastrec._schema.rare_images").attr("as_png")(py::bytes(file.text()));
+    const py::object result = py::module_::import("fastrec._schema.rare_images")
+                                  .attr("as_png")(py::bytes(file.text()), keeps_palette);
     if (py::isinstance<py::bytes>(result)) return result.cast<std::string>();
     const auto [cause, shape, detail] =
         result.cast<std::tuple<MismatchCause, Shape, std::string>>();
@@ -16,8 +16,9 @@ std::string ConvertWithGil(Bytes file) {
     mismatch.detail = detail;
     throw mismatch;
   } catch (const py::error_already_set& error) {
-    if (error.matches(PyExc_KeyboardInterrupt)) {  // It is for the loop, and ends no pass.
-      std::string png = ConvertWithGil(file);
+    if (error.matches(
+            PyExc_KeyboardInterrupt)) {  // Finish the image, and raise it again for the loop.
+      std::string png = ConvertWithGil(file, keeps_palette);
       PyErr_SetInterrupt();
       return png;
     }
@@ -26,13 +27,13 @@ std::string ConvertWithGil(Bytes file) {
   }
 }
 
-std::string Convert(Bytes file) {
+std::string Convert(Bytes file, bool keeps_palette) {
   std::string png;
   std::exception_ptr error;
   TakeGilOrPark([&] {
     const PyGILState_STATE state = PyGILState_Ensure();
     try {
-      png = ConvertWithGil(file);
+      png = ConvertWithGil(file, keeps_palette);
     } catch (const Mismatch&) {
       error = std::current_exception();
     } catch (const std::exception&) {  // Not all: the interpreter's end unwinds a thread too.

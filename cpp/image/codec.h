@@ -68,9 +68,10 @@ class Codec {
   bool out_of_memory_ = false;
 };
 
-// Null if fastrec was built without the libraries.
 // kOwn fails where kEither would turn to the library; it and kLibrary are for tests.
 enum class JpegDecoder { kEither, kOwn, kLibrary };
+
+// Null if fastrec was built without the libraries.
 std::unique_ptr<Codec> OpenJpeg(Bytes file, JpegDecoder decoder = JpegDecoder::kEither);
 std::unique_ptr<Codec> OpenAnyPng(Bytes file);
 

@@ -44,7 +44,11 @@ struct Placed {
 
 ImageSize ImageReader::Open(Bytes file, const ImageOptions& options, uint64_t key) {
   std::string().swap(converted_);
-  if (convert_to_png && IsRare(file)) file = Bytes::Of(converted_ = convert_to_png(file));
+  if (convert_to_png && IsRare(file)) {
+    // A photograph in a GIF has a palette too, so only a mask gets its indices.
+    converted_ = convert_to_png(file, options.grey_palette == ImageOptions::GreyPalette::kIndices);
+    file = Bytes::Of(converted_);
+  }
   codec_ = OpenImage(file);
   file_ = file;
   options_ = options;
@@ -89,11 +93,8 @@ void ImageReader::Decode(uint8_t* out) {
     across = all_columns;
   }
 
-  auto is_copied = [](Extent extent, uint32_t shown) {
-    return extent == Extent{std::floor(extent.begin), 1.0 * shown};
-  };
-  const bool blends = options_.resample != ImageOptions::Resample::kNearest &&
-                      !(is_copied(down, size.height) && is_copied(across, size.width));
+  const bool blends =
+      options_.resample != ImageOptions::Resample::kNearest && !IsCopy(down, across, size);
   if (blends && header.GivesIndices(options_) && header.palette != Codec::Palette::kOwnIndices) {
     throw Mismatch(MismatchCause::kBlendedIndices);
   }

@@ -16,7 +16,7 @@ inline constexpr uint64_t kMostPixels = uint64_t{1} << 27;
 inline constexpr uint32_t kLongestSide = 1 << 20;
 
 // Makes a PNG file of a BMP, GIF or WebP file, or throws a Mismatch. Any thread may call it.
-using Converter = std::string(Bytes file);
+using Converter = std::string(Bytes file, bool keeps_palette);
 inline Converter* convert_to_png = nullptr;  // The bindings set it, before any image is read.
 
 // One thread's, with the memory that it works in.

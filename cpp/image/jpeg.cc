@@ -222,7 +222,8 @@ class Jpeg final : public Codec {
   }
 
   // Cameras put zeros before restart markers. Any other bytes there are pixels that went astray.
-  // The library may add those of earlier markers to its `count`.
+  // The library may add those of earlier markers to its `count`, so the zeros before all count.
+  // That is an upper bound, as pixels may end in a zero too.
   bool WerePadding(int count) {
     const uint8_t* const end = std::min(jpeg_.src->next_input_byte + 2, file_.end(), std::less());
     for (; padding_end_ < end; ++padding_end_) {

@@ -18,7 +18,8 @@ bool BaselineDecoder::Decode(const BaselineFrame& frame, Interval rows, Interval
                              bool colour, size_t room, const Sink& sink) {
   if (!Prepare(frame)) return false;
 
-  // A row that is blended needs the samples below it. libjpeg looks a little further still.
+  // A row that is blended needs the samples below it. libjpeg decodes those of up to four rows on.
+  // So many are checked here too, so that both refuse the same damage.
   const uint32_t lag = std::ranges::any_of(planes_, &Plane::blends_down);
   const uint32_t end = rows.first + rows.count, all = CeilDivide(frame.size.height, mcu_height_);
   const uint32_t checked = CeilDivide(end + 4 * lag, frame.rows_at_once) * frame.rows_at_once;
@@ -30,7 +31,7 @@ bool BaselineDecoder::Decode(const BaselineFrame& frame, Interval rows, Interval
   }
 
   planes_.resize(colour ? 3 : 1);
-  Place(columns, room);
+  LayOutPlanes(columns, room);
   const uint32_t top = rows.first - std::min(rows.first, lag);
   uint32_t row = rows.first, held = 0;
   for (uint32_t mcu_row = top / mcu_height_; row < end; ++mcu_row) {
@@ -95,13 +96,13 @@ bool BaselineDecoder::Prepare(const BaselineFrame& frame) {
 }
 
 // Chooses each plane's blocks, and gives it memory.
-void BaselineDecoder::Place(Interval columns, size_t room) {
+void BaselineDecoder::LayOutPlanes(Interval columns, size_t room) {
   const size_t stride = (columns.count + 3 * kMargin + 63) / 64 * 64 | 64;
   size_t rows = 0;
   for (Plane& plane : planes_) rows += 16 * plane.component->down + 1;
   pixels_.stride = (std::max(room, 3 * size_t{columns.count + 32}) + 63) / 64 * 64 | 64;
   memory_.resize(std::max(memory_.size(), rows * stride + kStripRows * pixels_.stride + kMargin));
-  blocks_.resize(kBlocksAtOnce + 1);
+  blocks_.resize(kBlocksAtOnce);
 
   uint8_t* next = memory_.data() + (0 - reinterpret_cast<uintptr_t>(memory_.data())) % 64;
   for (Plane& plane : planes_) {
@@ -120,7 +121,7 @@ void BaselineDecoder::Place(Interval columns, size_t room) {
 // Each is stored as the difference from its component's last. Moves the positions past them.
 bool BaselineDecoder::ReadDcs(size_t interval) {
   const std::span<uint32_t> positions = scan_.positions();
-  const size_t count = positions.size() - 1, each = mcu_.size();
+  const size_t count = positions.size() - 1, mcu_blocks = mcu_.size();
   dcs_.resize(std::max(dcs_.size(), count));
   uint32_t flags = 0;
   for (size_t at = 0; at < count; ++at) flags |= positions[at];
@@ -130,12 +131,12 @@ bool BaselineDecoder::ReadDcs(size_t interval) {
   int16_t* const dcs = dcs_.data();
   uint32_t range = 0;
   for (size_t first = 0, end; first < count; first = end) {
-    end = interval ? std::min(first + interval * each, count) : count;
+    end = interval ? std::min(first + interval * mcu_blocks, count) : count;
     for (const Plane& plane : planes_) {
       const size_t own = plane.component->across * plane.component->down;
       const Symbol* const symbols = plane.tables->dc.data();
       uint32_t dc = 0;
-      for (size_t mcu = first + plane.first_in_mcu; mcu < end; mcu += each) {
+      for (size_t mcu = first + plane.first_in_mcu; mcu < end; mcu += mcu_blocks) {
         for (size_t at = mcu; at < mcu + own; ++at) {
           const uint64_t bits = BitsAt(data, positions[at]);
           const Symbol symbol = symbols[EntryOf(bits)];
@@ -152,12 +153,13 @@ bool BaselineDecoder::ReadDcs(size_t interval) {
 
 bool BaselineDecoder::ReadBlockRow(const Plane& plane, uint32_t block_row) {
   const uint32_t across = plane.component->across, down = plane.component->down;
-  const size_t each = mcu_.size();
+  const size_t mcu_blocks = mcu_.size();
   const uint32_t* const positions = scan_.positions().data();
   const Rows<uint8_t> samples{plane.Row(8 * block_row), plane.samples.stride};
   uint32_t in_mcu = plane.first_block % across;
-  size_t number = (size_t{block_row / down} * mcus_across_ + plane.first_block / across) * each +
-                  plane.first_in_mcu + block_row % down * across + in_mcu;
+  size_t number =
+      (size_t{block_row / down} * mcus_across_ + plane.first_block / across) * mcu_blocks +
+      plane.first_in_mcu + block_row % down * across + in_mcu;
   bool in_range = true;
   for (uint32_t first = 0; first < plane.blocks; first += kBlocksAtOnce) {
     const uint32_t count = std::min(kBlocksAtOnce, plane.blocks - first);
@@ -168,7 +170,7 @@ bool BaselineDecoder::ReadBlockRow(const Plane& plane, uint32_t block_row) {
       dcs[at] = dcs_[number++];
       if (++in_mcu == across) {
         in_mcu = 0;
-        number += each - across;
+        number += mcu_blocks - across;
       }
     }
     std::fill_n(&wanted[count], 3, wanted[count - 1]);

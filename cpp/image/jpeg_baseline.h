@@ -58,7 +58,7 @@ class BaselineDecoder {
   };
 
   bool Prepare(const BaselineFrame& frame);
-  void Place(Interval columns, size_t room);
+  void LayOutPlanes(Interval columns, size_t room);
   bool ReadDcs(size_t interval);
   bool ReadBlockRow(const Plane& plane, uint32_t block_row);
   const uint8_t* PixelsOf(const Plane& plane, uint32_t row, Interval columns) const;

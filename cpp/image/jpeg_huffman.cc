@@ -71,7 +71,7 @@ void BuildCoefficients(const Codes& codes, AcTables& tables) {
   for (const auto& [first, symbol] : codes.all()) {
     if (symbol.bits > kCoefficientBits) continue;
     const uint32_t each = 1u << (kCoefficientBits - symbol.bits), one = 1u << symbol.size;
-    Coefficient* to = &tables.coefficients[first >> (16 - kCoefficientBits)];
+    AcEntry* to = &tables.coefficients[first >> (16 - kCoefficientBits)];
     for (uint32_t value = 0; value < one; ++value) {
       const uint32_t stored = static_cast<uint16_t>(kValues[one + value]);
       to = std::fill_n(to, each, symbol.bits | 4u * symbol.advance << 8 | stored << 16);

@@ -17,19 +17,19 @@ uint32_t Start(uint32_t position) { return position & ~kBrokenBlock; }
 }  // namespace
 
 bool JpegScan::Find(const JpegKernels& kernels, Bytes stored,
-                    std::span<const HuffmanTables* const> mcu, size_t interval, size_t wanted,
-                    size_t all) {
+                    std::span<const HuffmanTables* const> mcu, size_t interval, size_t wanted_mcus,
+                    size_t all_mcus) {
   // A block takes two bits at least, so a header alone cannot claim much memory.
-  if (stored.size > kMostBytes || wanted * mcu.size() > 4 * stored.size) return false;
+  if (stored.size > kMostBytes || wanted_mcus * mcu.size() > 4 * stored.size) return false;
   kernels_ = &kernels;
-  const bool has_restarts = interval != 0 && interval < wanted;
+  const bool has_restarts = interval != 0 && interval < wanted_mcus;
   Unstuff(stored, has_restarts);
-  LinkPlaces(mcu);
+  LinkStates(mcu);
   found_.resize((kLanes + 1) * kLaneRoom);
   positions_.clear();
-  if (has_restarts) return FindBetweenRestarts(interval * mcu.size(), wanted * mcu.size());
-  return FindByGuessing(0, ends_[0], wanted * mcu.size(),
-                        (interval ? std::min(interval, all) : all) * mcu.size());
+  if (has_restarts) return FindBetweenRestarts(interval * mcu.size(), wanted_mcus * mcu.size());
+  return FindByGuessing(0, ends_[0], wanted_mcus * mcu.size(),
+                        (interval ? std::min(interval, all_mcus) : all_mcus) * mcu.size());
 }
 
 // In a scan, 0xff is followed by 0, or else starts a marker.
@@ -55,16 +55,16 @@ void JpegScan::Unstuff(Bytes stored, bool has_restarts) {
   std::fill_n(to, kPadding, 0);
 }
 
-void JpegScan::LinkPlaces(std::span<const HuffmanTables* const> mcu) {
+void JpegScan::LinkStates(std::span<const HuffmanTables* const> mcu) {
   const bool alike = std::ranges::count(mcu, mcu[0]) == std::ssize(mcu);
   turns_ = alike ? 1 : mcu.size();
   for (size_t turn = 0; turn < turns_; ++turn) {
     const HuffmanTables& own = *mcu[turn];
-    Place &start = places_[2 * turn], &within = places_[2 * turn + 1];
+    LaneState &start = states_[2 * turn], &within = states_[2 * turn + 1];
     const Skip* const later = own.from_within.data();
     within = {later,
               later,
-              {&within, &places_[2 * ((turn + 1) % turns_)]},
+              {&within, &states_[2 * ((turn + 1) % turns_)]},
               0,
               0,
               own.dc.data(),
@@ -86,7 +86,7 @@ void JpegScan::Walk(std::span<Part> parts, size_t first_lane) {
   for (size_t at = 0; at < count; ++at) {
     const Part& part = parts[std::min(at, parts.size() - 1)];
     *first_of(at) = part.begin;
-    lanes[at] = {&places_[2 * part.turn], first_of(at) + 1, part.begin, 0};
+    lanes[at] = {&states_[2 * part.turn], first_of(at) + 1, part.begin, 0};
   }
   for (size_t left = count; left != 0;) {
     (count == 1 ? kernels_->find_blocks_singly : kernels_->find_blocks)(data(), lanes.data(),
@@ -101,7 +101,7 @@ void JpegScan::Walk(std::span<Part> parts, size_t first_lane) {
       const auto found = static_cast<size_t>(lane.found - first_of(at));
       if (Start(lane.found[-1]) < part.end && found <= std::min(part.most, kLaneBlocks)) continue;
       part.found = {first_of(at), found};
-      arrived[at] = lane = {places_.data(), lane.found + 1, part.begin, 0};
+      arrived[at] = lane = {states_.data(), lane.found + 1, part.begin, 0};
       has_arrived[at] = true;
       --left;
     }
@@ -117,11 +117,11 @@ bool JpegScan::FindByGuessing(uint32_t begin, uint32_t end, size_t wanted, size_
     if (from >= end) return false;
     const uint64_t bits = uint64_t{end - from} * (wanted - done) / (all - done);
     const uint64_t rounds = bits / (kLanes * kLongestPart) + 1;
-    const auto each = std::max(static_cast<uint32_t>(bits / rounds / kLanes), kShortestPart);
+    const auto part_bits = std::max(static_cast<uint32_t>(bits / rounds / kLanes), kShortestPart);
     std::array<Part, kLanes> parts;
     size_t count = 0;
-    for (uint32_t at = from; at < end && count < kLanes; at += each, ++count) {
-      parts[count] = {at, std::min(at + each + kOverlap, end), count ? 0 : done % turns_,
+    for (uint32_t at = from; at < end && count < kLanes; at += part_bits, ++count) {
+      parts[count] = {at, std::min(at + part_bits + kOverlap, end), count ? 0 : done % turns_,
                       kUnbounded};
     }
     Walk({parts.data(), count}, 0);
@@ -132,7 +132,7 @@ bool JpegScan::FindByGuessing(uint32_t begin, uint32_t end, size_t wanted, size_
 }
 
 // Appends a part's blocks from the last one that is known to be true. Reads on by itself until the
-// part has that one too, and returns false if the part ends before.
+// part has that one too, or has ended. Returns false at the end of the interval.
 bool JpegScan::Join(const Part& part, uint32_t end, size_t first) {
   auto append = [&](std::span<const uint32_t> found) {
     positions_.pop_back();
@@ -153,18 +153,19 @@ bool JpegScan::Join(const Part& part, uint32_t end, size_t first) {
   }
 }
 
-bool JpegScan::FindBetweenRestarts(size_t each, size_t wanted) {
-  const size_t intervals = (wanted + each - 1) / each;
+bool JpegScan::FindBetweenRestarts(size_t interval_blocks, size_t wanted) {
+  const size_t intervals = (wanted + interval_blocks - 1) / interval_blocks;
   if (ends_.size() < intervals) return false;
   std::array<Part, kLanes> parts;
   for (size_t number = 0; number < intervals; ++number) {
     auto part_of = [&](size_t at) {
-      return Part{at ? ends_[at - 1] : 0, ends_[at], 0, std::min(each, wanted - at * each)};
+      return Part{at ? ends_[at - 1] : 0, ends_[at], 0,
+                  std::min(interval_blocks, wanted - at * interval_blocks)};
     };
     Part& part = parts[number % kLanes];
-    if (each > kLaneBlocks) {
+    if (interval_blocks > kLaneBlocks) {
       part = part_of(number);
-      if (!FindByGuessing(part.begin, part.end, part.most, each)) return false;
+      if (!FindByGuessing(part.begin, part.end, part.most, interval_blocks)) return false;
     } else {
       if (number % kLanes == 0) {
         const size_t count = std::min(kLanes, intervals - number);

@@ -18,10 +18,10 @@ class JpegScan {
   static constexpr size_t kMostBytes = 1 << 27;  // Positions in it leave room for kBrokenBlock.
 
   // `stored` runs from the scan's start to the file's end. `mcu` has each block's tables, and
-  // `interval` is the number of MCUs between restart markers, or 0. Finds the first `wanted` MCUs
-  // of `all`, and returns false if they are broken, cut or unusual.
+  // `interval` is the number of MCUs between restart markers, or 0. Finds the first MCUs, and
+  // returns false if they are broken, cut or unusual.
   bool Find(const JpegKernels& kernels, Bytes stored, std::span<const HuffmanTables* const> mcu,
-            size_t interval, size_t wanted, size_t all);
+            size_t interval, size_t wanted_mcus, size_t all_mcus);
 
   // The scan without its markers. It can be read far past its end.
   const uint8_t* data() const { return data_.data(); }
@@ -34,22 +34,22 @@ class JpegScan {
  private:
   struct Part {
     uint32_t begin = 0, end = 0;  // In bits.
-    size_t turn = 0;              // Of its first block among `places_`.
+    size_t turn = 0;              // Of its first block among `states_`.
     size_t most = 0;              // Blocks.
     std::span<const uint32_t> found{};
   };
 
   void Unstuff(Bytes stored, bool has_restarts);
-  void LinkPlaces(std::span<const HuffmanTables* const> mcu);
+  void LinkStates(std::span<const HuffmanTables* const> mcu);
   void Walk(std::span<Part> parts, size_t first_lane);
   bool FindByGuessing(uint32_t begin, uint32_t end, size_t wanted, size_t all);
   bool Join(const Part& part, uint32_t end, size_t first);
-  bool FindBetweenRestarts(size_t each, size_t wanted);
+  bool FindBetweenRestarts(size_t interval_blocks, size_t wanted);
 
   const JpegKernels* kernels_ = nullptr;
   std::vector<uint8_t> data_;
   std::vector<uint32_t> ends_;  // Of the intervals.
-  std::array<Place, 2 * kMostBlocksInMcu> places_;
+  std::array<LaneState, 2 * kMostBlocksInMcu> states_;
   size_t turns_ = 0;  // After so many blocks, the tables repeat.
   std::vector<uint32_t> positions_, found_;
 };

@@ -104,8 +104,7 @@ void Resizer::Begin(const ImageOptions& options, Interval rows, Interval columns
   input_width_ = columns.count;
   out_ = out;
   rows_pushed_ = rows_written_ = 0;
-  const bool same_size = ImageSize{rows.count, columns.count} == size &&
-                         rows.length == size.height && columns.length == size.width;
+  const bool same_size = IsCopy(rows, columns, size);
   picks_ = options.resample == ImageOptions::Resample::kNearest || same_size;
   copies_ = same_size && !flip;
   if (copies_) return;

@@ -4,6 +4,8 @@
 // input pixels wide. As in Pillow, rows are resized first and rounded, and then blended.
 #pragma once
 
+#include <cmath>
+
 #include "image/mask_detector.h"
 #include "image/window.h"
 #include "simd/resize.h"
@@ -12,6 +14,12 @@ namespace fastrec {
 
 // How many pixels a filter looks to each side.
 constexpr double RadiusOf(ImageOptions::Resample resample) { return static_cast<int>(resample); }
+
+// Whether a window is whole pixels, and has the output's size.
+inline bool IsCopy(Extent rows, Extent columns, ImageSize size) {
+  return rows == Extent{std::floor(rows.begin), 1.0 * size.height} &&
+         columns == Extent{std::floor(columns.begin), 1.0 * size.width};
+}
 
 // An extent of an axis, and the whole pixels that its outputs are made from.
 struct Interval : Extent {

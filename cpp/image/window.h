@@ -15,7 +15,8 @@ struct ImageSize {
 
 struct ImageOptions {
   enum class Crop { kNone, kRandomResized, kCenter, kLetterbox };
-  enum class Resample { kNearest, kBilinear, kBicubic, kLanczos };
+  // Each value is the radius of its filter.
+  enum class Resample { kNearest = 0, kBilinear = 1, kBicubic = 2, kLanczos = 3 };
   // Which lossless images are refused if they look like masks and would be blended. With kNamed,
   // all are, however they look.
   enum class MaskCheck { kNone, kGrey, kAll, kNamed };

@@ -9,10 +9,10 @@ namespace fastrec {
 
 // Goes to the end of a block that has no symbol for that, or is broken.
 [[gnu::noinline]] inline void EndBlockSingly(const uint8_t* data, Lane& lane) {
-  const Place& place = *lane.place;
+  const LaneState& state = *lane.state;
   uint32_t position = lane.position;
   for (uint32_t coefficient = lane.coefficient; coefficient < 64;) {
-    const Symbol symbol = (coefficient ? place.ac : place.dc)[EntryOf(BitsAt(data, position))];
+    const Symbol symbol = (coefficient ? state.ac : state.dc)[EntryOf(BitsAt(data, position))];
     position += symbol.bits;
     coefficient += symbol.advance;
     if (symbol.length == 0 || (coefficient > 64 && symbol.size != 0)) [[unlikely]] {
@@ -22,7 +22,7 @@ namespace fastrec {
     }
   }
   *lane.found++ = position;
-  lane = {place.next[1], lane.found, position, 0};
+  lane = {state.next[1], lane.found, position, 0};
 }
 
 // A step is three lookups, which cover about six symbols. Only then does it see to a block's end,
@@ -35,13 +35,13 @@ template <size_t kCount>
 #pragma GCC unroll 8
     for (size_t at = 0; at < kCount; ++at) {
       bits[at] = BitsAt(data, lanes[at].position);
-      sums[at] = lanes[at].place->first[EntryOf(bits[at])];
+      sums[at] = lanes[at].state->first[EntryOf(bits[at])];
     }
 #pragma GCC unroll 2
     for (int lookup = 0; lookup < 2; ++lookup) {
 #pragma GCC unroll 8
       for (size_t at = 0; at < kCount; ++at) {
-        sums[at] += lanes[at].place->later[bits[at] << sums[at] % 64 >> (64 - kShortCodeBits)];
+        sums[at] += lanes[at].state->later[bits[at] << sums[at] % 64 >> (64 - kShortCodeBits)];
       }
     }
 #pragma GCC unroll 8
@@ -52,11 +52,11 @@ template <size_t kCount>
         EndBlockSingly(data, lane);
         continue;
       }
-      const Place* const place = lane.place->next[sums[at] >= kSkipEndsBlock];
-      const uint32_t position = lane.position + (sums[at] & kSkipBits) + place->end_bits;
-      const uint32_t is_start = place->is_start;
+      const LaneState* const state = lane.state->next[sums[at] >= kSkipEndsBlock];
+      const uint32_t position = lane.position + (sums[at] & kSkipBits) + state->end_bits;
+      const uint32_t is_start = state->is_start;
       *lane.found = position;
-      lane = {place, lane.found + is_start, position, coefficient & (is_start - 1)};
+      lane = {state, lane.found + is_start, position, coefficient & (is_start - 1)};
     }
   }
 }
@@ -97,7 +97,7 @@ inline constexpr auto kPlaceOfQuarter = [] {
       for (int lookup = 0; lookup < 3; ++lookup) {
 #pragma GCC unroll 4
         for (size_t at = 0; at < kCount; ++at) {
-          const Coefficient next = tables.coefficients[bits[at] >> (64 - kCoefficientBits)];
+          const AcEntry next = tables.coefficients[bits[at] >> (64 - kCoefficientBits)];
           bits[at] <<= next % 64;
           quarters[at] += next >> 8 & 0xff;
           outs[at][kPlaceOfQuarter[quarters[at]]] = static_cast<int16_t>(next >> 16);

@@ -9,20 +9,19 @@ namespace {
 
 uint8_t Clamped(int32_t value) { return static_cast<uint8_t>(std::clamp(value, 0, 255)); }
 
-// Eight transforms side by side. Their sums wrap as those of the vector kernels do.
+// Eight transforms side by side. A row's weights add up to under 2^16, so no sum overflows.
 void Transform(const int16_t (&in)[8][8], int shift, int32_t (&out)[8][8]) {
 #pragma GCC unroll 4
   for (size_t sample = 0; sample < 4; ++sample) {
     const int16_t* const weights = kCosines[sample];
     for (size_t at = 0; at < 8; ++at) {
       auto half = [&](size_t first) {
-        return static_cast<uint32_t>(
-            weights[first] * in[first][at] + weights[first + 2] * in[first + 2][at] +
-            weights[first + 4] * in[first + 4][at] + weights[first + 6] * in[first + 6][at]);
+        return weights[first] * in[first][at] + weights[first + 2] * in[first + 2][at] +
+               weights[first + 4] * in[first + 4][at] + weights[first + 6] * in[first + 6][at];
       };
-      const uint32_t even = half(0) + (1u << (shift - 1)), odd = half(1);
-      out[sample][at] = static_cast<int32_t>(even + odd) >> shift;
-      out[7 - sample][at] = static_cast<int32_t>(even - odd) >> shift;
+      const int32_t even = half(0) + (1 << (shift - 1)), odd = half(1);
+      out[sample][at] = (even + odd) >> shift;
+      out[7 - sample][at] = (even - odd) >> shift;
     }
   }
 }

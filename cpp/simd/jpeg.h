@@ -69,9 +69,9 @@ inline constexpr Skip kSkipSingly = 64 << kSkipAdvanceShift;  // It takes a clos
 using SkipTable = std::array<Skip, kCodeEntries>;
 
 // Where a lane stands: at the start of one of the blocks that take turns, or within it.
-struct Place {
+struct LaneState {
   const Skip *first, *later;  // For a step's first lookup, and for its others.
-  const Place* next[2];       // If the block goes on, and if it has ended.
+  const LaneState* next[2];   // If the block goes on, and if it has ended.
   uint32_t end_bits;          // Of the last block's end, if this is a start.
   uint32_t is_start;
   const Symbol *dc, *ac;
@@ -81,7 +81,7 @@ struct Place {
 inline constexpr uint32_t kBrokenBlock = 1u << 31;
 
 struct Lane {
-  const Place* place;
+  const LaneState* state;
   uint32_t* found;  // After the position of the block that it is in.
   uint32_t position, coefficient;
 };
@@ -93,15 +93,16 @@ inline constexpr uint32_t kMostStepBits = 64 * 27;
 
 // Reading blocks
 
-// A symbol that lies within 10 bits: a byte of its bits, a byte of its advance in quarters, and 16
-// bits of its value. Before any other a lane waits, and moves to a quarter that is no coefficient.
-using Coefficient = uint32_t;
-inline constexpr Coefficient kWait = 1 << 8;
+// A symbol that lies within 10 bits. Bits 0 to 7 have its bits, 8 to 15 four times its advance, and
+// the rest its value. A longer symbol gives kWait, which takes no bits and advances by 1. Three
+// waits stay short of a multiple of 4, so their stores land on the DC, which is set later.
+using AcEntry = uint32_t;
+inline constexpr AcEntry kWait = 1 << 8;
 inline constexpr int kCoefficientBits = 10;
 
 struct AcTables {
   SymbolTable symbols;
-  std::array<Coefficient, 1 << kCoefficientBits> coefficients;
+  std::array<AcEntry, 1 << kCoefficientBits> coefficients;
 };
 
 // Coefficients, in the order in which the inverse DCT multiplies them; see PlaceInBlock.

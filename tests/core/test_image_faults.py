@@ -45,7 +45,7 @@ BAD = {
     "flipped png": (flipped(PNG, 8 * len(PNG) // 2), "PNG is cut or broken"),
     "flipped transparency": (flipped(CLEAR, 8 * CLEAR.index(b"tRNS") + 40), "tRNS"),
     "empty": (b"", "is empty"),
-    "pixels": (bytes(range(90)), r"not a JPEG or PNG(?s:.*)Raw\("),
+    "pixels": (bytes(range(90)), r"not an image file(?s:.*)Raw\("),
     "tiff": (encoded(PHOTO, "TIFF"), r"TIFF(?s:.*)reader\.map"),
     "16 bits": (handmade_png(PHOTO.astype(np.uint16)), 'dtype="uint16"'),
     "huge jpeg": (claiming(JPEG, 65000, 65000), "65,000 x 65,000"),

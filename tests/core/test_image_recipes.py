@@ -124,7 +124,10 @@ def test_rare_formats_among_jpegs_equal_pillow(path, kind, mode):
 def test_a_mask_in_a_gif_keeps_its_indices():
     indices = np.arange(256).reshape(16, 16)
     file = encoded(Pillow.open(io.BytesIO(palette_png(indices))), "GIF")
-    assert np.array_equal(decode_images(file, Image(channels=1))[..., 0], indices)
+    assert np.array_equal(
+        decode_images(file, Image(channels=1, resample="nearest"))[..., 0], indices
+    )
+    assert np.array_equal(decode_images(file, Image(channels=1)), pixels_of(file, "L"))
 
 
 @pytest.mark.parametrize(
@@ -202,7 +205,12 @@ def test_decode_images_draws_from_the_generator(path):
 @pytest.mark.parametrize(
     ("values", "spec", "error", "words"),
     [
-        ([encoded(NOISE), b"text"], Image((4, 4)), SchemaError, "record 1"),
+        (
+            [encoded(NOISE), b"text"],
+            Image((4, 4)),
+            SchemaError,
+            r"values\[1\](?s:.*)Reader's schema",
+        ),
         (np.array([encoded(NOISE)]), Image(), TypeError, "object array"),
         (["cat.jpg"], Image(), TypeError, "read_bytes"),
         (NOISE, Image(), TypeError, "as bytes"),

@@ -17,7 +17,7 @@ def explain(facts: _core.Mismatch, value: bytes, column: Column, adviser: Advise
     match facts.cause:
         case _core.MismatchCause.NOT_AN_IMAGE if not facts.found:
             return (
-                "The value is empty, not a JPEG or PNG file. If that stands for no image, "
+                "The value is empty, not an image file. If that stands for no image, "
                 f"{default_cure(spec)}.\n{SKIP_ADVICE}"
             )
         case _core.MismatchCause.NOT_AN_IMAGE:
@@ -127,13 +127,11 @@ def _not_an_image(value: bytes, size: int, output: str, adviser: Adviser) -> str
             f"{SKIP_ADVICE}"
         )
     if tensors := contents.tensor_specs(value):
-        return f"The value is a TensorProto, not a JPEG or PNG file. {adviser.use(*tensors)}"
+        return f"The value is a TensorProto, not an image file. {adviser.use(*tensors)}"
     if encoding:
-        return (
-            f"The value is {encoding} data, not a JPEG or PNG file. {adviser.use(Fixed('bytes'))}"
-        )
+        return f"The value is {encoding} data, not an image file. {adviser.use(Fixed('bytes'))}"
     return (
-        f"The value is not a JPEG or PNG file. It has {size:,} bytes, and starts with "
+        f"The value is not an image file. It has {size:,} bytes, and starts with "
         f"{value[:12]!r}.\n"
         f'If it holds bare pixels, use Raw("uint8", (height, width, channels)).\n{SKIP_ADVICE}'
     )

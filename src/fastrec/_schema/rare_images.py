@@ -11,13 +11,15 @@ RARE_FORMATS = ("BMP", "GIF", "WebP")
 Refusal = tuple[_core.MismatchCause, list[int], str]  # With the mismatch's shape and detail.
 
 
-def as_png(value: bytes) -> bytes | Refusal:
+def as_png(value: bytes, keeps_palette: bool) -> bytes | Refusal:
     """An uncompressed PNG of the same pixels, to which all rules for PNGs then apply."""
     try:
         from PIL.BmpImagePlugin import BmpImageFile
         from PIL.GifImagePlugin import GifImageFile
-        from PIL.WebPImagePlugin import WebPImageFile
+        from PIL.WebPImagePlugin import SUPPORTED, WebPImageFile
     except ImportError:
+        return _core.MismatchCause.NEEDS_PILLOW, [], ""
+    if value[:1] == b"R" and not SUPPORTED:
         return _core.MismatchCause.NEEDS_PILLOW, [], ""
     opener: Any = {b"B": BmpImageFile, b"G": GifImageFile, b"R": WebPImageFile}[value[:1]]
     try:
@@ -28,7 +30,9 @@ def as_png(value: bytes) -> bytes | Refusal:
                 return _core.MismatchCause.IMAGE_TOO_LARGE, [height, width], ""
             if getattr(image, "is_animated", False):
                 return _core.MismatchCause.ANIMATED, [], ""
-            image.save(png := io.BytesIO(), "PNG", compress_level=0)
+            colours = "RGBA" if "transparency" in image.info else "RGB"
+            pixels = image if keeps_palette or image.mode != "P" else image.convert(colours)
+            pixels.save(png := io.BytesIO(), "PNG", compress_level=0)
     except MemoryError:
         raise
     except Exception as error:  # Pillow has no one class for broken files.
