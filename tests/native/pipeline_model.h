@@ -144,7 +144,7 @@ struct Steps {
 enum class Storage { kLocal, kRemote, kCompressed };
 
 // The records of a file from `first` up to `end`. A `whole` one's span has no bounds.
-struct Extent {
+struct FileRange {
   size_t file;
   uint64_t first, end;
   bool whole;

@@ -72,37 +72,37 @@ void PlanIndexed(const Dataset& data, const Steps& whole, const Steps& rest, Mod
 }
 
 // The epoch's order of whole files and, in a shuffle, of blocks.
-std::vector<Extent> PlanExtents(const Dataset& data, const ModelPlan& plan, Random& random) {
-  std::vector<Extent> extents;
+std::vector<FileRange> PlanRanges(const Dataset& data, const ModelPlan& plan, Random& random) {
+  std::vector<FileRange> ranges;
   const uint64_t block_records = 5 + random.Below(60);
   for (size_t file = 0; file < plan.files.size(); ++file) {
     const uint64_t records = data.files[file].records();
     const Storage storage = plan.files[file].storage;
     if (!plan.shuffle_key || storage == Storage::kCompressed ||
         (storage == Storage::kRemote && plan.files.size() >= 16)) {
-      extents.push_back({file, 0, records, true});
+      ranges.push_back({file, 0, records, true});
       continue;
     }
     for (uint64_t first = 0; first < records; first += block_records) {
-      extents.push_back({file, first, std::min(records, first + block_records), false});
+      ranges.push_back({file, first, std::min(records, first + block_records), false});
     }
   }
-  if (plan.shuffle_key) random.Shuffle(extents);
-  return extents;
+  if (plan.shuffle_key) random.Shuffle(ranges);
+  return ranges;
 }
 
-Span SpanOf(const Dataset& data, const ModelPlan& plan, Extent extent) {
-  const File& file = data.files[extent.file];
+Span SpanOf(const Dataset& data, const ModelPlan& plan, FileRange range) {
+  const File& file = data.files[range.file];
   Span span;
-  span.file = file.infos[plan.files[extent.file].version];
-  if (extent.whole) return span;
-  if (plan.files[extent.file].storage == Storage::kCompressed) {
-    span.keep_from = extent.first;
-    span.keep_until = extent.end;
+  span.file = file.infos[plan.files[range.file].version];
+  if (range.whole) return span;
+  if (plan.files[range.file].storage == Storage::kCompressed) {
+    span.keep_from = range.first;
+    span.keep_until = range.end;
   } else {
-    span.first_record = extent.first;
-    span.begin = file.offsets[extent.first];
-    span.end = file.offsets[extent.end];
+    span.first_record = range.first;
+    span.begin = file.offsets[range.first];
+    span.end = file.offsets[range.end];
   }
   return span;
 }
@@ -119,12 +119,12 @@ void PlanRange(const Dataset& data, const Steps& whole, const Steps& rest, Rando
   const uint64_t begin = whole.RecordsBelow(plan.rank, whole.total()) + done - plan.schedule.lead;
   const uint64_t end = whole.RecordsBelow(plan.rank + 1, whole.total());
   uint64_t before = 0;
-  for (const Extent& extent : PlanExtents(data, plan, random)) {
-    const uint64_t after = before + extent.end - extent.first;
+  for (const FileRange& range : PlanRanges(data, plan, random)) {
+    const uint64_t after = before + range.end - range.first;
     const uint64_t low = std::max(before, begin), high = std::min(after, end);
     if (low < high) {
-      const uint64_t first = extent.first + low - before;
-      plan.spans.push_back(SpanOf(data, plan, {extent.file, first, first + high - low, false}));
+      const uint64_t first = range.first + low - before;
+      plan.spans.push_back(SpanOf(data, plan, {range.file, first, first + high - low, false}));
     }
     before = after;
   }
@@ -160,8 +160,8 @@ ModelPlan MakePlan(const Dataset& data, Random& random) {
   }
 
   if (ranks == 1 && !one_in(3)) {  // The records are not counted: a resume replays them.
-    for (const Extent& extent : PlanExtents(data, plan, random)) {
-      plan.spans.push_back(SpanOf(data, plan, extent));
+    for (const FileRange& range : PlanRanges(data, plan, random)) {
+      plan.spans.push_back(SpanOf(data, plan, range));
     }
     schedule.drop_remainder = drop_remainder;
     schedule.lead = rest.start;
