@@ -109,8 +109,10 @@ void Framer::Finish(const Range& range, Run& run) const {
     record.data = header + kHeaderBytes;
     const uint8_t* file = mapping_failed_ ? nullptr : source_.Mapped();
     if (file) {
-      const MappedRecord mapped{file + record.offset, size, header};
-      if (CopyMappedRecords({&mapped, 1})) continue;
+      const uint8_t* const from = file + record.offset;
+      bool sound = false;
+      ReadMapped([&] { sound = ActiveKernels().copy_record(from, size, header, Ahead(from)); });
+      if (sound) continue;
       mapping_failed_ = true;
     }
     source_.Read(record.offset, kFramingBytes + size, header);

@@ -34,23 +34,6 @@ std::optional<DamageCause> PayloadDamage(const uint8_t* header, uint64_t size,
   return looks_zeroed ? DamageCause::kZeroFilled : DamageCause::kPayloadChecksum;
 }
 
-bool CopyMappedRecords(std::span<const MappedRecord> records) {
-  const auto copy_record = ActiveKernels().copy_record;
-  bool sound = true;
-  const bool readable = ReadMapped([&] {
-    for (size_t i = 0; i < records.size(); ++i) {
-      // While a small record is copied, one that comes a few KB later is fetched from memory.
-      const auto [header, size, to] = records[i];
-      const size_t later = i + (size < 512 ? 16 : size < 2048 ? 4 : 1);
-      const bool small = size < (16 << 10) && later < records.size();
-      sound &=
-          copy_record(header, size, to,
-                      small ? reinterpret_cast<uintptr_t>(records[later].header) : Ahead(header));
-    }
-  });
-  return readable && sound;
-}
-
 std::optional<uint64_t> RepairLength(const uint8_t* header) {
   uint8_t repaired[kHeaderBytes];
   for (size_t bit = 0; bit <= 8 * kHeaderBytes; ++bit) {

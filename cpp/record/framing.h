@@ -20,16 +20,6 @@ std::optional<DamageCause> HeaderDamage(const uint8_t* header, const Checks& che
 std::optional<DamageCause> PayloadDamage(const uint8_t* header, uint64_t size,
                                          const Checks& checks);
 
-struct MappedRecord {
-  const uint8_t* header;
-  uint64_t size;  // Of the payload.
-  uint8_t* to;
-};
-
-// Copies records, and says whether all are sound. If not, believe none of the copies: a page may
-// have been unreadable, or have turned into zeros.
-bool CopyMappedRecords(std::span<const MappedRecord> records);
-
 // The length in a header that is sound but for at most one flipped bit.
 std::optional<uint64_t> RepairLength(const uint8_t* header);
 

@@ -43,6 +43,10 @@ class Index {
     const auto high = std::upper_bound(wraps_.begin(), wraps_.end(), record) - wraps_.begin();
     return static_cast<uint64_t>(high) << 32 | Load<uint32_t>(low_ + 4 * record);
   }
+  // The offsets, of 32 bits each. Null if that is too few, or if the framing has damage.
+  const uint8_t* PlainOffsets() const {
+    return wraps_.empty() && damaged_.empty() ? low_ : nullptr;
+  }
   void Prefetch(uint64_t record) const { __builtin_prefetch(low_ + 4 * record); }
 
   // The first record that starts at or after `offset`, or records().

@@ -12,6 +12,7 @@ constexpr uint64_t kRunBytes = 256 << 10;      // Stays in a core's cache from r
 constexpr size_t kMostOpenFiles = 64;          // Later files are opened for each read.
 constexpr uint64_t kLargestMapped = 16 << 10;  // Past this, a system call costs little.
 constexpr uint64_t kLargestGap = 4 << 10;  // Reading past this much costs less than another call.
+constexpr uint64_t kNeighbours = 8;        // Numbers so close share a line of the index.
 
 uint8_t* HeaderOf(const Record& record) { return const_cast<uint8_t*>(record.data) - kHeaderBytes; }
 
@@ -89,6 +90,8 @@ FileTable::FileTable(std::vector<FileInfo> files, std::vector<std::shared_ptr<co
   for (size_t i = 0; i < files.size(); ++i) {
     bytes += files[i].size;
     firsts_.push_back(firsts_.back() + indexes.at(i)->records());
+    const uint64_t largest = own_checks_.empty() ? kUnbounded : own_checks_.at(i).max_record_bytes;
+    limits_.push_back({indexes[i]->PlainOffsets(), files[i].size, largest});
     entries_.push_back(std::make_unique<Entry>(std::move(files[i]), std::move(indexes[i])));
   }
   const bool mostly_small = records() == 0 || bytes / records() <= kLargestMapped;
@@ -136,39 +139,61 @@ void FileTable::Fetch(Located& located, Located::Part part, const Checks& checks
 }
 
 Located FileTable::Locate(std::span<const uint64_t> numbers, const Checks& checks) const {
-  std::vector<Record> records;
-  records.reserve(numbers.size());
+  std::vector<Record> records(numbers.size());
   // Two loops, so that the cache misses in the index overlap.
-  for (const uint64_t number : numbers) {
-    // A binary search with no branch on the comparison, which shuffled numbers would mispredict.
-    size_t file = 0;
-    for (size_t left = entries_.size(); left > 1; left -= left / 2) {
-      file += firsts_[file + left / 2] <= number ? left / 2 : 0;
+  const uint64_t* const firsts = firsts_.data();
+  size_t file = 0;
+  for (size_t at = 0; at < numbers.size(); ++at) {
+    const uint64_t number = numbers[at];
+    if (at == 0 || number - numbers[at - 1] > kNeighbours || number >= firsts[file + 1]) {
+      // A binary search with no branch on the comparison, which shuffled numbers would mispredict.
+      file = 0;
+      for (size_t left = entries_.size(); left > 1; left -= left / 2) {
+        file += firsts[file + left / 2] <= number ? left / 2 : 0;
+      }
+      entries_[file]->index->Prefetch(number - firsts[file]);
     }
-    entries_[file]->index->Prefetch(number - firsts_[file]);
-    records.emplace_back() = Record::At({file, number - firsts_[file], 0}, nullptr, 0);
+    records[at].number = number - firsts[file];
+    records[at].offset = file;  // Until the next loop.
   }
+
   std::vector<Located::Part> runs;
   size_t begin = 0;
-  uint64_t bytes = 0;
+  uint64_t bytes = 0, last_file = kUnbounded, last_end = 0;
+  const uint64_t largest = own_checks_.empty() ? checks.max_record_bytes : kUnbounded;
+  const Limits* const all_limits = limits_.data();
   for (Record& record : records) {
-    const Entry& entry = *entries_[record.file];
-    const Index& index = *entry.index;
-    record.offset = index.Offset(record.number);
-    const uint64_t end = index.Offset(record.number + 1), framed = end - record.offset;
-    const uint64_t size = framed - kFramingBytes;
-    if ((!index.damaged().empty() && index.DamagedAt(record.number)) || framed < kFramingBytes ||
-        end > entry.info.size || size > ChecksFor(record, checks).max_record_bytes) {
+    file = record.offset;
+    const Limits& limits = all_limits[file];
+    uint64_t offset, end;
+    bool damaged = false;
+    if (limits.plain_offsets) [[likely]] {
+      offset = Load<uint32_t>(limits.plain_offsets + 4 * record.number);
+      end = Load<uint32_t>(limits.plain_offsets + 4 * record.number + 4);
+    } else {
+      const Index& index = *entries_[file]->index;
+      offset = index.Offset(record.number);
+      end = index.Offset(record.number + 1);
+      damaged = !index.damaged().empty() && index.DamagedAt(record.number);
+    }
+    const uint64_t framed = end - offset, size = framed - kFramingBytes;
+    if (damaged || framed < kFramingBytes || end > limits.size ||
+        size > std::min(limits.largest_record, largest)) [[unlikely]] {
+      record.Set(file, offset, nullptr, 0);
       record.damaged = 1;
+      last_file = kUnbounded;
       continue;
     }
-    record.size = size & kLargestRecord;
-    const uint64_t gap = GapBefore(record, records.data());
+    record.Set(file, offset, nullptr, size);
+    const uint64_t gap =
+        offset - last_end <= kLargestGap && file == last_file ? offset - last_end : 0;
     if (bytes + gap + framed > kRunBytes && bytes != 0) [[unlikely]] {
       const auto at = static_cast<size_t>(&record - records.data());
       runs.push_back({std::exchange(begin, at), at, std::exchange(bytes, 0)});
     }
     bytes += gap + framed;
+    last_file = file;
+    last_end = end;
   }
   runs.push_back({begin, records.size(), bytes});
   return {std::move(records), std::move(runs)};
@@ -237,20 +262,39 @@ bool FileTable::LeaveUnread(const Checks& checks, Run& run) {
 // Returns whether all records were copied from mappings, and their checksums hold.
 bool FileTable::CopyMapped(const Run& run, const Checks& checks) {
   if (lacks_checksums_) return false;
-  std::vector<MappedRecord> records;
   for (const Record& record : run.records) {
-    if (record.damaged) continue;
-    const uint8_t* file = Mapped(*entries_[record.file]);
-    if (!file) return false;
-    records.reserve(run.records.size());
-    records.push_back({file + record.offset, record.size, HeaderOf(record)});
+    Entry& entry = *entries_[record.file];
+    if (!record.damaged && !entry.mapped.load(std::memory_order_acquire) && !Mapped(entry))
+      return false;
   }
   if (on_disk_) {  // Queue every read at once, instead of waiting for each page in turn.
     ForEachExtent(run, [&](const Record& first, uint64_t bytes) {
       PrefetchMapped({Mapped(*entries_[first.file]) + first.offset, bytes});
     });
   }
-  const bool all_sound = CopyMappedRecords(records);
+  const auto copy_record = ActiveKernels().copy_record;
+  const auto* const entries = entries_.data();
+  auto stored = [entries](const Record& record) {
+    return reinterpret_cast<uintptr_t>(
+               entries[record.file]->mapped.load(std::memory_order_relaxed)) +
+           record.offset;
+  };
+  bool all_sound = false;
+  ReadMapped([&] {
+    bool sound = true;
+    const Record* const end = run.records.data() + run.records.size();
+    for (const Record* record = run.records.data(); record != end; ++record) {
+      if (record->damaged) continue;
+      // While a small record is copied, one that comes a few KB later is fetched from memory.
+      const uint64_t size = record->size;
+      const ptrdiff_t later = size < 512 ? 16 : size < 2048 ? 4 : 1;
+      const auto* const header = reinterpret_cast<const uint8_t*>(stored(*record));
+      const bool small = size < (16 << 10) && later < end - record;
+      sound &= copy_record(header, size, HeaderOf(*record),
+                           small ? stored(record[later]) : Ahead(header));
+    }
+    all_sound = sound;
+  });
   if (!all_sound && !checks.crc) lacks_checksums_ = true;
   return all_sound;
 }

@@ -54,6 +54,11 @@ class FileTable {
 
  private:
   struct Entry;
+  // What Locate needs of a file for every record.
+  struct Limits {
+    const uint8_t* plain_offsets;
+    uint64_t size, largest_record;
+  };
   const Checks& ChecksFor(const Record& record, const Checks& given) const {
     return own_checks_.empty() ? given : own_checks_[record.file];
   }
@@ -65,6 +70,7 @@ class FileTable {
   std::shared_ptr<LocalFile> Opened(Entry& entry);
 
   std::vector<std::unique_ptr<Entry>> entries_;
+  std::vector<Limits> limits_;
   std::vector<uint64_t> firsts_;  // Each file's first record number, then the total.
   std::vector<Checks> own_checks_;
   bool maps_ = false;
