@@ -7,6 +7,8 @@ buffer, and is shuffled by itself. Saved states depend on every constant and rul
 
 from __future__ import annotations
 
+import bisect
+import functools
 import itertools
 import math
 from typing import Any, NamedTuple
@@ -53,23 +55,28 @@ def cut_into_rounds(
 
     The groups have equal sums of `lengths`, or else equal numbers of records.
     """
-    sizes = blocks[:, 1] - blocks[:, 0]
-    before = _sums(sizes)
+    firsts, sizes = blocks[:, 0].tolist(), (blocks[:, 1] - blocks[:, 0]).tolist()
+    ends, weights = list(itertools.accumulate(sizes)), block_bytes.tolist()
     found: list[tuple[int, ...]] = []
     starts = [0]
     for group, (begin, end) in enumerate(itertools.pairwise(_groups(blocks, lengths, ranks))):
-        low, high = (np.clip(at - before[:-1], 0, sizes) for at in (begin, end))
-        ours = np.flatnonzero(low < high)
-        counts = high - low
-        weights = block_bytes * (counts / np.maximum(sizes, 1))
-        rounds = max(1, min(math.ceil(math.fsum(weights[ours]) / round_bytes), end - begin))
+        ours = range(
+            bisect.bisect_right(ends, begin), min(bisect.bisect_left(ends, end) + 1, len(ends))
+        )
+        parts = [
+            (block, firsts[block] + low, high - low, weights[block] * ((high - low) / sizes[block]))
+            for block in ours
+            for first in [ends[block] - sizes[block]]
+            for low, high in [(max(begin - first, 0), min(end - first, sizes[block]))]
+            if low < high
+        ]
+        rounds = max(
+            1, min(math.ceil(math.fsum(part[3] for part in parts) / round_bytes), end - begin)
+        )
         pieces = [
             (round_, group * lanes + lane, group * len(blocks) + block, first, stop)
-            for lane in range(min(lanes, len(ours)))
-            for its in [ours[lane::lanes]]
-            for round_, block, first, stop in _cut_lane(
-                its, (blocks[:, 0] + low)[its], counts[its], weights[its], rounds
-            )
+            for lane in range(min(lanes, len(parts)))
+            for round_, block, first, stop in _cut_lane(parts[lane::lanes], rounds)
         ]
         pieces.sort(key=lambda piece: piece[0])
         for _, together in itertools.groupby(pieces, lambda piece: piece[0]):
@@ -89,19 +96,21 @@ def _groups(blocks: Numbers, lengths: NDArray[Any] | None, ranks: int) -> list[i
     if lengths is None or not shares:
         return [0, *(int(share * before[-1]) for share in shares), int(before[-1])]
     items = _sums([lengths[first:end].sum(dtype=np.int64) for first, end in blocks.tolist()])
+    items_in = functools.lru_cache(1)(lambda block: _sums(lengths[slice(*blocks[block])]))
     cuts = []
     for wanted in (int(share * items[-1]) for share in shares):
         block = min(int(items.searchsorted(wanted, "right")), len(blocks)) - 1
-        within = _sums(lengths[slice(*blocks[block])]).searchsorted(wanted - items[block], "right")
+        within = items_in(block).searchsorted(wanted - items[block], "right")
         cuts.append(int(before[block] + within - 1))
     return [0, *cuts, int(before[-1])]
 
 
-def _cut_lane(
-    blocks: Numbers, firsts: Numbers, counts: Numbers, weights: NDArray[Any], rounds: int
-) -> list[list[int]]:
-    """Rows of a round, a block, a first number and an end. A block's bytes count as spread evenly
-    over its records."""
+def _cut_lane(parts: list[tuple[int, int, int, float]], rounds: int) -> list[list[int]]:
+    """From a block, a first number, a count and bytes, to rows of a round, a block, a first number
+    and an end. A block's bytes count as spread evenly over its records."""
+    if rounds == 1:  # As it is for each of many ranks.
+        return [[0, block, first, first + count] for block, first, count, _ in parts]
+    blocks, firsts, counts, weights = map(np.array, zip(*parts, strict=True))
     before, sizes = _sums(counts), np.maximum(weights.astype(np.int64), 1)
     bytes_before = _sums(sizes)
     wanted = (np.arange(rounds) * (bytes_before[-1] / rounds)).astype(np.int64)
