@@ -116,6 +116,11 @@ struct Column {
   std::vector<std::string> default_value;
   std::string pad;
 
+  // In a pack: the item that follows each record's, if any. And the length of the column's rows, if
+  // records stay whole; the columns of a record may then differ in length.
+  std::string eos;
+  uint32_t whole_row = 0;
+
   size_t length_of = 0;  // For kLength and kGeometry, the column.
 
   bool tells_presence() const {

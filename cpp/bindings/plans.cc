@@ -33,14 +33,26 @@ std::shared_ptr<T> MakeWithoutGil(Arguments&&... arguments) {
   return made;
 }
 
-template <class T>
-void BindPacking(py::module_& module, const char* name) {
-  py::class_<T, Layout, std::shared_ptr<T>>(module, name)
+// The lengths are borrowed.
+void BindPackings(py::module_& module) {
+  module.attr("LONGEST_ROW") = Packing::kLongestRow;
+  py::class_<SplitPacking, Layout, std::shared_ptr<SplitPacking>>(module, "SplitPacking")
       .def(py::init([](std::shared_ptr<EpochOrder> order, const Vector<uint32_t>& lengths,
                        uint32_t row_length) {
-             return MakeWithoutGil<T>(order, SpanOf(lengths), row_length);
+             return MakeWithoutGil<SplitPacking>(order, SpanOf(lengths), row_length);
            }),
            "order"_a, "lengths"_a.noconvert(), "row_length"_a, py::keep_alive<1, 3>());
+  using Output = std::pair<Vector<uint32_t>, uint32_t>;
+  py::class_<WholePacking, Layout, std::shared_ptr<WholePacking>>(module, "WholePacking")
+      .def(py::init([](std::shared_ptr<EpochOrder> order, const Vector<uint32_t>& lengths,
+                       uint32_t row_length, const std::vector<Output>& given) {
+             std::vector<Lengths> outputs;
+             for (const auto& [of_records, of_row] : given)
+               outputs.push_back({SpanOf(of_records), of_row});
+             return MakeWithoutGil<WholePacking>(order, SpanOf(lengths), row_length, outputs);
+           }),
+           "order"_a, "lengths"_a.noconvert(), "row_length"_a, "outputs"_a.noconvert(),
+           py::keep_alive<1, 3>(), py::keep_alive<1, 5>());
 }
 
 void BindLayouts(py::module_& module) {
@@ -63,9 +75,7 @@ void BindLayouts(py::module_& module) {
         WithoutGil([&] { taken = layout.Take(SpanOf(rows)); });
         return ArrayOf(taken.numbers);
       });
-  module.attr("LONGEST_ROW") = Packing::kLongestRow;
-  BindPacking<SplitPacking>(module, "SplitPacking");
-  BindPacking<WholePacking>(module, "WholePacking");
+  BindPackings(module);
   py::class_<Buckets, Layout, std::shared_ptr<Buckets>>(module, "Buckets")
       .def(py::init([](std::shared_ptr<EpochOrder> order, const Vector<uint32_t>& lengths,
                        uint64_t batch_size, uint64_t max_tokens, bool drop_remainder) {
@@ -82,14 +92,14 @@ void BindMixing(py::module_& module) {
       .def("rows_from", &Mixing::RowsFrom, "source"_a, "rows"_a)
       .def(
           "rows_of",
-          [](const Mixing& mixing, uint32_t source, uint64_t own_row, uint64_t end) {
-            std::vector<uint64_t> rows;
+          [](const Mixing& mixing, uint32_t source, const Vector<uint64_t>& own_rows) {
+            std::vector<uint64_t> rows = VectorOf(own_rows);
             WithoutGil([&] {
-              while (own_row < end) rows.push_back(mixing.RowOf(source, own_row++));
+              for (uint64_t& row : rows) row = mixing.RowOf(source, row);
             });
             return ArrayOf(rows);
           },
-          "source"_a, "first"_a, "end"_a)
+          "source"_a, "own_rows"_a)
       .def(
           "deal",
           [](const Mixing& mixing, const Vector<uint64_t>& batches, uint64_t batch_size) {

@@ -95,6 +95,8 @@ Column ColumnFrom(py::handle source) {
   column.timesteps = VaryingFrom(source.attr("timesteps"));
   column.default_value = Get<std::vector<std::string>>(source, "default");
   column.pad = Get<std::string>(source, "pad");
+  column.eos = Get<std::string>(source, "eos");
+  column.whole_row = Get<uint32_t>(source, "whole_row");
   column.length_of = Get<size_t>(source, "length_of");
   return column;
 }

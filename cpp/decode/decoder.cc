@@ -6,7 +6,7 @@ namespace fastrec {
 namespace {
 
 // Of the record that was decoded last.
-int64_t LengthOf(const Column& column, const Piece::Cells& cells) {
+int64_t& LengthOf(const Column& column, Piece::Cells& cells) {
   return column.sequence ? cells.timesteps.back() : cells.shapes.end()[-std::ssize(column.shape)];
 }
 
@@ -136,22 +136,30 @@ inline void Decoder::Label(const Record& record, uint64_t ordinal, const BatchBu
   }
 }
 
-inline void Decoder::CheckLengths(const Schema& schema, uint64_t ordinal,
-                                  const Piece& piece) const {
+// Also appends each column's `eos`, which counts. A plan knows a record by its longest column.
+inline void Decoder::CheckLengths(const Schema& schema, uint64_t ordinal, Piece& piece) const {
   if (schema.measured.empty()) return;
-  const size_t first = schema.measured[0];
-  const int64_t length = LengthOf(schema.columns[first], piece.columns[first]);
   auto fail = [](MismatchCause cause, size_t column, Shape lengths) {
     Mismatch mismatch(cause, 0, std::move(lengths));
     mismatch.column = static_cast<int64_t>(column);
     throw mismatch;
   };
-  for (const size_t column : std::span(schema.measured).subspan(1)) {
-    const int64_t other = LengthOf(schema.columns[column], piece.columns[column]);
-    if (other != length) fail(MismatchCause::kLengthsDiffer, column, {other, length});
-  }
-  if (static_cast<uint64_t>(length) > schema.longest) {
-    fail(MismatchCause::kOverBudget, first, {length});
+  const size_t first = schema.measured[0];
+  int64_t length = 0;
+  for (const size_t column : schema.measured) {
+    const Column& spec = schema.columns[column];
+    int64_t& own = LengthOf(spec, piece.columns[column]);
+    if (!spec.eos.empty()) {
+      Copy(piece.columns[column].values.Extend(pool_, spec.eos.size()), Bytes::Of(spec.eos));
+      ++own;
+    }
+    if (column != first && own != length && !spec.whole_row) {
+      fail(MismatchCause::kLengthsDiffer, column, {own, length});
+    }
+    if (static_cast<uint64_t>(own) > (spec.whole_row ? spec.whole_row : schema.longest)) {
+      fail(MismatchCause::kOverBudget, column, {own});
+    }
+    length = std::max(length, own);
   }
   if (plan_ && plan_->row_length && length != plan_->lengths[ordinal]) {
     fail(MismatchCause::kUnplannedLength, first, {length, plan_->lengths[ordinal]});

@@ -44,7 +44,7 @@ class Decoder {
                                     uint64_t ordinal, LocalFile* file, Piece& piece);
   Reader& ReaderFor(uint64_t ordinal, const BatchBuilder& batch, Piece& piece);
   void Label(const Record& record, uint64_t ordinal, const BatchBuilder& batch, uint64_t row) const;
-  void CheckLengths(const Schema& schema, uint64_t ordinal, const Piece& piece) const;
+  void CheckLengths(const Schema& schema, uint64_t ordinal, Piece& piece) const;
   void Commit(const Record& record, Piece& piece);
   void Skip(const Record& record, uint64_t row, Mismatch& mismatch, bool allowed, Piece& piece);
 

@@ -49,12 +49,19 @@ uint64_t Mixing::RowOf(Node node, uint32_t source, uint64_t own_row) const {
 Mixing::Dealt Mixing::Deal(std::span<const uint64_t> batches, uint64_t batch_size) const {
   const uint32_t sources = root().end;
   Dealt dealt{{}, std::vector<std::vector<uint64_t>>(sources)};
-  dealt.sources.reserve(batches.size() * batch_size);
+  dealt.sources.resize(batches.size() * batch_size);
+  uint32_t* source = dealt.sources.data();
+  for (uint32_t each = 0; each < sources; ++each) {
+    const auto share =
+        static_cast<uint64_t>(Wide{dealt.sources.size()} * Weight({each, each + 1}) / sums_.back());
+    dealt.own_rows[each].reserve(share + share / 8 + 8);
+  }
 
   // Each node goes on from the last row that reached it, and divides only after a gap.
   struct Reached {
     uint64_t rows = kUnbounded;
     Split split{};
+    uint64_t left_weight = 0, weight = 0;
   };
   std::vector<Reached> progress(sources);
   for (const uint64_t first : batches) {
@@ -62,12 +69,16 @@ Mixing::Dealt Mixing::Deal(std::span<const uint64_t> batches, uint64_t batch_siz
       Node node = root();
       uint64_t at = row;
       while (!node.is_leaf()) {
-        auto& [rows, split] = progress[node.middle()];
-        if (rows != at) split = SplitAt(node, at);
+        auto& [rows, split, left_weight, weight] = progress[node.middle()];
+        if (rows != at) [[unlikely]] {
+          split = SplitAt(node, at);
+          left_weight = LeftWeight(node);
+          weight = Weight(node);
+        }
         rows = at + 1;
-        split.remainder += LeftWeight(node);
-        if (split.remainder >= Weight(node)) {
-          split.remainder -= Weight(node);
+        split.remainder += left_weight;
+        if (split.remainder >= weight) {
+          split.remainder -= weight;
           at = split.left++;
           node.end = node.middle();
         } else {
@@ -75,7 +86,7 @@ Mixing::Dealt Mixing::Deal(std::span<const uint64_t> batches, uint64_t batch_siz
           node.begin = node.middle();
         }
       }
-      dealt.sources.push_back(node.begin);
+      *source++ = node.begin;
       dealt.own_rows[node.begin].push_back(at);
     }
   }

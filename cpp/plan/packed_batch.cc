@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "batch/assemble.h"
+#include "source/source.h"
 
 namespace fastrec {
 namespace {
@@ -31,6 +32,11 @@ uint64_t ItemBytes(const Schema& schema, size_t column) {
   return schema.derived[column].elements * schema.derived[column].width;
 }
 
+uint32_t RowLength(const Plan& plan, size_t column) {
+  const uint32_t own = plan.schema().columns[column].whole_row;
+  return own ? own : plan.row_length;
+}
+
 class Packer {
  public:
   Packer(const Plan& plan, uint64_t step, std::span<const Piece> pieces, Pool& pool)
@@ -39,27 +45,13 @@ class Packer {
         pool_(pool),
         rows_{plan.step_rows[step], plan.step_rows[step + 1]},
         first_entry_(plan.step_entries[step]),
-        places_(plan.step_entries[step + 1] - first_entry_) {
-    for (size_t number = 0; number < pieces.size(); ++number) {
-      const Piece& piece = pieces[number];
-      const uint64_t end =
-          number + 1 < pieces.size() ? pieces[number + 1].first_row : places_.size();
-      auto skipped = piece.skipped_rows.begin();
-      uint64_t items = 0;
-      for (uint64_t entry = piece.first_row; entry < end; ++entry) {
-        if (skipped != piece.skipped_rows.end() && *skipped == entry) {
-          ++skipped;
-        } else {
-          places_[entry] = {&piece, items};
-          items += plan.lengths[first_entry_ + entry];
-        }
-      }
-    }
-  }
+        pieces_(pieces),
+        places_(plan.step_entries[step + 1] - first_entry_) {}
 
-  void AddColumn(size_t column, std::vector<Array>& arrays) const {
+  void AddColumn(size_t column, std::vector<Array>& arrays) {
+    FindPlaces(column);
     const Column& spec = schema_.columns[column];
-    const uint64_t size = ItemBytes(schema_, column), length = plan_.row_length;
+    const uint64_t size = ItemBytes(schema_, column), length = RowLength(plan_, column);
     Shape item(spec.shape.begin() + spec.free, spec.shape.end());
     uint8_t* items = Add(spec.type, item, size, column, arrays);
     auto* ids = reinterpret_cast<int32_t*>(Add(Type::kInt32, {}, 4, column, arrays));
@@ -67,15 +59,17 @@ class Packer {
     for (uint64_t row = rows_.begin; row < rows_.end; ++row) {
       uint64_t at = 0;
       int32_t id = 0;
+      const bool whole = SchemaOf(row).columns[column].whole_row != 0;
       for (const Plan::Placed segment : SegmentsOf(row)) {
         const Place place = places_[segment.entry];
-        if (!place.piece || segment.count == 0) continue;
-        const uint8_t* values = place.piece->columns[column].values.bytes().data;
-        Copy(items + at * size,
-             {values + (place.item + segment.from) * size, segment.count * size});
-        FillWith(ids + at, segment.count, ++id);
-        CountUp(positions + at, segment.count);
-        at += segment.count;
+        if (!place.kept || segment.count == 0) continue;
+        // A record has the same id in every column, even in one where it is empty.
+        const uint64_t count = whole ? place.count : segment.count;
+        if (at + count > length) throw CountError{};  // The file has changed since it was measured.
+        Copy(items + at * size, {place.items + segment.from * size, count * size});
+        FillWith(ids + at, count, ++id);
+        CountUp(positions + at, count);
+        at += count;
       }
       if (at != length) {
         FillWithPad(items + at * size, (length - at) * size,
@@ -101,18 +95,40 @@ class Packer {
     uint64_t records = 0;
     for (uint64_t row = rows_.begin; row < rows_.end; ++row) {
       for (const Plan::Placed segment : SegmentsOf(row)) {
-        records += segment.from == 0 && places_[segment.entry].piece;
+        records += segment.from == 0 && places_[segment.entry].kept;
       }
     }
     return records;
   }
 
  private:
-  // Where an entry's items lie. Null if it was skipped.
+  // Where an entry's items of one column lie, unless it was skipped.
   struct Place {
-    const Piece* piece = nullptr;
-    uint64_t item = 0;
+    const uint8_t* items = nullptr;
+    uint32_t count = 0;
+    bool kept = false;
   };
+
+  void FindPlaces(size_t column) {
+    const Column& spec = schema_.columns[column];
+    const size_t size = ItemBytes(schema_, column), stride = spec.sequence ? 1 : spec.shape.size();
+    for (const Piece& piece : pieces_) {
+      const uint64_t end = &piece == &pieces_.back() ? places_.size() : (&piece)[1].first_row;
+      const Piece::Cells& cells = piece.columns[column];
+      const int64_t* length = spec.sequence ? cells.timesteps.data() : cells.shapes.data();
+      const uint8_t* items = cells.values.bytes().data;
+      auto skipped = piece.skipped_rows.begin();
+      for (uint64_t entry = piece.first_row; entry < end; ++entry) {
+        if (skipped != piece.skipped_rows.end() && *skipped == entry) {
+          ++skipped;
+          continue;
+        }
+        places_[entry] = {items, static_cast<uint32_t>(*length), true};
+        items += places_[entry].count * size;
+        length += stride;
+      }
+    }
+  }
 
   std::span<const Plan::Placed> SegmentsOf(uint64_t row) const {
     const Plan::Placed* all = plan_.segments.data();
@@ -128,8 +144,8 @@ class Packer {
 
   uint8_t* Add(Type type, Shape shape, uint64_t item_bytes, size_t column,
                std::vector<Array>& arrays) const {
-    shape.insert(shape.begin(), {static_cast<int64_t>(rows_.size()), plan_.row_length});
-    const uint64_t bytes = Times(Times(rows_.size(), plan_.row_length), item_bytes);
+    shape.insert(shape.begin(), {static_cast<int64_t>(rows_.size()), RowLength(plan_, column)});
+    const uint64_t bytes = Times(Times(rows_.size(), RowLength(plan_, column)), item_bytes);
     try {
       return arrays.emplace_back(Array{type, shape, Buffer(pool_, bytes)}).buffer.data();
     } catch (const NoMemory&) {
@@ -142,6 +158,7 @@ class Packer {
   Pool& pool_;
   const Range rows_;
   const uint64_t first_entry_;
+  const std::span<const Piece> pieces_;
   std::vector<Place> places_;
 };
 
@@ -158,7 +175,7 @@ uint64_t PackedBytes(const Plan& plan, uint64_t step) {
 Batch PackedBatch(const Plan& plan, uint64_t step, BatchBuilder& decoded, Pool& pool) {
   return decoded.FinishWith([&](std::span<const Piece> pieces, Batch& batch) {
     const Schema& schema = plan.schema();
-    const Packer packer(plan, step, pieces, pool);
+    Packer packer(plan, step, pieces, pool);
     for (const size_t column : schema.growing) packer.AddColumn(column, batch.arrays);
     if (!schema.labels.empty()) batch.arrays.push_back(packer.Sources());
     batch.rows = packer.Records();

@@ -120,29 +120,45 @@ void SplitPacking::TakeFilled(std::span<const uint64_t> rows, RowRecords& taken)
 // Whole
 
 WholePacking::WholePacking(std::shared_ptr<const EpochOrder> order,
-                           std::span<const uint32_t> lengths, uint32_t row_length)
-    : Packing(std::move(order), lengths, row_length) {
-  Records records{EpochOrder::Walker(*order_)};
+                           std::span<const uint32_t> lengths, uint32_t row_length,
+                           std::vector<Lengths> outputs)
+    : Packing(std::move(order), lengths, row_length), outputs_(std::move(outputs)) {
+  Records records{EpochOrder::Walker(*order_)}, group = records;
   BestFit fit(row_length);
-  std::vector<uint32_t> group;
+  std::vector<uint32_t> rows;
   uint64_t items = 0;
   auto close_group = [&] {
-    first_rows_.push_back(rows_ += fit.Pack(group));
-    positions_.push_back(positions_.back() + group.size());
-    group.clear(), items = 0;
+    first_rows_.push_back(rows_ += Pack(group, fit, rows));
+    positions_.push_back(positions_.back() + group.lengths.size());
+    group.numbers.clear(), group.lengths.clear(), items = 0;
   };
   for (uint64_t first = 0; first < lengths.size(); first += kRecordsAtOnce) {
     records.Load(*this, {first, std::min<uint64_t>(first + kRecordsAtOnce, lengths.size())});
-    for (const uint32_t length : records.lengths) {
+    for (size_t at = 0; at < records.lengths.size(); ++at) {
+      const uint32_t length = records.lengths[at];
       if (length > row_length) throw std::invalid_argument("a record is longer than a row");
       // A record of length 0 begins no group, which could be left with nothing else.
-      const bool full = items >= kGroupRows * row_length || group.size() >= kMostGroupRecords;
+      const bool full =
+          items >= kGroupRows * row_length || group.lengths.size() >= kMostGroupRecords;
       if (full && length != 0 && items != 0) close_group();
-      group.push_back(length);
-      items += length;
+      group.numbers.push_back(records.numbers[at]);
+      group.lengths.push_back(length);
+      uint64_t filled = length;  // Its largest share of a row, in items of the longest.
+      for (const Lengths& output : outputs_) {
+        filled = std::max(
+            filled, uint64_t{output.of_records[records.numbers[at]]} * row_length / output.of_row);
+      }
+      items += filled;
     }
   }
   if (items != 0) close_group();
+}
+
+uint32_t WholePacking::Pack(const Records& group, BestFit& fit, std::vector<uint32_t>& rows) const {
+  if (!outputs_.empty()) return FirstFit(outputs_, group.numbers, rows);
+  const uint32_t count = fit.Pack(group.lengths);
+  rows = fit.rows();
+  return count;
 }
 
 Range WholePacking::GroupsOf(uint64_t row) const {
@@ -153,20 +169,21 @@ Range WholePacking::GroupsOf(uint64_t row) const {
 void WholePacking::TakeFilled(std::span<const uint64_t> rows, RowRecords& taken) const {
   Records records{EpochOrder::Walker(*order_)};
   BestFit fit(row_length_);
-  std::vector<uint32_t> turns, ends, members;  // The last has the group's records, row by row.
+  std::vector<uint32_t> made_in, turns, ends,
+      members;  // The last has the group's records, row by row.
   for (auto row = rows.begin(); row != rows.end();) {
     const size_t group = GroupsOf(*row).begin;
     records.Load(*this, {positions_[group], positions_[group + 1]});
-    turns.resize(fit.Pack(records.lengths));
+    turns.resize(Pack(records, fit, made_in));
     std::iota(turns.begin(), turns.end(), 0u);
     // Best fit makes the rows of the longest records first.
     if (const auto key = order_->KeyFor(group)) Random(*key).Shuffle(turns);
 
     ends.assign(turns.size(), 0);
-    for (const uint32_t made : fit.rows()) ++ends[made];
+    for (const uint32_t made : made_in) ++ends[made];
     std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), 0u);
     members.resize(records.numbers.size());
-    for (uint32_t i = 0; i < members.size(); ++i) members[ends[fit.rows()[i]]++] = i;
+    for (uint32_t i = 0; i < members.size(); ++i) members[ends[made_in[i]]++] = i;
 
     for (; row != rows.end() && *row < first_rows_[group + 1]; ++row) {
       const uint32_t made = turns[*row - first_rows_[group]];

@@ -5,6 +5,8 @@
 // mark to the next are a *group*, and a row is found by going through its group again.
 #pragma once
 
+#include "plan/best_fit.h"
+#include "plan/first_fit.h"
 #include "plan/layout.h"
 
 namespace fastrec {
@@ -59,13 +61,17 @@ class SplitPacking final : public Packing {
 // Keeps records whole, and packs each group by itself. No length may exceed the row's.
 class WholePacking final : public Packing {
  public:
+  // If there are `outputs` that differ, `lengths` and `row_length` are the longest of theirs.
   WholePacking(std::shared_ptr<const EpochOrder> order, std::span<const uint32_t> lengths,
-               uint32_t row_length);
+               uint32_t row_length, std::vector<Lengths> outputs = {});
 
  private:
+  // Sets the row of each of a group's records, and returns the number of rows.
+  uint32_t Pack(const Records& group, BestFit& fit, std::vector<uint32_t>& rows) const;
   void TakeFilled(std::span<const uint64_t> rows, RowRecords& taken) const override;
   Range GroupsOf(uint64_t row) const override;
 
+  const std::vector<Lengths> outputs_;
   std::vector<uint64_t> first_rows_{0};  // Of each group, and then the end.
 };
 

@@ -16,6 +16,12 @@ std::vector<uint64_t> RecordsOf(const Plan::Part& part, std::vector<uint64_t> nu
   return numbers;
 }
 
+bool ShowsNumbers(const Plan& plan) {
+  return std::ranges::any_of(*plan.decodings, [](const Plan::Decoding& decoding) {
+    return std::ranges::count(decoding.schema->columns, Encoding::kNumber, &Column::encoding) != 0;
+  });
+}
+
 }  // namespace
 
 // Takes each row from the front of its source's rows.
@@ -27,12 +33,13 @@ class Plan::Builder {
       const Part& part = parts[number];
       RowRecords rows = part.layout.Take(part.rows);
       entries += rows.numbers.size();
-      records_.push_back(RecordsOf(part, rows.numbers));
+      records_.push_back(
+          RecordsOf(part, needs_numbers_ ? std::vector(rows.numbers) : std::move(rows.numbers)));
       rows_.push_back(std::move(rows));
       if (part.origin.source >= fronts_.size()) fronts_.resize(part.origin.source + 1, {number});
     }
     if (!IsPlain()) {
-      plan.numbers.reserve(entries);
+      plan.numbers.reserve(needs_numbers_ ? entries : 0);
       plan.records.reserve(entries);
     }
     if (plan.row_length) {
@@ -80,12 +87,12 @@ class Plan::Builder {
   void Interleave(std::span<const uint32_t> sources) {
     const uint64_t rows = plan_.step_rows.back();
     plan_.step_entries = plan_.step_rows;
-    plan_.numbers.resize(rows);
+    plan_.numbers.resize(needs_numbers_ ? rows : 0);
     plan_.records.resize(rows);
     plan_.entry_origins.resize(rows);
     for (uint64_t row = 0; row < rows; ++row) {
       Front& front = FrontFor(sources, row);
-      plan_.numbers[row] = rows_[front.part].numbers[front.row];
+      if (needs_numbers_) plan_.numbers[row] = rows_[front.part].numbers[front.row];
       plan_.records[row] = records_[front.part][front.row++];
       plan_.entry_origins[row] = front.part;
     }
@@ -124,6 +131,7 @@ class Plan::Builder {
 
   Plan& plan_;
   const std::span<const Part> parts_;
+  const bool needs_numbers_ = plan_.row_length || plan_.has_lanes || ShowsNumbers(plan_);
   std::vector<RowRecords> rows_;                // Of each part,
   std::vector<std::vector<uint64_t>> records_;  // with the record for each of their numbers.
   std::vector<Front> fronts_;                   // Of each source.

@@ -81,7 +81,7 @@ struct Plan {
   std::vector<uint64_t> step_entries;  // The first of each step, and then the end.
 
   // For each entry:
-  std::vector<uint64_t> numbers;        // in its selection,
+  std::vector<uint64_t> numbers;        // in its selection, if anything needs that,
   std::vector<uint64_t> shown_numbers;  // that as the user knows it, if it differs,
   std::vector<uint64_t> records;        // and among the records of all files.
   std::vector<uint32_t> entry_origins;  // Empty if there is one origin.

@@ -22,6 +22,7 @@ from fastrec._schema.sparse import Sparse
 from fastrec._schema.specs import (
     Fixed,
     Length,
+    Payload,
     Raw,
     RecordNumber,
     Repeated,
@@ -52,6 +53,7 @@ __all__ = [
     "Length",
     "Letterbox",
     "Nested",
+    "Payload",
     "Present",
     "Ragged",
     "RandomResizedCrop",

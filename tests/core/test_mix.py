@@ -42,9 +42,8 @@ def test_bad_arguments(make):
         ([one, make(0, TOKENS)], [1, 1], ValueError, '"id", but source 1 has "tokens"'),
         ([one, make(0, {"id": Fixed("int32")})], [1, 1], ValueError, "int64.*int32"),
         ([packed, make(0, TOKENS)], [1, 1], ValueError, "not packed"),
-        ([one.map(dict)], [1], TypeError, "Mix first"),
-        ([mix([one], [1])], [1], TypeError, "is a mix"),
-        ([make(0, TOKENS).bucket("tokens")], [1], TypeError, "is bucketed"),
+        ({"a": one}, {"b": 1}, ValueError, "the same names"),
+        ({1: one}, [1], TypeError, "must be strings"),
     ]:
         with pytest.raises(error, match=words):
             mix(streams, weights)

@@ -216,5 +216,5 @@ def test_the_usual_slips_with_masks_are_noticed(tmp_path):
     with pytest.raises(ValueError, match="astype.bool"):
         reader.select(mask.astype(int))
     assert flat(reader.select(mask & False)) == []
-    with pytest.raises(AttributeError, match="split or select first"):
+    with pytest.raises(AttributeError, match="Only a Reader has it"):
         reader.map(dict).split(0.5, 0.5)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeVar, cast
 
 from fastrec import _core
 from fastrec._api.stream import Stream, driver_of, stream_of
 from fastrec._base import validate
 from fastrec._base.errors import warn
-from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, EVERYTHING, Options
+from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, Options
 from fastrec._base.text import count, show
+from fastrec._derive.cache import build_cache
+from fastrec._derive.filter import mask_of
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.checksums import checksums_of
 from fastrec._engine.gather import gather
@@ -26,6 +29,7 @@ from fastrec._rows.records import RecordRows
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.specs import Spec
+from fastrec._schema.tree import flatten_dicts
 from fastrec._stream.driver import Driver
 
 Made = TypeVar("Made", bound=Stream)
@@ -162,11 +166,47 @@ class Reader(Stream):
     def scan(self) -> Stream:
         """This Reader's records once, in order and on this process alone. It moves nothing."""
         self._driver.cursor.refresh()
-        rows = records_of(self)
-        plain = {"shuffle": False, "shard": EVERYTHING, "epochs": 1, "drop_remainder": False}
-        files = rows.files.with_options(rows.options.replace(**plain))
         epoch = self._driver.cursor.start.position.epoch
-        return stream_of(Driver.of(dataclasses.replace(rows, files=files), epoch), Stream)
+        return stream_of(Driver.of(records_of(self).in_order(), epoch), Stream)
+
+    def filter(
+        self, function: Callable[[Batch], Any], outputs: Iterable[str] | None = None
+    ) -> Reader:
+        """A Reader of the records for which `function(batch)` is true, from one scan.
+
+        Args:
+            function: Returns a bool for each row. Its batches have a size of their own.
+            outputs: The names of those to decode for it. By default all.
+        """
+        self._driver.cursor.refresh()
+        return self.select(mask_of(records_of(self), function, outputs))
+
+    def cache(
+        self,
+        folder: str | os.PathLike[str],
+        function: Callable[[Batch], Mapping[str, Any]] | None = None,
+        *,
+        pad: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Reader:
+        """A Reader of what `function(batch)` returns, which is computed once and kept in `folder`.
+
+        With no function, it reads a local, uncompressed copy of the records.
+
+        Args:
+            function: Returns a dict of arrays, Raggeds or lists, with any number of rows. It runs
+                on several threads, and its batches have a size of their own.
+            pad: For some of its variable outputs, the `pad` of their specs.
+            options: Those of the new Reader, where they are to differ from this one's.
+        """
+        self._driver.cursor.refresh()
+        rows = records_of(self)
+        own = rows.options.replace(compression="none", storage_options=None).replace(**options)
+        paths, specs = build_cache(rows, os.fspath(folder), function, pad or {})
+        cached = records_of(reader_of(Catalog.open(paths, own), specs))
+        return self._made(
+            cached if function else dataclasses.replace(cached, schema=rows.schema), Reader
+        )
 
     def select(self, which: Any) -> Reader:
         """A Reader of some of the records, which it numbers anew from 0 in the order given.
@@ -209,19 +249,37 @@ class Reader(Stream):
                 warn(f"the part of {fraction} has none of the {count(len(whole), 'record')}.")
         return tuple(self._made(rows.selected(part), Reader) for part in parts)
 
-    def pack(self, length: int, *, split: bool = True) -> Stream:
+    def pack(
+        self,
+        length: int | Mapping[str, int],
+        *,
+        split: bool = True,
+        eos: int | Mapping[str, int] | None = None,
+    ) -> Stream:
         """Batches of `batch_size` rows, each with several records in `length` places.
 
         Each output `k` is padded with its spec's `pad` or 0, and comes with `k_segment_ids` and
         `k_positions`.
 
         Args:
-            split: Join the records and cut them wherever a row ends. Otherwise they stay whole.
+            length: With `split=False`, it may be a dict by output.
+            split: Join the records and cut them wherever a row ends. Otherwise they stay whole,
+                and their outputs may differ in length.
+            eos: Appended to each record. It may be a dict by output.
         """
-        if (length := validate.integer("length", length, 1)) > _core.LONGEST_ROW:
-            raise ValueError(f"length must be at most {_core.LONGEST_ROW:,}, not {length:,}")
-        split = validate.flag("split", split)
-        return self._made(Packed(records_of(self), length, split), Stream)
+        if (split := validate.flag("split", split)) and isinstance(length, Mapping):
+            raise ValueError(
+                "outputs with lengths of their own would be cut at different places. Pass "
+                "split=False, or one length for all."
+            )
+        lengths = _integers("length", length, 1)
+        if (
+            max(lengths.values() if isinstance(lengths, dict) else [lengths], default=0)
+            > _core.LONGEST_ROW
+        ):
+            raise ValueError(f"length must be at most {_core.LONGEST_ROW:,}, not {show(length)}")
+        ends = None if eos is None else _integers("eos", eos, None)
+        return self._made(Packed(records_of(self), lengths, split, ends), Stream)
 
     def bucket(self, by: str, *, max_tokens: int | None = None) -> Stream:
         """Batches of records in which the output `by` is of similar length.
@@ -283,6 +341,13 @@ def reader_of(catalog: Catalog, schema: Mapping[str, Any] | None) -> Reader:
 def records_of(reader: Reader) -> RecordRows:
     """A reader's files and schema, as of its last look at them."""
     return cast(RecordRows, driver_of(reader, "fastrec").rows)
+
+
+def _integers(name: str, given: Any, least: int | None) -> int | dict[str, int]:
+    """One, or one for each output's path."""
+    if not isinstance(given, Mapping):
+        return validate.integer(name, given, least)
+    return {path: validate.integer(name, n, least) for path, n in flatten_dicts(given).items()}
 
 
 def _copy_of(specs: Mapping[str, Any]) -> dict[str, Any]:

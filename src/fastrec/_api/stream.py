@@ -60,9 +60,9 @@ class Stream:
 
         def __getattr__(self, name: str) -> Any:
             hint = ""
-            if name in ("select", "split", "pack", "bucket", "scan", "gather"):
-                hint = ". Only a Reader has it: split or select first, then pack, mix and map"
-            elif name in ("filter", "take", "skip"):
+            if name in ("select", "split", "filter", "cache", "pack", "bucket", "scan", "gather"):
+                hint = f". Only a Reader has it. {_how_to_nest(self._driver, name)}"
+            elif name in ("take", "skip"):
                 hint = ". To choose records, use a Reader's select or split"
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
 
@@ -151,6 +151,15 @@ class Stream:
         """Makes the next pass go on from a saved position. A ValueError if it does not fit."""
         self._driver.load(state)
 
+    def continue_from(self, state: Mapping[str, Any]) -> None:
+        """Makes a mix go on from the state of another, with its own weights and sources.
+
+        Each source goes on from where it stood, and a new one starts at its beginning.
+        """
+        if self._driver.rows.has_epochs:
+            raise TypeError("only a mix can continue from another. Call load_state_dict(state).")
+        self._driver.continue_from(state)
+
     def seek(self, step: int) -> None:
         """Makes the next pass start at this batch, counted from the start of epoch 0."""
         self._driver.seek(validate.integer("step", step))
@@ -184,6 +193,17 @@ def driver_of(stream: object, user: str) -> Driver:
             "fastrec.Reader(files, schema). Any other fastrec.Stream will do too."
         )
     return stream._driver
+
+
+def _how_to_nest(driver: Driver, method: str) -> str:
+    if driver.rows.kind == "mix":
+        return f"Call {method} on each source, and then mix those"
+    if driver.rows.kind in ("pack", "bucket") or not driver.maps:
+        return f"Call {method} first, and then {driver.rows.kind or 'scan'}"
+    return (
+        f"Call {method} before map. If it needs what the function returns, call "
+        f"reader.cache(folder, function){'' if method == 'cache' else f'.{method}(...)'}"
+    )
 
 
 def _with_pairs(batch: Any) -> Any:

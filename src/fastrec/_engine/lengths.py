@@ -19,29 +19,38 @@ from fastrec._schema.specs import Fixed, VarLen
 _MISMATCH = 2**32 - 1  # Stored for a record that does not fit. A damaged one has the length 0.
 
 
-def lengths_of(files: Catalog, schema: Schema, members: Array | None) -> Array:
+def lengths_of(files: Catalog, schema: Schema, members: Array | None) -> list[Array]:
     """Of the schema's measured outputs, in all records or in the `members`, as uint32.
 
-    A record that does not fit or is too long raises its error here. If it is to be skipped it has
-    the length 0, and the pass that comes to it warns.
+    Outputs that must be equally long share one array. A record that does not fit or is too long
+    raises its error here. If it is to be skipped it has the length 0, and the pass that comes to it
+    warns.
     """
-    measuring = _measuring(schema)
-    lengths = number_for_each_record(
-        files,
-        measuring,
-        _description(measuring, files.options),
-        lambda batch: np.minimum(batch["length"], _MISMATCH),
-        of_mismatch=_MISMATCH,
-    )
-    lengths = lengths if members is None else lengths[members]
-    longest = min(schema.measure.longest, _MISMATCH - 1)
-    if lengths.max(initial=0) > longest:
-        faulty = np.flatnonzero(lengths > longest)
-        if files.options.on_mismatch == "raise":
-            first = faulty[:1] if members is None else members[faulty[:1]]
-            gather(Numbering(files), first.astype(np.uint64), schema, files.options)
+    measure, parts = schema.measure, [schema]
+    if len(measure.columns) > 1 and schema.columns[0].whole_row:
+        parts = [
+            dataclasses.replace(schema, inferred=False, measure=measure._replace(columns=(at,)))
+            for at in measure.columns
+        ]
+    found, faulty = [], np.empty(0, np.int64)
+    for part in parts:
+        measuring = _measuring(part)
+        lengths = number_for_each_record(
+            files,
+            measuring,
+            _description(measuring, files.options),
+            lambda batch: np.minimum(batch["length"], _MISMATCH),
+            of_mismatch=_MISMATCH,
+        )
+        found.append(lengths if members is None else lengths[members])
+        longest = schema.columns[part.measure.columns[0]].whole_row or measure.longest
+        faulty = np.union1d(faulty, np.flatnonzero(found[-1] > min(longest, _MISMATCH - 1)))
+    if len(faulty) and files.options.on_mismatch == "raise":
+        first = faulty[:1] if members is None else members[faulty[:1]]
+        gather(Numbering(files), first.astype(np.uint64), schema, files.options)
+    for lengths in found:
         lengths[faulty] = 0
-    return lengths
+    return found
 
 
 def _measuring(schema: Schema) -> Schema:
@@ -50,7 +59,9 @@ def _measuring(schema: Schema) -> Schema:
     if not schema.measure.packs:
         columns = [_without_images(column) for column in columns]
     length = Column("length", _core.Encoding.LENGTH, np.dtype(np.int64))
-    named = [dataclasses.replace(c.unpadded(), name=str(at)) for at, c in enumerate(columns)]
+    named = [
+        dataclasses.replace(c.unpadded(), name=str(at), whole_row=0) for at, c in enumerate(columns)
+    ]
     return Schema(
         (*named, length, NUMBER),
         schema.inferred and schema.measure.packs,
@@ -86,6 +97,7 @@ def _description(schema: Schema, options: Options) -> str:
             *c.partitions,
         )
         + ("exact",) * c.timesteps.exact
+        + ("eos",) * bool(c.eos)
         for c in schema.columns[:-2]
     ]
     checks = options.check_crc, options.on_damage, options.max_record_bytes

@@ -16,6 +16,7 @@ from fastrec._messages.advice import SKIP_ADVICE, Adviser
 from fastrec._messages.contents import Feature
 from fastrec._messages.spelling import nearest_keys
 from fastrec._messages.trial import Others, Trial
+from fastrec._schema.column import Element
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import BYTES, TYPE_NAMES, Kind, name_of
 from fastrec._schema.images import Image
@@ -322,8 +323,9 @@ class _Case:
 
     def bad_dimension(self) -> str:
         key = self.column.shape[self.found]
-        name = decode_key(key) if isinstance(key, bytes) else str(key)
-        text = f"{self.given} needs one integer, 0 or more, in {quote(name)}, which"
+        name = decode_key(key.key if isinstance(key, Element) else key)  # type: ignore[arg-type]
+        where = f"at place {key.position} of" if isinstance(key, Element) else "in"
+        text = f"{self.given} needs one integer, 0 or more, {where} {quote(name)}, which"
         named = [feature for feature in self.features if feature.key == name]
         if not named:
             return f"{text} is missing. {nearest_keys(name, (f.key for f in self.features))}"
@@ -333,8 +335,8 @@ class _Case:
         if kind != Kind.INT64 or not len(values):
             found = kind.list_name if len(values) else "no value"
             return f"{text} holds {found}. {self._flat_cure()}"
-        if len(values) == 1:
-            return f"{text} holds {values[0]}. {self._flat_cure()}"
+        if len(values) == 1 or isinstance(key, Element):
+            return f"{text} holds {listing(map(str, values))}. {self._flat_cure()}"
         return (
             f"{text} holds {len(values):,} integers: {listing(map(str, values))}.\n"
             f"A name stands for one dimension. {self._list_cure(name, len(values))}"

@@ -14,16 +14,17 @@ def explain(facts: _core.Mismatch, schema: Schema) -> str | None:
         name, first = (quote(schema.columns[at].name) for at in (facts.column, measure.columns[0]))
         return (
             f"{name} has a length of {facts.shape[0]:,}, but {first} of {facts.shape[1]:,}, and "
-            "outputs that are packed together must be equally long. Leave one out of the schema, "
+            "outputs that are packed together must be equally long. Pack with split=False, "
             'or pass on_mismatch="skip".'
         )
     if facts.cause == causes.OVER_BUDGET:
-        limit = f"max_tokens={measure.longest}. Raise that"
-        if measure.packs:
-            limit = f"a row's {measure.longest:,}. Pack with split=True"
+        column = schema.columns[facts.column]
+        longest, limit = measure.longest, f"max_tokens={measure.longest}. Raise that"
+        if column.whole_row:
+            longest, limit = column.whole_row, f"a row's {column.whole_row:,}. Pack with split=True"
         return (
             f"Its length, {facts.shape[0]:,}, is more than {limit}, give the spec "
-            f'max_length={measure.longest} and truncate=True, or pass on_mismatch="skip".'
+            f'max_length={longest} and truncate=True, or pass on_mismatch="skip".'
         )
     if facts.cause == causes.UNPLANNED_LENGTH:
         return (

@@ -79,9 +79,16 @@ def _places_in(state: Mapping[str, Any], facts: Mapping[str, Any]) -> list[Posit
     if not isinstance(saved, list | tuple) or len(saved) != len(sources) or state["epoch"]:
         raise ValueError(
             f"the state was saved for other sources, with weights={state.get('weights')!r:.200}. "
-            f"This mix has {len(sources)}. Mix the same streams, in the same order."
+            f"This mix has {len(sources)}. Mix the same streams, in the same order, or call "
+            "continue_from(state)."
         )
-    _compare({"weights": list(state.get("weights", ()))}, facts, ["weights"], "this mix", "")
+    _compare(
+        {"weights": list(state.get("weights", ()))},
+        facts,
+        ["weights"],
+        "this mix",
+        ", or call continue_from(state)",
+    )
     for number, (theirs, ours) in enumerate(zip(saved, sources, strict=True)):
         _compare_data(theirs, ours["data"], f" in source {number}", "")
         _compare(theirs, ours, _keys_of(ours), f"source {number}", "")
@@ -89,9 +96,57 @@ def _places_in(state: Mapping[str, Any], facts: Mapping[str, Any]) -> list[Posit
     return [_counts(source) for source in saved]
 
 
+def continued(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, Any]:
+    """The state of a mix with these facts, whose sources stand where they do in another's.
+
+    A source is known by its name, or else by its data and order.
+    """
+    position = _position_in(checked(state), "mix")
+    left = [*state.get("sources", ()), *state.get("absent", ())]
+    found: list[Any] = [None] * len(facts["sources"])
+    for has_match in _same_name, _same_rows:
+        for number, ours in enumerate(facts["sources"]):
+            if found[number] is None:
+                at = next((at for at, theirs in enumerate(left) if has_match(theirs, ours)), None)
+                found[number] = None if at is None else left.pop(at)
+    sources = []
+    for number, (theirs, ours) in enumerate(zip(found, facts["sources"], strict=True)):
+        subject = f"source {show(ours['name'] or number)}"
+        if theirs is None and any(
+            each.get("data") == ours["data"] and not each.get("name") for each in left
+        ):
+            theirs = next(each for each in left if each.get("data") == ours["data"])
+        if theirs is not None:
+            anew = ", or give it another name to start it anew"
+            _compare_data(theirs, ours["data"], f" in {subject}", anew)
+            within = _counts(theirs).records
+            keys = [key for key in _keys_of(ours) if within or key not in _SHARING_KEYS]
+            _compare(theirs, ours, keys, subject, anew)
+            if within and ours["sharing"] == "ranges" and ours["world_size"] > 1:
+                raise ValueError(
+                    f"each rank reads its own range of {subject}, and other weights would move "
+                    "those ranges, so records would be lost and repeated. Mix a local copy of it, "
+                    "from reader.cache(folder, shuffle=True)."
+                )
+        sources.append(_counts(theirs) if theirs else Position())
+    return save(position, "", {**facts, "continued": True, "absent": left or None}, sources)
+
+
+def _same_name(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+    return ours["name"] is not None and theirs.get("name") == ours["name"]
+
+
+def _same_rows(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+    return all(
+        theirs.get(key) == ours.get(key) for key in _keys_of(ours) if key not in _SHARING_KEYS
+    )
+
+
 def _keys_of(facts: Mapping[str, Any]) -> list[str]:
     """Those to compare. The others only help to explain a difference."""
-    return [key for key in {**dict.fromkeys(_ORDER_KEYS), **facts} if key != "split_by"]
+    return [
+        key for key in {**dict.fromkeys(_ORDER_KEYS), **facts} if key not in ("split_by", "name")
+    ]
 
 
 def require_same_order(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:

@@ -42,12 +42,18 @@ class _ByLength(LaidOut):
         return self if records is self.of else dataclasses.replace(self, of=records)
 
     @functools.cached_property
-    def lengths(self) -> Array:
+    def _lengths_by_output(self) -> list[Array]:
         return lengths_of(self.of.files, self.decoded, self.members)
 
     @functools.cached_property
+    def lengths(self) -> Array:
+        """Of each record's longest output."""
+        return functools.reduce(np.maximum, self._lengths_by_output)
+
+    @functools.cached_property
     def _checksum(self) -> str:
-        return f"{zlib.crc32(self.lengths.data):08x}"
+        sums = (f"{zlib.crc32(lengths.data):08x}" for lengths in self._lengths_by_output)
+        return " ".join(dict.fromkeys(sums))
 
     @property
     def _arguments(self) -> dict[str, Any]:
@@ -62,14 +68,15 @@ class _ByLength(LaidOut):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Packed(_ByLength):
-    length: int
+    length: measured.ByOutput
     split: bool
+    eos: measured.ByOutput | None = None
 
     kind = "pack"
 
     @property
     def row_length(self) -> int:  # type: ignore[override]
-        return self.length
+        return self.length if isinstance(self.length, int) else max(self.length.values())
 
     @property
     def even_epochs(self) -> bool:  # type: ignore[override]
@@ -77,15 +84,15 @@ class Packed(_ByLength):
 
     @functools.cached_property
     def decoded(self) -> Schema:
-        return measured.to_pack(self.of.schema, self.length, split=self.split)
+        return measured.to_pack(self.of.schema, self.length, split=self.split, eos=self.eos)
 
     @functools.cached_property
     def outputs(self) -> Schema:
-        return measured.packed(self.decoded, self.length)
+        return measured.packed(self.decoded, self.row_length)
 
     def size(self, epoch: int, ranks: int) -> int:
         if self._items == 0 or self.split:
-            return -(-self._items // self.length)
+            return -(-self._items // self.row_length)
         if (same_as := (epoch * self.shuffled, ranks)) not in self._sizes:
             self._sizes[same_as] = self.epoch(*same_as).layout.size
         return self._sizes[same_as]
@@ -98,7 +105,7 @@ class Packed(_ByLength):
     def _items(self) -> int:
         items = int(self.lengths.sum(dtype=np.uint64))
         key, files = self.decoded.columns[0].feature, self.of.files
-        if self.num_records and not items:
+        if self.num_records and self.lengths.max() <= (self.eos is not None):
             present = sample_keys(files)
             hint = f"{nearest_keys(key, present)} A spec's key= reads a feature of another name."
             raise NoRecordsError(
@@ -111,7 +118,7 @@ class Packed(_ByLength):
         return items
 
     def _refuse_files_without(self, key: str) -> None:
-        files, empty = self.of.files, np.flatnonzero(self.lengths == 0)
+        files, empty = self.of.files, np.flatnonzero(self.lengths <= (self.eos is not None))
         counts = np.diff(files.firsts)
         if self.members is not None:
             counts, empty = np.histogram(self.members, files.firsts)[0], self.members[empty]
@@ -131,8 +138,12 @@ class Packed(_ByLength):
         return self.lengths
 
     def _layout(self, order: _core.EpochOrder) -> _core.Layout:
-        packing = _core.SplitPacking if self.split else _core.WholePacking
-        return packing(order, self.lengths, self.length)
+        if self.split:
+            return _core.SplitPacking(order, self.lengths, self.row_length)
+        rows = [column.whole_row for column in self.decoded.columns]
+        outputs = list(zip(self._lengths_by_output, rows, strict=True))
+        alike = len(set(rows)) == 1 and all(np.array_equal(n, self.lengths) for n, _ in outputs)
+        return _core.WholePacking(order, self.lengths, self.row_length, [] if alike else outputs)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

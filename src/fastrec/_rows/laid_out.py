@@ -175,5 +175,8 @@ class _Planner:
     most_rows: float = math.inf
 
     def plan(self, firsts: Array, counts: Array) -> PlannedRows:
-        part = self.part._replace(rows=indices_of(firsts, counts))
+        end = firsts[-1] + counts[-1]
+        is_one_run = end - firsts[0] == counts.sum()
+        rows = np.arange(firsts[0], end) if is_one_run else indices_of(firsts, counts)
+        part = self.part._replace(rows=rows)
         return PlannedRows([part], np.empty(0, np.uint32))

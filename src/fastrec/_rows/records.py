@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from fastrec import _core
+from fastrec._base.options import EVERYTHING
 from fastrec._base.text import printable
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.keys import check_keys, optional_keys
@@ -52,6 +53,12 @@ class RecordRows(LaidOut):
 
     def selected(self, selection: Selection) -> RecordRows:
         return dataclasses.replace(self, selection=selection)
+
+    def in_order(self, **changes: Any) -> RecordRows:
+        """As a scan reads them, with these `changes` to the options too."""
+        plain = {"shuffle": False, "shard": EVERYTHING, "epochs": 1, "drop_remainder": False}
+        files = self.files.with_options(self.options.replace(**plain | changes))
+        return dataclasses.replace(self, files=files)
 
     def as_released(self) -> RecordRows:
         """As the same calls made them in release 0.2."""

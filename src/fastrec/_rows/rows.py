@@ -75,8 +75,9 @@ class Rows(abc.ABC):
         """For rows that are drawn from several sources: where each stands before this row."""
         return []
 
-    def note_places(self, row: int, ranks: int, places: Sequence[Position]) -> None:  # noqa: B027
-        """Takes `places` from a state, which spares working them out. Raises if they are wrong."""
+    def at(self: Self, row: int, ranks: int, places: Sequence[Position], state: Any) -> Self:
+        """These rows, knowing the `places` that a state gives. Raises if those are wrong."""
+        return self
 
     @abc.abstractmethod
     def supplies(self) -> list[Supply]:
@@ -113,6 +114,7 @@ class PlannedRows(NamedTuple):
     parts: list[Part]
     sources: Array  # That of each row. Empty if there is just one.
     epochs_done: Sequence[int] = ()  # The sources that have begun another epoch in these rows.
+    counts: Array | None = None  # The rows of each run that are planned, if not all.
 
 
 class RowPlanner(Protocol):

@@ -69,6 +69,8 @@ class Column:
     timesteps: Varying = Varying()  # noqa: RUF009
     default: tuple[bytes, ...] = ()
     pad: bytes = b""
+    eos: bytes = b""
+    whole_row: int = 0
     length_of: int = 0
     mask_of: tuple[int, ...] = ()
     among_images: bool = False  # The schema reads images under several keys.

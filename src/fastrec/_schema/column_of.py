@@ -21,6 +21,7 @@ from fastrec._schema.specs import (
     FeatureSpec,
     Fixed,
     Length,
+    Payload,
     Raw,
     RecordNumber,
     Repeated,
@@ -52,6 +53,8 @@ def column_of(name: str, spec: Any) -> Column:
         return Column(name, _core.Encoding.LENGTH, np.dtype(np.int64))
     if isinstance(spec, RecordNumber):
         return Column(name, _core.Encoding.NUMBER, np.dtype(np.int64))
+    if isinstance(spec, Payload):
+        return Column(name, _core.Encoding.PAYLOAD, BYTES)
     if isinstance(spec, Geometry):
         return Column(name, _core.Encoding.GEOMETRY, np.dtype(np.int32), shape=(7,))
     if isinstance(spec, Present):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from fastrec._schema.columns import Column, Measure, Schema
 from fastrec._schema.dtypes import name_of
 from fastrec._schema.tree import Tree
 
+ByOutput: TypeAlias = int | Mapping[str, int]  # For all outputs, or by their paths.
+
 _SUFFIXES = ("", "_segment_ids", "_positions")
 _INT32 = np.dtype(np.int32)
 
 
-def to_pack(schema: Schema, length: int, *, split: bool) -> Schema:
+def to_pack(schema: Schema, length: ByOutput, *, split: bool, eos: ByOutput | None) -> Schema:
     """What a pack decodes."""
     if not schema.columns:
         raise ValueError("the files hold no records, so there is nothing to pack. Give a schema.")
@@ -31,15 +33,57 @@ def to_pack(schema: Schema, length: int, *, split: bool) -> Schema:
                 f"{quote(column.name)} is not. Give the Reader a schema of just the outputs to "
                 'pack, such as {"tokens": fastrec.VarLen("int32")}.'
             )
-    measure = Measure(tuple(range(len(schema.columns))), _core.UNBOUNDED if split else length, True)
-    columns = tuple(column.unpadded() for column in schema.columns)
+    lengths = _by_output("length", length, schema, everywhere=True)
+    ends = _by_output("eos", eos, schema, everywhere=split)
+    columns = tuple(
+        _with_eos(dataclasses.replace(column.unpadded(), whole_row=0 if split else row), end)
+        for column, row, end in zip(schema.columns, lengths, ends, strict=True)
+    )
+    measure = Measure(tuple(range(len(columns))), _core.UNBOUNDED, True)
     return dataclasses.replace(schema, columns=columns, measure=measure)
+
+
+def _by_output(name: str, given: ByOutput | None, schema: Schema, *, everywhere: bool) -> list[Any]:
+    names = [column.name for column in schema.columns]
+    if not isinstance(given, Mapping):
+        return [given] * len(names)
+    if set(given) - set(names) or (everywhere and set(names) - set(given)):
+        raise ValueError(
+            f"{name}= names {listing(map(quote, given)) or 'nothing'}, but the outputs are "
+            f"{listing(map(quote, names))}. Give {'one for each' if everywhere else 'only those'}."
+        )
+    return [given.get(each) for each in names]
+
+
+def _with_eos(column: Column, eos: int | None) -> Column:
+    if eos is None:
+        return column
+    if (
+        column.dtype.kind not in "iu"
+        or not np.iinfo(column.dtype).min <= eos <= np.iinfo(column.dtype).max
+    ):
+        raise ValueError(
+            f"eos={eos} does not fit {quote(column.name)}, which is {name_of(column.dtype)}. Read "
+            "it as a wider integer, or give eos= as a dict by output."
+        )
+    item = np.full(column.output.shape[1:], eos, column.dtype)  # type: ignore[type-var]
+    column = dataclasses.replace(column, eos=item.tobytes())
+    field = "timesteps" if column.sequence else "cell"
+    if (varying := getattr(column, field)).truncate and varying.max_length == column.whole_row:
+        shorter: Any = {field: varying._replace(max_length=column.whole_row - 1)}
+        return dataclasses.replace(column, **shorter)  # That leaves room for it.
+    return column
 
 
 def packed(schema: Schema, length: int) -> Schema:
     """What a pack gives, for the schema that it decodes."""
     columns = [
-        Column(_suffixed(column.name, suffix), _core.Encoding.LIST, dtype, shape=(length, *item))
+        Column(
+            _suffixed(column.name, suffix),
+            _core.Encoding.LIST,
+            dtype,
+            shape=(column.whole_row or length, *item),
+        )
         for column in schema.columns
         for suffix in _SUFFIXES
         for dtype, item in [(_INT32, ()) if suffix else (column.dtype, column.shape[column.free :])]

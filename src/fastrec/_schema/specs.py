@@ -331,6 +331,15 @@ def changed(spec: S, **attributes: Any) -> S:
     return other
 
 
+class Payload(Spec):
+    """Each record's own bytes. In a schema that reads no feature, records may be any message."""
+
+    __module__ = "fastrec"
+
+    def _positional(self, prefix: str) -> list[str]:
+        return []
+
+
 def is_tensorflow_spec(spec: object) -> bool:
     return isinstance(spec, tuple) and type(spec).__module__.startswith("tensorflow")
 

@@ -224,12 +224,13 @@ class Cursor:
         if not (self.rows.options.shard or self.layout) and process_count() > 1:
             dealer = Dealer(self.rows, (0, _world_size_of(request)))  # `adopt` will check it.
         try:
-            return dealer.load(request)
+            position, self.rows = dealer.load(request)
+            return position
         except ValueError:
             # A run of release 0.2 had its selections in file order, and goes on so.
             released = self.rows.with_records(RecordRows.as_released)
             with contextlib.suppress(ValueError):
-                position, self.rows = Dealer(released, dealer.shard).load(request), released
+                position, self.rows = Dealer(released, dealer.shard).load(request)
                 return position
             raise
 

@@ -71,17 +71,16 @@ class Dealer:
         places = self.rows.places(position.records, self.shard[1])
         return states.save(position, self.rows.fingerprint, self._facts(), places)
 
-    def load(self, state: Mapping[str, Any]) -> Position:
+    def load(self, state: Mapping[str, Any]) -> tuple[Position, Rows]:
         """Raises ValueError unless reading on from there gives exactly the remaining rows."""
         position, places = states.load(state, self.rows.fingerprint, self._facts())
-        self.rows.note_places(position.records, self.shard[1], places)
         rows = self.whole_files
         if rows and position.records and state["version"] == 1:
             _refuse_tears(rows)
         uncounted = rows and rows.in_rounds and self.shard[1] == 1
         if position.records and not uncounted and self.dealing(position).total == 0:
-            return Position(position.epoch + 1)
-        return position
+            position = Position(position.epoch + 1)
+        return position, self.rows.at(position.records, self.shard[1], places, state)
 
     def _facts(self) -> dict[str, Any]:
         facts = self.rows.facts(self.shard[1])

@@ -268,6 +268,13 @@ class Driver:
     def load(self, state: Mapping[str, Any]) -> None:
         self.seek(states.checked(state))
 
+    def continue_from(self, state: Mapping[str, Any]) -> None:
+        try:
+            self.load(state)
+        except ValueError:
+            facts = self.rows.facts(self.cursor.dealer.shard[1])
+            self.load(self._state_of_seed() | states.continued(state, facts))
+
     def position_for(self, request: Request) -> Position:
         position, seed = self.cursor.position_for(request), self.options.seed
         saved = request.get("random_map_seed", seed) if isinstance(request, Mapping) else seed

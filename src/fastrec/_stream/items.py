@@ -38,6 +38,11 @@ class Item:
     last: bool  # Of the pass.
 
 
+# The batch of an item that stands for many steps in which a mix's member has no rows. A rank may
+# never get any of a member's, and whatever reads ahead must not wait for one.
+NO_ROWS: Any = object()
+
+
 class Items(Protocol):
     """One thread at a time calls `next`. Any thread may call the others."""
 

@@ -21,9 +21,11 @@ class Map(NamedTuple):
     # For `random_map`, how many others come before it. Two in a row must not draw the same numbers.
     random: int | None = None
 
-    def open(self, upstream: Items, options: Options) -> Items:
+    def open(self, upstream: Items, options: Options, source: tuple[int, ...] = ()) -> Items:
+        """`source` has the numbers of a mix's member, if the map is that one's."""
+
         def apply(item: Item) -> Any:
-            rng = [] if self.random is None else [self._generator(item, options)]
+            rng = [] if self.random is None else [self._generator(item, options, source)]
             if (result := self.function(item.batch, *rng)) is None:
                 raise TypeError("the function given to map returned None. Return the batch.")
             return result
@@ -31,9 +33,13 @@ class Map(NamedTuple):
         # Twice the threads, so that they stay busy behind one slow batch.
         return ThreadedItems(upstream, apply, threads=self.threads, ahead=2 * self.threads)
 
-    def _generator(self, item: Item, options: Options) -> np.random.Generator:
+    def _generator(
+        self, item: Item, options: Options, source: tuple[int, ...]
+    ) -> np.random.Generator:
         """Released seeds depend on this key and on PCG64, whose output numpy keeps stable."""
-        seed = key(options.seed, item.epoch, "map", self.random or 0, item.step, options.rank)
+        seed = key(
+            options.seed, item.epoch, "map", self.random or 0, item.step, options.rank, *source
+        )
         return np.random.Generator(np.random.PCG64(seed))
 
 

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple, TypeAlias
 from fastrec import _core
 from fastrec._order.order import Position
 from fastrec._order.steps import EVERY_STEP, Stride
+from fastrec._rows.mixed import Mixed
 from fastrec._stream.caller import PLAIN_LOOP, Caller
 from fastrec._stream.dealer import Dealer
 from fastrec._stream.direct import DirectItems
 from fastrec._stream.executed import ExecutedItems
 from fastrec._stream.items import Items, Stage, Stats, add_stats, closed_error, end_epoch_of
+from fastrec._stream.joined import open_joined
 from fastrec._stream.planned import PlannedItems
 from fastrec._stream.threads import ThreadedItems
 
@@ -36,6 +38,8 @@ class Start(NamedTuple):
 def open_items(dealer: Dealer, start: Position, end_epoch: int | None, stride: Stride) -> Items:
     if rows := dealer.whole_files:
         return DirectItems(rows, dealer.options, start, end_epoch, stride)
+    if isinstance(dealer.rows, Mixed) and dealer.rows.is_joined:
+        return open_joined(dealer, start, stride)
     return PlannedItems(dealer, start, end_epoch, stride)
 
 

@@ -15,7 +15,7 @@ from fastrec._order.order import Position
 from fastrec._order.steps import Stride
 from fastrec._stream.dealer import Dealer
 from fastrec._stream.executed import ExecutedItems, no_batches_error, options_of_worker
-from fastrec._stream.items import Item
+from fastrec._stream.items import NO_ROWS, Item
 
 # About how many records each plan has: few at first, so that the first batch comes soon.
 PLAN_RECORDS = (1 << 12, 1 << 14, 1 << 16, 1 << 18)
@@ -24,7 +24,7 @@ PLAN_RECORDS = (1 << 12, 1 << 14, 1 << 16, 1 << 18)
 class _Steps(NamedTuple):
     """Those of one plan."""
 
-    plan: _core.Plan
+    plan: _core.Plan | None  # None if there are no rows.
     parts: Sequence[Part]  # They keep its lanes open.
     epoch: int
     numbers: list[int]  # The number of each in the epoch,
@@ -57,8 +57,10 @@ def _planned_steps(
             ours, steps = np.arange(some.start, some.stop, some.step), steps[len(some) :]
             firsts, counts = dealing.rows(ours)
             planned = planner.plan(firsts, counts)
+            if planned.counts is not None:  # One source of a mix has no rows in some steps.
+                ours, counts = ours[planned.counts != 0], planned.counts[planned.counts != 0]
             yield _Steps(
-                plans.make(planned.parts, counts, planned.sources),
+                plans.make(planned.parts, counts, planned.sources) if len(ours) else None,
                 planned.parts,
                 start.epoch,
                 (dealing.first + ours).tolist(),
@@ -129,6 +131,9 @@ class PlannedItems(ExecutedItems):
                 if events.last and steps.ends_epoch:
                     item.after, item.last = (epoch + 1, 0), epoch + 1 == self._end_epoch
             return item
+        if self._steps and not self._steps.plan:
+            self._start_plan()
+            return Item(NO_ROWS, 0, 0, self._start, False)
         self._require_end()
         return None
 
@@ -152,7 +157,8 @@ class PlannedItems(ExecutedItems):
         if isinstance(coming, Exception):
             self._waiting_error = coming
         elif plans and coming:
-            self._steps, self._execution = coming, plans.execute(coming.plan)
+            self._steps = coming
+            self._execution = plans.execute(coming.plan) if coming.plan else None
             self._plan_ahead()
         else:
             self._ended = self._plans is not None

@@ -1,0 +1,1 @@
+"""Readers that are derived from a scan of another: `filter` and `cache`."""

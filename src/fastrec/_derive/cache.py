@@ -1,0 +1,188 @@
+"""Stores what a function makes of a Reader's records. docs/dev/formats.md describes the folder."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from fastrec import _core
+from fastrec._base.errors import NoRecordsError
+from fastrec._base.text import count, listing, printable, quote
+from fastrec._derive import results
+from fastrec._derive.functions import inputs_of
+from fastrec._derive.parts import Parts
+from fastrec._derive.progress import progress
+from fastrec._derive.scanning import Scanner
+from fastrec._engine.checksums import checksums_of
+from fastrec._files.permissions import Access
+from fastrec._files.store import is_url
+from fastrec._rows.records import RecordRows
+from fastrec._schema.columns import PAYLOADS, Batch, Schema
+from fastrec._stream.map import check_function
+from fastrec._write.encode import encode_batch
+
+_VERSION = 1
+_PART_BYTES, _PARTS_OF_SMALL_DATA = 64 << 20, 16  # Of the records that are read.
+_WAIT_SECONDS = 0.05
+
+
+class _Recipe(NamedTuple):
+    scanner: Scanner
+    encode: Callable[[Batch], bytes]  # To framed records.
+    specs: Mapping[str, Any]  # That read those.
+    facts: object  # All that they depend on, besides the records.
+
+
+def build_cache(
+    rows: RecordRows, folder: str, function: Callable[[Batch], Any] | None, pads: Mapping[str, Any]
+) -> tuple[list[str], Mapping[str, Any]]:
+    """The cache's files, and the specs that read them."""
+    if is_url(folder):
+        raise ValueError("a cache is kept in a local folder. Pass one, or one that is mounted.")
+    if function is None and pads:
+        raise TypeError("pad= is for a function's outputs. Give the Reader's own specs a pad.")
+    recipe = _copying(rows) if function is None else _computing(rows, function, pads)
+    scanner, options = recipe.scanner, rows.options
+    # The records themselves count, and not their files. So moving or touching those costs nothing.
+    checksums = checksums_of(rows.files, None)
+    checksums = checksums if rows.selection is None else checksums[rows.selection.members]
+    key = hashlib.sha256(checksums.data)
+    fitting = int(_PART_BYTES / max(scanner.record_bytes, 1)) // scanner.batch_size
+    steps = max(min(fitting, scanner.steps // _PARTS_OF_SMALL_DATA), 1)
+    skips = options.on_damage, options.on_mismatch, options.max_record_bytes
+    key.update(repr((_VERSION, scanner.batch_size, steps, skips, recipe.facts)).encode())
+    own = os.path.join(os.path.abspath(os.path.expanduser(folder)), key.hexdigest()[:24])
+    sources = Access(file.location for file in rows.files.files)
+    parts = Parts(own, max(-(-scanner.steps // steps), 1), sources)
+    if missing := parts.missing():
+        done = len(parts.paths) - len(missing)
+        print(
+            f"fastrec: caching {count(rows.num_records, 'record')} in {printable(own)}"
+            + (f", where {done:,} of {len(parts.paths):,} parts are done" if done else ""),
+            file=sys.stderr,
+        )
+        _build(parts, steps, recipe, options.thread_count())
+    return parts.paths, recipe.specs
+
+
+def _build(parts: Parts, steps: int, recipe: _Recipe, threads: int) -> None:
+    """Writes parts of so many steps until none is missing, or waits for those who do."""
+    with progress("Caching", len(parts.paths)) as advance:
+        shown = 0
+
+        def missing() -> list[int]:
+            nonlocal shown
+            left = parts.missing()
+            advance(len(parts.paths) - len(left) - shown)
+            shown = len(parts.paths) - len(left)
+            return left
+
+        while left := missing():
+            if (first := parts.choose(left)) is None:
+                time.sleep(_WAIT_SECONDS)
+                continue
+            with contextlib.ExitStack() as opened:
+                batches = None
+                for number in range(first, len(parts.paths)):
+                    with parts.writing(number) as file:
+                        if file is None:
+                            break
+                        if batches is None:
+                            batches = recipe.scanner.batches(first * steps, recipe.encode, threads)
+                            opened.callback(batches.close)
+                        file.writelines(itertools.islice(batches, steps))
+                    missing()
+
+
+def _copying(rows: RecordRows) -> _Recipe:
+    def framed(batch: Batch) -> bytes:
+        return b"".join(map(_core.frame, batch["payload"]))
+
+    return _Recipe(Scanner(rows, PAYLOADS), framed, rows.specs, None)
+
+
+def _computing(
+    rows: RecordRows, function: Callable[[Batch], Any], pads: Mapping[str, Any]
+) -> _Recipe:
+    check_function(function, takes_rng=False)
+    if random := rows.schema.random_outputs:
+        raise ValueError(
+            f"{quote(random[0])} has a random crop or flip, which a cache would keep for all "
+            "epochs. Cache it without those, or call cache(folder) with no function."
+        )
+    scanner, before = Scanner(rows, rows.schema), inputs_of(function)
+    forms, nesting = _forms_of(scanner, function)
+    if unknown := set(pads) - set(forms):
+        raise ValueError(
+            f"pad= names {listing(map(quote, unknown))}, but the function returns "
+            f"{listing(map(quote, forms))}"
+        )
+    stored = Schema.of({path: form.spec(path) for path, form in forms.items()})
+
+    def encode(batch: Batch) -> bytes:
+        outputs = results.outputs_of(function(batch))
+        if not len(next(iter(outputs.values()))):
+            return b""
+        return encode_batch(results.conformed(outputs, forms), stored)
+
+    sample, again = (_sample(scanner, encode, rows.files.any_piped) for _ in range(2))
+    if sample != again:
+        raise ValueError(
+            "this function gives other results each time for the same batch, so a cache could not "
+            "tell whether it is up to date. Seed it, or do what is random in a random_map after "
+            "the cache."
+        )
+    # What calling it changes, such as a counter or a memo, is no input.
+    after = inputs_of(function)
+    inputs = [item for item in before.items() if after.get(item[0]) == item[1]]
+    facts = repr(rows.schema.columns), inputs, list(map(str, forms.items())), sample
+    return _Recipe(scanner, encode, _specs(nesting, forms, pads), facts)
+
+
+def _forms_of(
+    scanner: Scanner, function: Callable[[Batch], Any]
+) -> tuple[dict[str, results.Form], Any]:
+    """From as many batches as it takes for each output to have a value. Also gives a result."""
+    forms: dict[str, results.Form] = {}
+    empty: dict[str, results.Form] = {}
+    result = None
+    for batch in scanner.batches():
+        outputs = results.outputs_of(result := function(batch))
+        filled = {path: leaf for path, leaf in outputs.items() if results.has_values(leaf)}
+        forms = {path: results.form_of(leaf) for path, leaf in filled.items()} | forms
+        empty |= {path: results.form_of(leaf) for path, leaf in outputs.items() if len(leaf)}
+        if len(forms) >= len(outputs):
+            break
+    if not empty:
+        raise NoRecordsError("cache's function has returned no row for any batch")
+    return empty | forms, result
+
+
+def _sample(scanner: Scanner, encode: Callable[[Batch], bytes], first_only: bool) -> str:
+    """A digest of the results for some batches. Far into a compressed file, that would be slow."""
+    digest = hashlib.sha256()
+    for step in sorted({0} if first_only else {0, scanner.steps // 2, scanner.steps - 1}):
+        digest.update(encode(next(scanner.batches(step))))
+    return digest.hexdigest()
+
+
+def _specs(
+    result: Mapping[str, Any],
+    forms: Mapping[str, results.Form],
+    pads: Mapping[str, Any],
+    above: str = "",
+) -> dict[str, Any]:
+    """Nested as the result is."""
+    return {
+        name: _specs(child, forms, pads, f"{path}/")
+        if isinstance(child, Mapping)
+        else forms[path].spec(path, pads.get(path))
+        for name, child in result.items()
+        for path in [f"{above}{name}"]
+    }

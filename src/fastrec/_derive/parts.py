@@ -1,0 +1,104 @@
+"""A folder of numbered parts, which several processes write together.
+
+A part is written under another name, which its writer keeps locked, and is renamed when it is
+whole. A lock ends with its process, so whatever a killed one has left is simply written again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import itertools
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from fastrec._base.text import printable
+from fastrec._files.permissions import Access
+
+
+class Parts:
+    def __init__(self, folder: str, count: int, sources: Access) -> None:
+        self.folder, self._sources = folder, sources
+        self.paths = [
+            os.path.join(folder, f"part-{n:05}-of-{count:05}.tfrecord") for n in range(count)
+        ]
+
+    def missing(self) -> list[int]:
+        there = set(os.listdir(self.folder)) if os.path.isdir(self.folder) else set()
+        return [n for n, path in enumerate(self.paths) if os.path.basename(path) not in there]
+
+    def choose(self, missing: list[int]) -> int | None:
+        """A part from which to go on for long before meeting another writer. None if all are taken.
+
+        Going on is cheap, but a compressed file must be inflated up to wherever one starts.
+        """
+        taken = {number for number in missing if self._is_locked(number)}
+        free = enumerate(number for number in missing if number not in taken)
+        runs = [[n for _, n in run] for _, run in itertools.groupby(free, lambda p: p[1] - p[0])]
+        if not (longest := max(runs, key=len, default=None)):
+            return None
+        return longest[len(longest) // 2 if longest[0] - 1 in taken else 0]
+
+    @contextlib.contextmanager
+    def writing(self, number: int) -> Iterator[BinaryIO | None]:
+        """None if the part is whole, or another process is writing it."""
+        path, draft = self.paths[number], self._draft(number)
+        with self._explaining_a_full_disk():
+            os.makedirs(self.folder, exist_ok=True)
+            mode = 0o666 & self._sources.bits
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+                if not _lock(file) or not _is_at(file, draft):
+                    yield None
+                    return
+                try:
+                    if os.path.exists(path):
+                        yield None
+                        return
+                    self._sources.restrict(draft)
+                    file.truncate(0)
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                    os.replace(draft, path)
+                finally:
+                    if _is_at(file, draft):
+                        os.unlink(draft)
+
+    def _draft(self, number: int) -> str:
+        return os.path.join(self.folder, f".part-{number:05}.draft")
+
+    def _is_locked(self, number: int) -> bool:
+        with contextlib.suppress(FileNotFoundError), open(self._draft(number), "r+b") as file:
+            return not _lock(file)
+        return False
+
+    @contextlib.contextmanager
+    def _explaining_a_full_disk(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise OSError(
+                error.errno,
+                f"there is no room for the cache in {printable(self.folder)} ({error.strerror}). "
+                "Its finished parts are kept, so free some space and run again, or choose another "
+                "folder",
+            ) from None
+
+
+def _lock(file: BinaryIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _is_at(file: BinaryIO, path: str) -> bool:
+    """Its last writer may have renamed it since it was opened."""
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(path))
+    return False
