@@ -12,6 +12,8 @@ EXPECTED = {
     "bare_session": r"\[\[1, 2, 3\], \[4, 5, 6\]\]\n.*never started.*\nUse shape \[3\]",
     "pytorch_training": r"loss: 0\.00",
     "jax_training": r"loss: 0\.00",
+    "pretraining": r"loss: 5\.\d+ -> [01]\.\d+\nsame losses: True",
+    "fine_tuning": r"loss: 5\.\d+ -> [12]\.\d+\nsame losses: True",
     "ray_dataset": r"sum: 4999950000",
     "remote_files": r"sum: 19900",
 }
@@ -20,6 +22,6 @@ EXPECTED = {
 @pytest.mark.parametrize(
     "example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.stem
 )
-def test_example(example):
-    output = run_python(example).stdout
+def test_example(example, tmp_path):
+    output = run_python(example, HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path)).stdout
     assert re.search(EXPECTED[example.stem], output), output
