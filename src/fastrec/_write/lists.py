@@ -22,7 +22,7 @@ from fastrec._schema.rare_images import RARE_FORMATS
 from fastrec._schema.specs import format_shape
 from fastrec._schema.structures import cut_apart, sparse_parts
 from fastrec._write.kinds import guess_kind
-from fastrec._write.serialize import raw_bytes, tensor_proto
+from fastrec._write.serialize import serialized
 
 
 class Lists(NamedTuple):
@@ -183,9 +183,7 @@ def lists_of(column: Column, rows: Any) -> tuple[list[Lists], list[Claim]]:
     elif column.encoding == _core.Encoding.LIST:
         made = [_lists(column.key, column.kind, cells, steps)]
     else:
-        pack = raw_bytes if column.encoding == _core.Encoding.RAW else tensor_proto
-        packed = np.empty(len(cells), object)
-        packed[:] = [pack(column, np.asarray(cell, column.dtype)) for cell in cells]
+        packed = serialized(column, cells)
         if column.compressed:
             packed[:] = [zlib.compress(value) for value in packed]
         made = [_lists(column.key, Kind.BYTES, packed, steps)]

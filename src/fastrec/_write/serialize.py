@@ -2,15 +2,32 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import numpy as np
+
+from fastrec import _core
 from fastrec._schema.columns import Column
 from fastrec._schema.dtypes import BYTES, Array
 
 
-def raw_bytes(column: Column, cell: Array) -> bytes:
+def serialized(column: Column, cells: Any) -> Array:
+    """`cells` is an array with a cell in each row, or a list of arrays."""
+    is_raw = column.encoding == _core.Encoding.RAW
+    if is_raw and isinstance(cells, np.ndarray) and cells.size:
+        memory = _raw_bytes(column, np.asarray(cells, column.dtype))
+        return np.frombuffer(memory, f"V{len(memory) // len(cells)}").astype(object)
+    strings = np.empty(len(cells), object)
+    pack = _raw_bytes if is_raw else _tensor_proto
+    strings[:] = [pack(column, np.asarray(cell, column.dtype)) for cell in cells]
+    return strings
+
+
+def _raw_bytes(column: Column, cell: Array) -> bytes:
     return (cell.byteswap() if column.big_endian else cell).tobytes()
 
 
-def tensor_proto(column: Column, cell: Array) -> bytes:
+def _tensor_proto(column: Column, cell: Array) -> bytes:
     sizes = b"".join(_field(2, b"\x08" + _varint(size) if size else b"") for size in cell.shape)
     if column.dtype == BYTES:
         values = b"".join(_field(8, string) for string in cell.flat)
