@@ -52,8 +52,9 @@ def _planned_steps(
             planner = rows.planner(plans, start.epoch, dealer.shard, *reach)
             width = max(rows.size(start.epoch, ranks) / (dealing.first + dealing.total), ranks)
         while steps:
-            fitting = next(sizes) / planner.records_in_a_row * ranks
-            some = steps[: int(min(fitting, planner.most_rows / every) / width) + 1]
+            fitting = PLAN_RECORDS[-1] / planner.records_in_a_row * ranks
+            size = min(fitting, planner.most_rows / every) * next(sizes) / PLAN_RECORDS[-1]
+            some = steps[: int(size / width) + 1]
             ours, steps = np.arange(some.start, some.stop, some.step), steps[len(some) :]
             firsts, counts = dealing.rows(ours)
             planned = planner.plan(firsts, counts)
