@@ -1,4 +1,4 @@
-"""Splits, packs, buckets and mixes against plain reading, Grain and tf.data. Then a large resume.
+"""Splits, caches, packs, buckets and mixes against plain reading, Grain and tf.data.
 
 Documents have log-normal lengths with a median of 150 tokens, and rows hold 2,048.
 """
@@ -8,6 +8,7 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -140,6 +141,41 @@ def by_record() -> None:
                 row(name, "yes" if shuffle else "no", *(f"{each / whole:.2f}x" for each in others))
 
 
+def caching(folder: str) -> None:
+    header("Workload", "`cache` of what it is given / `write_batch`")
+    for name in ("tiny", "image", "tokens"):
+        with generated(name, 64) as job:
+            reader = fastrec.Reader(job.paths, job.schema, batch_size=job.batch_size)
+            batches = list(reader)
+
+            def write(into: str, job: Any = job, batches: Any = batches) -> None:
+                with fastrec.Writer(f"{into}/written", job.schema) as writer:
+                    for batch in batches:
+                        writer.write_batch(batch)
+
+            def seconds(action: Callable[[str], Any]) -> float:
+                with tempfile.TemporaryDirectory(dir=folder) as into:
+                    return seconds_of(partial(action, into))
+
+            cache = partial(reader.cache, function=lambda batch: batch)
+            writing, cached = in_turns(partial(seconds, write), partial(seconds, cache))
+            row(name, f"{writing / cached:.2f}x")
+
+
+def rank_start() -> None:
+    header("Ranks", "A block-shuffled mix of `tiny`, to its first batch")
+    with generated("tiny") as job:
+        for ranks in (8, 80, 800, 8000):
+
+            def start(ranks: int = ranks) -> None:
+                options = {"batch_size": 8, "shuffle": "blocks", "shard": (ranks // 2, ranks)}
+                halves = job.paths[:2], job.paths[2:]
+                readers = [fastrec.Reader(paths, job.schema, **options) for paths in halves]
+                next(iter(fastrec.mix(readers, [2, 1])))
+
+            row(f"{ranks:,}", f"{in_turns(partial(seconds_of, start))[0]:.2f} s")
+
+
 def at_scale(folder: str) -> None:
     paths = [f"{folder}/large-{seed}" for seed in range(2)]
     for seed, path in enumerate(paths):
@@ -173,4 +209,6 @@ def at_scale(folder: str) -> None:
 with tempfile.TemporaryDirectory(prefix="fastrec-bench-") as data, private_cache(data):
     by_length(data)
     by_record()
+    caching(data)
+    rank_start()
     at_scale(data)
