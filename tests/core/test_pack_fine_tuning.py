@@ -114,3 +114,11 @@ def test_a_record_that_is_too_long_in_one_output_is_an_error_or_skipped_whole(pa
 def test_mistakes_raise_when_the_pack_is_made(path, arguments, words):
     with pytest.raises((TypeError, ValueError), match=words):
         Reader(pairs(path, [(1, 1)]), PAIR).pack(**arguments)
+
+
+def test_a_file_that_lacks_one_of_the_keys_is_refused(tmp_path):
+    for name, key in ("a", "targets"), ("b", "target"):
+        write(tmp_path / name, [example({"inputs": ints(1, 2), key: ints(3)})] * 50)
+    schema = dict.fromkeys(["inputs", "targets"], VarLen("int32"))
+    with pytest.raises(fastrec.SchemaError, match='has "targets"'):
+        list(Reader([tmp_path / "a", tmp_path / "b"], schema).pack(4, split=False))

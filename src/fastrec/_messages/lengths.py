@@ -21,9 +21,12 @@ def explain(facts: _core.Mismatch, schema: Schema) -> str | None:
         column = schema.columns[facts.column]
         longest, limit = measure.longest, f"max_tokens={measure.longest}. Raise that"
         if column.whole_row:
-            longest, limit = column.whole_row, f"a row's {column.whole_row:,}. Pack with split=True"
+            is_one = len({each.whole_row for each in schema.columns}) == 1
+            cure = "Pack with split=True" if is_one else "Pack into longer rows"
+            longest, limit = column.whole_row, f"a row's {column.whole_row:,}. {cure}"
+        length = f"{facts.shape[0]:,}" + " with eos" * bool(column.eos)
         return (
-            f"Its length, {facts.shape[0]:,}, is more than {limit}, give the spec "
+            f"Its length, {length}, is more than {limit}, give the spec "
             f'max_length={longest} and truncate=True, or pass on_mismatch="skip".'
         )
     if facts.cause == causes.UNPLANNED_LENGTH:

@@ -103,9 +103,10 @@ class Packed(_ByLength):
 
     @functools.cached_property
     def _items(self) -> int:
-        items = int(self.lengths.sum(dtype=np.uint64))
-        key, files = self.decoded.columns[0].feature, self.of.files
-        if self.num_records and self.lengths.max() <= (self.eos is not None):
+        pairs = zip(self.decoded.columns, self._lengths_by_output, strict=False)
+        empty = [(column.feature, lengths <= bool(column.eos)) for column, lengths in pairs]
+        if self.num_records and all(records.all() for _, records in empty):
+            key, files = empty[0][0], self.of.files
             present = sample_keys(files)
             hint = f"{nearest_keys(key, present)} A spec's key= reads a feature of another name."
             raise NoRecordsError(
@@ -114,11 +115,12 @@ class Packed(_ByLength):
                 f"skipped in every record. {'' if key in present else hint}",
                 feature=key,
             )
-        self._refuse_files_without(key)
-        return items
+        for key, records in empty:
+            self._refuse_files_without(key, np.flatnonzero(records))
+        return int(self.lengths.sum(dtype=np.uint64))
 
-    def _refuse_files_without(self, key: str) -> None:
-        files, empty = self.of.files, np.flatnonzero(self.lengths <= (self.eos is not None))
+    def _refuse_files_without(self, key: str, empty: Array) -> None:
+        files = self.of.files
         counts = np.diff(files.firsts)
         if self.members is not None:
             counts, empty = np.histogram(self.members, files.firsts)[0], self.members[empty]
@@ -127,8 +129,8 @@ class Packed(_ByLength):
             present = find_keys(Catalog([file], self.options), [key], _core.UNBOUNDED).keys
             if key not in present:
                 raise SchemaError(
-                    f"no record of {printable(file.name)} has {quote(key)}, so pack would leave "
-                    f"all of them out. {nearest_keys(key, present)} If its key is another, give it "
+                    f"no record of {printable(file.name)} has {quote(key)}, so pack would find "
+                    f"it empty in all. {nearest_keys(key, present)} If its key is another, give it "
                     "a Reader of its own, and mix. Otherwise leave it out.",
                     path=file.name,
                     feature=key,

@@ -70,7 +70,7 @@ class Column:
     default: tuple[bytes, ...] = ()
     pad: bytes = b""
     eos: bytes = b""
-    whole_row: int = 0
+    whole_row: int = 0  # In a pack of whole records, the length of its rows.
     length_of: int = 0
     mask_of: tuple[int, ...] = ()
     among_images: bool = False  # The schema reads images under several keys.
