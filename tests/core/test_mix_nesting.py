@@ -224,3 +224,26 @@ def test_what_cannot_go_on_exactly_is_refused(make):
         mix(sharded | {"a": make("a", shard=(0, 2))}).continue_from(state_of(sharded))
     with pytest.raises(TypeError, match="only a mix"):
         make("a").continue_from(state)
+
+
+def test_names_alone_decide_between_sources_of_the_same_data(make):
+    def positions(stream):
+        return {source["name"]: source["position"] for source in stream.state_dict()["sources"]}
+
+    before = mix({"x": make("b"), "y": make("b")}, [2, 1])
+    before.seek(3)
+    for names, expected in ("yx", {"x": 12, "y": 6}), ("zy", {"z": 0, "y": 6}):
+        after = mix({name: make("b") for name in names}, [2, 1])
+        after.continue_from(before.state_dict())
+        assert positions(after) == expected
+
+
+def test_mapped_sources_are_padded_only_with_a_value_that_all_have(make):
+    def padded(name, pad):
+        return make(name, IDS | {"tokens": VarLen("int64", pad=pad)}).map(negated)
+
+    for batch in islice(mix([padded("a", -1), padded("b", -1)]), 30):
+        for n, row in zip((-batch["id"]).tolist(), batch["tokens"].tolist(), strict=True):
+            assert row == [n] * (1 + n % 9) + [-1] * (len(row) - 1 - n % 9)
+    with pytest.raises(ValueError, match="one pad in all"):
+        mix([padded("a", 0), padded("b", -100)])

@@ -95,11 +95,12 @@ def _check_batches(mixed: Mixed, drivers: list[Driver]) -> None:
     for number, (member, driver) in enumerate(zip(mixed.members, drivers, strict=True)):
         for batch in itertools.islice(Batches(driver.pass_from(Position())), 1):
             firsts[member.name or number] = batch
-    padded = next((member.rows.outputs for member in mixed.members if not member.maps), None)
+    pads = mixed.pads
     if mixed.sources[0].rows.has_own_batches:  # They are never joined, so their lengths may differ.
         firsts = {name: map_leaves(_flat_and_empty, batch) for name, batch in firsts.items()}
+        pads = {}
     if firsts:
-        joined(firsts, np.arange(min(map(rows_in, firsts.values()))), padded)
+        joined(firsts, np.arange(min(map(rows_in, firsts.values()))), pads)
 
 
 def _flat_and_empty(leaf: Any) -> Any:

@@ -90,6 +90,11 @@ def _places_in(state: Mapping[str, Any], facts: Mapping[str, Any]) -> list[Posit
         ", or call continue_from(state)",
     )
     for number, (theirs, ours) in enumerate(zip(saved, sources, strict=True)):
+        if _named_apart(theirs, ours):
+            raise ValueError(
+                f"source {number} was {show(theirs['name'])}, and is now {show(ours['name'])}. "
+                "Mix the same streams, in the same order, or call continue_from(state)."
+            )
         _compare_data(theirs, ours["data"], f" in source {number}", "")
         _compare(theirs, ours, _keys_of(ours), f"source {number}", "")
     _compare(state, facts, ["batch_size", "seed"], "this mix", "")
@@ -104,7 +109,7 @@ def continued(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, A
     position = _position_in(checked(state), "mix")
     left = [*state.get("sources", ()), *state.get("absent", ())]
     found: list[Any] = [None] * len(facts["sources"])
-    for has_match in _same_name, _same_rows:
+    for has_match in _same_name, _same_rows, _same_data:
         for number, ours in enumerate(facts["sources"]):
             if found[number] is None:
                 at = next((at for at, theirs in enumerate(left) if has_match(theirs, ours)), None)
@@ -112,10 +117,6 @@ def continued(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, A
     sources = []
     for number, (theirs, ours) in enumerate(zip(found, facts["sources"], strict=True)):
         subject = f"source {show(ours['name'] or number)}"
-        if theirs is None and any(
-            each.get("data") == ours["data"] and not each.get("name") for each in left
-        ):
-            theirs = next(each for each in left if each.get("data") == ours["data"])
         if theirs is not None:
             anew = ", or give it another name to start it anew"
             _compare_data(theirs, ours["data"], f" in {subject}", anew)
@@ -125,8 +126,9 @@ def continued(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, A
             if within and ours["sharing"] == "ranges" and ours["world_size"] > 1:
                 raise ValueError(
                     f"each rank reads its own range of {subject}, and other weights would move "
-                    "those ranges, so records would be lost and repeated. Mix a local copy of it, "
-                    "from reader.cache(folder, shuffle=True)."
+                    "those ranges, so records would be lost and repeated. Read it with "
+                    "shuffle=True from local, uncompressed files, such as "
+                    "reader.cache(folder, shuffle=True)."
                 )
         sources.append(_counts(theirs) if theirs else Position())
     return save(position, "", {**facts, "continued": True, "absent": left or None}, sources)
@@ -136,8 +138,16 @@ def _same_name(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
     return ours["name"] is not None and theirs.get("name") == ours["name"]
 
 
+def _named_apart(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+    return bool(theirs.get("name") and ours["name"]) and theirs["name"] != ours["name"]
+
+
+def _same_data(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+    return not theirs.get("name") and theirs.get("data") == ours["data"]
+
+
 def _same_rows(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
-    return all(
+    return not _named_apart(theirs, ours) and all(
         theirs.get(key) == ours.get(key) for key in _keys_of(ours) if key not in _SHARING_KEYS
     )
 

@@ -63,9 +63,10 @@ class Mixed(Rows):
         for number, (rows, weight, name, maps) in enumerate(self.members):
             inner = rows.sources if isinstance(rows, Mixed) else [Source(rows, None, (), 1, False)]
             for each in inner:
+                path = "/".join(filter(None, [name, each.name])) or None
                 yield Source(
                     each.rows,
-                    "/".join(filter(None, [name, each.name])) or None,
+                    path if each.name or not isinstance(rows, Mixed) else None,
                     ((self.mixing, number), *each.route),
                     each.share * weight / WHOLE_WEIGHT,
                     each.has_random_map or any(random is not None for *_, random in maps),
@@ -81,6 +82,18 @@ class Mixed(Rows):
         return any(
             m.maps or isinstance(m.rows, Mixed) or m.rows.has_own_batches for m in self.members
         )
+
+    @functools.cached_property
+    def pads(self) -> dict[str, Any]:
+        """For each output that a source pads to its batch's longest row: the value, if all do so
+        with the same, and otherwise None."""
+        each = [measured.pads_of(source.rows.outputs) for source in self.sources]
+        first = each[0]
+        return {
+            name: first[name] if all(repr(o.get(name)) == repr(pad) for o in each) else None
+            for pads in each
+            for name, pad in pads.items()
+        }
 
     @property
     def _planned(self) -> list[Source]:

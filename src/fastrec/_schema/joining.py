@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from fastrec._base.text import listing, quote, show
-from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array, name_of
 from fastrec._schema.ragged import Ragged, nest, splits_of
 from fastrec._schema.tree import Tree, arrays_of, named_leaves, rebuild, sparse_nodes
@@ -30,20 +29,19 @@ def rows_in(batch: Tree) -> int:
     return rows
 
 
-def joined(batches: Mapping[Any, Tree], order: Array, padded: Schema | None) -> Tree:
+def joined(batches: Mapping[Any, Tree], order: Array, pads: Mapping[str, Any]) -> Tree:
     """The rows of all, which are by their sources' names, in this order.
 
-    Outputs that `padded` pads to the longest row may differ in their lengths.
+    Outputs in `pads` may differ in their lengths. A pad of None stands for several.
     """
     (name, first), *others = batches.items()
     leaves = {path: [arrays_of(path, leaf)] for path, leaf in named_leaves(first)}
-    pads = {
-        column.output.name: column.pad_value
-        for column in (padded.columns if padded else ())
-        if not column.ragged_rank
-        and None in column.output.shape[1:]
-        and (column.cell.padded or column.timesteps.padded)
-    }
+    for path in leaves.keys() & pads.keys():
+        if pads[path] is None and others:
+            raise ValueError(
+                f"{quote(path)} is padded to its batch's longest row, but not with the same value "
+                "in every source's schema. Give it one pad in all, a max_length, or no pad."
+            )
     for other, batch in others:
         theirs = dict(named_leaves(batch))
         if theirs.keys() != leaves.keys():

@@ -133,6 +133,17 @@ def alike(schemas: Sequence[Schema]) -> list[Schema]:
     return [_reordered(schema, list(first)) for schema in schemas]
 
 
+def pads_of(schema: Schema) -> dict[str, Any]:
+    """Those of the outputs that are padded to their batch's longest row."""
+    return {
+        column.output.name: np.array(column.pad_value, column.dtype).item()
+        for column in schema.columns
+        if not column.ragged_rank
+        and None in column.output.shape[1:]
+        and (column.cell.padded or column.timesteps.padded)
+    }
+
+
 def with_source(schema: Schema, name: str) -> Schema:
     """With a last column for each row's source."""
     taken = [column.name for column in schema.columns] + list(schema.nesting or ())

@@ -276,14 +276,14 @@ class Driver:
             self.load(self._state_of_seed() | states.continued(state, facts))
 
     def position_for(self, request: Request) -> Position:
-        position, seed = self.cursor.position_for(request), self.options.seed
+        seed = self.options.seed
         saved = request.get("random_map_seed", seed) if isinstance(request, Mapping) else seed
         if self._state_of_seed() and saved != seed:
             raise ValueError(
                 f"the state was saved with seed={show(saved)}, but this reader has seed={seed}, "
                 "so it would draw other random numbers. Use the same seed."
             )
-        return position
+        return self.cursor.position_for(request)
 
     def state(self) -> dict[str, Any]:
         """After the last batch that the user's loop has."""

@@ -34,9 +34,11 @@ def open_joined(dealer: Dealer, start: Position, stride: Stride) -> Items:
             items, reads = None, is_read and weight != 0
             if isinstance(rows, Mixed):
                 items = open_mix(rows, (*path, number), reads)
-            elif (source := root.one_source(next(numbers))) and reads:
-                items = PlannedItems(Dealer(source, dealer.shard), start, None, stride)
-                opened.append(items)
+            else:
+                source = root.one_source(next(numbers))
+                if reads:
+                    items = PlannedItems(Dealer(source, dealer.shard), start, None, stride)
+                    opened.append(items)
             for map_ in map(Map._make, maps if items else ()):
                 checked = map_._replace(function=functools.partial(_keeping_rows, map_.function))
                 assert items
@@ -61,7 +63,10 @@ def open_joined(dealer: Dealer, start: Position, stride: Stride) -> Items:
 def _steps(
     dealer: Dealer, start: Position, stride: Stride, path: tuple[int, ...]
 ) -> Iterator[tuple[int, int, Any]]:
-    """Each step in which the mix at `path` has rows, the position after it, and their members."""
+    """Each step in which the mix at `path` has rows, the position after it, and their members.
+
+    A step with no members stands for many in which it has none; see NO_ROWS.
+    """
     dealing, at_once = dealer.dealing(start), 64
     for first in itertools.count(stride.phase, at_once * stride.every):
         steps = first + stride.every * np.arange(at_once)
@@ -104,8 +109,7 @@ class _JoinedItems:
             places.append(np.stack([own[:rows], np.full(rows, number)]))
         place, member = np.concatenate(places, axis=1)
         order = place.argsort()
-        pads = [m.rows.outputs for m in self._mixed.members if not m.maps]
-        batch = joined(batches, order, pads[0] if pads else None)
+        batch = joined(batches, order, self._mixed.pads)
         if (label := self._mixed.label) is not None:
             if not isinstance(batch, dict) or label in batch:
                 raise ValueError(
