@@ -154,7 +154,7 @@ Located FileTable::Locate(std::span<const uint64_t> numbers, const Checks& check
       entries_[file]->index->Prefetch(number - firsts[file]);
     }
     records[at].number = number - firsts[file];
-    records[at].offset = file;  // Until the next loop.
+    records[at].offset = file;  // Until the next loop: a whole word is quicker than a bit-field.
   }
 
   std::vector<Located::Part> runs;

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastrec._api.reader import Reader, reader_of
-from fastrec._base.options import Options
-from fastrec._base.text import listing, quote
+from fastrec._base.options import Options, check_names
 from fastrec._files.expand import Path
 from fastrec._tfds.dataset import Dataset
 from fastrec._tfds.labels import class_names
@@ -46,12 +45,7 @@ def load(
             leave it out. An Image, Raw or Tensor for a feature in a sequence reads each step.
         reader_options: Those of Reader, such as `batch_size` and `shuffle`.
     """
-    known = [field.name for field in dataclasses.fields(Options)]
-    if unknown := sorted(reader_options.keys() - known):
-        raise TypeError(
-            f"load has no argument {quote(unknown[0], 60)}. Besides specs it takes those of "
-            f"Reader: {listing(known, limit=len(known))}."
-        )
+    check_names(reader_options, "load", "specs")
     dataset = Dataset(folder, Options(**reader_options))
     extents = extents_of(split, dataset.splits, dataset.info.file)
     files = dataset.open([extent.shard for extent in extents])

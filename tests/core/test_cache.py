@@ -174,7 +174,7 @@ def test_a_batch_may_give_no_rows_or_only_empty_lists(large, folder):
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda batch: {"x": np.random.rand(3)}, "other results each time"),
+        (lambda batch: {"x": np.random.rand(3)}, "gives other results"),
         (lambda batch: batch["id"], "must return a dict"),
         (lambda batch: {"a": [1], "b": [1, 2]}, "needs the same rows"),
         (lambda batch: {"a": 1}, "a value for each row"),
@@ -222,7 +222,7 @@ def computed(output):
 
 
 @pytest.mark.parametrize(
-    ("stop", "words"), [({"KILL": "49152"}, ""), ({"ROOM": "260000"}, "no room for the cache")]
+    ("stop", "words"), [({"KILL": "49152"}, ""), ({"ROOM": "238000"}, "no room for the cache")]
 )
 def test_a_build_goes_on_after_a_kill_or_a_full_disk(large, folder, stop, words):
     stopped = run_python(BUILD, large, folder, check=False, **stop)
@@ -252,3 +252,73 @@ def test_a_terminal_gets_a_progress_bar(large, folder):
         shown += os.read(screen, 1 << 16)
     assert b"Caching" in shown and b"100%" in shown
     os.close(screen), os.close(terminal)
+
+
+EDITS = {
+    "arguments": "args = argparse.Namespace(cap=CAP, rank=RANK)\ncap = lambda: args.cap",
+    "passed on": "a = types.SimpleNamespace(n=CAP)\nget = lambda o: o.n\ncap = lambda: get(a)",
+    "list": "steps = [lambda: CAP, lambda: 0]\ncap = lambda: steps[0]()",
+    "static": "class T:\n @staticmethod\n def n(): return CAP\ncap = lambda: T.n()",
+    "property": "class T:\n @property\n def n(self): return CAP\nt = T()\ncap = lambda: t.n",
+    "slots": "class T:\n __slots__ = ('n',)\nt = T()\nt.n = CAP\ncap = lambda: t.n",
+    "decorator": "def fix(n): return functools.wraps(len)(lambda: n)\ncap = fix(CAP)",
+    "counter": "s = {'n': CAP, 'calls': 0}\ndef cap():\n s['calls'] += 1\n return s['n']",
+    "attribute": "def cap(): return cap.n\ncap.n = CAP",
+    "deque": "d = collections.deque([CAP])\ncap = lambda: d[0]",
+    "factory": "d = collections.defaultdict(lambda: CAP)\ncap = lambda: d[0]",
+    "mapping": "d = collections.ChainMap({1: CAP})\ncap = lambda: d[1]",
+    "method": "get = {1: CAP}.get\ncap = lambda: get(1)",
+    "import": "def cap():\n from own_settings import n\n return n",
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_no_edit_outside_the_sample_is_stale(path, folder, edit, monkeypatch, tmp_path):
+    with fastrec.Writer(path) as writer:
+        writer.write_batch({"id": np.where(np.arange(20_000) == 5000, 999, 1)})
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    for rank, cap in enumerate([100, 200, 200]):
+        (tmp_path / "own_settings.py").write_text(f"n = {cap}")
+        sys.modules.pop("own_settings", None)
+        code = EDITS[edit].replace("CAP", str(cap)).replace("RANK", str(rank))
+        names = {"__name__": "__main__"}
+        exec("import argparse, collections, functools, types\n" + code, names)
+        exec("function = lambda batch: {'id': batch['id'].clip(0, cap())}", names)
+        assert Reader(path, IDS).cache(folder, names["function"]).gather([5000])["id"] == cap
+    assert len(os.listdir(folder)) == 2
+
+
+def test_a_function_that_remembers_earlier_batches_is_refused(path, folder):
+    seen = set()
+
+    def unseen(batch):
+        new = [n for n in batch["id"].tolist() if n not in seen]
+        seen.update(new)
+        return {"id": new}
+
+    with pytest.raises(ValueError, match="needs a scan and a select"):
+        Reader(write(path, numbered(0, 100), "gzip"), IDS).cache(folder, unseen)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[2**63, 1], [[2**53 + 1], [0.5]], [1, "a"], [1, None], [[1], None], np.ma.array([1, 2])],
+    ids=repr,
+)
+def test_results_that_would_change_are_refused(reader, folder, rows):
+    with pytest.raises(TypeError, match='"x" has'):
+        reader.cache(folder, lambda batch: {"x": rows})
+
+
+def test_a_part_that_was_cut_is_written_again(large, folder):
+    Reader(large, IDS).cache(folder, doubled)
+    sorted(folder.glob("*/part-*"))[3].write_bytes(b"")
+    assert flat(Reader(large, IDS).cache(folder, doubled)) == list(range(0, 2 * RECORDS, 2))
+
+
+def test_results_may_be_larger_than_the_limit_on_records(path, folder):
+    reader = Reader(write(path, numbered(0, 9)), IDS, max_record_bytes=99, on_damage="skip")
+    cached = reader.cache(folder, lambda batch: {"id": batch["id"], "x": [[1] * 200] * 9})
+    assert flat(cached) == list(range(9))
+    assert cached.split(1.0, by=fastrec.Fixed("int64", key="id"))[0].num_records == 9

@@ -99,3 +99,13 @@ def test_a_payload_may_come_beside_features(path):
 def test_a_nesting_that_makes_no_sense_names_one_that_works(path, nest, words):
     with pytest.raises(AttributeError, match=words):
         nest(Reader(write(path, numbered(0, 4)), {"id": VarLen("int64")}))
+
+
+def test_the_function_sees_the_numbers_of_a_reordered_selection(path):
+    reader = Reader(write(path, numbered(0, 9)), IDS | {"n": fastrec.RecordNumber()})
+    assert flat(reader.select([7, 3, 5]).filter(lambda batch: batch["n"] == 0)) == [7]
+
+
+def test_a_writer_refuses_a_payload_that_it_would_leave_out(path):
+    with pytest.raises(ValueError, match=r"write\(bytes\)"):
+        fastrec.Writer(path, {"message": fastrec.Payload()})

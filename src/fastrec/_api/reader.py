@@ -11,7 +11,7 @@ from fastrec import _core
 from fastrec._api.stream import Stream, driver_of, stream_of
 from fastrec._base import validate
 from fastrec._base.errors import warn
-from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, Options
+from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, Options, check_names
 from fastrec._base.text import count, show
 from fastrec._derive.cache import build_cache
 from fastrec._derive.filter import mask_of
@@ -201,8 +201,13 @@ class Reader(Stream):
         """
         self._driver.cursor.refresh()
         rows = records_of(self)
-        own = rows.options.replace(compression="none", storage_options=None).replace(**options)
-        paths, specs = build_cache(rows, os.fspath(folder), function, pad or {})
+        if not isinstance(folder, str | os.PathLike):
+            raise TypeError(f"cache takes a folder first, and then a function, not {show(folder)}")
+        check_names(options, "cache", "pad")
+        limit = max(rows.options.max_record_bytes, DEFAULT_RECORD_LIMIT)  # Results may be larger.
+        own = rows.options.replace(compression="none", storage_options=None, max_record_bytes=limit)
+        own = own.replace(**options)
+        paths, specs = build_cache(rows, os.fspath(folder), function, {} if pad is None else pad)
         cached = records_of(reader_of(Catalog.open(paths, own), specs))
         return self._made(
             cached if function else dataclasses.replace(cached, schema=rows.schema), Reader

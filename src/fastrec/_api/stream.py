@@ -198,6 +198,8 @@ def driver_of(stream: object, user: str) -> Driver:
 def _how_to_nest(driver: Driver, method: str) -> str:
     if driver.rows.kind == "mix":
         return f"Call {method} on each source, and then mix those"
+    if driver.rows.kind == method:
+        return "Call it once"
     if driver.rows.kind in ("pack", "bucket") or not driver.maps:
         return f"Call {method} first, and then {driver.rows.kind or 'scan'}"
     return (

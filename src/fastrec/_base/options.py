@@ -6,12 +6,12 @@ import dataclasses
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 from fastrec import _core
 from fastrec._base import validate
-from fastrec._base.text import show
+from fastrec._base.text import listing, quote, show
 
 Shard: TypeAlias = tuple[int, int]  # A rank, and the world size.
 
@@ -164,3 +164,13 @@ def _words(path: str) -> list[str]:
             return file.read().split()
     except OSError:
         return []
+
+
+def check_names(given: Iterable[str], function: str, own: str) -> None:
+    """For a function that takes a Reader's arguments, and its `own`."""
+    known = [field.name for field in dataclasses.fields(Options)]
+    if unknown := sorted({*given} - {*known}):
+        raise TypeError(
+            f"{function} has no argument {quote(unknown[0], 60)}. Besides {own} it takes those of "
+            f"Reader: {listing(known, limit=len(known))}."
+        )

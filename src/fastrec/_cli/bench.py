@@ -13,12 +13,13 @@ import click
 
 from fastrec._api.reader import reader_of
 from fastrec._base.options import Options
+from fastrec._base.progress import progress
 from fastrec._bench import run
 from fastrec._bench.checks import Disagreement
 from fastrec._bench.contenders import GROUPS, Job
 from fastrec._bench.images import IMAGES, ImageWorkload, of_own
 from fastrec._bench.workloads import STANDARD, UNFRIENDLY, WORKLOADS, Workload
-from fastrec._cli.common import json_option, print_json, print_table, progress
+from fastrec._cli.common import json_option, print_json, print_table
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.inference import infer_with_images
 from fastrec._schema.specs import Sequence as SequenceSpec

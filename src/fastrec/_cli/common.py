@@ -8,8 +8,6 @@ import json
 import math
 import os
 import re
-import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -118,21 +116,6 @@ def _json_object(context: click.Context, parameter: click.Parameter, text: str |
         if text is None or isinstance(value := json.loads(text), dict):
             return text and value
     raise click.BadParameter("must be a JSON object, such as '{\"anon\": true}'")
-
-
-@contextlib.contextmanager
-def progress(label: str, hidden: bool = False) -> Iterator[Callable[[float], None]]:
-    """Gives a function to call with the share that is done. Shown on a terminal only."""
-    steps, lock = 1000, threading.Lock()
-    hidden = hidden or not (sys.stderr and sys.stderr.isatty())
-    with click.progressbar(length=steps, label=label, file=sys.stderr, hidden=hidden) as bar:
-
-        def report(share: float) -> None:
-            with lock:
-                bar.update(max(0, min(int(share * steps), steps) - bar.pos))
-
-        yield report
-        report(1)
 
 
 def print_json(value: Any) -> None:

@@ -14,8 +14,9 @@ import click
 
 from fastrec._base.errors import DamageError
 from fastrec._base.options import Options
+from fastrec._base.progress import progress
 from fastrec._base.text import count, listing, printable
-from fastrec._cli.common import json_option, print_json, progress, reading_options
+from fastrec._cli.common import json_option, print_json, reading_options
 from fastrec._copy.copy import Copied, copy_files
 from fastrec._copy.formats import PARQUET_COMPRESSIONS, TFRECORD_COMPRESSIONS
 from fastrec._copy.output import Output

@@ -11,8 +11,9 @@ from typing import Any
 import click
 
 from fastrec._base import text as _text
+from fastrec._base.progress import progress
 from fastrec._base.text import literal, printable, quote
-from fastrec._cli.common import print_json, print_table, progress, streams_files
+from fastrec._cli.common import print_json, print_table, streams_files
 from fastrec._cli.head_images import write_sheet
 from fastrec._cli.json_records import as_text, json_array
 from fastrec._cli.maintain import counting_files

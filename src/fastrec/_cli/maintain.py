@@ -10,8 +10,9 @@ import click
 
 from fastrec._api.verify import FileVerification, Verification, verify_file
 from fastrec._base.errors import DamageError
+from fastrec._base.progress import progress
 from fastrec._base.text import count, printable
-from fastrec._cli.common import print_json, progress, reads_files, streams_files
+from fastrec._cli.common import print_json, reads_files, streams_files
 from fastrec._copy.output import on_disk
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog

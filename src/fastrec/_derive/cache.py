@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from fastrec import _core
 from fastrec._base.errors import NoRecordsError
+from fastrec._base.progress import progress
 from fastrec._base.text import count, listing, printable, quote
 from fastrec._derive import results
-from fastrec._derive.functions import inputs_of
+from fastrec._derive.functions import inputs_of, unchanged
 from fastrec._derive.parts import Parts
-from fastrec._derive.progress import progress
 from fastrec._derive.scanning import Scanner
 from fastrec._engine.checksums import checksums_of
 from fastrec._files.permissions import Access
@@ -45,8 +45,11 @@ def build_cache(
     """The cache's files, and the specs that read them."""
     if is_url(folder):
         raise ValueError("a cache is kept in a local folder. Pass one, or one that is mounted.")
-    if function is None and pads:
-        raise TypeError("pad= is for a function's outputs. Give the Reader's own specs a pad.")
+    if not isinstance(pads, Mapping) or (function is None and pads):
+        raise TypeError(
+            'pad= is a dict for a function\'s outputs, such as {"tokens": 0}. With no function, '
+            "give the Reader's own specs a pad."
+        )
     recipe = _copying(rows) if function is None else _computing(rows, function, pads)
     scanner, options = recipe.scanner, rows.options
     # The records themselves count, and not their files. So moving or touching those costs nothing.
@@ -61,26 +64,22 @@ def build_cache(
     sources = Access(file.location for file in rows.files.files)
     parts = Parts(own, max(-(-scanner.steps // steps), 1), sources)
     if missing := parts.missing():
-        done = len(parts.paths) - len(missing)
+        done = parts.count - len(missing)
         print(
             f"fastrec: caching {count(rows.num_records, 'record')} in {printable(own)}"
-            + (f", where {done:,} of {len(parts.paths):,} parts are done" if done else ""),
+            + (f", where {done:,} of {parts.count:,} parts are done" if done else ""),
             file=sys.stderr,
         )
         _build(parts, steps, recipe, options.thread_count())
-    return parts.paths, recipe.specs
+    return parts.paths(), recipe.specs
 
 
 def _build(parts: Parts, steps: int, recipe: _Recipe, threads: int) -> None:
     """Writes parts of so many steps until none is missing, or waits for those who do."""
-    with progress("Caching", len(parts.paths)) as advance:
-        shown = 0
+    with progress("Caching") as report:
 
         def missing() -> list[int]:
-            nonlocal shown
-            left = parts.missing()
-            advance(len(parts.paths) - len(left) - shown)
-            shown = len(parts.paths) - len(left)
+            report(1 - len(left := parts.missing()) / parts.count)
             return left
 
         while left := missing():
@@ -89,7 +88,7 @@ def _build(parts: Parts, steps: int, recipe: _Recipe, threads: int) -> None:
                 continue
             with contextlib.ExitStack() as opened:
                 batches = None
-                for number in range(first, len(parts.paths)):
+                for number in range(first, parts.count):
                     with parts.writing(number) as file:
                         if file is None:
                             break
@@ -110,14 +109,14 @@ def _copying(rows: RecordRows) -> _Recipe:
 def _computing(
     rows: RecordRows, function: Callable[[Batch], Any], pads: Mapping[str, Any]
 ) -> _Recipe:
-    check_function(function, takes_rng=False)
+    check_function(function, takes_rng=False, user="cache")
     if random := rows.schema.random_outputs:
         raise ValueError(
             f"{quote(random[0])} has a random crop or flip, which a cache would keep for all "
             "epochs. Cache it without those, or call cache(folder) with no function."
         )
     scanner, before = Scanner(rows, rows.schema), inputs_of(function)
-    forms, nesting = _forms_of(scanner, function)
+    forms, first = _forms_of(scanner, function)
     if unknown := set(pads) - set(forms):
         raise ValueError(
             f"pad= names {listing(map(quote, unknown))}, but the function returns "
@@ -125,51 +124,52 @@ def _computing(
         )
     stored = Schema.of({path: form.spec(path) for path, form in forms.items()})
 
-    def encode(batch: Batch) -> bytes:
-        outputs = results.outputs_of(function(batch))
+    def encoded(result: Any) -> bytes:
+        outputs = results.outputs_of(result)
         if not len(next(iter(outputs.values()))):
             return b""
         return encode_batch(results.conformed(outputs, forms), stored)
 
+    def encode(batch: Batch) -> bytes:
+        return encoded(function(batch))
+
+    at_first = hashlib.sha256(encoded(first)).digest()
     sample, again = (_sample(scanner, encode, rows.files.any_piped) for _ in range(2))
-    if sample != again:
+    if sample != again or sample[0] != at_first:
         raise ValueError(
-            "this function gives other results each time for the same batch, so a cache could not "
-            "tell whether it is up to date. Seed it, or do what is random in a random_map after "
-            "the cache."
+            "this function gives other results when it gets the same batch again, so a cache could "
+            "not tell whether it is up to date. Do what is random in a random_map after the cache. "
+            "What depends on other batches, such as duplicates, needs a scan and a select."
         )
-    # What calling it changes, such as a counter or a memo, is no input.
-    after = inputs_of(function)
-    inputs = [item for item in before.items() if after.get(item[0]) == item[1]]
+    inputs = unchanged(before, inputs_of(function))
     facts = repr(rows.schema.columns), inputs, list(map(str, forms.items())), sample
-    return _Recipe(scanner, encode, _specs(nesting, forms, pads), facts)
+    return _Recipe(scanner, encode, _specs(first, forms, pads), facts)
 
 
 def _forms_of(
     scanner: Scanner, function: Callable[[Batch], Any]
 ) -> tuple[dict[str, results.Form], Any]:
-    """From as many batches as it takes for each output to have a value. Also gives a result."""
+    """From as many batches as it takes for each output to have a value. Also the first result."""
     forms: dict[str, results.Form] = {}
-    empty: dict[str, results.Form] = {}
-    result = None
+    guessed: dict[str, results.Form] = {}
+    first = None
     for batch in scanner.batches():
         outputs = results.outputs_of(result := function(batch))
+        first = first or result
         filled = {path: leaf for path, leaf in outputs.items() if results.has_values(leaf)}
         forms = {path: results.form_of(leaf) for path, leaf in filled.items()} | forms
-        empty |= {path: results.form_of(leaf) for path, leaf in outputs.items() if len(leaf)}
+        guessed |= {path: results.form_of(leaf) for path, leaf in outputs.items() if len(leaf)}
         if len(forms) >= len(outputs):
             break
-    if not empty:
+    if not guessed:
         raise NoRecordsError("cache's function has returned no row for any batch")
-    return empty | forms, result
+    return guessed | forms, first
 
 
-def _sample(scanner: Scanner, encode: Callable[[Batch], bytes], first_only: bool) -> str:
-    """A digest of the results for some batches. Far into a compressed file, that would be slow."""
-    digest = hashlib.sha256()
-    for step in sorted({0} if first_only else {0, scanner.steps // 2, scanner.steps - 1}):
-        digest.update(encode(next(scanner.batches(step))))
-    return digest.hexdigest()
+def _sample(scanner: Scanner, encode: Callable[[Batch], bytes], first_only: bool) -> list[bytes]:
+    """Digests of the results for some batches. Far into a compressed file, that would be slow."""
+    steps = sorted({0} if first_only else {0, scanner.steps // 2, scanner.steps - 1})
+    return [hashlib.sha256(encode(next(scanner.batches(step)))).digest() for step in steps]
 
 
 def _specs(

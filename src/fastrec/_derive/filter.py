@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from fastrec._base.progress import progress
 from fastrec._base.text import listing, quote, show
-from fastrec._derive.progress import progress
 from fastrec._derive.scanning import Scanner
 from fastrec._rows.records import RecordRows
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.specs import OutputSpec, RecordNumber
-from fastrec._schema.tree import flatten_dicts
+from fastrec._schema.tree import flatten_dicts, named_leaves
 
 _NUMBER = "fastrec.filter.number"  # It tells which records have been skipped.
 
@@ -34,14 +34,17 @@ def mask_of(
     if selection is not None and order is not None:
         rows = rows.selected(selection.select(order))
     scanner, mask = Scanner(rows, schema), np.zeros(rows.num_records, bool)
-    with progress("Filtering", scanner.steps) as advance:
-        for batch in scanner.batches():
+    with progress("Filtering") as report:
+        for step, batch in enumerate(scanner.batches()):
             numbers = batch.pop(_NUMBER)
+            if order is not None:
+                numbers = order[numbers]
+                for name, leaf in named_leaves(batch):
+                    if name in schema.numbered:
+                        leaf[:] = numbers
             if len(numbers):
-                mask[numbers if order is None else order[numbers]] = _checked(
-                    function(batch), len(numbers)
-                )
-            advance(1)
+                mask[numbers] = _checked(function(batch), len(numbers))
+            report(step / scanner.steps)
     return mask
 
 

@@ -11,23 +11,33 @@ import errno
 import fcntl
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from fastrec._base.text import printable
 from fastrec._files.permissions import Access
 
+_NAME = re.compile(r"part-(\d+)-(\d+)-bytes\.tfrecord")
+
 
 class Parts:
     def __init__(self, folder: str, count: int, sources: Access) -> None:
-        self.folder, self._sources = folder, sources
-        self.paths = [
-            os.path.join(folder, f"part-{n:05}-of-{count:05}.tfrecord") for n in range(count)
-        ]
+        self.folder, self.count, self._sources = folder, count, sources
+        self._whole: dict[int, str] = {}
+
+    def paths(self) -> list[str]:
+        """Once none is missing."""
+        return [self._whole[number] for number in range(self.count)]
 
     def missing(self) -> list[int]:
-        there = set(os.listdir(self.folder)) if os.path.isdir(self.folder) else set()
-        return [n for n, path in enumerate(self.paths) if os.path.basename(path) not in there]
+        """A part's name has its size, so one that has been cut since counts as missing."""
+        for name in os.listdir(self.folder) if os.path.isdir(self.folder) else ():
+            if (found := _NAME.fullmatch(name)) and (number := int(found[1])) not in self._whole:
+                path = os.path.join(self.folder, name)
+                if os.path.getsize(path) == int(found[2]):
+                    self._whole[number] = path
+        return [number for number in range(self.count) if number not in self._whole]
 
     def choose(self, missing: list[int]) -> int | None:
         """A part from which to go on for long before meeting another writer. None if all are taken.
@@ -44,7 +54,7 @@ class Parts:
     @contextlib.contextmanager
     def writing(self, number: int) -> Iterator[BinaryIO | None]:
         """None if the part is whole, or another process is writing it."""
-        path, draft = self.paths[number], self._draft(number)
+        draft = self._draft(number)
         with self._explaining_a_full_disk():
             os.makedirs(self.folder, exist_ok=True)
             mode = 0o666 & self._sources.bits
@@ -53,7 +63,7 @@ class Parts:
                     yield None
                     return
                 try:
-                    if os.path.exists(path):
+                    if number not in self.missing():
                         yield None
                         return
                     self._sources.restrict(draft)
@@ -61,7 +71,8 @@ class Parts:
                     yield file
                     file.flush()
                     os.fsync(file.fileno())
-                    os.replace(draft, path)
+                    name = f"part-{number:05}-{file.tell()}-bytes.tfrecord"
+                    os.replace(draft, os.path.join(self.folder, name))
                 finally:
                     if _is_at(file, draft):
                         os.unlink(draft)

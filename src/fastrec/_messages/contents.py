@@ -10,7 +10,9 @@ from fastrec._base.text import decode_key
 from fastrec._schema.dtypes import TYPE_NAMES, Kind
 from fastrec._schema.specs import Fixed, Sequence, Spec, Tensor, VarLen
 
-NOT_EXAMPLES_ADVICE = "fastrec.Records gives such records as bytes, to parse as you like."
+NOT_EXAMPLES_ADVICE = (
+    "fastrec.Records, and a Reader with the spec Payload(), give such records as bytes."
+)
 
 COMPRESSIONS = ("gzip", "zlib")
 

@@ -43,13 +43,13 @@ class Map(NamedTuple):
         return np.random.Generator(np.random.PCG64(seed))
 
 
-def check_function(function: Any, *, takes_rng: bool) -> None:
+def check_function(function: Any, *, takes_rng: bool, user: str = "map") -> None:
     if not callable(function):
-        raise TypeError(f"map needs a function of a batch, not {function!r:.60}")
+        raise TypeError(f"{user} needs a function of a batch, not {function!r:.60}")
     try:
         with contextlib.suppress(ValueError):  # Some built-in functions tell no signature.
             inspect.signature(function, follow_wrapped=False).bind(*[None] * (1 + takes_rng))
     except TypeError as error:
         raise TypeError(
-            f"map calls function(batch), and random_map function(batch, rng). This one: {error}."
+            f"{user} calls function(batch), and random_map function(batch, rng). This one: {error}."
         ) from None

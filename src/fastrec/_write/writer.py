@@ -68,6 +68,8 @@ class Writer:
         if is_url(name):
             raise ValueError("Writer writes local files. Write one, and then upload it.")
         self._schema = None if schema is None else Schema.of(schema)
+        if self._schema and any(c.encoding == _core.Encoding.PAYLOAD for c in self._schema.columns):
+            raise ValueError("a Payload is a whole record. Give no schema, and call write(bytes).")
         compression = compression_for(os.path.basename(name), compression)
         if shards is None and (form := SHARD_COUNT.fullmatch(os.path.basename(name))):
             shards = None if form[2] == "*" else int(form[2])
