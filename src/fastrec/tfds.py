@@ -43,6 +43,7 @@ def load(
         split: As in TFDS: "train", "train[:10%]", "train[:4shard]+test" or "all".
         specs: For a feature's path, such as "steps/observation/image", another spec, or None to
             leave it out. An Image, Raw or Tensor for a feature in a sequence reads each step.
+            A new path adds an output, such as a RecordNumber or a spec with a key.
         reader_options: Those of Reader, such as `batch_size` and `shuffle`.
     """
     check_names(reader_options, "load", "specs")

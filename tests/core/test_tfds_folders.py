@@ -437,6 +437,23 @@ def test_specs_replace_and_drop(tmp_path):
     refusal(ValueError, "dict of features", load, tmp_path, "train", specs={"s": specs["s/b"]})
 
 
+def test_specs_add_outputs(tmp_path):
+    features = {"s": sequence(group({"a": tensor("int64")}))}
+    write_dataset(tmp_path, features, train=[[example({"s/a": ints(4, 5)})] * 2])
+    specs = {"n": fastrec.RecordNumber(), "s/length": fastrec.Length("a")}
+    [batch] = load(tmp_path, "train", specs=specs | {"b": fastrec.Fixed("int8", 2, key="s/a")})
+    assert (batch["n"].tolist(), batch["s"]["length"].tolist()) == ([0, 1], [2, 2])
+    assert batch["b"].tolist() == batch["s"]["a"].tolist() == [[4, 5]] * 2
+    refusal(
+        ValueError,
+        "give its spec a key=",
+        load,
+        tmp_path,
+        "train",
+        specs={"b": fastrec.Fixed("int8")},
+    )
+
+
 @pytest.mark.skipif(not fastrec._core.HAS_IMAGES, reason="built without the image libraries")
 @pytest.mark.parametrize("levels", [0, 1, 2])
 def test_the_specs_that_an_error_shows_for_images_of_varying_size_work(tmp_path, levels):

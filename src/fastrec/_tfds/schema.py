@@ -7,8 +7,9 @@ from typing import Any
 
 from fastrec._base.errors import SchemaError
 from fastrec._base.text import listing, literal, printable, quote
+from fastrec._schema.composites import Nested, Stack
 from fastrec._schema.inferred import InferredSchema
-from fastrec._schema.specs import VarLen
+from fastrec._schema.specs import OutputSpec, Payload, RecordNumber, VarLen
 from fastrec._schema.tree import flatten_dicts
 from fastrec._tfds.features import Leaf, Storage
 from fastrec._tfds.specs import readable, replacement, spec_of
@@ -35,6 +36,7 @@ def schema_of(
     given = _flattened(specs)
     schema: dict[str, Any] = {}
     stored_lists = {leaf.path: _take_lists_below(leaf, given) for leaf in leaves}
+    added = _take_added(given, [leaf.names for leaf in leaves])
     _check_paths(given, [leaf.names for leaf in leaves])
     undecoded = []
     for leaf in leaves:
@@ -52,6 +54,8 @@ def schema_of(
             _put(schema, leaf.names, replacement(leaf, given[chosen]))
     if undecoded:
         raise _not_decoded(undecoded, sample)
+    for path, spec in added.items():
+        _put(schema, path.split("/"), spec)
     if not schema:
         raise ValueError("no feature is left to read. Do not give them all None in specs=.")
     return schema
@@ -60,8 +64,9 @@ def schema_of(
 def inferred_schema(sample: InferredSchema, specs: Mapping[str, Any] | None) -> dict[str, Any]:
     """For a dataset that describes no features."""
     given = _flattened(specs)
-    _check_paths(given, [(name,) for name in sample])
-    return {name: spec for name, spec in {**sample, **given}.items() if spec is not None}
+    added = _take_added(given, names := [(name,) for name in sample])
+    _check_paths(given, names)
+    return {name: spec for name, spec in {**sample, **given, **added}.items() if spec is not None}
 
 
 def _flattened(specs: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -80,6 +85,25 @@ def _take_lists_below(leaf: Leaf, given: dict[str, Any]) -> dict[str, Any]:
     prefix = f"{leaf.path}/"
     below = [path for path in given if str(path).startswith(prefix)]
     return {path.removeprefix(prefix): given.pop(path) for path in below}
+
+
+def _take_added(given: dict[str, Any], leaves: Sequence[tuple[str, ...]]) -> dict[str, Any]:
+    """Removes and returns those at new paths that say what they read, so that they are no slip."""
+    taken = ["/".join(names) + "/" for names in leaves]
+
+    def is_new(path: Any) -> bool:
+        own = f"{path}/"
+        return isinstance(path, str) and not any(
+            t.startswith(own) or own.startswith(t) for t in taken
+        )
+
+    def names_its_source(spec: Any) -> bool:
+        spec = spec.spec if isinstance(spec, Nested) else spec
+        keys = (getattr(each, "key", None) for each in (spec, getattr(spec, "step", None)))
+        return isinstance(spec, OutputSpec | RecordNumber | Payload | Stack) or any(keys)
+
+    added = [path for path, spec in given.items() if is_new(path) and names_its_source(spec)]
+    return {path: given.pop(path) for path in added}
 
 
 def _check_paths(given: Mapping[str, Any], leaves: Sequence[tuple[str, ...]]) -> None:
@@ -108,7 +132,8 @@ def _check_paths(given: Mapping[str, Any], leaves: Sequence[tuple[str, ...]]) ->
         hint = f" Did you mean {_choices(near[:3])}?" if near else ""
         raise ValueError(
             f"specs names {shown}, which is no feature of this dataset.{hint} Choose "
-            f"from {_choices(paths)}. fastrec.tfds.info(folder).schema has them all."
+            f"from {_choices(paths)}. fastrec.tfds.info(folder).schema has them all. To add an "
+            "output, give its spec a key=."
         )
 
 
