@@ -1,7 +1,7 @@
 # Every target sets up what it needs in .venv and build/. README.md lists the main ones.
 PYTHON ?= python3
 FUZZ_SECONDS ?= 900
-FUZZERS := framing example columns tensor index image jpeg
+FUZZERS := framing example columns tensor index values image jpeg
 BIN := $(CURDIR)/.venv/bin
 # Only a small part of the frameworks is ever imported, so Python compiles and keeps just that.
 PIP := $(BIN)/python -m pip install --quiet --no-compile
@@ -131,6 +131,7 @@ fuzz: fuzz-kernels $(FUZZERS:%=fuzz-%)
 fuzz-short: FUZZ_LIMIT = -seed=1 -runs=10000
 fuzz-short: JPEG_FILES = 800
 fuzz-short: fuzz
+fuzz-values: FUZZ_BYTES = 6000 # Enough for a string of two chunks.
 fuzz-jpeg: FUZZ_BYTES = 6000 # Enough for every lane.
 $(FUZZERS:%=fuzz-%): fuzz-%: build/fuzz/corpus
 	build/fuzz/tests/native/fuzz_$* $(FUZZ_LIMIT) -max_len=$(FUZZ_BYTES) -timeout=20 -verbosity=0 -print_funcs=0 \

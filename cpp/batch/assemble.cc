@@ -150,6 +150,9 @@ class Assembler {
       for (int64_t& size : row_sizes) size *= elements;
       const Shape row{Narrowed(ElementsOf(shape))};
       borrows() ? PadBorrowed(ElementsOf(cell), ElementsOf(row)) : Pad(row_sizes, row);
+      if (!column_.window.empty()) {
+        shape.insert(shape.erase(shape.begin()), column_.window.begin(), column_.window.end());
+      }
       shape = Prepend(std::ssize(timesteps_), shape);
     }
     Array values{column_.type, std::move(shape), JoinParts()};

@@ -14,7 +14,16 @@ void MoveTo(std::vector<T>& to, std::vector<T>& from) {
   from.clear();
 }
 
-uint64_t RowBytes(const Schema::Derived& facts) { return Times(facts.elements, facts.width); }
+// Of a dense column's array.
+template <class Size>
+std::vector<Size> DenseShape(const Column& column, uint64_t rows) {
+  std::vector<Size> shape;
+  shape.reserve(1 + column.window.size() + column.shape.size());
+  shape.push_back(static_cast<Size>(rows));
+  for (const int64_t size : column.window) shape.push_back(static_cast<Size>(size));
+  for (const int64_t size : column.shape) shape.push_back(static_cast<Size>(size));
+  return shape;
+}
 
 }  // namespace
 
@@ -47,15 +56,11 @@ BatchBuilder::BatchBuilder(std::shared_ptr<const Schema> schema, uint64_t most_r
     : schema_(std::move(schema)), pool_(pool), dense_(schema_->columns.size()) {
   for (size_t i = 0; i < dense_.size(); ++i) {
     if (!schema_->columns[i].dense()) continue;
-    const uint64_t bytes = Times(most_rows, RowBytes(schema_->derived[i]));
+    const uint64_t bytes = Times(most_rows, schema_->derived[i].row_bytes);
     try {
       dense_[i] = Buffer(pool, bytes);
     } catch (const NoMemory&) {
-      std::vector<uint64_t> shape{most_rows};
-      for (const int64_t size : schema_->columns[i].shape) {
-        shape.push_back(static_cast<uint64_t>(size));
-      }
-      throw OutputTooLarge(i, std::move(shape), bytes);
+      throw OutputTooLarge(i, DenseShape<uint64_t>(schema_->columns[i], most_rows), bytes);
     }
   }
 }
@@ -64,14 +69,14 @@ uint64_t BatchBuilder::DenseRowBytes(const Schema& schema) {
   uint64_t total = 0;
   for (size_t i = 0; i < schema.columns.size(); ++i) {
     if (!schema.columns[i].dense()) continue;
-    total += std::min(RowBytes(schema.derived[i]), kUnbounded - total);
+    total += std::min(schema.derived[i].row_bytes, kUnbounded - total);
   }
   return total;
 }
 
 void BatchBuilder::MoveInto(BatchBuilder&& other, uint64_t rows) {
   for (size_t i = 0; i < dense_.size(); ++i) {
-    if (dense(i)) Copy(other.dense(i), {dense(i), rows * RowBytes(schema_->derived[i])});
+    if (dense(i)) Copy(other.dense(i), {dense(i), rows * schema_->derived[i].row_bytes});
   }
   dense_ = std::move(other.dense_);
 }
@@ -105,9 +110,8 @@ Batch BatchBuilder::Finish(uint64_t rows) {
       Assemble(*schema_, i, pieces_, pool_, batch.arrays);
     } else {
       if (batch.rows != rows) CloseGaps(i, rows);
-      Shape shape(1 + column.shape.size(), static_cast<int64_t>(batch.rows));
-      std::copy(column.shape.begin(), column.shape.end(), shape.begin() + 1);
-      batch.arrays.push_back({column.type, std::move(shape), std::move(dense_[i])});
+      batch.arrays.push_back(
+          {column.type, DenseShape<int64_t>(column, batch.rows), std::move(dense_[i])});
     }
   }
   TakeOverPieces(batch);
@@ -135,7 +139,7 @@ void BatchBuilder::TakeOverPieces(Batch& batch) {
 
 // Moves the rows that were kept down over those that were skipped.
 void BatchBuilder::CloseGaps(size_t column, uint64_t rows) {
-  const uint64_t size = RowBytes(schema_->derived[column]);
+  const uint64_t size = schema_->derived[column].row_bytes;
   uint8_t* const data = dense(column);
   uint64_t from = 0, to = 0;
   auto keep_until = [&](uint64_t row) {

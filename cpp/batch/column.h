@@ -30,6 +30,7 @@ enum class Encoding {
   kPresent,         // Whether the Feature, or the feature list, has a value.
   kHasList,         // Whether the Feature is there and holds a list, if only an empty one.
   kHasFeatureList,  // Whether the feature list is there, if only with no timesteps.
+  kValueMap,        // No Feature: where the record's values lie; see proto/value_map.h.
 };
 
 // Cuts the items of one cell, or the timesteps of one record, into rows.
@@ -110,6 +111,8 @@ struct Column {
   bool or_feature = false;  // With no feature list, cuts the feature of that key into timesteps.
   bool required = false;    // An absent feature list is a mismatch.
   Varying timesteps;
+  // For an excerpt's feature list, which always has as many timesteps: the axes that they make.
+  Shape window;
 
   // A missing cell's (or member's) value, and the padding. For numbers the default is one string
   // with the cell's memory; for Type::kBytes it has a string for each element.
@@ -145,7 +148,9 @@ struct Column {
   }
 
   // Whether each row has a size that is known ahead, and can be written straight into the output.
-  bool dense() const { return encoding != Encoding::kLength && !sequence && !cells_vary(); }
+  bool dense() const {
+    return encoding != Encoding::kLength && (!sequence || !window.empty()) && !cells_vary();
+  }
 
   // The kind of list that the column reads.
   Kind kind() const {

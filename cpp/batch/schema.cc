@@ -20,7 +20,7 @@ bool HasLargeValues(const Column& column, const Schema::Derived& facts) {
   const bool as_stored = column.encoding == Encoding::kRaw
                              ? !column.compressed && !column.big_endian
                              : column.encoding == Encoding::kList && column.type == Type::kFloat32;
-  return as_stored && column.dense() && column.stacked.empty() &&
+  return as_stored && column.dense() && !column.sequence && column.stacked.empty() &&
          Times(facts.elements, facts.width) >= Schema::kLargeValue;
 }
 
@@ -81,6 +81,7 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     facts.read_as = column.reinterpret ? Type::kInt64 : column.type;
     facts.width = SizeOf(column.type);
     facts.elements = ElementsOf(column.shape);
+    facts.row_bytes = Times(Times(facts.elements, facts.width), ElementsOf(column.window));
     const size_t members = std::max<size_t>(column.stacked.size(), 1);
     facts.member_elements = facts.elements / members;
     for (const std::string& value : column.default_value) {
@@ -107,7 +108,7 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     // A member's values lie apart, so it has a shortcut only if there is one of them.
     const bool plain = facts.read_as == Type::kFloat32 || facts.read_as == Type::kInt64;
     const uint64_t most = plain && members == 1 ? kMostShortcutValues : 1;
-    const bool direct = column.encoding == Encoding::kList && column.dense() &&
+    const bool direct = column.encoding == Encoding::kList && column.dense() && !column.sequence &&
                         facts.member_elements - 1 < most && (plain || column.type == Type::kBytes);
     auto use_for_values = [&](const std::string& name, size_t member) {
       const uint32_t key =

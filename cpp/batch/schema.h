@@ -23,6 +23,7 @@ struct Schema {
     size_t width;               // Of an element.
     uint64_t elements;          // In a cell, leaving out the dimensions that vary.
     uint64_t member_elements;   // The same for one member, if the column is a stack.
+    uint64_t row_bytes;         // If the column is dense.
     bool has_geometry = false;  // Another column is its Geometry.
     std::string default_cell;   // As memory, with `Bytes` that point into the column.
     std::string pad_element;    // Likewise.

@@ -16,6 +16,7 @@ PYBIND11_MODULE(_core, module) {
   BindImages(module);
   BindSources(module);
   BindPlans(module);
+  BindWindows(module);
   BindPipeline(module);
   BindRecords(module);
   BindWriting(module);

@@ -93,6 +93,7 @@ Column ColumnFrom(py::handle source) {
   column.or_feature = Get<bool>(source, "or_feature");
   column.required = Get<bool>(source, "required");
   column.timesteps = VaryingFrom(source.attr("timesteps"));
+  column.window = Get<Shape>(source, "window");
   column.default_value = Get<std::vector<std::string>>(source, "default");
   column.pad = Get<std::string>(source, "pad");
   column.eos = Get<std::string>(source, "eos");
@@ -207,7 +208,8 @@ void BindSchema(py::module_& module) {
       .value("SOURCE", Encoding::kSource)
       .value("PRESENT", Encoding::kPresent)
       .value("HAS_LIST", Encoding::kHasList)
-      .value("HAS_FEATURE_LIST", Encoding::kHasFeatureList);
+      .value("HAS_FEATURE_LIST", Encoding::kHasFeatureList)
+      .value("VALUE_MAP", Encoding::kValueMap);
   py::enum_<Partition::Kind>(module, "PartitionKind")
       .value("ROW_LENGTHS", Partition::Kind::kRowLengths)
       .value("ROW_SPLITS", Partition::Kind::kRowSplits)

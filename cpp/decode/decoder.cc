@@ -120,7 +120,7 @@ inline Decoder::Reader& Decoder::ReaderFor(uint64_t ordinal, const BatchBuilder&
     reader.piece = pieces_;
     reader.decoder->BeginPiece(batch, piece, may_borrow_);
   }
-  reader.decoder->SetDrawsKey(origin.crops_key);
+  if (reader.decoder->schema().has_images()) reader.decoder->SetDrawsKey(plan_->DrawsKey(ordinal));
   return reader;
 }
 

@@ -5,6 +5,7 @@
 
 #include "decode/canonical_timesteps.h"
 #include "proto/recognise.h"
+#include "proto/value_map.h"
 #include "simd/kernels.h"
 #include "simd/varint.h"
 
@@ -63,16 +64,19 @@ void RecordDecoder::ReadColumns(const Record& record, uint64_t row, Piece& piece
       Store(dense_[column] + 8 * row, record.offset);
     } else if (spec.encoding == Encoding::kChecksum) {
       Store(dense_[column] + 4 * row, MaskedCrc(record.data, record.size));
+    } else if (spec.encoding == Encoding::kValueMap) {
+      const std::string map = MapValues(record.payload(), pool_);
+      Store(dense_[column] + sizeof(Bytes) * row, piece.strings.Keep(pool_, Bytes::Of(map)));
     }
     return;
   }
   if (spec.sequence) {
+    if (dense_[column]) return ReadWindow(column, dense_[column] + facts.row_bytes * row);
     Piece::Cells& cells = piece.columns[column];
     return spec.repeated ? ReadRepeated(column, cells)
                          : ReadTimesteps(column, record.payload(), cells);
   }
-  uint8_t* const out =
-      dense_[column] ? dense_[column] + facts.elements * facts.width * row : nullptr;
+  uint8_t* const out = dense_[column] ? dense_[column] + facts.row_bytes * row : nullptr;
   if (spec.tells_presence()) return Store(out, IsPresent(facts.key, spec.encoding));
   if (!facts.member_keys.empty()) {
     return out ? stacks_.ReadFixed(column, out)
@@ -135,6 +139,20 @@ void RecordDecoder::ReadTimesteps(size_t column, Bytes record, Piece::Cells& cel
     throw Mismatch(MismatchCause::kMissing);
   }
   cells.timesteps.push_back(static_cast<int64_t>(spec.timesteps.KeptLength(timesteps)));
+}
+
+// A feature list that fills a dense row.
+void RecordDecoder::ReadWindow(size_t column, uint8_t* out) {
+  const Schema::Derived& facts = schema_.derived[column];
+  const uint64_t wanted = ElementsOf(schema_.columns[column].window);
+  uint64_t count = 0;
+  if (const auto* hit = finder_.FeatureList(facts.key)) {
+    ForEachDelimited(hit->value, 1, [&](Bytes feature) {
+      uint8_t* const cell = out + std::min(count, wanted) * facts.elements * facts.width;
+      if (count++ < wanted) cells_.ReadFixed(column, ParseFeature(feature, scratch_), cell);
+    });
+  }
+  if (count != wanted) throw Mismatch(MismatchCause::kWrongSteps, static_cast<int64_t>(count));
 }
 
 // Reads each value of a BytesList as if it were a timestep's only one.

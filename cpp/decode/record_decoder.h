@@ -37,6 +37,7 @@ class RecordDecoder {
   void ReadColumns(const Record& record, uint64_t row, Piece& piece);
   void ReadColumn(size_t column, const Record& record, uint64_t row, Piece& piece);
   void ReadTimesteps(size_t column, Bytes record, Piece::Cells& cells);
+  void ReadWindow(size_t column, uint8_t* out);
   void ReadRepeated(size_t column, Piece::Cells& cells);
   void ReadTimestep(size_t column, const List& list, uint64_t timestep, Piece::Cells& cells);
   uint64_t ReadCanonicalTimesteps(size_t column, Bytes record, Bytes& timesteps,

@@ -35,6 +35,19 @@ std::optional<uint64_t> EpochOrder::KeyFor(uint64_t n) const {
   return Random(Random(~*key_).Next() ^ n).Next();
 }
 
+EpochOrder EpochOrder::Expanded(std::span<const uint64_t> starts) const {
+  std::vector<Range> extents;
+  std::vector<uint64_t> before{0}, rounds;
+  for (size_t at = 0; at < firsts_.size(); ++at) {
+    const uint64_t end = firsts_[at] + starts_[at + 1] - starts_[at];
+    if (end >= starts.size()) throw std::invalid_argument("each record needs a start");
+    extents.push_back({starts[firsts_[at]], starts[end]});
+    before.push_back(before.back() + extents.back().size());
+  }
+  for (const uint64_t position : rounds_) rounds.push_back(before[PartAt(starts_, position)]);
+  return {extents, std::move(rounds), key_};
+}
+
 void EpochOrder::Walker::Apply(std::span<uint64_t> positions) {
   if (positions.empty()) return;
   if (positions.back() >= order_.size()) throw std::out_of_range("a position lies past the end");

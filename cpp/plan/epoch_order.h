@@ -34,6 +34,10 @@ class EpochOrder {
   // A key for the `n`-th shuffle of something else in this epoch, if the order is shuffled.
   std::optional<uint64_t> KeyFor(uint64_t n) const;
 
+  // The order of the records' rows, in the same rounds. `starts` has the number of rows before each
+  // record, and then that of all. No round may end within an extent.
+  EpochOrder Expanded(std::span<const uint64_t> starts) const;
+
   // One thread's way through an order. It keeps the permutation of the round that it is in.
   class Walker {
    public:

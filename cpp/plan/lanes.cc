@@ -28,6 +28,13 @@ Lanes::Lanes(std::vector<std::shared_ptr<Source>> sources, std::vector<Extent> e
 }
 
 Record Lanes::Fetch(uint64_t number, Location where, uint64_t floor, Pool& pool, Run& run) {
+  Record record = Lend(number, where, floor, pool);
+  record.data = run.extra.Keep(pool, record.payload()).data;
+  NoteUse(kFramingBytes + record.size, floor, pool);
+  return record;
+}
+
+const Record& Lanes::Lend(uint64_t number, Location where, uint64_t floor, Pool& pool) {
   if (floor >= first_expiry_) DropExpired(floor);
   const auto after = std::ranges::upper_bound(extents_, number, {}, &Extent::first_number);
   if (after == extents_.begin()) throw CountError{};
@@ -40,15 +47,17 @@ Record Lanes::Fetch(uint64_t number, Location where, uint64_t floor, Pool& pool,
     Wind(lane, floor, pool);
   }
   if (found->offset != where.offset) throw Damaged{where, {DamageCause::kWrongIndex, 0, 0}};
-  Record record = *found;
-  record.data = run.extra.Keep(pool, record.payload()).data;
+  lender_ = &lane;
+  return *found;
+}
 
-  if (held_bytes_ < budget_bytes_ && !lane.ended) {
-    lane.credit += static_cast<int64_t>(kFramingBytes + record.size);
-    while (lane.credit > 0 && !lane.ended)
-      lane.credit -= static_cast<int64_t>(Wind(lane, floor, pool));
+void Lanes::NoteUse(uint64_t bytes, uint64_t floor, Pool& pool) {
+  Lane& lane = *lender_;
+  if (held_bytes_ >= budget_bytes_ || lane.ended) return;
+  lane.credit += static_cast<int64_t>(bytes);
+  while (lane.credit > 0 && !lane.ended) {
+    lane.credit -= static_cast<int64_t>(Wind(lane, floor, pool));
   }
-  return record;
 }
 
 const Record* Lanes::Find(const Lane& lane, Location where) {

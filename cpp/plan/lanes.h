@@ -31,6 +31,11 @@ class Lanes {
   // Copies the record to the run. No position below `floor` will be asked for any more.
   Record Fetch(uint64_t number, Location where, uint64_t floor, Pool& pool, Run& run);
 
+  // Fetch in two steps, for a caller that needs only part of the record. That is valid until the
+  // next Lend. NoteUse lets its lane read as many bytes ahead.
+  const Record& Lend(uint64_t number, Location where, uint64_t floor, Pool& pool);
+  void NoteUse(uint64_t bytes, uint64_t floor, Pool& pool);
+
   // Frees what is held, once no record will be asked for any more. As Fetch, one call at a time.
   void Finish();
 
@@ -57,6 +62,7 @@ class Lanes {
   void DropExpired(uint64_t floor);
 
   std::vector<Lane> lanes_;
+  Lane* lender_ = nullptr;       // Of the last record.
   std::vector<Extent> extents_;  // By number.
   const uint64_t budget_bytes_;
   uint64_t held_bytes_ = 0, first_expiry_ = kUnbounded;

@@ -13,10 +13,17 @@ struct Segment {
   uint32_t from = 0, count = 0;
 };
 
+// Where in its record a window stands.
+struct Place {
+  uint32_t timestep = 0, length = 0;  // The length is the record's.
+  uint32_t row = 0, rows = 0;         // Among those of the record.
+};
+
 struct RowRecords {
   std::vector<uint64_t> numbers;  // The record of each row, or of each segment.
   std::vector<Segment> segments;  // Empty unless packed.
   std::vector<uint64_t> ends;     // Likewise: where each row's segments end.
+  std::vector<Place> places{};    // Empty unless the rows are windows.
 };
 
 // Immutable. By itself it has a row for each record, in the order's order.

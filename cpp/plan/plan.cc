@@ -33,6 +33,7 @@ class Plan::Builder {
       const Part& part = parts[number];
       RowRecords rows = part.layout.Take(part.rows);
       entries += rows.numbers.size();
+      has_places_ |= !rows.places.empty();
       records_.push_back(
           RecordsOf(part, needs_numbers_ ? std::vector(rows.numbers) : std::move(rows.numbers)));
       rows_.push_back(std::move(rows));
@@ -52,10 +53,11 @@ class Plan::Builder {
     if (IsPlain()) {
       plan_.numbers = std::move(rows_[0].numbers);
       plan_.records = std::move(records_[0]);
+      plan_.places = std::move(rows_[0].places);
       plan_.step_entries = plan_.step_rows;
       return;
     }
-    if (!plan_.row_length && !plan_.has_lanes) return Interleave(sources);
+    if (!plan_.row_length && !plan_.has_lanes && !has_places_) return Interleave(sources);
     for (size_t step = 0; step + 1 < plan_.step_rows.size(); ++step) {
       plan_.step_entries.push_back(plan_.records.size());
       for (uint64_t row = plan_.step_rows[step]; row < plan_.step_rows[step + 1]; ++row) {
@@ -101,7 +103,8 @@ class Plan::Builder {
   void AddEntry(Front& front, size_t at) {
     const Part& part = parts_[front.part];
     front.last_entry = plan_.records.size();
-    plan_.numbers.push_back(rows_[front.part].numbers[at]);
+    if (needs_numbers_) plan_.numbers.push_back(rows_[front.part].numbers[at]);
+    if (has_places_) plan_.places.push_back(rows_[front.part].places.at(at));
     plan_.records.push_back(records_[front.part][at]);
     if (parts_.size() > 1) plan_.entry_origins.push_back(front.part);
     if (plan_.has_lanes) {
@@ -132,6 +135,7 @@ class Plan::Builder {
   Plan& plan_;
   const std::span<const Part> parts_;
   const bool needs_numbers_ = plan_.row_length || plan_.has_lanes || ShowsNumbers(plan_);
+  bool has_places_ = false;
   std::vector<RowRecords> rows_;                // Of each part,
   std::vector<std::vector<uint64_t>> records_;  // with the record for each of their numbers.
   std::vector<Front> fronts_;                   // Of each source.

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "base/random.h"
 #include "batch/schema.h"
 #include "plan/lanes.h"
 #include "plan/layout.h"
@@ -66,6 +67,11 @@ struct Plan {
     return shown_numbers.empty() ? numbers[entry] : shown_numbers[entry];
   }
 
+  // What an entry's random crops depend on, besides its record. Each window has its own.
+  uint64_t DrawsKey(uint64_t entry) const {
+    return OriginOf(entry).crops_key ^ (places.empty() ? 0 : Random(places[entry].row).Next());
+  }
+
   // The rows of the step that has this entry.
   uint64_t RowsWith(uint64_t entry) const {
     const auto next = std::ranges::upper_bound(step_entries, entry) - step_entries.begin();
@@ -86,6 +92,7 @@ struct Plan {
   std::vector<uint64_t> records;        // and among the records of all files.
   std::vector<uint32_t> entry_origins;  // Empty if there is one origin.
   std::vector<uint64_t> floors;         // If there are lanes; see Lanes::Fetch.
+  std::vector<Place> places;            // If the rows are windows.
   std::vector<uint32_t> lengths;        // If packed.
   std::vector<bool> continued;          // If packed: whether another step has its beginning.
 

@@ -11,14 +11,14 @@ BatchSchedule ScheduleOf(const std::shared_ptr<const Plan>& plan);
 
 // `files` has those of all sources, each with its own checks. Those that lanes read are only looked
 // up there. Lanes go on from one plan to the next, so the sources of those must run in turn.
-class PlannedSource final : public IndexedSource {
+class PlannedSource : public IndexedSource {
  public:
   PlannedSource(std::shared_ptr<FileTable> files, std::shared_ptr<const Plan> plan,
                 std::shared_ptr<Pool> pool);
 
   void Cancel() override;
 
- private:
+ protected:
   std::vector<uint64_t> Numbers(uint64_t first, uint64_t count) const override;
   void Fetch(Located& located, Located::Part part, uint64_t turn_number, Run& run) override;
 

@@ -49,6 +49,9 @@ class FileTable {
 
   std::vector<uint64_t> FileSizes() const;
 
+  // For reading parts of its records. It must not outlive the table.
+  std::shared_ptr<LocalFile> Open(uint64_t file) { return Opened(*entries_[file]); }
+
   // Asks the kernel to start reading a file from `begin` up to `end`, or as far as it goes.
   void Prefetch(uint64_t file, uint64_t begin, uint64_t end);
 

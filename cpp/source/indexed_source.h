@@ -43,6 +43,7 @@ class IndexedSource : public Source {
   virtual void Fetch(Located& located, Located::Part part, uint64_t turn_number, Run& run);
 
   const std::shared_ptr<Pool> pool_;
+  const std::shared_ptr<FileTable> files_;
 
  private:
   struct Lookup {
@@ -54,7 +55,6 @@ class IndexedSource : public Source {
   void QueueNextLookup(std::unique_lock<std::mutex>& lock, Run& run);
   uint64_t Claim(uint64_t& count);
 
-  const std::shared_ptr<FileTable> files_;
   const BatchSchedule schedule_;
   const Share share_;
   std::optional<Permutation> permutation_;

@@ -109,3 +109,8 @@ def test_the_function_sees_the_numbers_of_a_reordered_selection(path):
 def test_a_writer_refuses_a_payload_that_it_would_leave_out(path):
     with pytest.raises(ValueError, match=r"write\(bytes\)"):
         fastrec.Writer(path, {"message": fastrec.Payload()})
+
+
+def test_a_scan_decodes_only_the_named_outputs(path):
+    reader = Reader(write(path, numbered(0, 9)), IDS | {"tokens": Fixed("float32")})
+    assert flat(reader.scan(["id"])) == list(range(9))

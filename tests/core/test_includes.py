@@ -18,6 +18,7 @@ FOLDERS = [
     "image",
     "batch",
     "plan",
+    "window",
     "decode",
     "pipeline",
     "tensorflow",

@@ -1,10 +1,13 @@
 import io
 import itertools
+import json
 import pickle
 
 import numpy as np
 import pytest
 from support import example, feature_lists, ints, strings, write
+from support.episodes import LENGTHS
+from support.episodes import episodes as long_episodes
 from support.golden import GOLDEN, SCHEMA, write_golden
 
 import fastrec
@@ -247,3 +250,34 @@ def test_frames_are_cut_with_their_steps(path):
     assert [window["x"].tolist() for window in windows] == [[[1, 2]], [[3, 0]]]
     frames = np.concatenate([window["frame"][0] for window in windows])
     assert (frames[:3] == pixels).all() and not frames[3].any()
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True, "shard": (1, 2), "epochs": 2}], ids=repr)
+def test_it_resumes_exactly_after_every_segment(tmp_path, options):
+    def make():
+        return Segments(long_episodes(tmp_path, batch_size=2, lengths=LENGTHS * 2, **options), 7, 3)
+
+    def seen(segment):
+        return segment.key.tolist(), segment.sequences["steps"]["count"].tolist()
+
+    segments = make()
+    states, whole = [segments.state_dict()], []
+    for segment in segments:
+        whole.append(seen(segment))
+        states.append(json.loads(json.dumps(segments.state_dict())))
+    for step, state in enumerate(states[:-1]):
+        resumed = make()
+        resumed.load_state_dict(state)
+        assert resumed.state_dict() == state
+        resumed = pickle.loads(pickle.dumps(resumed))
+        rest = [(seen(segment), resumed.state_dict()) for segment in resumed]
+        assert rest == list(zip(whole[step:], states[step + 1 :], strict=True))
+    assert states[-1]["stream"]["epoch"] == options.get("epochs", 1)
+
+
+def test_a_state_that_would_lose_something_is_refused(tmp_path):
+    reader = long_episodes(tmp_path)
+    with pytest.raises(RuntimeError, match="carry states"):
+        Segments(reader, 7, 3, initial_states={"h": 0}).state_dict()
+    with pytest.raises(ValueError, match="num_unroll=7"):
+        Segments(reader, 8, 3).load_state_dict(Segments(reader, 7, 3).state_dict())

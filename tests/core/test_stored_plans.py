@@ -12,7 +12,10 @@ from support.servers import http_server
 
 from fastrec import Reader
 
-ORDERS = json.loads((PLANS / "orders.json").read_text())
+WINDOWS = PLANS.parent / "windows"
+ORDERS = [
+    case for folder in (PLANS, WINDOWS) for case in json.loads((folder / "orders.json").read_text())
+]
 
 
 @pytest.mark.parametrize("case", ORDERS, ids=lambda case: f"{case['kind']}, {case['way']}")
@@ -36,17 +39,27 @@ def test_members_of_splits():
 def test_pickles(monkeypatch):
     monkeypatch.chdir(PLANS)
     streams = pickle.loads((PLANS / "streams.pickle").read_bytes())
+    streams |= pickle.loads((WINDOWS / "streams.pickle").read_bytes())
     expected = {case["kind"]: case["rest"] for case in ORDERS if case["way"] == "full, rank"}
+    del expected["windows"]
     assert {kind: digest_of(stream) for kind, stream in streams.items()} == expected
 
 
-def test_cached_lengths(cache):
+@pytest.mark.parametrize(
+    ("fixture", "make"),
+    [
+        (PLANS / "served.fastrec-lengths", lambda reader: reader.pack(12)),
+        (WINDOWS / "served.fastrec-values", lambda reader: reader.windows({})),
+    ],
+    ids=["lengths", "values"],
+)
+def test_cached_files(cache, fixture, make):
     pytest.importorskip("fsspec")
     with http_server() as server:
         server.files["/a"] = (PLANS / "a").read_bytes()
-        expected = as_lists(Reader(server.url + "/a", TOKENS).pack(12))
-        [stored] = cache.rglob("*.fastrec-lengths")
-        stored.write_bytes((PLANS / "served.fastrec-lengths").read_bytes())
+        expected = as_lists(make(Reader(server.url + "/a", TOKENS)))
+        [stored] = cache.rglob(f"*{fixture.suffix}")
+        stored.write_bytes(fixture.read_bytes())
         before = stored.stat().st_ino
-        assert as_lists(Reader(server.url + "/a", TOKENS).pack(12)) == expected
-        assert stored.stat().st_ino == before  # They were not measured anew.
+        assert as_lists(make(Reader(server.url + "/a", TOKENS))) == expected
+        assert stored.stat().st_ino == before  # It was not made anew.

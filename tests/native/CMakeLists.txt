@@ -12,7 +12,7 @@ foreach(test ${tests})
 endforeach()
 
 if(FASTREC_FUZZERS)
-  foreach(parser framing example columns tensor index image jpeg)
+  foreach(parser framing example columns tensor index values image jpeg)
     add_executable(fuzz_${parser} fuzz_${parser}.cc)
     target_link_libraries(fuzz_${parser} PRIVATE fastrec_core)
     target_link_options(fuzz_${parser} PRIVATE -fsanitize=fuzzer)

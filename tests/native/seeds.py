@@ -112,6 +112,15 @@ corpora = {
         for options in [{"optimize": True}, {"restart_marker_blocks": 5}, {"quality": 93}]
     ],
     "index": [index + b"s"],
+    "values": [
+        bytes([key, form, 1, 40, 0, 1, 200, 9 * form, 0, 1]) + record
+        for record in [
+            example(a=floats(*range(200)), b=ints(*range(0, 9000, 30)), c=strings(bytes(4200))),
+            example(a=strings(*[b"x" * 90] * 9)) + feature_lists(b=[ints(1, 2)] * 90),
+        ]
+        for key in range(3)
+        for form in range(6)
+    ],
 }
 for name, seeds in corpora.items():
     folder = Path(sys.argv[1], name)

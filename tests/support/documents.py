@@ -43,7 +43,7 @@ def segments_of(batch, name="tokens"):
     return rows
 
 
-KINDS = ["split", "pack", "pack whole", "bucket", "mix", "packed mix"]
+KINDS = ["split", "pack", "pack whole", "bucket", "mix", "packed mix", "windows"]
 
 
 def stream_of_kind(kind, paths, **options):
@@ -51,6 +51,9 @@ def stream_of_kind(kind, paths, **options):
     schema = TOKENS if "pack" in kind else TOKENS | {"n": fastrec.RecordNumber()}
     options = {"batch_size": 4, "shuffle": "blocks", "seed": 5} | options
     reader = fastrec.Reader(paths, schema, **options)
+    if kind in ("windows", "clips"):
+        per_record = 2 if kind == "clips" else None
+        return reader.windows({"tokens": [-1, 0, 2]}, per_record=per_record)
     if kind == "bucket":
         return reader.bucket("tokens", max_tokens=36)
     if kind in ("pack", "pack whole"):
@@ -70,10 +73,10 @@ def as_lists(batches, limit=30):
     """Batches of any framework. The limit is past the first epoch of `some_documents`."""
 
     def listed(output):
+        if isinstance(output, dict):
+            return {name: listed(output[name]) for name in sorted(output)}
         if hasattr(output, "to_list"):
             return output.to_list()
         return output.tolist() if hasattr(output, "tolist") else output.numpy().tolist()
 
-    return [
-        {name: listed(batch[name]) for name in sorted(batch)} for batch in islice(batches, limit)
-    ]
+    return list(map(listed, islice(batches, limit)))

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import IDS, numbered, write
+from support import IDS, example, feature_lists, ints, numbered, write
 from support.documents import KINDS, as_lists, some_documents, stream_of_kind
 from support.golden import GOLDEN, SCHEMA, write_golden
 
@@ -98,6 +98,16 @@ def test_windows_of_a_mapped_stream(path):
         batch = fastrec.tf.batch_sequences_with_states(stream, {}, 4, 2, key="k")
         for step in GOLDEN:
             assert session.run(batch.sequences)["in"]["x"].tolist() == step["data"]
+
+
+def test_windows_have_static_shapes_and_take_tensorflows_specs(path):
+    step = tf.io.FixedLenSequenceFeature([2], tf.int64, allow_missing=True)
+    write(path, [example(x=ints(1, 2, 3, 4)), feature_lists(x=[ints(5, 6)])])
+    reader = Reader(path, {"x": step}, batch_size=3, drop_remainder=True)
+    dataset = fastrec.tf.dataset(reader.windows({"x": [0, 1]}))
+    assert dataset.element_spec["x"].shape == (3, 2, 2)
+    [batch] = dataset
+    assert batch["x"].numpy().reshape(3, 4).tolist() == [[1, 2, 3, 4], [3, 4, 3, 4], [5, 6, 5, 6]]
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from fastrec import _core
 from fastrec._api.stream import Stream, driver_of, stream_of
+from fastrec._api.windows import windows_of
 from fastrec._base import validate
 from fastrec._base.errors import warn
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, Options, check_names
@@ -26,6 +27,7 @@ from fastrec._order.selection import Selection, check_fractions, numbers_in
 from fastrec._rows.by_length import Bucketed, Packed
 from fastrec._rows.laid_out import LaidOut
 from fastrec._rows.records import RecordRows
+from fastrec._schema.choosing import only
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.specs import Spec
@@ -163,11 +165,19 @@ class Reader(Stream):
         record = int(numbers[0] - files.firsts[file])
         return files.files[file].name, record, files.indexes[file].offset(record)
 
-    def scan(self) -> Stream:
-        """This Reader's records once, in order and on this process alone. It moves nothing."""
+    def scan(self, outputs: Iterable[str] | None = None) -> Stream:
+        """This Reader's records once, in order and on this process alone. It moves nothing.
+
+        Args:
+            outputs: The names of those to decode. By default all.
+        """
         self._driver.cursor.refresh()
-        epoch = self._driver.cursor.start.position.epoch
-        return stream_of(Driver.of(records_of(self).in_order(), epoch), Stream)
+        rows, epoch = records_of(self).in_order(), self._driver.cursor.start.position.epoch
+        if outputs is not None:
+            specs = only(rows.specs, outputs)
+            schema = Schema.of(specs, largest_cell=rows.schema.largest_cell)
+            rows = dataclasses.replace(rows, specs=specs, schema=schema)
+        return stream_of(Driver.of(rows, epoch), Stream)
 
     def filter(
         self, function: Callable[[Batch], Any], outputs: Iterable[str] | None = None
@@ -285,6 +295,31 @@ class Reader(Stream):
             raise ValueError(f"length must be at most {_core.LONGEST_ROW:,}, not {show(length)}")
         ends = None if eos is None else _integers("eos", eos, None)
         return self._made(Packed(records_of(self), lengths, split, ends), Stream)
+
+    def windows(
+        self,
+        offsets: Mapping[str, Any],
+        *,
+        edge: Literal["repeat", "wrap", "drop"] = "repeat",
+        per_record: int | None = None,
+        steps: str | Iterable[str] | None = None,
+        episode: Callable[[Batch], Mapping[str, Any]] | None = None,
+    ) -> Stream:
+        """A row for each timestep t of each record. It reads and decodes only what a row needs.
+
+        Args:
+            offsets: For the path of an output or of a dict, the timesteps that it holds, counted
+                from t. Other outputs with timesteps hold t alone.
+            edge: An offset outside the record takes the nearest timestep, or wraps around. "drop"
+                leaves out the rows that have one.
+            per_record: Gives each record just so many rows in an epoch, as for video clips.
+            steps: The outputs that hold timesteps, as for Segments.
+            episode: Gets a record's outputs but for its images, and returns a dict of arrays with
+                a row for each timestep, which add to them or replace them.
+        """
+        rows, finish = windows_of(records_of(self), offsets, edge, per_record, steps, episode)
+        stream = self._made(rows, Stream)
+        return stream_of(stream._driver.with_map(finish), Stream) if finish else stream
 
     def bucket(self, by: str, *, max_tokens: int | None = None) -> Stream:
         """Batches of records in which the output `by` is of similar length.

@@ -11,29 +11,32 @@ from typing import Any
 import numpy as np
 
 from fastrec import _compat
-from fastrec._api.segment_steps import default_steps, outputs_of_steps
+from fastrec._api import segment_state
+from fastrec._api.segment_state import Origin, Progress
 from fastrec._api.stream import Stream, driver_of
 from fastrec._base import validate
 from fastrec._base.errors import SchemaError, warn
 from fastrec._base.text import count, listing, quote, show
+from fastrec._order.order import Position
 from fastrec._schema.column import Output
 from fastrec._schema.dtypes import BYTES, Array, convert, objects
 from fastrec._schema.ragged import Ragged, splits_of, unnest
+from fastrec._schema.timesteps import default_steps, outputs_of_steps, unequal
 from fastrec._schema.tree import Tree, leaves, named_leaves, pruned
 from fastrec._stream.caller import Caller, ReadAhead
 from fastrec._stream.items import Item, Items, Stats
-from fastrec._stream.passes import Batches
+from fastrec._stream.passes import Batches, Start
 
 _MOST_EMPTY_AT_FIRST = 100_000  # Records with no steps, before an endless pass gives up.
 _HOW_TO_RESUME = (  # `seek` counts the reader's batches, not Segments.
-    "Save the epoch and your step in it instead. To resume, call reader.set_epoch(epoch), and loop "
-    "over itertools.islice(segments, step, None)."
+    "Save segments.state_dict() instead, or where states are carried, the epoch."
 )
 
 
 @dataclasses.dataclass
 class _Example:
     key: bytes
+    origin: Origin
     arrival: int
     length: int
     windows: int
@@ -170,7 +173,7 @@ class Segments:
         self.batch_size = validate.integer("batch_size", batch_size, 1)
         self.initial_states = {name: _state(v) for name, v in (initial_states or {}).items()}
         self._reader = reader
-        self._sequences = outputs_of_steps(leaves(driver.tree), steps)
+        self._sequences = outputs_of_steps(leaves(driver.tree), steps, "Segments")
         self._tree = driver.tree if driver.maps else driver.unpadded(self._sequences).outputs.tree
         self._outputs: list[Output] = leaves(self._tree)
         for output in self._outputs:
@@ -186,33 +189,71 @@ class Segments:
         if key is not None and not named:
             raise ValueError(f'key={show(key)} must name a Fixed("bytes") output of the reader')
         self._key = named[0].name if named else None
+        self._loaded: Progress | None = None  # For the next pass, if that starts at its origin.
+        self._latest: tuple[int, Progress] | None = None  # With the count of the reader's moves.
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"num_unroll": self.num_unroll, "batch_size": self.batch_size}
         more = {"reader": self._reader, "initial_states": self.initial_states, "key": self._key}
         if self._sequences != default_steps(leaves(self._driver.tree)):
             more["steps"] = self._sequences
-        return {"version": _compat.PICKLE_VERSION, "arguments": sizes | more}
+        loaded = {"loaded": self.state_dict()} if self._loaded else {}
+        return {"version": _compat.PICKLE_VERSION, "arguments": sizes | more} | loaded
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Segments.__init__(
             self, **_compat.current_pickle(state, _compat.upgrade_segments)["arguments"]
         )
+        if "loaded" in state:
+            self._loaded = segment_state.parse(state["loaded"], self._facts())
 
     def __iter__(self) -> Iterator[Segment]:
         return segments_for("fastrec.Segments", self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """This rank's position after the last Segment that your loop received, ready for JSON."""
+        facts, cursor = self._facts(), self._driver.cursor
+        progress = Progress(Origin(cursor.start.position), 0, {})
+        if self._loaded and self._loaded.origin.position == progress.origin.position:
+            progress = self._loaded
+        elif self._latest and self._latest[0] == cursor.placed:
+            progress = self._latest[1]
+        stream = self._driver.state_at(Start(progress.origin.position))
+        return {"segments": segment_state.VERSION, "stream": stream, **facts, **progress.as_dict()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from there, which moves the reader too."""
+        progress = segment_state.parse(state, self._facts())
+        self._reader.load_state_dict(state["stream"])
+        self._loaded = progress
+
+    def _facts(self) -> dict[str, Any]:
+        if self.initial_states:
+            raise RuntimeError(
+                "these Segments carry states, which a saved position would lack. Save the epoch, "
+                "and resume at its start with the reader's set_epoch."
+            )
+        shard = self._driver.cursor.dealer.shard
+        return {
+            "num_unroll": self.num_unroll,
+            "batch_size": self.batch_size,
+            "shard": list(shard),
+            "reader_batch_size": self._driver.options.batch_size if shard[1] > 1 else None,
+        }
 
 
 class _SegmentItems:
     """The stage that cuts windows. Its last one ends the pass, so the stream moves on no sooner."""
 
-    def __init__(self, owner: Segments, upstream: Items) -> None:
-        self._owner, self._upstream = owner, upstream
-        self._latest = Item(None, 0, 0, (0, 0), False)  # From the upstream.
+    def __init__(self, owner: Segments, start: Progress, upstream: Items) -> None:
+        self._owner, self._upstream, self._start = owner, upstream, start
+        self._latest = Item(None, 0, 0, start.origin.position, False)  # From the upstream.
+        self._arrived, self._moves = start.origin.arrival, owner._driver.cursor.placed
         rows = owner._driver.rows
         self._skips = all(each.options.on_mismatch == "skip" for each in rows.records)
         self._endless = rows.options.epochs is None
         self._skipped = 0
+        self._origin = start.origin  # Of the batch that is being taken apart.
         self._step_sizes: dict[str, list[int]] = {}  # Of each nested output, in its first record.
         self._segments = self._all_segments()
 
@@ -241,32 +282,51 @@ class _SegmentItems:
                 active += islice(arrivals, size - len(active))
             except Exception as caught:
                 error = caught
+            self._owner._latest = self._moves, self._progress(active, error is None)
             yield dataclasses.replace(self._latest, batch=segment, last=not active and not error)
             if error:
                 raise error
 
+    def _progress(self, active: list[_Example], is_sound: bool) -> Progress:
+        arrived = max(self._arrived, self._start.arrived)
+        if not active and is_sound:
+            return Progress(Origin(Position(*self._latest.after)), 0, {})
+        if not active:
+            return Progress(self._origin, arrived, {})
+        return Progress(active[0].origin, arrived, {e.arrival: e.next_window for e in active})
+
     def _examples(self) -> Iterator[_Example]:
         """Those that have steps. A pass in which none has is an error, as a key must be wrong."""
-        owner, arrival, found = self._owner, -1, False
-        for arrival, outputs in enumerate(self._records()):
+        owner, (_, begun, unfinished) = self._owner, self._start
+        found = begun > 0
+        for outputs in self._records():
+            arrival, example = self._arrived, None
             key = b"%d" % arrival if owner._key is None else outputs[owner._key]
-            if length := self._length(outputs, key):
-                found = True
+            if (arrival >= begun or arrival in unfinished) and (
+                length := self._length(outputs, key)
+            ):
                 outputs |= {
                     name: self._dense(name, outputs[name], key) for name in owner._sequences
                 }
-                windows = -(-length // owner.num_unroll)
-                yield _Example(key, arrival, length, windows, outputs, dict(owner.initial_states))
-            elif not found and arrival + 1 == _MOST_EMPTY_AT_FIRST and self._endless:
+                windows, states = -(-length // owner.num_unroll), dict(owner.initial_states)
+                example = _Example(key, self._origin, arrival, length, windows, outputs, states)
+                example.next_window, found = unfinished.get(arrival, 0), True
+            self._arrived += 1
+            if example:
+                yield example
+            elif not found and self._arrived == _MOST_EMPTY_AT_FIRST and self._endless:
                 break
-        if arrival >= 0 and not found:
+        if self._arrived and not found:
             raise SchemaError(
-                f"Segments found no steps to cut in {count(arrival + 1, 'record')}. Check the "
+                f"Segments found no steps to cut in {count(self._arrived, 'record')}. Check the "
                 f"keys of {listing(map(quote, owner._sequences))}, or name others in steps=."
             )
 
     def _records(self) -> Iterator[dict[str, Any]]:
-        while item := self._upstream.next():
+        while True:
+            self._origin = Origin(Position(*self._latest.after), self._arrived)
+            if not (item := self._upstream.next()):
+                return
             batch, self._latest = dict(named_leaves(item.batch)), item
             for row in range(len(batch[self._owner._sequences[0]])):
                 yield {name: values[row] for name, values in batch.items()}
@@ -274,16 +334,10 @@ class _SegmentItems:
     def _length(self, outputs: dict[str, Any], key: bytes) -> int:
         """The record's steps, or 0 if it is skipped."""
         lengths = {name: len(outputs[name]) for name in self._owner._sequences}
-        # One output of each length comes first, so that a long list still shows the odd one.
-        firsts = {length: name for name, length in reversed(lengths.items())}
-        if len(firsts) == 1:
-            return next(iter(firsts))
-        names = sorted(lengths, key=lambda name: name not in firsts.values())
-        found = listing(f"{quote(name)} has {lengths[name]}" for name in names)
+        if len(set(lengths.values())) == 1:
+            return next(iter(lengths.values()))
         error = self._error(
-            key,
-            f"Segments needs sequences with the same number of steps, but {found}. If some hold "
-            "no steps, name the others in steps=.",
+            key, f"Segments needs sequences with the same number of steps, but {unequal(lengths)}"
         )
         if not self._skips:
             raise error
@@ -320,9 +374,15 @@ class _SegmentItems:
 def segments_for(reader: str, segments: Segments) -> Iterator[Segment]:
     """A pass that names its `reader` to whoever asks for a state. It starts with the first window,
     so that under TensorFlow an error in starting arrives as itself."""
-    caller = Caller(ahead=ReadAhead(reader, _HOW_TO_RESUME))
-    stage = functools.partial(_SegmentItems, segments)
-    yield from Batches(segments._driver.start(caller, stage, unpadded=segments._sequences))
+    driver, loaded = segments._driver, segments._loaded
+    start = Progress(Origin(driver.cursor.start.position), 0, {})
+    resumes = loaded is not None and loaded.origin.position == start.origin.position
+    caller = Caller(ahead=ReadAhead(reader, _HOW_TO_RESUME), is_in_step=not resumes)
+    start = loaded if loaded and resumes else start
+    stage = functools.partial(_SegmentItems, segments, start)
+    pass_ = driver.start(caller, stage, unpadded=segments._sequences)
+    segments._loaded, segments._latest = None, (driver.cursor.placed, start)
+    yield from Batches(pass_)
 
 
 def tree_of(segments: Segments) -> Tree:

@@ -25,6 +25,7 @@ from fastrec._stream.passes import Batches, Start
 
 Self = TypeVar("Self", bound="Stream")
 _MOST_THREADS = 1024
+_OF_READERS = ("select", "split", "filter", "cache", "pack", "bucket", "windows", "scan", "gather")
 
 
 class Stream:
@@ -60,7 +61,7 @@ class Stream:
 
         def __getattr__(self, name: str) -> Any:
             hint = ""
-            if name in ("select", "split", "filter", "cache", "pack", "bucket", "scan", "gather"):
+            if name in _OF_READERS:
                 hint = f". Only a Reader has it. {_how_to_nest(self._driver, name)}"
             elif name in ("take", "skip"):
                 hint = ". To choose records, use a Reader's select or split"
@@ -135,6 +136,14 @@ class Stream:
         return self._driver.for_counting().steps_from(Position(epoch))
 
     @property
+    def num_rows(self) -> int:
+        """The rows in that epoch, on all ranks together."""
+        if not self._driver.rows.has_epochs:
+            raise no_epochs_error()
+        dealer = self._driver.for_counting()
+        return dealer.rows.size(self._driver.cursor.start.position.epoch, dealer.shard[1])
+
+    @property
     def stats(self) -> Stats:
         """Of the current or last pass: records, bytes, skipped_records, skipped_bytes and
         wait_seconds."""
@@ -200,7 +209,7 @@ def _how_to_nest(driver: Driver, method: str) -> str:
         return f"Call {method} on each source, and then mix those"
     if driver.rows.kind == method:
         return "Call it once"
-    if driver.rows.kind in ("pack", "bucket") or not driver.maps:
+    if driver.rows.kind in ("pack", "bucket", "windows") or not driver.maps:
         return f"Call {method} first, and then {driver.rows.kind or 'scan'}"
     return (
         f"Call {method} before map. If it needs what the function returns, call "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,6 +17,7 @@ from fastrec._cli.common import print_json, reads_files, streams_files
 from fastrec._copy.output import on_disk
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog
+from fastrec._engine.value_indexes import value_indexes_of
 from fastrec._files import index_cache
 from fastrec._files.file import File
 from fastrec._messages.faults import SKIP_IN_PYTHON
@@ -99,24 +101,29 @@ def _what_next(files: Catalog, output: str) -> str:
     is_flag=True,
     help="Also store each index beside its file, for machines that share no cache.",
 )
+@click.option("--values", is_flag=True, help="Also index the values in each record, for windows.")
 @click.option("--force", is_flag=True, help="Build them anew even if they seem up to date.")
 @click.option("--skip-damage", is_flag=True, help='Index damaged files too, for on_damage="skip".')
 @reads_files
-def index(files: Catalog, beside: bool, force: bool, skip_damage: bool, as_json: bool) -> None:
+def index(
+    files: Catalog, beside: bool, values: bool, force: bool, skip_damage: bool, as_json: bool
+) -> None:
     """Build the indexes that shuffling, sharding and resuming need, ahead of their first use."""
     if skip_damage:
         files = Catalog(files.files, files.options.replace(on_damage="skip"))
-    with progress("Indexing") as report:
-        try:
+    try:
+        with progress("Indexing") as report:
             on_done = counting_files(files, report)
             built = indexes.indexes_of(files.files, files.options, force=force, on_done=on_done)
-        except DamageError as error:
-            message = str(error).replace(SKIP_IN_PYTHON, "--skip-damage")
-            raise DamageError(message, **vars(error)) from None
+        if values:
+            value_indexes_of(files, force=force, beside=beside)
+    except DamageError as error:
+        message = str(error).replace(SKIP_IN_PYTHON, "--skip-damage")
+        raise DamageError(message, **vars(error)) from None
     each = []
     for file, found in zip(files.files, built, strict=True):
         path = (
-            index_cache.save_beside(found, file, files.options)
+            index_cache.save_beside(io.BytesIO(found.stored()), file, files.options)
             if beside
             else index_cache.save_in_cache(found, file)
         )

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from fastrec._base.progress import progress
-from fastrec._base.text import listing, quote, show
+from fastrec._base.text import show
 from fastrec._derive.scanning import Scanner
 from fastrec._rows.records import RecordRows
+from fastrec._schema.choosing import only
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.dtypes import Array
-from fastrec._schema.specs import OutputSpec, RecordNumber
-from fastrec._schema.tree import flatten_dicts, named_leaves
+from fastrec._schema.specs import RecordNumber
+from fastrec._schema.tree import named_leaves
 
 _NUMBER = "fastrec.filter.number"  # It tells which records have been skipped.
 
@@ -26,7 +27,7 @@ def mask_of(
         raise TypeError(
             f"filter needs a function of a batch, not {show(function)}. For a mask, use select."
         )
-    specs = rows.specs if outputs is None else _only(rows.specs, outputs)
+    specs = rows.specs if outputs is None else only(rows.specs, outputs)
     schema = Schema.of({**specs, _NUMBER: RecordNumber()}, largest_cell=rows.schema.largest_cell)
     # A mask needs no order, and any files can be read in their own.
     selection = rows.selection
@@ -57,28 +58,3 @@ def _checked(result: Any, rows: int) -> Array:
             'lambda batch: batch["label"] != 3.'
         )
     return kept
-
-
-def _only(specs: Mapping[str, Any], outputs: Iterable[str]) -> dict[str, Any]:
-    """The specs at these paths or under them, and those that they tell of."""
-    flat, wanted = flatten_dicts(specs), [outputs] if isinstance(outputs, str) else list(outputs)
-    kept = set()
-    for name in wanted:
-        if not (found := [path for path in flat if f"{path}/".startswith(f"{name}/")]):
-            raise ValueError(
-                f"there is no output {show(name)}. Choose among {listing(map(quote, flat))}."
-            )
-        kept.update(found)
-    for path in list(kept):
-        if isinstance(spec := flat[path], OutputSpec):
-            kept |= {spec.name, path[: path.rfind("/") + 1] + spec.name}
-
-    def pruned(nested: Mapping[str, Any], above: str) -> dict[str, Any]:
-        branches = {
-            name: pruned(spec, f"{above}{name}/") if isinstance(spec, Mapping) else spec
-            for name, spec in nested.items()
-            if isinstance(spec, Mapping) or f"{above}{name}" in kept
-        }
-        return {name: spec for name, spec in branches.items() if not isinstance(spec, dict) or spec}
-
-    return pruned(specs, "")

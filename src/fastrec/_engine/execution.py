@@ -66,8 +66,7 @@ class Lookup(NamedTuple):
 class Planned(NamedTuple):
     """The records of a plan."""
 
-    plan: _core.Plan
-    table: _core.FileTable
+    source: _core.Source
     explainer: Explainer
     waits: bool  # For lanes.
 
@@ -131,8 +130,7 @@ class Execution:
         self.explainer = Explainer(files, schema, options, self._faults)
         waits = False
         if isinstance(reading, Planned):
-            source, self.explainer = reading.plan.source(reading.table, pool), reading.explainer
-            waits = reading.waits
+            source, self.explainer, waits = reading
         elif isinstance(reading, Lookup):
             source = _core.indexed_source(
                 reading.table, schedule, reading.share, reading.shuffle_key, options.checks(), pool

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from fastrec import _core
+from fastrec._base.errors import Error
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import Sequential, Span
@@ -48,6 +49,16 @@ def gather(
         for name in schema.numbered:
             batch[name] = known_as[np.isin(numbers, batch[name].view(np.uint64))].astype(np.int64)
     return schema.finish(batch)
+
+
+def error_in(files: Catalog, number: int, schema: Schema) -> Error | None:
+    """What reading one record raises, if nothing is skipped."""
+    strict = files.options.replace(on_damage="raise", on_mismatch="raise")
+    try:
+        gather(Numbering(files), np.array([number], np.uint64), schema, strict)
+    except Error as error:
+        return error.with_traceback(None)
+    return None
 
 
 def _read_through(

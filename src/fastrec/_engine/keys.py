@@ -10,7 +10,7 @@ from fastrec._base.text import decode_key, quote
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.inference import BUDGET_BYTES, find_keys, sample_keys
 from fastrec._messages.spelling import misspelling_of, nearest_keys
-from fastrec._schema.column import Column, Element
+from fastrec._schema.column import Column
 from fastrec._schema.columns import Schema
 
 _SEARCH_BYTES = 256 << 20  # For a key that seems misspelt, before it is refused.
@@ -80,11 +80,4 @@ def _is_optional(column: Column) -> bool:
 
 
 def _keys_read(column: Column) -> list[str]:
-    """Also those that give its shape, its rows or its indices."""
-    sizes = [size.key if isinstance(size, Element) else size for size in column.shape]
-    keys = [
-        *sizes,
-        *(p.key for p in column.partitions),
-        *(column.sparse.keys if column.sparse else ()),
-    ]
-    return column.keys + [decode_key(key) for key in keys if isinstance(key, bytes)]
+    return column.keys + list(map(decode_key, column.helper_keys))

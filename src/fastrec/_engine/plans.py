@@ -13,6 +13,7 @@ from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine import spare_pool
 from fastrec._engine.catalog import Catalog
+from fastrec._engine.excerpting import ExcerptExplainer, Excerpting
 from fastrec._engine.execution import Execution, Planned
 from fastrec._engine.lanes import Lanes
 from fastrec._engine.watch import Watch
@@ -31,6 +32,7 @@ class Supply(NamedTuple):
     members: Array | None  # Of its selection.
     schema: Schema  # What is decoded.
     known_as: Array | None = None  # The selection's own number for each, unless that is its place.
+    excerpting: Excerpting | None = None  # If the rows are windows.
 
 
 class Epoch(NamedTuple):
@@ -78,10 +80,13 @@ class Plans:
         self._first_records = [0, *itertools.accumulate(s.files.num_records for s in supplies)]
         self._own_numbers = [n for supply in supplies for n in range(len(supply.files.files))]
         self.watch = Watch(files)
-        self._explainer = JointExplainer(
-            [Explainer(files, s.schema, s.files.options, self._faults) for s in supplies],
-            self._first_files,
-        )
+        pairs = list(zip(supplies, self._first_files, strict=False))
+        self._explainer = JointExplainer([self._explainer_of(*p) for p in pairs], self._first_files)
+        self._excerpting = [
+            _core.Excerpting(each.cuts, each.indexes, first_file)
+            for supply, first_file in pairs
+            if (each := supply.excerpting)
+        ]
         self._table = self._file_table(scattered)
         keys = [_decoding_key(supply) for supply in supplies]
         distinct = dict(zip(keys, supplies, strict=True))
@@ -133,11 +138,15 @@ class Plans:
         return plan
 
     def execute(self, plan: _core.Plan) -> Execution:
+        if self._excerpting:
+            source = _core.window_source(self._table, plan, self._excerpting, self._pool)
+        else:
+            source = plan.source(self._table, self._pool)
         return Execution(
             self._files,
             self.outputs,
             self._options,
-            Planned(plan, self._table, self._explainer, waits=bool(self._lanes)),
+            Planned(source, self._explainer, waits=bool(self._lanes)),
             plan.schedule(),
             pool=self._pool,
             changes=self.watch.changes,
@@ -154,6 +163,12 @@ class Plans:
     def close(self) -> None:
         for lanes in list(self._lanes):
             lanes.close()
+
+    def _explainer_of(self, supply: Supply, first_file: int) -> Explainer:
+        arguments = self._files, supply.schema, supply.files.options, self._faults
+        if excerpting := supply.excerpting:
+            return ExcerptExplainer(supply.files, first_file, excerpting.of_records, *arguments)
+        return Explainer(*arguments)
 
     def _file_table(self, may_map: bool) -> _core.FileTable:
         """A piped file is there for its index alone."""

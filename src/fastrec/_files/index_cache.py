@@ -6,8 +6,10 @@ import contextlib
 import errno
 import itertools
 import os
+import shutil
 import struct
 from collections.abc import Callable
+from typing import BinaryIO
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from fastrec._files.any_store import store_for
 from fastrec._files.atomic import unsynced_file
 from fastrec._files.file import File
 from fastrec._files.permissions import Access
-from fastrec._files.stamps import STAMP_BYTES, Stamp, fits, stamp_of
+from fastrec._files.stamps import STAMP_BYTES, Stamp, fits, fits_a_copy, stamp_of
 from fastrec._files.store import INDEX_SUFFIX, public_name
 
 # Follows the stamp of an index with damage. Without it, the index is from a recovery that lost
@@ -37,14 +39,14 @@ def cache_folder() -> str:
     )
 
 
-def cache_path(file: File) -> str:
-    return os.path.join(cache_folder(), digest(file.name).hex() + INDEX_SUFFIX)
+def cache_path(file: File, suffix: str = INDEX_SUFFIX) -> str:
+    return os.path.join(cache_folder(), digest(file.name).hex() + suffix)
 
 
-def sidecar_path(file: File) -> str:
+def sidecar_path(file: File, suffix: str = INDEX_SUFFIX) -> str:
     """Hidden, so that other tools' globs do not take it for data."""
     folder, _, name = file.location.rpartition("/")
-    return f"{folder}/.{name}{INDEX_SUFFIX}"
+    return f"{folder}/.{name}{suffix}"
 
 
 def load(file: File, options: Options) -> _core.Index | None:
@@ -61,14 +63,11 @@ def load(file: File, options: Options) -> _core.Index | None:
             continue  # Framing that is only sound with the checksums off is another framing.
         if fits(index.stamp[:STAMP_BYTES], written_ns, file):
             return index
-        # A copy of the file has another version, so its content and its age must vouch for it.
-        then = Stamp.parse(index.stamp)
-        if then.content != now.content or not now.modified_ns:
-            continue
-        same_time = then.modified_ns == now.modified_ns
-        if beside and (same_time or now.modified_ns <= written_ns):
+        if beside and fits_a_copy(index.stamp, written_ns, file):
             return index
-        if not beside and same_time and (confirmed := _confirm(index, file)):
+        then = Stamp.parse(index.stamp)
+        is_alike = now.modified_ns and then._replace(version=now.version) == now
+        if not beside and is_alike and (confirmed := _confirm(index, file)):
             return confirmed
     return None
 
@@ -97,37 +96,30 @@ def _confirm(index: _core.Index, file: File) -> _core.Index | None:
 
 
 def save_in_cache(index: _core.Index, file: File) -> str:
-    path = cache_path(file)
-    try:
-        return _save(index, path)
-    except FileNotFoundError:
-        os.makedirs(cache_folder(), exist_ok=True)
-        return _save(index, path)
+    os.makedirs(cache_folder(), exist_ok=True)
+    with unsynced_file(path := cache_path(file)) as stored:  # After a crash, its checksum tells.
+        stored.write(index.stored())
+    return path
 
 
-def save_beside(index: _core.Index, file: File, options: Options) -> str:
+def save_beside(content: BinaryIO, file: File, options: Options, suffix: str = INDEX_SUFFIX) -> str:
+    """For those who may read the file."""
+    path = sidecar_path(file, suffix)
     if not file.remote:
-        return _save(index, sidecar_path(file), file.location)
-    from fastrec._files import remote
-
+        with unsynced_file(path) as stored:
+            access = Access([file.location])
+            with contextlib.suppress(OSError):  # Then it stays private.
+                os.fchmod(stored.fileno(), 0o644 & access.bits)
+            access.restrict(stored.name)
+            shutil.copyfileobj(content, stored)
+        return path
     if "?" in file.location:
         message = "no index can lie beside a URL with a query. Index it without --beside"
         raise OSError(errno.ENOTSUP, message, file.name)
-    path = sidecar_path(file)
-    remote.store_for(path, options.storage_options or {}).write(path, index.stored())
+    from fastrec._files import remote
+
+    remote.store_for(path, options.storage_options or {}).write(path, content.read())
     return public_name(path)
-
-
-def _save(index: _core.Index, path: str, readers_of: str | None = None) -> str:
-    """For its owner alone, or also for those who may read `readers_of`, in the same folder."""
-    with unsynced_file(path) as file:  # After a crash, its checksum tells.
-        if readers_of is not None:
-            access = Access([readers_of])
-            with contextlib.suppress(OSError):  # Then it stays private.
-                os.fchmod(file.fileno(), 0o644 & access.bits)
-            access.restrict(file.name)
-        file.write(index.stored())
-    return path
 
 
 def _read(file: File, options: Options, beside: bool) -> tuple[_core.Index | None, int]:

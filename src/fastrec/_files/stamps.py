@@ -45,6 +45,14 @@ def fits(stored: bytes, written_ns: int, file: File) -> bool:
     return written_ns - changed_ns > (_TICK_NS if changed_ns % 10**9 else _WHOLE_SECONDS_TICK_NS)
 
 
+def fits_a_copy(stored: bytes, written_ns: int, file: File) -> bool:
+    """For what lies beside a file, and may have been copied with it. A copy has another version,
+    so its content and its age must vouch for it."""
+    then, now = Stamp.parse(stored), Stamp.parse(stamp_of(file))
+    is_no_newer = then.modified_ns == now.modified_ns or now.modified_ns <= written_ns
+    return then.content == now.content and now.modified_ns != 0 and is_no_newer
+
+
 def _pack(file: File, version: bytes) -> bytes:
     content = digest(file.stat.size, file.format.compression, file.sample)
     return _LAYOUT.pack(content, version, file.stat.modified_ns)

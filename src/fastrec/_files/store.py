@@ -16,7 +16,7 @@ _FILE_URL = re.compile(r"file:(?://(?:localhost(?=/))?|(?=/))", re.IGNORECASE)
 # A secret may hold slashes, but a port is no secret.
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")
 
-INDEX_SUFFIX = ".fastrec-index"
+INDEX_SUFFIX, VALUES_SUFFIX = ".fastrec-index", ".fastrec-values"
 
 
 class Stat(NamedTuple):

@@ -21,12 +21,14 @@ _STREAMS = {
     "selection": "a Reader made by select or split",
     "pack": "a packed stream",
     "bucket": "a bucketed stream",
+    "windows": "a stream of windows",
     "mix": "a mix",
 }
 _CURES = {
     "selection": "Select the same records, or split with the same fractions and seed",
     "skips_over_bytes": "A record that is skipped for its size takes less room in the shuffle "
     "buffer, so use that as max_record_bytes",
+    "margins": "They are the offsets that reach furthest back and ahead, so keep those",
     "lengths": "The records' lengths differ, so use the same specs, and skip the same records",
 }
 _RESTART = "call set_epoch with the saved epoch in place of loading, to start that epoch again"

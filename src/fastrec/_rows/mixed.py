@@ -79,7 +79,8 @@ class Mixed(Rows):
     @property
     def is_joined(self) -> bool:
         """Whether each source is read by itself. Otherwise one plan reads all into one batch."""
-        return any(
+        some_are_windows = len({m.rows.kind == "windows" for m in self.members}) > 1
+        return some_are_windows or any(
             m.maps or isinstance(m.rows, Mixed) or m.rows.has_own_batches for m in self.members
         )
 

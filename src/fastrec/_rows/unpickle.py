@@ -9,6 +9,8 @@ from fastrec._rows.by_length import Bucketed, Packed
 from fastrec._rows.laid_out import LaidOut
 from fastrec._rows.mixed import Continued, Member, Mixed
 from fastrec._rows.records import RecordRows
+from fastrec._rows.windows import Windowed
+from fastrec._schema.excerpts import Windowing
 
 
 def rows_from(plain: dict[str, Any]) -> LaidOut | Mixed:
@@ -23,5 +25,7 @@ def rows_from(plain: dict[str, Any]) -> LaidOut | Mixed:
 
 def _laid_out(plain: dict[str, Any]) -> LaidOut:
     records = RecordRows.from_plain(plain)
+    if plain.get("stream") == "windows":
+        return Windowed(records, Windowing(**plain["arguments"]))
     kind: Any = {"pack": Packed, "bucket": Bucketed}.get(plain.get("stream", ""))
     return kind(records, **plain["arguments"]) if kind else records

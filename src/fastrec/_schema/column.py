@@ -67,6 +67,7 @@ class Column:
     or_feature: bool = False
     required: bool = False
     timesteps: Varying = Varying()  # noqa: RUF009
+    window: tuple[int, ...] = ()
     default: tuple[bytes, ...] = ()
     pad: bytes = b""
     eos: bytes = b""
@@ -91,6 +92,17 @@ class Column:
     def keys(self) -> list[str]:
         """The features that it reads values from."""
         return [decode_key(key) for key in self.stacked or [self.key]] if self.spec else []
+
+    @property
+    def helper_keys(self) -> list[bytes]:
+        """Those that give its shape, its rows or its indices."""
+        sizes = [size.key if isinstance(size, Element) else size for size in self.shape]
+        keys = [
+            *sizes,
+            *(p.key for p in self.partitions),
+            *(self.sparse.keys if self.sparse else ()),
+        ]
+        return [key for key in keys if isinstance(key, bytes) and key]
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
@@ -169,7 +181,7 @@ class Column:
                 return (None, *cell[1:])
             cell[0] = self.cell.max_length
         if self.sequence and self.timesteps.padded:
-            return (None, self.timesteps.max_length, *cell)
+            return (None, *(self.window or [self.timesteps.max_length]), *cell)
         return (None, *cell)
 
 

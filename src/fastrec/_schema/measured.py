@@ -170,6 +170,8 @@ def _form(schema: Schema, column: Column) -> str:
             words.append(f"{what} padded{length} with {column.pad_value}")
         if varying.partitions:
             words.append(f"{what} in {count(len(varying.partitions), 'more level')}")
+    if column.window:
+        words.append(f"steps in the shape {column.window}")
     if column.sparse:
         words.append(f"sparse in {column.sparse.size}")
     return ", ".join(words)

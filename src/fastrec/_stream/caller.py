@@ -46,11 +46,13 @@ class Caller(NamedTuple):
         layout: The shard that a framework gives this process. A Reader's own comes first.
         role: A "loop" moves the stream on. Under a "trainer", the count of its steps does that.
             A pass that is "aside", as for validation, moves nothing.
+        is_in_step: Whether all ranks start at the same position.
     """
 
     layout: Shard | None = None
     role: Literal["loop", "trainer", "aside"] = "loop"
     ahead: ReadAhead | None = None
+    is_in_step: bool = True
 
 
 PLAIN_LOOP = Caller()

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
-from fastrec._files.store import INDEX_SUFFIX, Stat
+from fastrec._files.store import INDEX_SUFFIX, VALUES_SUFFIX, Stat
 from fastrec._files.stores.connection import lock_for
 from fastrec._files.stores.generic import FsspecStore
 from fastrec._files.stores.limits import LISTING_SECONDS
@@ -77,7 +77,7 @@ class HubStore(FsspecStore):
         return self._names_of(self._entries(folder), f"hf://{spelled}")
 
     def _stat(self, path: str) -> Stat:
-        if path.endswith(INDEX_SUFFIX):  # Few files have one, and the last listing tells for all.
+        if path.endswith((INDEX_SUFFIX, VALUES_SUFFIX)):  # They are rare, and a listing tells.
             self._run(lambda fs: fs.info(path), LISTING_SECONDS)
         _links.pop(self._key(path), None)  # Only a new link tells the current version.
         return self._fetch(path, 0, 1)[1]
