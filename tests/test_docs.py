@@ -3,13 +3,14 @@ import traceback
 
 import numpy as np
 import pytest
-from support import ROOT, example, floats, ints, strings, write
+from support import ROOT, example, feature_lists, floats, ints, strings, write
 
 import fastrec
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
-IMAGES, QUEUES, TFDS = (ROOT / f"docs/{name}.md" for name in ("images", "queues", "tfds"))
+APART = [ROOT / f"docs/{name}.md" for name in ("images", "queues", "tfds", "windows")]
+IMAGES, QUEUES, TFDS, WINDOWS = APART
 
 
 def code_of(page):
@@ -25,7 +26,7 @@ def run(page):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if code_of(page) and page not in (README, IMAGES, QUEUES, TFDS)],
+    [page for page in PAGES if code_of(page) and page not in (README, *APART)],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
@@ -108,7 +109,7 @@ def test_the_image_examples_run_and_their_boxes_stay_on_their_masks(tmp_path, mo
     assert seen > 15
 
 
-def test_the_tfds_examples_run(tmp_path, monkeypatch):
+def test_the_examples_of_tfds_and_windows_run(tmp_path, monkeypatch):
     from support import tfds_folders as folders
     from support.images import encoded, photo
 
@@ -126,12 +127,14 @@ def test_the_tfds_examples_run(tmp_path, monkeypatch):
     step = {
         "observation": folders.group({"image_0": folders.image(8, 8, 3)}),
         "action": folders.tensor("float32", 7),
+        "reward": folders.tensor("float32"),
     }
     episodes = [
         example(
             {
                 "steps/observation/image_0": pictures(*[(8, 8)] * n),
                 "steps/action": floats(*[n] * 7 * n),
+                "steps/reward": floats(*[1] * n),
             }
         )
         for n in range(1, 21)
@@ -142,8 +145,15 @@ def test_the_tfds_examples_run(tmp_path, monkeypatch):
     names = run(TFDS)
     assert names["names"] == ["airplane", "automobile"]
     assert names["images"].shape == (18, 3, 32, 32)
-    assert names["frames"].shape[1:] == (8, 8, 8, 3)
+    assert names["frames"].shape[1:] == (8, 8, 3)
     assert names["actions"].shape[1:] == (8, 7)
+
+    video = example(label=ints(1)) + feature_lists(frames=[pictures((20, 30))] * 9)
+    write(tmp_path / "videos/train-00000-of-00001", [video] * 8)
+    monkeypatch.chdir(tmp_path)
+    names = run(WINDOWS)
+    assert names["history"].shape[1:] == (2, 224, 224, 3)
+    assert names["clips"].shape == (8, 16, 112, 112, 3)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -14,6 +14,7 @@ EXPECTED = {
     "jax_training": r"loss: 0\.00",
     "pretraining": r"loss: 5\.\d+ -> [01]\.\d+\nsame losses: True",
     "fine_tuning": r"loss: 5\.\d+ -> [12]\.\d+\nsame losses: True",
+    "robot_policy": r"loss: 0\.[3-9]\d -> 0\.0\d\nsame losses: True",
     "ray_dataset": r"sum: 4999950000",
     "remote_files": r"sum: 19900",
 }
