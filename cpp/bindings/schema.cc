@@ -75,6 +75,10 @@ Column ColumnFrom(py::handle source) {
   column.compressed = Get<bool>(source, "compressed");
   column.reinterpret = Get<bool>(source, "reinterpret");
   column.stacked = Get<std::vector<std::string>>(source, "stacked");
+  if (const auto aliases = Get<std::vector<std::string>>(source, "aliases"); !aliases.empty()) {
+    column.key = aliases[0];
+    if (!column.stacked.empty()) column.stacked = aliases;
+  }
   if (const py::object sparse = source.attr("sparse"); !sparse.is_none()) {
     column.sparse = {Get<std::vector<std::string>>(sparse, "keys"), Get<Shape>(sparse, "size"),
                      Get<bool>(sparse, "already_sorted")};

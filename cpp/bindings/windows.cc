@@ -13,7 +13,7 @@ Cut CutFrom(py::handle source) {
   Cut cut{};
   get("content", cut.content);
   get("key", cut.key);
-  get("names", cut.names);
+  get("ids", cut.ids);
   get("offsets", cut.offsets);
   get("wraps", cut.wraps);
   get("width", cut.width);
@@ -25,18 +25,18 @@ Cut CutFrom(py::handle source) {
   return cut;
 }
 
-py::object Described(const ValueIndex& index, const std::vector<uint64_t>& names) {
+py::object Described(const ValueIndex& index, const std::vector<uint64_t>& ids) {
   std::optional<std::vector<int64_t>> table;
-  WithoutGil([&] { table = index.Describe(names); });
+  WithoutGil([&] { table = index.Describe(ids); });
   if (!table) return py::none();
-  return Vector<int64_t>({index.records(), uint64_t{1 + 2 * names.size()}}, table->data());
+  return Vector<int64_t>({index.records(), uint64_t{1 + 2 * ids.size()}}, table->data());
 }
 
 }  // namespace
 
 void BindWindows(py::module_& module) {
-  module.def("list_name", [](bool is_feature_list, const std::string& key) {
-    return ListName(is_feature_list ? kFeatureLists : kFeatures, key);
+  module.def("list_id", [](bool is_feature_list, const std::string& key) {
+    return ListId(is_feature_list ? kFeatureLists : kFeatures, key);
   });
   py::class_<ValueIndex, std::shared_ptr<ValueIndex>>(module, "ValueIndex")
       .def(py::init([](int descriptor, const Vector<uint64_t>& offsets) {
@@ -44,7 +44,7 @@ void BindWindows(py::module_& module) {
              return std::make_shared<ValueIndex>(descriptor, std::vector(all.begin(), all.end()));
            }),
            "descriptor"_a, "offsets"_a)
-      .def("describe", &Described, "names"_a);
+      .def("describe", &Described, "ids"_a);
   py::class_<Windows, Layout, std::shared_ptr<Windows>>(module, "Windows")
       .def(py::init([](std::shared_ptr<EpochOrder> order, const Vector<uint32_t>& lengths,
                        const Vector<uint64_t>& starts, uint32_t before, uint32_t after,

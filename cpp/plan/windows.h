@@ -6,9 +6,10 @@
 
 namespace fastrec {
 
+// Rows avoid a record's first `before` and last `after` timesteps. With `per_record`, a record that
+// is too short for that has its rows at timestep 0.
 struct WindowRule {
-  uint32_t before = 0, after = 0;  // No row stands at so many of a record's first and last steps,
-  uint32_t per_record = 0;         // unless this is not 0 and there are no others.
+  uint32_t before = 0, after = 0, per_record = 0;
 };
 
 class Windows final : public Layout {

@@ -64,11 +64,11 @@ void CutIntoChunks(Bytes units, MappedList& list, std::vector<Chunk>& chunks) {
 
 }  // namespace
 
-uint64_t ListName(Section section, std::string_view key) {
+uint64_t ListId(Section section, std::string_view key) {
   constexpr uint64_t kBasis = 0xcbf29ce484222325, kPrime = 0x100000001b3;  // Those of FNV-1a.
-  uint64_t name = (kBasis ^ section) * kPrime;
-  for (const char letter : key) name = (name ^ static_cast<uint8_t>(letter)) * kPrime;
-  return name;
+  uint64_t id = (kBasis ^ section) * kPrime;
+  for (const char letter : key) id = (id ^ static_cast<uint8_t>(letter)) * kPrime;
+  return id;
 }
 
 uint32_t Chunk::CrcOf(const Chunk& before, const uint8_t* bytes) const {
@@ -85,14 +85,14 @@ std::string MapValues(Bytes record, Pool& pool, GrowingBuffer* copies) {
   ForEachSection(record, [&](Section section, Bytes map) {
     ForEachDelimited(map, 1, [&](Bytes stored) {
       const Entry entry = ParseEntry(stored, scratch);
-      entries[ListName(section, entry.key.text())] = {section, entry.value};
+      entries[ListId(section, entry.key.text())] = {section, entry.value};
     });
   });
 
   std::vector<MappedList> lists;
   std::vector<Chunk> chunks;
-  for (const auto& [name, entry] : entries) {
-    MappedList list{name, -1, 0, 0, 0, MappedList::kTimesteps};
+  for (const auto& [id, entry] : entries) {
+    MappedList list{id, -1, 0, 0, 0, MappedList::kTimesteps};
     Bytes units = entry.second;
     if (entry.first == kFeatures) {
       const List feature = ParseFeature(units, scratch);
@@ -146,14 +146,14 @@ bool ValueMap::Open(Bytes stored) {
   const uint64_t chunks = count == 0 ? 0 : lists_.back().chunks_end;
   return CrcOfLists(lists_) == Load<uint32_t>(stored.data + 4) &&
          chunks * sizeof(Chunk) == static_cast<uint64_t>(stored.end() - chunks_) &&
-         std::ranges::is_sorted(lists_, {}, &MappedList::name) &&
+         std::ranges::is_sorted(lists_, {}, &MappedList::id) &&
          std::ranges::is_sorted(lists_, {}, &MappedList::chunks_end) &&
          std::ranges::all_of(lists_, [](auto& list) { return list.kind <= list.kTimesteps; });
 }
 
-const MappedList* ValueMap::Find(uint64_t name) const {
-  const auto found = std::ranges::lower_bound(lists_, name, {}, &MappedList::name);
-  return found != lists_.end() && found->name == name ? &*found : nullptr;
+const MappedList* ValueMap::Find(uint64_t id) const {
+  const auto found = std::ranges::lower_bound(lists_, id, {}, &MappedList::id);
+  return found != lists_.end() && found->id == id ? &*found : nullptr;
 }
 
 bool ValueMap::AddChunks(const MappedList& list, uint32_t Chunk::* by, uint64_t first, uint64_t end,

@@ -14,12 +14,12 @@
 namespace fastrec {
 
 // A digest, which stands for the key in a map.
-uint64_t ListName(Section section, std::string_view key);
+uint64_t ListId(Section section, std::string_view key);
 
 struct MappedList {
   static constexpr uint32_t kTimesteps = 4;
 
-  uint64_t name;
+  uint64_t id;
   // Of integers: the one that all are, if it is not negative. Of one string: its size. Else -1.
   int64_t detail;
   uint32_t offset;      // Of its first unit, in the payload.
@@ -57,7 +57,7 @@ class ValueMap {
   bool Open(Bytes stored);
 
   std::span<const MappedList> lists() const { return lists_; }
-  const MappedList* Find(uint64_t name) const;
+  const MappedList* Find(uint64_t id) const;
 
   // Appends the chunk before those that hold a range of the list, and then those. `by` is
   // Chunk::units_end for a range of units, and Chunk::end for one of bytes. False if there are
@@ -74,7 +74,7 @@ class ValueMap {
   }
   Chunk ChunkAt(uint64_t at) const { return Load<Chunk>(chunks_ + at * sizeof(Chunk)); }
 
-  std::vector<MappedList> lists_;  // By name.
+  std::vector<MappedList> lists_;  // By id.
   const uint8_t* chunks_ = nullptr;
 };
 

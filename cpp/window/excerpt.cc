@@ -73,7 +73,7 @@ bool Excerpter::Prepare(std::span<const Cut> cuts, Place place, Bytes map, uint6
   if (place.length == 0 || !map_.Open(map)) return false;
   for (const Cut& cut : cuts) {
     const MappedList* list = nullptr;
-    for (const uint64_t name : cut.names) list = list ? list : map_.Find(name);
+    for (const uint64_t id : cut.ids) list = list ? list : map_.Find(id);
     if (cut.content == Cut::Content::kTimesteps && !AddTimesteps(cut, list)) return false;
     const bool copies = cut.content == Cut::Content::kWhole && list && list->count != 0;
     if (copies && !AddPart(*list, 0, list->count, false)) return false;
@@ -134,7 +134,7 @@ bool Excerpter::Write(const Reader& read, GrowingBuffer& out) {
     for (size_t at = 0, first_part = 0; at < cuts_.size(); first_part = found_[at++].parts_end) {
       const Cut& cut = cuts_[at];
       const auto [list, parts_end] = found_[at];
-      if (cut.content > Cut::Content::kTimesteps) {
+      if (!cut.copies_a_list()) {
         WriteIntegers(cut, writer);
       } else if (cut.content == Cut::Content::kTimesteps && parts_end == first_part) {
         writer.Entry(cut.cell ? kFeatureLists : kFeatures, cut.key, [&] {
@@ -220,8 +220,8 @@ void Excerpter::WriteList(const Cut& cut, const MappedList& list, std::span<cons
 }
 
 void Excerpter::WriteIntegers(const Cut& cut, Writer& writer) const {
-  const bool has_units = std::ranges::any_of(cut.names, [&](uint64_t name) {
-    const MappedList* list = map_.Find(name);
+  const bool has_units = std::ranges::any_of(cut.ids, [&](uint64_t id) {
+    const MappedList* list = map_.Find(id);
     return list && list->count != 0;
   });
   writer.Entry(kFeatures, cut.key, [&] {
@@ -230,7 +230,7 @@ void Excerpter::WriteIntegers(const Cut& cut, Writer& writer) const {
       if (cut.content == kPresence) writer.AddInteger(has_units);
       if (cut.content == kTimestep) writer.AddInteger(place_.timestep);
       if (cut.content == kLength) {
-        writer.AddInteger(has_units || cut.names.empty() ? place_.length : 0);
+        writer.AddInteger(has_units || cut.ids.empty() ? place_.length : 0);
       }
       for (const int64_t offset : cut.offsets) {
         writer.AddInteger(IsInside(place_.timestep + offset, place_));

@@ -15,14 +15,14 @@ struct Cut {
     kWhole,      // The list as it is.
     kTimesteps,  // Its timesteps at the offsets.
     kPresence,   // The rest are integers: whether any of the lists has a unit,
-    kLength,     // the record's length, or 0 if there are names and no such list has a unit,
+    kLength,     // the record's length, or 0 if there are ids and no such list has a unit,
     kTimestep,   // the row's timestep,
     kInside,     // and whether each offset is inside the record.
   };
 
   Content content;
   std::string key;
-  std::vector<uint64_t> names;  // The list is the first of these that the record has.
+  std::vector<uint64_t> ids;  // The list is the first of these that the record has.
   std::vector<int64_t> offsets{};
   bool wraps = false;  // An offset outside wraps around, or else takes the nearest timestep.
 
@@ -32,6 +32,10 @@ struct Cut {
   uint64_t cell = 0;      // Unless 0, the entry is a feature list, with so many units in a Feature.
   uint64_t longest = kUnbounded;  // Later timesteps do not count.
   bool may_lack = false;          // With no units at all, each Feature is empty.
+
+  bool copies_a_list() const {
+    return content == Content::kWhole || content == Content::kTimesteps;
+  }
 };
 
 // Not thread-safe.

@@ -22,8 +22,8 @@ ValueIndex::ValueIndex(int descriptor, std::vector<uint64_t> offsets)
   }
 }
 
-std::optional<std::vector<int64_t>> ValueIndex::Describe(std::span<const uint64_t> names) const {
-  const size_t width = 1 + 2 * names.size();
+std::optional<std::vector<int64_t>> ValueIndex::Describe(std::span<const uint64_t> ids) const {
+  const size_t width = 1 + 2 * ids.size();
   std::vector<int64_t> table(records() * width, -1);
   ValueMap map;
   bool sound = true;
@@ -32,8 +32,8 @@ std::optional<std::vector<int64_t>> ValueIndex::Describe(std::span<const uint64_
       if (MapOf(record).size == 0 || !(sound = map.Open(MapOf(record)))) continue;
       int64_t* row = &table[record * width];
       *row++ = std::ssize(map.lists());
-      for (const uint64_t name : names) {
-        if (const MappedList* list = map.Find(name)) row[0] = list->count, row[1] = list->detail;
+      for (const uint64_t id : ids) {
+        if (const MappedList* list = map.Find(id)) row[0] = list->count, row[1] = list->detail;
         row += 2;
       }
     }

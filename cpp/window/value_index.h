@@ -22,9 +22,9 @@ class ValueIndex {
     return {data_ + offsets_.at(record), offsets_.at(record + 1) - offsets_[record]};
   }
 
-  // For each record: its number of lists, or -1 if it was skipped. Then for each name, that list's
+  // For each record: its number of lists, or -1 if it was skipped. Then for each id, that list's
   // count and detail, or -1 and -1 if there is none. Gives nothing if a map is damaged.
-  std::optional<std::vector<int64_t>> Describe(std::span<const uint64_t> names) const;
+  std::optional<std::vector<int64_t>> Describe(std::span<const uint64_t> ids) const;
 
  private:
   const std::vector<uint64_t> offsets_;

@@ -88,6 +88,15 @@ bool WindowSource::Prepare(const Record& record, uint64_t entry, Work& work) con
   return ready;
 }
 
+bool WindowSource::CutByMap(const Record& record, const Excerpter::Reader& read, size_t at,
+                            Work& work) const {
+  work.extents[at].begin = work.excerpts.size();
+  const bool done =
+      Prepare(record, work.run.ordinal + at, work) && work.excerpter.Write(read, work.excerpts);
+  work.extents[at].end = work.excerpts.size();
+  return done;
+}
+
 void WindowSource::CutFromFile(size_t at, Work& work) {
   const Record& record = work.run.records[at];
   const std::shared_ptr<LocalFile> file = files_->Open(record.file);
@@ -97,11 +106,7 @@ void WindowSource::CutFromFile(size_t at, Work& work) {
     file->Read(record.offset + kHeaderBytes + offset, size, to);
     return to;
   };
-  const size_t begin = work.excerpts.size();
-  if (Prepare(record, work.run.ordinal + at, work) && work.excerpter.Write(read, work.excerpts)) {
-    work.extents[at] = {begin, work.excerpts.size()};
-    return file->NoteChanges();
-  }
+  if (CutByMap(record, read, at, work)) return file->NoteChanges();
   Run whole;
   Located located{{record}, {{0, 1, FileTable::BytesToRead({&record, 1})}}};
   files_->Fetch(located, located.runs[0], {}, *pool_, whole);
@@ -114,12 +119,7 @@ void WindowSource::CutFromLanes(size_t at, Work& work) {
   const Record& whole =
       lanes.Lend(plan_->numbers[entry], work.run.records[at].location(), floor, *pool_);
   auto read = [&](uint64_t offset, uint64_t) { return whole.data + offset; };
-  const size_t begin = work.excerpts.size();
-  if (Prepare(whole, entry, work) && work.excerpter.Write(read, work.excerpts)) {
-    work.extents[at] = {begin, work.excerpts.size()};
-  } else {
-    CutFromWhole(whole, at, work);
-  }
+  if (!CutByMap(whole, read, at, work)) CutFromWhole(whole, at, work);
   lanes.NoteUse((kFramingBytes + whole.size) / plan_->places[entry].rows + 1, floor, *pool_);
 }
 

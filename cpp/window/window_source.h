@@ -29,6 +29,7 @@ class WindowSource final : public PlannedSource {
   void Fetch(Located& located, Located::Part part, uint64_t turn_number, Run& run) override;
   void AskAhead(const Located& located, Located::Part part, uint64_t end_entry, Work& work);
   bool Prepare(const Record& record, uint64_t entry, Work& work) const;
+  bool CutByMap(const Record& record, const Excerpter::Reader& read, size_t at, Work& work) const;
   void CutFromFile(size_t at, Work& work);
   void CutFromLanes(size_t at, Work& work);
   void CutFromWhole(const Record& whole, size_t at, Work& work);

@@ -281,3 +281,24 @@ def test_a_state_that_would_lose_something_is_refused(tmp_path):
         Segments(reader, 7, 3, initial_states={"h": 0}).state_dict()
     with pytest.raises(ValueError, match="num_unroll=7"):
         Segments(reader, 8, 3).load_state_dict(Segments(reader, 7, 3).state_dict())
+
+
+def test_a_loaded_state_outlasts_a_peek_and_set_epoch_but_not_a_seek(tmp_path):
+    reader = long_episodes(tmp_path)
+    segments = Segments(reader, 7, 3)
+
+    def keys():
+        return [segment.key.tolist() for segment in segments]
+
+    whole = keys()
+    reader.set_epoch(0)
+    for _ in segments:
+        break
+    state = segments.state_dict()
+    segments.load_state_dict(state)
+    next(iter(segments))
+    reader.set_epoch(0)
+    assert segments.state_dict() == state and keys() == whole[1:]
+    segments.load_state_dict(state)
+    reader.seek(0)
+    assert keys() == whole

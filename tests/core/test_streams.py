@@ -86,7 +86,7 @@ def test_a_peek_does_not_disarm_the_guard_for_segments(path, peeked):
         with pytest.raises(RuntimeError, match="several passes"):
             reader.state_dict()
         next(segments)
-    with pytest.raises(RuntimeError, match="Segments reads ahead.*set_epoch.*islice"):
+    with pytest.raises(RuntimeError, match="Segments reads ahead.*segments.state_dict"):
         reader.state_dict()
 
 

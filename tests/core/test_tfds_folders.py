@@ -443,6 +443,8 @@ def test_specs_add_outputs(tmp_path):
     specs = {"n": fastrec.RecordNumber(), "s/length": fastrec.Length("a")}
     [batch] = load(tmp_path, "train", specs=specs | {"b": fastrec.Fixed("int8", 2, key="s/a")})
     assert (batch["n"].tolist(), batch["s"]["length"].tolist()) == ([0, 1], [2, 2])
+    step = fastrec.Raw("uint8", (), key="s/c")
+    assert load(tmp_path, "train", specs={"s/c": step}).schema["s"]["c"] == fastrec.Repeated(step)
     assert batch["b"].tolist() == batch["s"]["a"].tolist() == [[4, 5]] * 2
     refusal(
         ValueError,

@@ -182,7 +182,7 @@ def test_every_variable_output_can_hold_timesteps(path, name, offsets, function)
         "at": fastrec.RecordNumber(),
     }
     reader, offsets = Reader(varied(path), schema, shuffle=True), {name: offsets} if offsets else {}
-    windows = reader.windows(offsets, steps=name, episode=function)
+    windows = reader.windows(offsets, steps=name, episode=function and (lambda episode: episode))
     assert_as_indexed(reader, windows, offsets, [name])
     assert isinstance(next(iter(windows))[name], fastrec.Ragged) == (name == "words")
 
@@ -245,10 +245,13 @@ def test_a_function_of_the_episode_adds_and_replaces_outputs(tmp_path):
 @pytest.mark.parametrize(
     ("function", "offsets", "words"),
     [
-        (lambda e: {"x": np.zeros(2)}, {}, 'record 0 has 5 timesteps, but "x" has 2'),
+        (lambda e: {"x": np.zeros(2)}, {}, r'locate\(0\).* 2 rows of "x", but that has 5'),
         (lambda e: None, {}, "must return a dict"),
         (lambda e: {}, {"steps/lost": [0]}, "no output with timesteps"),
         (lambda e: {"x": e["steps"]["count"]} if e["id"] else {}, {}, "for every record"),
+        (lambda e: {"x": np.ma.array(e["steps"]["count"])}, {}, "has a mask"),
+        (lambda e: {"steps": e["steps"]["count"]}, {}, "is a dict"),
+        (lambda e: {"x": 3}, {}, "a value for each row"),
     ],
 )
 def test_a_wrong_function_is_refused(tmp_path, function, offsets, words):
@@ -315,3 +318,49 @@ def test_an_episode_that_does_not_fit_is_named_or_skipped(path, change, words, c
 def test_what_would_give_wrong_timesteps_is_refused(path, record, schema, words):
     with pytest.raises(fastrec.Error, match=words):
         list(Reader(write(path, [record]), schema).windows({}))
+
+
+def test_a_function_may_change_its_argument_and_reuse_its_result(path):
+    records = [example(x=ints(n, n + 1), goal=ints(5)) for n in (1, 7)]
+    schema, reused = {b"x": VarLen("int64"), "goal": Fixed("int64", 1)}, np.zeros(2, int)
+
+    def function(episode):
+        episode["goal"] -= 1
+        reused[:] = episode[b"x"]
+        return {"z": reused, "text": [b"a\0"] * 2}
+
+    [batch] = Reader(write(path, records), schema).windows({"x": [0, 1]}, episode=function)
+    assert (batch["z"].tolist(), batch["goal"].tolist()) == ([1, 2, 7, 8], [[5]] * 4)
+    assert batch[b"x"].shape == (4, 2) and set(batch["text"]) == {b"a\0"}
+
+
+@pytest.mark.parametrize(
+    ("bad", "good", "spec"),
+    [
+        (
+            example(x=strings(b"RIFF\0\0\0\0WAVEfmt ")),
+            example(x=strings(bytes(4))),
+            Raw("int16", (-1,)),
+        ),
+        (example(x=ints(8)), example(x=strings(bytes(4))), Raw("int16", (-1,))),
+        (
+            example(x=ints(1, 2, 3), n=ints(4)),
+            example(x=ints(*range(6)), n=ints(3, 3)),
+            Nested(VarLen("int64"), row_lengths=["n"]),
+        ),
+    ],
+)
+def test_it_skips_just_the_records_that_the_reader_skips(path, bad, good, spec):
+    reader = Reader(write(path, [bad, good, good]), {"x": spec}, on_mismatch="skip")
+    with pytest.warns(fastrec.DataWarning, match="skipped 1 record"):
+        assert sum(len(batch["x"]) for batch in reader.windows({})) == 4
+
+
+def test_a_feature_list_may_give_both_timesteps_and_the_rows_of_a_whole_output(path):
+    write(path, [feature_lists(x=[ints(1, 2), ints(3)], n=[ints(2), ints(1)])])
+    schema = {
+        "x": Sequence(Nested(VarLen("int64"), row_lengths=["n"])),
+        "n": Sequence(Fixed("int64")),
+    }
+    [batch] = Reader(path, schema).windows({}, steps="n")
+    assert batch["x"].tolist() == [[[[1, 2]], [[3]]]] * 2 and batch["n"].tolist() == [2, 1]

@@ -62,3 +62,10 @@ def test_a_real_rlds_folder(samples):
     reader = fastrec.tfds.load(folder, "val[:5]", specs={"n": fastrec.RecordNumber()}, shuffle=True)
     offsets = {"steps/observation": [-1, 0], "steps/action": range(16)}
     assert_as_indexed(reader, reader.windows(offsets), offsets, ["steps"], key="n")
+
+
+def test_one_key_may_be_read_in_colour_and_in_grey_at_other_offsets(path):
+    colour, grey = Image((8, 8), key="x", flip=True), Image((8, 8), key="x", channels=1)
+    write(path, [example(x=strings(*frames(3)))])
+    [batch] = Reader(path, {"a": Repeated(colour), "b": Repeated(grey)}).windows({"a": [0, 1]})
+    assert (batch["a"].shape, batch["b"].shape) == ((3, 2, 8, 8, 3), (3, 8, 8, 1))

@@ -15,13 +15,13 @@ struct Choices {
 
 std::vector<Cut> CutsFor(const Choices& choices) {
   const std::string key(1, static_cast<char>('a' + choices.key % 3));
-  Cut cut{Cut::Content::kTimesteps, key, {ListName(kFeatureLists, key), ListName(kFeatures, key)}};
+  Cut cut{Cut::Content::kTimesteps, key, {ListId(kFeatureLists, key), ListId(kFeatures, key)}};
   for (const uint8_t offset : choices.offsets) cut.offsets.push_back(static_cast<int8_t>(offset));
   cut.wraps = choices.form & 1;
   cut.width = 1 + choices.width % 4;
   cut.cell = choices.form & 2 ? 1 : 0;
   cut.of_bytes = (choices.form & 6) == 4;
-  return {cut, {Cut::Content::kWhole, "whole", cut.names}};
+  return {cut, {Cut::Content::kWhole, "whole", cut.ids}};
 }
 
 std::optional<std::string> ByMap(Bytes record, const std::string& map, std::span<const Cut> cuts,
@@ -56,9 +56,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   ValueMap parsed;
   CHECK(parsed.Open(Bytes::Of(map)));
   const std::vector<Cut> cuts = CutsFor(choices);
-  const MappedList* list = parsed.Find(cuts[0].names[0]);
+  const MappedList* list = parsed.Find(cuts[0].ids[0]);
   const uint64_t width = list ? 1 : cuts[0].width;
-  if (!list && !(list = parsed.Find(cuts[0].names[1]))) return 0;
+  if (!list && !(list = parsed.Find(cuts[0].ids[1]))) return 0;
   const auto length = static_cast<uint32_t>((cuts[0].of_bytes ? list->detail : list->count) /
                                             static_cast<int64_t>(width));
   if (length == 0) return 0;

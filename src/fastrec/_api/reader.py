@@ -27,7 +27,7 @@ from fastrec._order.selection import Selection, check_fractions, numbers_in
 from fastrec._rows.by_length import Bucketed, Packed
 from fastrec._rows.laid_out import LaidOut
 from fastrec._rows.records import RecordRows
-from fastrec._schema.choosing import only
+from fastrec._schema.choosing import specs_for
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.specs import Spec
@@ -174,7 +174,7 @@ class Reader(Stream):
         self._driver.cursor.refresh()
         rows, epoch = records_of(self).in_order(), self._driver.cursor.start.position.epoch
         if outputs is not None:
-            specs = only(rows.specs, outputs)
+            specs = specs_for(rows.specs, outputs)
             schema = Schema.of(specs, largest_cell=rows.schema.largest_cell)
             rows = dataclasses.replace(rows, specs=specs, schema=schema)
         return stream_of(Driver.of(rows, epoch), Stream)

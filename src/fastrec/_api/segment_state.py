@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fastrec._order.order import Position
+from fastrec._stream.cursor import SEGMENTS, Cursor
+from fastrec._stream.passes import Pass
 
 VERSION = 1
 
@@ -27,8 +29,28 @@ class Progress(NamedTuple):
         return {"first": self.origin.arrival, "arrived": self.arrived, "unfinished": unfinished}
 
 
-def parse(state: Any, facts: Mapping[str, Any]) -> Progress:
-    """Raises ValueError unless it is a state of Segments with these facts."""
+def next_start(cursor: Cursor) -> Progress:
+    """Of the stream's next pass."""
+    position = cursor.start.position
+    if not (loaded := cursor.loaded(SEGMENTS)):
+        return Progress(Origin(position), 0, {})
+    unfinished = dict(map(tuple, loaded["unfinished"]))
+    return Progress(Origin(position, loaded["first"]), loaded["arrived"], unfinished)
+
+
+def current(cursor: Cursor, passes: Mapping[Pass, Progress]) -> Progress:
+    """That of the user's loop. A peek does not count."""
+    loops = [
+        pass_
+        for pass_ in passes
+        if cursor.is_current(pass_) and pass_.batches and not pass_.was_dropped_at_once
+    ]
+    last = max(loops, key=lambda pass_: (pass_.is_open and pass_.is_loop, pass_.used), default=None)
+    return next_start(cursor) if last is None else passes[last]
+
+
+def for_stream(state: Any, facts: Mapping[str, Any]) -> dict[str, Any]:
+    """What the stream loads. Raises ValueError unless it is of Segments with these facts."""
     if not isinstance(state, Mapping) or state.get("segments") != VERSION:
         raise ValueError(
             "this is no state of Segments, or a newer release has saved it. Pass what "
@@ -41,9 +63,5 @@ def parse(state: Any, facts: Mapping[str, Any]) -> Progress:
                 "Each rank resumes its own state, with the same arguments. Otherwise call the "
                 "reader's set_epoch, to start the epoch again."
             )
-    try:
-        position = Position(state["stream"]["epoch"], state["stream"]["position"])
-        unfinished = {int(arrival): int(window) for arrival, window in state["unfinished"]}
-        return Progress(Origin(position, int(state["first"])), int(state["arrived"]), unfinished)
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"the state has been changed, and cannot be read: {error!r}") from None
+    within = {key: state[key] for key in ("first", "arrived", "unfinished")}
+    return {**state["stream"], SEGMENTS: within if within["arrived"] else None}

@@ -21,11 +21,12 @@ from fastrec._order.order import Position
 from fastrec._schema.column import Output
 from fastrec._schema.dtypes import BYTES, Array, convert, objects
 from fastrec._schema.ragged import Ragged, splits_of, unnest
-from fastrec._schema.timesteps import default_steps, outputs_of_steps, unequal
+from fastrec._schema.step_outputs import default_steps, outputs_of_steps, unequal
 from fastrec._schema.tree import Tree, leaves, named_leaves, pruned
 from fastrec._stream.caller import Caller, ReadAhead
+from fastrec._stream.cursor import SEGMENTS
 from fastrec._stream.items import Item, Items, Stats
-from fastrec._stream.passes import Batches, Start
+from fastrec._stream.passes import Batches, Pass, Start
 
 _MOST_EMPTY_AT_FIRST = 100_000  # Records with no steps, before an endless pass gives up.
 _HOW_TO_RESUME = (  # `seek` counts the reader's batches, not Segments.
@@ -189,43 +190,34 @@ class Segments:
         if key is not None and not named:
             raise ValueError(f'key={show(key)} must name a Fixed("bytes") output of the reader')
         self._key = named[0].name if named else None
-        self._loaded: Progress | None = None  # For the next pass, if that starts at its origin.
-        self._latest: tuple[int, Progress] | None = None  # With the count of the reader's moves.
+        self._passes: dict[Pass, Progress] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         sizes = {"num_unroll": self.num_unroll, "batch_size": self.batch_size}
         more = {"reader": self._reader, "initial_states": self.initial_states, "key": self._key}
         if self._sequences != default_steps(leaves(self._driver.tree)):
             more["steps"] = self._sequences
-        loaded = {"loaded": self.state_dict()} if self._loaded else {}
-        return {"version": _compat.PICKLE_VERSION, "arguments": sizes | more} | loaded
+        return {"version": _compat.PICKLE_VERSION, "arguments": sizes | more}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Segments.__init__(
             self, **_compat.current_pickle(state, _compat.upgrade_segments)["arguments"]
         )
-        if "loaded" in state:
-            self._loaded = segment_state.parse(state["loaded"], self._facts())
 
     def __iter__(self) -> Iterator[Segment]:
-        return segments_for("fastrec.Segments", self)
+        return _start(self, "fastrec.Segments")
 
     def state_dict(self) -> dict[str, Any]:
         """This rank's position after the last Segment that your loop received, ready for JSON."""
-        facts, cursor = self._facts(), self._driver.cursor
-        progress = Progress(Origin(cursor.start.position), 0, {})
-        if self._loaded and self._loaded.origin.position == progress.origin.position:
-            progress = self._loaded
-        elif self._latest and self._latest[0] == cursor.placed:
-            progress = self._latest[1]
-        stream = self._driver.state_at(Start(progress.origin.position))
-        return {"segments": segment_state.VERSION, "stream": stream, **facts, **progress.as_dict()}
+        return self._state_at(segment_state.current(self._driver.cursor, self._passes))
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from there, which moves the reader too."""
-        progress = segment_state.parse(state, self._facts())
-        self._reader.load_state_dict(state["stream"])
-        self._loaded = progress
+        self._reader.load_state_dict(segment_state.for_stream(state, self._facts()))
+
+    def _state_at(self, progress: Progress) -> dict[str, Any]:
+        facts, stream = self._facts(), self._driver.state_at(Start(progress.origin.position))
+        return {"segments": segment_state.VERSION, "stream": stream, **facts, **progress.as_dict()}
 
     def _facts(self) -> dict[str, Any]:
         if self.initial_states:
@@ -237,6 +229,7 @@ class Segments:
         return {
             "num_unroll": self.num_unroll,
             "batch_size": self.batch_size,
+            "steps": self._sequences,
             "shard": list(shard),
             "reader_batch_size": self._driver.options.batch_size if shard[1] > 1 else None,
         }
@@ -248,7 +241,7 @@ class _SegmentItems:
     def __init__(self, owner: Segments, start: Progress, upstream: Items) -> None:
         self._owner, self._upstream, self._start = owner, upstream, start
         self._latest = Item(None, 0, 0, start.origin.position, False)  # From the upstream.
-        self._arrived, self._moves = start.origin.arrival, owner._driver.cursor.placed
+        self._arrived = start.origin.arrival
         rows = owner._driver.rows
         self._skips = all(each.options.on_mismatch == "skip" for each in rows.records)
         self._endless = rows.options.epochs is None
@@ -282,8 +275,8 @@ class _SegmentItems:
                 active += islice(arrivals, size - len(active))
             except Exception as caught:
                 error = caught
-            self._owner._latest = self._moves, self._progress(active, error is None)
-            yield dataclasses.replace(self._latest, batch=segment, last=not active and not error)
+            batch = segment, self._progress(active, error is None)
+            yield dataclasses.replace(self._latest, batch=batch, last=not active and not error)
             if error:
                 raise error
 
@@ -371,18 +364,36 @@ class _SegmentItems:
         )
 
 
-def segments_for(reader: str, segments: Segments) -> Iterator[Segment]:
-    """A pass that names its `reader` to whoever asks for a state. It starts with the first window,
-    so that under TensorFlow an error in starting arrives as itself."""
-    driver, loaded = segments._driver, segments._loaded
-    start = Progress(Origin(driver.cursor.start.position), 0, {})
-    resumes = loaded is not None and loaded.origin.position == start.origin.position
+class _SegmentBatches(Batches):
+    def __init__(self, owner: Segments, pass_: Pass) -> None:
+        self._owner = owner
+        super().__init__(pass_)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._owner._state_at(self._owner._passes[self._pass])
+
+
+def _start(owner: Segments, reader: str) -> Batches:
+    """A pass that names its `reader` to whoever asks the stream for a state."""
+    driver, passes = owner._driver, owner._passes
+    start, resumes = segment_state.next_start(driver.cursor), driver.cursor.loaded(SEGMENTS)
     caller = Caller(ahead=ReadAhead(reader, _HOW_TO_RESUME), is_in_step=not resumes)
-    start = loaded if loaded and resumes else start
-    stage = functools.partial(_SegmentItems, segments, start)
-    pass_ = driver.start(caller, stage, unpadded=segments._sequences)
-    segments._loaded, segments._latest = None, (driver.cursor.placed, start)
-    yield from Batches(pass_)
+
+    def deliver(made: tuple[Segment, Progress]) -> Segment:
+        segment, passes[pass_] = made
+        return segment
+
+    stage = functools.partial(_SegmentItems, owner, start)
+    pass_ = driver.start(caller, stage, deliver=deliver, unpadded=owner._sequences)
+    for old in set(passes).difference(driver.cursor.passes):
+        del passes[old]
+    passes[pass_] = start
+    return _SegmentBatches(owner, pass_)
+
+
+def segments_for(reader: str, segments: Segments) -> Iterator[Segment]:
+    """It starts with the first window, so that under TensorFlow an error arrives as itself."""
+    yield from _start(segments, reader)
 
 
 def tree_of(segments: Segments) -> Tree:

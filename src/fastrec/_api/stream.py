@@ -15,7 +15,7 @@ from fastrec._rows.unpickle import rows_from
 from fastrec._schema.ragged import nest, unnest
 from fastrec._schema.tree import leaves, map_leaves
 from fastrec._stream.caller import Caller
-from fastrec._stream.cursor import Cursor
+from fastrec._stream.cursor import SEGMENTS, Cursor
 from fastrec._stream.dealer import no_epochs_error
 from fastrec._stream.driver import Driver
 from fastrec._stream.family import Family
@@ -63,6 +63,8 @@ class Stream:
             hint = ""
             if name in _OF_READERS:
                 hint = f". Only a Reader has it. {_how_to_nest(self._driver, name)}"
+            elif name == "num_records":
+                hint = ". It has num_rows"
             elif name in ("take", "skip"):
                 hint = ". To choose records, use a Reader's select or split"
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}{hint}")
@@ -183,7 +185,8 @@ class Stream:
         if not cursor.rows.has_epochs:
             raise no_epochs_error()
         start = cursor.start
-        is_within = cursor.is_as_placed and start.position.epoch == n and start.position.records
+        has_begun = start.position.records or cursor.loaded(SEGMENTS)
+        is_within = cursor.is_as_placed and start.position.epoch == n and has_begun
         if not (is_within and start.data == cursor.refreshed_data()):
             self._driver.seek(Position(n))
 
@@ -207,6 +210,10 @@ def driver_of(stream: object, user: str) -> Driver:
 def _how_to_nest(driver: Driver, method: str) -> str:
     if driver.rows.kind == "mix":
         return f"Call {method} on each source, and then mix those"
+    if method == "scan":
+        return "Call it on the Reader, or loop over a stream of a Reader with no shuffle and shard"
+    if driver.rows.kind in (None, "selection") and not driver.maps:
+        return f"Call {method} on the Reader, and not on its scan"
     if driver.rows.kind == method:
         return "Call it once"
     if driver.rows.kind in ("pack", "bucket", "windows") or not driver.maps:

@@ -12,8 +12,8 @@ from fastrec._rows.records import RecordRows
 from fastrec._rows.windows import Windowed
 from fastrec._schema import step_lists
 from fastrec._schema.episodes import EpisodeCutter, check_paths
-from fastrec._schema.excerpts import WINDOW, Windowing
-from fastrec._schema.timesteps import outputs_of_steps
+from fastrec._schema.excerpts import WINDOW, WindowArguments
+from fastrec._schema.step_outputs import outputs_of_steps
 from fastrec._schema.tree import flatten_dicts, leaves
 from fastrec._stream.map import Map, check_function
 
@@ -39,11 +39,11 @@ def windows_of(
     if episode is not None:
         check_function(episode, takes_rng=False, user="episode=")
     names = outputs_of_steps(leaves(schema.tree), steps, "windows")
-    windowing = Windowing(
+    arguments = WindowArguments(
         _offsets(offsets), edge, per_record and int(per_record), tuple(names), episode is not None
     )
     if episode is None:
-        check_paths(windowing.offsets, names)
+        check_paths(arguments.offsets, names)
     for column in schema.columns:
         if column.output.name.split("/")[0] == WINDOW:
             raise ValueError(f"windows adds the output {WINDOW!r}. Rename the schema's own.")
@@ -51,15 +51,15 @@ def windows_of(
             raise ValueError("a window reads only part of its record. Leave the Payload out.")
         if column.output.name in names:
             step_lists.check_cuttable(column)
-    rows = Windowed(records, windowing)
-    if not windowing.needs_python(schema):
+    rows = Windowed(records, arguments)
+    if not arguments.needs_python(schema):
         return rows, None
     whole = {
-        c.name: len(step_lists.levels_of(c)) for c in schema.columns if windowing.comes_whole(c)
+        c.name: len(step_lists.levels_of(c)) for c in schema.columns if arguments.comes_whole(c)
     }
     of_images = _core.Encoding.IMAGE, _core.Encoding.GEOMETRY
     images = frozenset(column.name for column in schema.columns if column.encoding in of_images)
-    return rows, Map(EpisodeCutter(windowing, whole, images, episode), 1)
+    return rows, Map(EpisodeCutter(arguments, whole, images, episode), 1)
 
 
 def _offsets(given: Any) -> dict[str, tuple[int, ...]]:

@@ -132,7 +132,8 @@ def index(
     if as_json:
         return print_json({"records": total, "files": each})
     where = "beside the data" if beside else f"in {printable(index_cache.cache_folder())}"
-    return click.echo(f"Indexed {count(total, 'record')} in {count(len(built), 'file')}, {where}.")
+    what = count(total, "record") + " and their values" * values
+    return click.echo(f"Indexed {what} in {count(len(built), 'file')}, {where}.")
 
 
 def counting_files(files: Catalog, report: Callable[[float], None]) -> Callable[[File], None]:

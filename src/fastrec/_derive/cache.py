@@ -24,6 +24,7 @@ from fastrec._files.permissions import Access
 from fastrec._files.store import is_url
 from fastrec._rows.records import RecordRows
 from fastrec._schema.columns import PAYLOADS, Batch, Schema
+from fastrec._schema.returned import Form, form_of
 from fastrec._stream.map import check_function
 from fastrec._write.encode import encode_batch
 
@@ -122,7 +123,7 @@ def _computing(
             f"pad= names {listing(map(quote, unknown))}, but the function returns "
             f"{listing(map(quote, forms))}"
         )
-    stored = Schema.of({path: form.spec(path) for path, form in forms.items()})
+    stored = Schema.of({path: results.spec_for(form, path) for path, form in forms.items()})
 
     def encoded(result: Any) -> bytes:
         outputs = results.outputs_of(result)
@@ -146,19 +147,17 @@ def _computing(
     return _Recipe(scanner, encode, _specs(first, forms, pads), facts)
 
 
-def _forms_of(
-    scanner: Scanner, function: Callable[[Batch], Any]
-) -> tuple[dict[str, results.Form], Any]:
+def _forms_of(scanner: Scanner, function: Callable[[Batch], Any]) -> tuple[dict[str, Form], Any]:
     """From as many batches as it takes for each output to have a value. Also the first result."""
-    forms: dict[str, results.Form] = {}
-    guessed: dict[str, results.Form] = {}
+    forms: dict[str, Form] = {}
+    guessed: dict[str, Form] = {}
     first = None
     for batch in scanner.batches():
         outputs = results.outputs_of(result := function(batch))
         first = first or result
         filled = {path: leaf for path, leaf in outputs.items() if results.has_values(leaf)}
-        forms = {path: results.form_of(leaf) for path, leaf in filled.items()} | forms
-        guessed |= {path: results.form_of(leaf) for path, leaf in outputs.items() if len(leaf)}
+        forms = {path: form_of(leaf) for path, leaf in filled.items()} | forms
+        guessed |= {path: form_of(leaf) for path, leaf in outputs.items() if len(leaf)}
         if len(forms) >= len(outputs):
             break
     if not guessed:
@@ -174,7 +173,7 @@ def _sample(scanner: Scanner, encode: Callable[[Batch], bytes], first_only: bool
 
 def _specs(
     result: Mapping[str, Any],
-    forms: Mapping[str, results.Form],
+    forms: Mapping[str, Form],
     pads: Mapping[str, Any],
     above: str = "",
 ) -> dict[str, Any]:
@@ -182,7 +181,7 @@ def _specs(
     return {
         name: _specs(child, forms, pads, f"{path}/")
         if isinstance(child, Mapping)
-        else forms[path].spec(path, pads.get(path))
+        else results.spec_for(forms[path], path, pads.get(path))
         for name, child in result.items()
         for path in [f"{above}{name}"]
     }

@@ -11,7 +11,7 @@ from fastrec._base.progress import progress
 from fastrec._base.text import show
 from fastrec._derive.scanning import Scanner
 from fastrec._rows.records import RecordRows
-from fastrec._schema.choosing import only
+from fastrec._schema.choosing import specs_for
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.specs import RecordNumber
@@ -27,7 +27,7 @@ def mask_of(
         raise TypeError(
             f"filter needs a function of a batch, not {show(function)}. For a mask, use select."
         )
-    specs = rows.specs if outputs is None else only(rows.specs, outputs)
+    specs = rows.specs if outputs is None else specs_for(rows.specs, outputs)
     schema = Schema.of({**specs, _NUMBER: RecordNumber()}, largest_cell=rows.schema.largest_cell)
     # A mask needs no order, and any files can be read in their own.
     selection = rows.selection

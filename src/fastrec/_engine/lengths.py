@@ -19,12 +19,13 @@ from fastrec._schema.specs import Fixed, VarLen
 _MISMATCH = 2**32 - 1  # Stored for a record that does not fit. A damaged one has the length 0.
 
 
-def lengths_of(files: Catalog, schema: Schema, members: Array | None) -> list[Array]:
+def lengths_of(
+    files: Catalog, schema: Schema, members: Array | None, skipped: int = 0
+) -> list[Array]:
     """Of the schema's measured outputs, in all records or in the `members`, as uint32.
 
     Outputs that must be equally long share one array. A record that does not fit or is too long
-    raises its error here. If it is to be skipped it has the length 0, and the pass that comes to it
-    warns.
+    raises its error here. If it is to be skipped it has the length `skipped`.
     """
     measure, parts = schema.measure, [schema]
     if len(measure.columns) > 1 and schema.columns[0].whole_row:
@@ -49,7 +50,7 @@ def lengths_of(files: Catalog, schema: Schema, members: Array | None) -> list[Ar
         first = faulty[:1] if members is None else members[faulty[:1]]
         gather(Numbering(files), first.astype(np.uint64), schema, files.options)
     for lengths in found:
-        lengths[faulty] = 0
+        lengths[faulty] = skipped
     return found
 
 

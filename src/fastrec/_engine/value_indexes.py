@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import threading
 from collections.abc import Iterator
@@ -14,9 +13,9 @@ from fastrec._engine.catalog import Catalog
 from fastrec._engine.indexes import for_each_file
 from fastrec._engine.per_record import NUMBER
 from fastrec._engine.scan import Scan
-from fastrec._files import index_cache, value_cache
+from fastrec._files import value_cache
 from fastrec._files.file import File
-from fastrec._files.store import VALUES_SUFFIX, changed_error
+from fastrec._files.store import changed_error
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import BYTES
 
@@ -51,12 +50,9 @@ def value_indexes_of(
                 report(max((next(done) for _ in numbers), default=0) / max(total, 1))
 
         def obtain(file: File, options: Options, given_up: threading.Event) -> _core.ValueIndex:
+            maps = scan(file, options, given_up)
             return load(file, options) or value_cache.build(  # Another rank may have been quicker.
-                file,
-                records[file.location],
-                options,
-                functools.partial(scan, file, options, given_up),
-                lambda made: beside and index_cache.save_beside(made, file, options, VALUES_SUFFIX),
+                file, records[file.location], options, maps, beside
             )
 
         built = dict(zip(missing, for_each_file(obtain, missing, files.options), strict=True))

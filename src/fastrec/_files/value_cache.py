@@ -7,7 +7,7 @@ import os
 import struct
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 import numpy as np
@@ -18,7 +18,7 @@ from fastrec._base.options import Options
 from fastrec._files.any_store import store_for
 from fastrec._files.atomic import unsynced_file
 from fastrec._files.file import File
-from fastrec._files.index_cache import cache_folder, cache_path, sidecar_path
+from fastrec._files.index_cache import cache_folder, cache_path, save_beside, sidecar_path
 from fastrec._files.stamps import STAMP_BYTES, fits, fits_a_copy, stamp_of
 from fastrec._files.store import VALUES_SUFFIX
 
@@ -34,8 +34,9 @@ def load(file: File, records: int, options: Options) -> _core.ValueIndex | None:
     for beside in (False, True) if file.stat.version else (True,):
         with contextlib.suppress(OSError), _opened(file, options, beside) as (stored, written_ns):
             stamp, index = _parse(stored, records, options)
-            fitting = [fits, fits_a_copy][: 1 + beside]
-            is_current = any(test(stamp, written_ns, file) for test in fitting)
+            is_current = fits(stamp, written_ns, file) or (
+                beside and fits_a_copy(stamp, written_ns, file)
+            )
             if index and is_current and index.describe([]) is not None:
                 return index
     return None
@@ -45,10 +46,10 @@ def build(
     file: File,
     records: int,
     options: Options,
-    scan: Callable[[], Iterable[tuple[int, bytes]]],
-    on_written: Callable[[BinaryIO], object] = lambda stored: None,
+    maps: Iterable[tuple[int, bytes]],
+    beside: bool,
 ) -> _core.ValueIndex:
-    """`scan` gives each record's number and map, in order. It leaves out those that it skips."""
+    """`maps` has each record's number and map, in order, but for those that are skipped."""
     with contextlib.ExitStack() as stack:
         try:
             os.makedirs(cache_folder(), exist_ok=True)
@@ -58,7 +59,7 @@ def build(
             stored = stack.enter_context(tempfile.TemporaryFile())
         sizes = np.zeros(records + 1, "<u8")
         sizes[0] = stored.seek(_HEAD.size + _FACTS.size + sizes.nbytes)
-        for record, value_map in scan():
+        for record, value_map in maps:
             sizes[record + 1] = stored.write(value_map)
         checks = _ANY_CHECKS if sizes.all() and options.check_crc else _digest_of_checks(options)
         offsets = sizes.cumsum(dtype="<u8")
@@ -66,8 +67,9 @@ def build(
         stored.seek(0)
         stored.write(_HEAD.pack(_MAGIC, _VERSION, zlib.crc32(facts)) + facts)
         stored.flush()
-        stored.seek(0)
-        on_written(stored)
+        if beside:
+            stored.seek(0)
+            save_beside(stored, file, options, VALUES_SUFFIX)
         return _core.ValueIndex(stored.fileno(), offsets)
 
 

@@ -10,7 +10,7 @@ from fastrec._rows.laid_out import LaidOut
 from fastrec._rows.mixed import Continued, Member, Mixed
 from fastrec._rows.records import RecordRows
 from fastrec._rows.windows import Windowed
-from fastrec._schema.excerpts import Windowing
+from fastrec._schema.excerpts import WindowArguments
 
 
 def rows_from(plain: dict[str, Any]) -> LaidOut | Mixed:
@@ -26,6 +26,6 @@ def rows_from(plain: dict[str, Any]) -> LaidOut | Mixed:
 def _laid_out(plain: dict[str, Any]) -> LaidOut:
     records = RecordRows.from_plain(plain)
     if plain.get("stream") == "windows":
-        return Windowed(records, Windowing(**plain["arguments"]))
+        return Windowed(records, WindowArguments(**plain["arguments"]))
     kind: Any = {"pack": Packed, "bucket": Bucketed}.get(plain.get("stream", ""))
     return kind(records, **plain["arguments"]) if kind else records

@@ -7,15 +7,15 @@ from typing import Any
 
 from fastrec._base.text import listing, quote, show
 from fastrec._schema.specs import OutputSpec
-from fastrec._schema.tree import flatten_dicts
+from fastrec._schema.tree import flatten_dicts, is_under
 
 
-def only(specs: Mapping[str, Any], outputs: Iterable[str]) -> dict[str, Any]:
+def specs_for(specs: Mapping[str, Any], outputs: Iterable[str]) -> dict[str, Any]:
     """The specs at these paths or under them, and those that they tell of."""
     flat, wanted = flatten_dicts(specs), [outputs] if isinstance(outputs, str) else list(outputs)
     kept = set()
     for name in wanted:
-        if not (found := [path for path in flat if f"{path}/".startswith(f"{name}/")]):
+        if not (found := [path for path in flat if is_under(path, name)]):
             raise ValueError(
                 f"there is no output {show(name)}. Choose among {listing(map(quote, flat))}."
             )

@@ -60,6 +60,7 @@ class Column:
     compressed: bool = False
     reinterpret: bool = False
     stacked: tuple[bytes, ...] = ()
+    aliases: tuple[bytes, ...] = ()  # What its keys are called in an excerpt.
     sparse: SparseIndex | None = None
     cell: Varying = Varying()  # noqa: RUF009  (It is immutable.)
     sequence: bool = False

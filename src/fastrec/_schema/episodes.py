@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -11,10 +12,12 @@ import numpy as np
 from fastrec._base.text import listing, quote, show
 from fastrec._schema.columns import Batch
 from fastrec._schema.dtypes import Array
-from fastrec._schema.excerpts import WINDOW, Windowing
+from fastrec._schema.excerpts import WINDOW, WindowArguments
+from fastrec._schema.joining import concatenated
 from fastrec._schema.ragged import Ragged, splits_of, unnest
-from fastrec._schema.timesteps import under
-from fastrec._schema.tree import arrays_of, flatten_dicts
+from fastrec._schema.returned import as_leaf, form_of
+from fastrec._schema.step_outputs import under
+from fastrec._schema.tree import flatten_dicts
 
 
 class _Timesteps(NamedTuple):
@@ -22,68 +25,96 @@ class _Timesteps(NamedTuple):
     firsts: Array  # That of each row's record.
 
 
+class _Result(NamedTuple):
+    nesting: Mapping[str, Any]
+    leaves: Mapping[str, Any]  # By their paths.
+
+
 @dataclasses.dataclass(frozen=True)
 class EpisodeCutter:
     """A map. Pickles name it."""
 
-    windowing: Windowing
+    arguments: WindowArguments
     whole: Mapping[str, int]  # The outputs to cut, each with its levels of lists in a timestep.
     images: frozenset[str]  # Those that the function does not get.
     function: Callable[[Any], Any] | None
+    first: list[_Result] = dataclasses.field(default_factory=list)  # All must have its form.
 
     def __call__(self, batch: Batch) -> Batch:
         window = batch.pop(WINDOW)
         records, lengths = window.pop("record"), window["length"]
         outputs, found = flatten_dicts(batch), {}
         for name, levels in self.whole.items():
-            _check_lengths(name, outputs[name].lengths(), lengths, records)
+            for row in np.flatnonzero(outputs[name].lengths() != lengths)[:1]:
+                raise OSError(f"the record at reader.locate({records[row]}) has changed meanwhile")
             values = _dense(outputs[name].values, levels)
             found[name] = _Timesteps(values, outputs[name].row_splits[:-1])
-        if self.function and len(records):
-            made, form = self._results(self.function, batch, found, records, lengths)
-            found, batch = found | made, _merged(batch, form)
-            check_paths(self.windowing.offsets, [*self.windowing.steps, *made])
+        if self.function:
+            _, rows, place = np.unique(records, return_index=True, return_inverse=True)
+            results = [
+                self._result(
+                    self._episode(batch, found, row, lengths[row]), records[row], lengths[row]
+                )
+                for row in rows.tolist()
+            ]
+            firsts = splits_of(lengths[rows])[place]
+            for nesting, leaves in self.first[:1]:
+                check_paths(self.arguments.offsets, [*self.arguments.steps, *leaves])
+                batch = _merged(batch, nesting)
+                if WINDOW in batch:
+                    raise ValueError(
+                        f"episode= has returned {WINDOW!r}, which is taken. Rename it."
+                    )
+                for name, leaf in leaves.items():
+                    parts = [unnest(each[name]) for each in results] or [unnest(leaf)]
+                    found[name] = _Timesteps(concatenated(parts), firsts)
         cut = {name: self._cut(name, each, window) for name, each in found.items()}
         return _nested(batch, outputs | cut) | {WINDOW: window}
 
-    def _results(
-        self,
-        function: Callable[[Any], Any],
-        batch: Batch,
-        found: Mapping[str, _Timesteps],
-        records: Array,
-        lengths: Array,
-    ) -> tuple[dict[str, _Timesteps], Mapping[str, Any]]:
-        """From one call for each distinct record. Also gives a result, for its nesting."""
-        _, rows, place = np.unique(records, return_index=True, return_inverse=True)
-        own = {n: v for n, v in flatten_dicts(batch).items() if n not in {*self.images, *found}}
-        parts: dict[str, list[Array]] = {}
-        for row in rows.tolist():
-            episode = {name: values[row] for name, values in own.items()}
-            for name, (values, firsts) in found.items():
-                steps = values[firsts[row] : firsts[row] + lengths[row]]
-                episode[name] = steps.copy() if isinstance(steps, np.ndarray) else steps
-            if not isinstance(result := function(_nested(batch, episode)), Mapping):
-                raise TypeError(
-                    f"episode= must return a dict of arrays with a row for each timestep, not "
-                    f"{show(result)}"
-                )
-            for name, leaf in flatten_dicts(result).items():
-                if leaf is not episode.get(name) or name in found:
-                    parts.setdefault(name, []).append(_checked(name, leaf, lengths, records, row))
-        for name, each in parts.items():
-            if len(each) != len(rows) or len({(a.dtype, a.shape[1:]) for a in each}) > 1:
-                raise ValueError(
-                    f"episode= must return {quote(name)} for every record, and with one dtype and "
-                    "one shape of a timestep"
-                )
-        firsts = splits_of(lengths[rows])[place]
-        return {n: _Timesteps(np.concatenate(each), firsts) for n, each in parts.items()}, result
+    def _episode(self, batch: Batch, found: Mapping[str, _Timesteps], row: int, length: int) -> Any:
+        """A copy of one row's record, which the function may change."""
+        outputs = {
+            name: found[name].values[(at := found[name].firsts[row]) : at + length]
+            if name in found
+            else values[row]
+            for name, values in flatten_dicts(batch).items()
+            if name not in self.images
+        }
+        return _nested(batch, {name: copy.deepcopy(leaf) for name, leaf in outputs.items()})
+
+    def _result(self, episode: Batch, record: int, length: int) -> dict[str, Any]:
+        """What the function returns, but for the record's own outputs if it passes those on."""
+        assert self.function
+        own = {
+            name: leaf for name, leaf in flatten_dicts(episode).items() if name not in self.whole
+        }
+        where = f"For the record at reader.locate({record}), episode= has returned"
+        result = self.function(episode)
+        if not isinstance(result, Mapping) or not all(isinstance(name, str) for name in result):
+            raise TypeError(f"{where} {show(result)}. It must return a dict of arrays by name.")
+        leaves = {}
+        for name, given in flatten_dicts(result).items():
+            if name not in own or given is not own[name]:
+                leaves[name] = leaf = copy.deepcopy(as_leaf(name, given))
+                if len(leaf) != length:
+                    raise ValueError(
+                        f"{where} {len(leaf):,} rows of {quote(name)}, but that has {length:,} "
+                        "timesteps. Return a row for each."
+                    )
+        if not self.first:
+            self.first.append(_Result(_skeleton(result), leaves))
+        ours, firsts = (_described(each) for each in (leaves, self.first[0].leaves))
+        if ours != firsts:
+            raise ValueError(
+                f"{where} {listing(sorted(ours - firsts)) or 'less'}, where another record had "
+                f"{listing(sorted(firsts - ours)) or 'less'}. Return the same for every record."
+            )
+        return leaves
 
     def _cut(self, name: str, timesteps: _Timesteps, window: Batch) -> Any:
-        offsets, lengths = self.windowing.offsets_of(name), window["length"][:, None]
+        offsets, lengths = self.arguments.offsets_of(name), window["length"][:, None]
         at = window["timestep"][:, None] + (offsets or [0])
-        at = at % lengths if self.windowing.edge == "wrap" else at.clip(0, lengths - 1)
+        at = at % lengths if self.arguments.edge == "wrap" else at.clip(0, lengths - 1)
         at += timesteps.firsts[:, None]
         if offsets and isinstance(timesteps.values, Ragged):
             return Ragged(timesteps.values[at.ravel()], np.arange(len(at) + 1) * len(offsets))
@@ -99,21 +130,12 @@ def check_paths(offsets: Mapping[str, Any], steps: list[str]) -> None:
             )
 
 
-def _checked(name: str, leaf: Any, lengths: Array, records: Array, row: int) -> Array:
-    values, *splits = arrays_of(name, leaf)
-    if splits or name.split("/")[0] == WINDOW:
-        raise TypeError(f"episode= cannot return {quote(name)}: it is a Ragged, or in {WINDOW!r}")
-    at = slice(row, row + 1)
-    _check_lengths(name, np.array(values.shape[:1] or [0]), lengths[at], records[at])
-    return values
+def _skeleton(tree: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: _skeleton(v) if isinstance(v, Mapping) else None for k, v in tree.items()}
 
 
-def _check_lengths(name: str, found: Array, lengths: Array, records: Array) -> None:
-    for row in np.flatnonzero(found != lengths)[:1]:
-        raise ValueError(
-            f"record {records[row]:,} has {lengths[row]:,} timesteps, but {quote(name)} has "
-            f"{found[row]:,}. episode= must return a row for each timestep."
-        )
+def _described(leaves: Mapping[str, Any]) -> set[str]:
+    return {f"{quote(name)} as {form_of(leaf)}" for name, leaf in leaves.items()}
 
 
 def _dense(steps: Any, levels: int) -> Any:
@@ -132,7 +154,10 @@ def _merged(tree: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
         head, _, rest = name.partition("/")
         if rest and isinstance(tree.get(head), Mapping):
             name, child = head, {rest: child}
-        if not isinstance(child, Mapping):
+        is_dict = isinstance(child, Mapping)
+        if name in tree and is_dict != isinstance(tree[name], Mapping):
+            raise ValueError(f"episode= has changed whether {quote(name)} is a dict. Rename it.")
+        if not is_dict:
             merged |= {} if name in known else {name: child}
         elif any(f"{name}/{path}" not in known for path in flatten_dicts(child)):
             merged[name] = _merged(merged.get(name, {}), child)

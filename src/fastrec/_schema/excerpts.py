@@ -14,6 +14,7 @@ from fastrec._schema.column import Column, Element, Varying
 from fastrec._schema.column_of import column_of
 from fastrec._schema.columns import Schema
 from fastrec._schema.specs import Fixed, RecordNumber
+from fastrec._schema.tree import is_under
 
 WINDOW = "window"  # The dict in a batch that tells of its windows.
 _Content = _core.CutContent
@@ -24,7 +25,7 @@ class Cut(NamedTuple):
 
     content: _core.CutContent
     key: bytes
-    names: tuple[int, ...] = ()
+    ids: tuple[int, ...] = ()
     offsets: tuple[int, ...] = ()
     wraps: bool = False
     width: int = 1
@@ -35,7 +36,7 @@ class Cut(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Windowing:
+class WindowArguments:
     """The arguments of `windows`, once they are checked."""
 
     offsets: Mapping[str, tuple[int, ...]]
@@ -45,7 +46,7 @@ class Windowing:
     has_function: bool  # Of the episode.
 
     def offsets_of(self, name: str) -> tuple[int, ...] | None:
-        paths = [path for path in self.offsets if f"{name}/".startswith(f"{path}/")]
+        paths = [path for path in self.offsets if is_under(name, path)]
         return self.offsets[max(paths, key=len)] if paths else None
 
     def comes_whole(self, column: Column) -> bool:
@@ -64,13 +65,13 @@ class Excerpts:
     """`sizes` has, for each nested output, the axes that its lists make within a timestep."""
 
     def __init__(
-        self, schema: Schema, windowing: Windowing, sizes: Mapping[str, tuple[int, ...]]
+        self, schema: Schema, arguments: WindowArguments, sizes: Mapping[str, tuple[int, ...]]
     ) -> None:
-        self._windowing, self._sizes = windowing, sizes
+        self._arguments, self._sizes = arguments, sizes
         self._cut = [
             column
             for column in schema.columns
-            if column.output.name in windowing.steps and not windowing.comes_whole(column)
+            if column.output.name in arguments.steps and not arguments.comes_whole(column)
         ]
         self.cuts = list(dict.fromkeys(self._whole_lists(schema)))
         columns = [self._column(column, schema) for column in schema.columns]
@@ -79,10 +80,10 @@ class Excerpts:
             self._integers(f"{WINDOW}/length", Cut(_Content.LENGTH, b""), "int64"),
         ]
         window: dict[str, Any] = {name: f"{WINDOW}/{name}" for name in ("timestep", "length")}
-        for path, offsets in windowing.offsets.items():
+        for path, offsets in arguments.offsets.items():
             name = window.setdefault("valid", {})[path] = f"{WINDOW}/valid/{path}"
             columns.append(self._integers(name, Cut(_Content.INSIDE, b"", offsets=offsets), "bool"))
-        if windowing.needs_python(schema):
+        if arguments.needs_python(schema):
             window["record"] = f"{WINDOW}/record"
             columns.append(column_of(window["record"], RecordNumber()))
         nesting = schema.nesting or {column.name: column.name for column in schema.columns}
@@ -90,7 +91,7 @@ class Excerpts:
 
     def _whole_lists(self, schema: Schema) -> Iterator[Cut]:
         """Also a key's list in the other section, of which the decoder may have to complain."""
-        cut = {each.names[0] for column in self._cut for each in step_lists.lists_of(column)}
+        cut = {each.own for column in self._cut for each in step_lists.lists_of(column)}
         for column in schema.columns:
             if column in self._cut:
                 levels = {level.key for level in step_lists.levels_of(column)}
@@ -98,26 +99,30 @@ class Excerpts:
             elif column.encoding == _core.Encoding.PRESENT:
                 continue
             else:
+                in_steps = [*map(encode_key, column.keys), *(p.key for p in column.cell.partitions)]
                 keys = dict.fromkeys(column.helper_keys, False)
-                keys |= dict.fromkeys(map(encode_key, column.keys), column.reads_feature_list)
+                keys |= dict.fromkeys(in_steps, column.reads_feature_list)
             for key, is_feature_list in keys.items():
-                own, other = step_lists.StepList(key, is_feature_list).names
-                yield from (Cut(_Content.WHOLE, key, (name,)) for name in {own} | {other} - cut)
+                stored = step_lists.StepList(key, is_feature_list)
+                yield Cut(_Content.WHOLE, key, (stored.own,))
+                if stored.other not in cut:
+                    yield Cut(_Content.WHOLE, key, (stored.other,))
 
     def _column(self, column: Column, schema: Schema) -> Column:
         subject = schema.columns[column.length_of]
         if column.encoding == _core.Encoding.PRESENT:
-            names = step_lists.StepList(column.key).names
-            return self._integers(column.name, Cut(_Content.PRESENCE, b"", names), "bool")
+            stored = step_lists.StepList(column.key)
+            cut = Cut(_Content.PRESENCE, b"", (stored.own, stored.other))
+            return self._integers(column.name, cut, "bool")
         if column.encoding == _core.Encoding.LENGTH and subject in self._cut:
-            names = step_lists.lists_of(subject)[0].names * step_lists.may_lack(subject)
-            return self._integers(column.name, Cut(_Content.LENGTH, b"", names), "int64")
+            ids = (step_lists.lists_of(subject)[0].own,) if step_lists.may_lack(subject) else ()
+            return self._integers(column.name, Cut(_Content.LENGTH, b"", ids), "int64")
         if column in self._cut:
             return self._timesteps(column)
-        return column.unpadded() if self._windowing.comes_whole(column) else column
+        return column.unpadded() if self._arguments.comes_whole(column) else column
 
     def _timesteps(self, column: Column) -> Column:
-        offsets = self._windowing.offsets_of(column.output.name)
+        offsets = self._arguments.offsets_of(column.output.name)
         sizes = self._sizes.get(column.output.name, ())
         axes = (len(offsets), *sizes) if offsets else sizes
         limit = step_lists.timesteps_in(column).max_length
@@ -126,9 +131,9 @@ class Excerpts:
                 Cut(
                     _Content.TIMESTEPS,
                     each.key,
-                    each.names[: 1 + each.or_feature],
+                    (each.own, each.other) if each.or_feature else (each.own,),
                     offsets or (0,),
-                    wraps=self._windowing.edge == "wrap",
+                    wraps=self._arguments.edge == "wrap",
                     width=each.width * math.prod(sizes),
                     of_bytes=each.of_bytes,
                     cell=each.width if column.sequence and axes else 0,
@@ -144,8 +149,7 @@ class Excerpts:
         elif axes and (column.cell.padded or not column.free):
             form |= {"timesteps": Varying(True, math.prod(axes), exact=True), "window": axes}
         plain: Any = {"repeated": False, "or_feature": False, "required": False, "tf_spec": None}
-        stacked = tuple(keys) if column.stacked else ()
-        return dataclasses.replace(column, key=keys[0], stacked=stacked, **form, **plain)
+        return dataclasses.replace(column, aliases=tuple(keys), **form, **plain)
 
     def _integers(self, name: str, cut: Cut, dtype: str) -> Column:
         column = column_of(name, Fixed(dtype, (len(cut.offsets),) if cut.offsets else ()))
@@ -155,5 +159,6 @@ class Excerpts:
         """Its key in the excerpt, which is the record's unless another entry has that."""
         while cut not in self.cuts and any(other.key == cut.key for other in self.cuts):
             cut = cut._replace(key=cut.key + b"'")
-        self.cuts += [cut] * (cut not in self.cuts)
+        if cut not in self.cuts:
+            self.cuts.append(cut)
         return cut.key

@@ -58,7 +58,7 @@ def joined(batches: Mapping[Any, Tree], order: Array, pads: Mapping[str, Any]) -
                     f"{show(other)}. Make their maps agree, and give a length that varies a "
                     "max_length or no pad."
                 )
-    whole = (_concatenated(parts, pads.get(path)) for path, parts in leaves.items())
+    whole = (concatenated(parts, pads.get(path)) for path, parts in leaves.items())
     return rebuild(first, (leaf[order] if others else leaf for leaf in whole))
 
 
@@ -68,7 +68,7 @@ def _form(arrays: Sequence[Array], is_padded: bool) -> str:
     return "a Ragged of " * len(splits) + f"{name_of(values.dtype)} of {shape}"
 
 
-def _concatenated(parts: Sequence[Sequence[Array]], pad: Any) -> Any:
+def concatenated(parts: Sequence[Sequence[Array]], pad: Any = None) -> Any:
     values, *splits = zip(*parts, strict=True)
     if len(parts) == 1:
         return nest(Ragged, *parts[0])

@@ -18,18 +18,25 @@ class StepList(NamedTuple):
     of_bytes: bool = False  # The feature is one string, whose bytes are those values.
 
     @property
-    def names(self) -> tuple[int, ...]:
-        """As an index of values knows it, and then the same key in the other section."""
-        return tuple(_core.list_name(self.is_feature_list != other, self.key) for other in (0, 1))
+    def own(self) -> int:
+        """The list's id in an index of values."""
+        return _core.list_id(self.is_feature_list, self.key)
+
+    @property
+    def other(self) -> int:
+        """That of the same key in the other section of the record."""
+        return _core.list_id(not self.is_feature_list, self.key)
 
 
 def lists_of(column: Column) -> list[StepList]:
-    """One for each key. None if its values must be decoded to be counted."""
+    """One for each key. Empty if its timesteps can be told apart only by decoding."""
     item = column.shape[column.free :]
     width = math.prod(size if isinstance(size, int) else 0 for size in item)
     if column.sequence:
         width = width if column.or_feature else 1
-        return [StepList(column.key, not column.repeated, column.or_feature, width)] * bool(width)
+        return (
+            [StepList(column.key, not column.repeated, column.or_feature, width)] if width else []
+        )
     if width and column.encoding == _core.Encoding.LIST:
         keys = column.stacked or [column.key]
         return [StepList(key, width=width // len(keys)) for key in keys]

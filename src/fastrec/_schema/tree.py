@@ -84,6 +84,11 @@ def pruned(tree: Tree, values: Mapping[str, Any]) -> dict[Any, Any]:
     return kept
 
 
+def is_under(name: str | bytes, path: str) -> bool:
+    """Whether an output has that path, or lies in a dict that has."""
+    return f"{_joined('', name)}/".startswith(f"{path}/")
+
+
 def flatten_dicts(nested: Mapping[Any, Any], name: str | None = None) -> dict[Any, Any]:
     """`{"a": {"b": x}}` as `{"a/b": x}`, for schemas and records, whose lists are leaves."""
     flat: dict[Any, Any] = {}

@@ -44,7 +44,7 @@ def checker(pass_: Pass, varies: bool, *, goes_on: bool) -> Callable[[int, bool]
     stream = _describe(dealer)
     name = digest(json.dumps(stream)).hex()
     matters = varies or dealer.options.epochs is None
-    start = [pass_.start.epoch * matters, pass_.start.records] * pass_.caller.is_in_step
+    start = [pass_.start.epoch * matters, pass_.start.records] if pass_.caller.is_in_step else []
     entry: dict[str, Any] = {"start": start, "steps": 0, "goes_on": goes_on and matters}
     entry |= dict.fromkeys(["first", "latest", "last"])
     with _lock:

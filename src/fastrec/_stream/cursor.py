@@ -27,6 +27,7 @@ from fastrec._stream.passes import Pass, Start
 
 Request: TypeAlias = int | Mapping[str, Any]  # A step, or a state.
 
+SEGMENTS = "segments"  # In a state that Segments load: how far they are into the next batches.
 _MOST_PEEKS = 64  # In a row, with no loop.
 _ASK_THE_ITERATOR = (
     "this stream has several passes under way, so state_dict() cannot tell which is your loop. "
@@ -107,6 +108,11 @@ class Cursor:
     def is_as_placed(self) -> bool:
         """Whether it stands where the user has put it."""
         return not self.is_used and self._by_user
+
+    def loaded(self, key: str) -> Any:
+        """From the state that was loaded last, unless a loop has gone on from it."""
+        state = None if self.is_used else self.request
+        return state.get(key) if isinstance(state, Mapping) else None
 
     @property
     def is_untouched(self) -> bool:

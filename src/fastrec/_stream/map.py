@@ -45,7 +45,7 @@ class Map(NamedTuple):
 
 def check_function(function: Any, *, takes_rng: bool, user: str = "map") -> None:
     if not callable(function):
-        raise TypeError(f"{user} needs a function of a batch, not {function!r:.60}")
+        raise TypeError(f"{user} needs a function, not {function!r:.60}")
     try:
         with contextlib.suppress(ValueError):  # Some built-in functions tell no signature.
             inspect.signature(function, follow_wrapped=False).bind(*[None] * (1 + takes_rng))

@@ -8,8 +8,9 @@ from typing import Any
 from fastrec._base.errors import SchemaError
 from fastrec._base.text import listing, literal, printable, quote
 from fastrec._schema.composites import Nested, Stack
+from fastrec._schema.images import Image
 from fastrec._schema.inferred import InferredSchema
-from fastrec._schema.specs import OutputSpec, Payload, RecordNumber, VarLen
+from fastrec._schema.specs import EncodedSpec, OutputSpec, Payload, RecordNumber, Repeated, VarLen
 from fastrec._schema.tree import flatten_dicts
 from fastrec._tfds.features import Leaf, Storage
 from fastrec._tfds.specs import readable, replacement, spec_of
@@ -55,7 +56,10 @@ def schema_of(
     if undecoded:
         raise _not_decoded(undecoded, sample)
     for path, spec in added.items():
-        _put(schema, path.split("/"), spec)
+        beside = [leaf for leaf in leaves if leaf.names[:-1] == tuple(path.split("/")[:-1])]
+        is_of_a_step = beside and all(len(leaf.levels) == 1 for leaf in beside)
+        reads_one = isinstance(spec, Image | EncodedSpec)
+        _put(schema, path.split("/"), Repeated(spec) if is_of_a_step and reads_one else spec)
     if not schema:
         raise ValueError("no feature is left to read. Do not give them all None in specs=.")
     return schema

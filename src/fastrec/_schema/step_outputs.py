@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from fastrec._base.text import listing, quote, show
 from fastrec._schema.column import Output
+from fastrec._schema.tree import is_under
 
 _RLDS_STEPS = "steps"
 
@@ -54,7 +55,7 @@ def _varies(output: Output) -> bool:
 
 def under(paths: list[str], names: list[str]) -> list[str]:
     """The names that are one of the paths, or lie in a dict that is."""
-    return [name for name in names if f"{name}/".startswith(tuple(f"{path}/" for path in paths))]
+    return [name for name in names if any(is_under(name, path) for path in paths)]
 
 
 def unequal(lengths: Mapping[str, int]) -> str:
@@ -63,4 +64,8 @@ def unequal(lengths: Mapping[str, int]) -> str:
     firsts = {length: name for name, length in reversed(list(lengths.items()))}.values()
     names = sorted(lengths, key=lambda name: name not in firsts)
     found = listing(f"{quote(name)} has {lengths[name]}" for name in names)
-    return f"{found}. If some hold no steps, name the others in steps=."
+    least, most = min(lengths.values()), max(lengths.values())
+    flat = ""
+    if least and most % least == 0:
+        flat = f" If a step has {most // least} values, give its spec that shape."
+    return f"{found}.{flat} If some hold no steps, name the others in steps=."
