@@ -187,7 +187,7 @@ class Stream:
         start = cursor.start
         has_begun = start.position.records or cursor.loaded(SEGMENTS)
         is_within = cursor.is_as_placed and start.position.epoch == n and has_begun
-        if not (is_within and start.data == cursor.refreshed_data()):
+        if not (is_within and start.data in (None, cursor.refreshed_data())):
             self._driver.seek(Position(n))
 
 
