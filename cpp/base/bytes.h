@@ -18,6 +18,12 @@ inline constexpr size_t kSlack = 64;
 // A size, count or offset with no bound.
 inline constexpr uint64_t kUnbounded = UINT64_MAX;
 
+// From `begin` up to `end`.
+struct Range {
+  uint64_t begin = 0, end = 0;
+  uint64_t size() const { return end - begin; }
+};
+
 // Bytes that something else owns.
 struct Bytes {
   const uint8_t* data = nullptr;

@@ -15,6 +15,7 @@ PYBIND11_MODULE(_core, module) {
   BindSchema(module);
   BindImages(module);
   BindSources(module);
+  BindLoaders(module);
   BindPlans(module);
   BindWindows(module);
   BindPipeline(module);

@@ -1,6 +1,7 @@
 // Layouts, mixes and plans. Arrays of numbers are borrowed, and the work is done without the GIL.
 #include "bindings/python.h"
 #include "plan/buckets.h"
+#include "plan/laned_layout.h"
 #include "plan/mixing.h"
 #include "plan/packing.h"
 #include "plan/planned_source.h"
@@ -58,10 +59,11 @@ void BindPackings(py::module_& module) {
 void BindLayouts(py::module_& module) {
   py::class_<EpochOrder, std::shared_ptr<EpochOrder>>(module, "EpochOrder")
       .def(py::init([](const Vector<uint64_t>& extents, const Vector<uint64_t>& rounds,
-                       std::optional<uint64_t> key) {
-             return std::make_shared<EpochOrder>(RowsOf<Range>(extents), VectorOf(rounds), key);
+                       std::optional<uint64_t> key, bool in_lanes) {
+             return std::make_shared<EpochOrder>(RowsOf<Range>(extents), VectorOf(rounds), key,
+                                                 in_lanes);
            }),
-           "extents"_a, "rounds"_a, "key"_a);
+           "extents"_a, "rounds"_a, "key"_a, "in_lanes"_a = false);
   py::class_<Layout, std::shared_ptr<Layout>>(module, "Layout")
       .def(py::init<std::shared_ptr<EpochOrder>>(), "order"_a)
       .def_property_readonly("size", &Layout::size)
@@ -76,6 +78,12 @@ void BindLayouts(py::module_& module) {
         return ArrayOf(taken.numbers);
       });
   BindPackings(module);
+  py::class_<LanedLayout, Layout, std::shared_ptr<LanedLayout>>(module, "LanedLayout")
+      .def(py::init([](std::shared_ptr<Layout> layout, const Vector<uint64_t>& positions) {
+             return std::make_shared<LanedLayout>(layout, SpanOf(positions));
+           }),
+           "layout"_a, "positions"_a, py::keep_alive<1, 2>())
+      .def("starts", [](const LanedLayout& layout) { return ArrayOf(layout.starts()); });
   py::class_<Buckets, Layout, std::shared_ptr<Buckets>>(module, "Buckets")
       .def(py::init([](std::shared_ptr<EpochOrder> order, const Vector<uint32_t>& lengths,
                        uint64_t batch_size, uint64_t max_tokens, bool drop_remainder) {
@@ -89,7 +97,16 @@ void BindLayouts(py::module_& module) {
 void BindMixing(py::module_& module) {
   py::class_<Mixing>(module, "Mixing")
       .def(py::init([](const std::vector<uint64_t>& weights) { return Mixing(weights); }))
-      .def("rows_from", &Mixing::RowsFrom, "source"_a, "rows"_a)
+      .def("rows_from", py::vectorize(&Mixing::RowsFrom), "source"_a, "rows"_a)
+      .def(
+          "rows_of_lanes",
+          [](const Mixing& mixing, const Vector<uint64_t>& shares) {
+            const auto listed = RowsOf<Mixing::Share>(shares);
+            std::vector<uint64_t> rows;
+            WithoutGil([&] { rows = mixing.RowsOfLanes(listed); });
+            return ArrayOf(rows);
+          },
+          "shares"_a)
       .def(
           "rows_of",
           [](const Mixing& mixing, uint32_t source, const Vector<uint64_t>& own_rows) {
@@ -114,9 +131,8 @@ void BindMixing(py::module_& module) {
 
 using PythonDecoding = std::pair<std::shared_ptr<Outputs>, SkipPolicy>;
 
-// An origin, a layout, its rows, its first record, and the members of its selection or None.
-using PythonPart =
-    std::tuple<Plan::Origin, std::shared_ptr<Layout>, Vector<uint64_t>, uint64_t, py::object>;
+// An origin, a layout, its rows, and the members of its selection or None.
+using PythonPart = std::tuple<Plan::Origin, std::shared_ptr<Layout>, Vector<uint64_t>, py::object>;
 
 std::shared_ptr<Plan> MakePlan(const std::vector<PythonDecoding>& python_decodings,
                                const std::vector<PythonPart>& python_parts,
@@ -126,8 +142,8 @@ std::shared_ptr<Plan> MakePlan(const std::vector<PythonDecoding>& python_decodin
   for (const auto& [outputs, skips] : python_decodings)
     decodings.push_back({outputs->schema, skips});
   std::vector<Plan::Part> parts;
-  for (const auto& [origin, layout, rows, first_record, members] : python_parts) {
-    Plan::Part& part = parts.emplace_back(Plan::Part{origin, *layout, SpanOf(rows), first_record});
+  for (const auto& [origin, layout, rows, members] : python_parts) {
+    Plan::Part& part = parts.emplace_back(Plan::Part{origin, *layout, SpanOf(rows)});
     if (Vector<uint32_t>::check_(members)) {
       part.members = SpanOf(members.cast<Vector<uint32_t>>());
     } else if (Vector<uint64_t>::check_(members)) {
@@ -145,16 +161,18 @@ std::shared_ptr<Plan> MakePlan(const std::vector<PythonDecoding>& python_decodin
 void BindPlans(py::module_& module) {
   BindLayouts(module);
   BindMixing(module);
-  py::class_<Lanes, std::shared_ptr<Lanes>>(module, "Lanes")
+  py::class_<RangeReader, std::shared_ptr<RangeReader>>(module, "RangeReader")
       .def(py::init([](std::vector<std::shared_ptr<Source>> sources,
                        const Vector<uint64_t>& extents, uint64_t budget_bytes) {
-             return MakeForkSafe<Lanes>(sources, RowsOf<Lanes::Extent>(extents), budget_bytes);
+             return MakeForkSafe<RangeReader>(sources, RowsOf<RangeReader::Extent>(extents),
+                                              budget_bytes);
            }),
            "sources"_a, "extents"_a, "budget_bytes"_a)
-      .def("cancel", &Lanes::Cancel);
+      .def("cancel", &RangeReader::Cancel);
   py::class_<Plan::Origin>(module, "Origin")
-      .def(py::init<uint32_t, uint32_t, uint64_t, std::shared_ptr<Lanes>>(), "source"_a,
-           "decoding"_a, "crops_key"_a, "lanes"_a);
+      .def(py::init<uint32_t, uint32_t, uint64_t, std::shared_ptr<RangeReader>,
+                    std::shared_ptr<RoundBuffer>, uint64_t>(),
+           "source"_a, "decoding"_a, "crops_key"_a, "range"_a, "buffer"_a, "first_record"_a);
   py::class_<Plan, std::shared_ptr<Plan>>(module, "Plan")
       .def(py::init(&MakePlan), "decodings"_a, "parts"_a, "sources"_a, "step_rows"_a,
            "row_length"_a)
@@ -162,6 +180,7 @@ void BindPlans(py::module_& module) {
            [](Plan& plan, uint32_t source, const Vector<uint64_t>& known_as) {
              plan.Renumber(source, SpanOf(known_as));
            })
+      .def("prime", &Plan::Prime)
       .def("schedule", [](std::shared_ptr<Plan> plan) { return ScheduleOf(plan); })
       .def(
           "source",

@@ -19,6 +19,7 @@ void BindPipe(py::module_& module);
 void BindSources(py::module_& module);
 void BindImages(py::module_& module);
 void BindPlans(py::module_& module);
+void BindLoaders(py::module_& module);
 void BindWindows(py::module_& module);
 void BindPipeline(py::module_& module);
 void BindRecords(py::module_& module);

@@ -69,6 +69,14 @@ void BindIndex(py::module_& module) {
             return Vector<uint64_t>(std::ssize(starts), starts.data());
           },
           "bytes"_a)
+      .def("sizes",
+           [](const Index& index) {
+             Vector<uint64_t> sizes(static_cast<py::ssize_t>(index.records()));
+             for (uint64_t at = 0; at < index.records(); ++at) {
+               sizes.mutable_data()[at] = index.Offset(at + 1) - index.Offset(at);
+             }
+             return sizes;
+           })
       .def("first_from", &Index::FirstFrom, "offset"_a)
       .def("damage", [](const Index& index, uint64_t file) {
         std::vector<Damaged> all;
@@ -123,13 +131,15 @@ void BindSources(py::module_& module) {
   py::class_<FileTable, std::shared_ptr<FileTable>>(module, "FileTable")
       .def(py::init([](std::vector<FileInfo> files,
                        const std::vector<std::shared_ptr<Index>>& indexes, bool may_map,
-                       std::vector<Checks> own_checks) {
+                       std::vector<Checks> own_checks, std::vector<uint64_t> counts) {
+             counts.resize(files.size());
              return std::make_shared<FileTable>(
                  std::move(files),
                  std::vector<std::shared_ptr<const Index>>(indexes.begin(), indexes.end()), may_map,
-                 std::move(own_checks));
+                 std::move(own_checks), counts);
            }),
-           "files"_a, "indexes"_a, "may_map"_a, "own_checks"_a = py::tuple());
+           "files"_a, "indexes"_a, "may_map"_a, "own_checks"_a = py::tuple(),
+           "counts"_a = py::tuple());
 
   py::class_<Source, std::shared_ptr<Source>>(module, "Source");
   module.def(

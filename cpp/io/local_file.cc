@@ -58,6 +58,7 @@ int LocalFile::descriptor() {
 
 void LocalFile::Read(uint64_t offset, uint64_t size, uint8_t* to) {
   constexpr uint64_t kLargestRead = 1 << 30;
+  if (info_.remote) return info_.remote->Read({info_.number, offset, size}, to);
   if (info_.mapping) info_.mapping->CountRead(size);
   while (size != 0) {
     const ssize_t got =
@@ -78,7 +79,8 @@ const uint8_t* LocalFile::Mapped() {
   return mapped_;
 }
 
-void LocalFile::Prefetch([[maybe_unused]] uint64_t offset, [[maybe_unused]] uint64_t size) {
+void LocalFile::Prefetch(uint64_t offset, uint64_t size) {
+  if (info_.remote) return info_.remote->Ask({info_.number, offset, size});
 #ifdef POSIX_FADV_WILLNEED
   posix_fadvise(descriptor(), static_cast<off_t>(offset), static_cast<off_t>(size),
                 POSIX_FADV_WILLNEED);

@@ -1,4 +1,4 @@
-// Uncompressed files on a local or mounted disk.
+// Uncompressed files that can be read anywhere: on a local or mounted disk, or by RemoteReads.
 #pragma once
 
 #include <atomic>
@@ -8,6 +8,7 @@
 #include "io/byte_source.h"
 #include "io/change_log.h"
 #include "io/mapping.h"
+#include "io/remote_reads.h"
 
 namespace fastrec {
 
@@ -22,6 +23,7 @@ struct FileInfo {
   std::shared_ptr<ChangeLog> changes{};
 
   std::shared_ptr<Mapping> mapping{};  // Of `size` bytes, if the caller keeps one between epochs.
+  std::shared_ptr<RemoteReads> remote{};  // In place of the path.
 
   void NoteChangesAtPath() const;
 };

@@ -58,7 +58,7 @@ void Pipeline::Stop() {
   const std::lock_guard one_at_a_time(stop_mutex_);
   Lock lock(mutex_);
   if (std::exchange(stopped_, true)) return;
-  source_->Cancel();
+  source_->Stop();
   worker_wakeup_.notify_all();
   caller_wakeup_.notify_all();
   {

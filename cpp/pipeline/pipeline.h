@@ -28,7 +28,8 @@
 //   a turn at `cutting_`  ->  mutex_
 // A turnstile's own mutex is held only to sleep or to wake others.
 // `mutex_` is released to read, decode, finish a batch and join threads. The only call into the
-// source that is made with it is Cancel, which waits for nothing but a pipe's mutex.
+// source that is made with it is Cancel or Stop, which wait for nothing but a pipe's or a buffer's
+// mutex.
 //
 // Why it cannot deadlock
 //   - A thread that holds a run never waits for memory: it parks the run and is free again.

@@ -19,8 +19,8 @@ size_t PartAt(std::span<const uint64_t> starts, uint64_t at) {
 }
 
 EpochOrder::EpochOrder(std::span<const Range> extents, std::vector<uint64_t> rounds,
-                       std::optional<uint64_t> key)
-    : rounds_(std::move(rounds)), key_(key) {
+                       std::optional<uint64_t> key, bool in_lanes)
+    : rounds_(std::move(rounds)), key_(key), in_lanes_(in_lanes) {
   for (const Range extent : extents) {
     firsts_.push_back(extent.begin);
     starts_.push_back(starts_.back() + extent.size());
@@ -45,7 +45,7 @@ EpochOrder EpochOrder::Expanded(std::span<const uint64_t> starts) const {
     before.push_back(before.back() + extents.back().size());
   }
   for (const uint64_t position : rounds_) rounds.push_back(before[PartAt(starts_, position)]);
-  return {extents, std::move(rounds), key_};
+  return {extents, std::move(rounds), key_, in_lanes_};
 }
 
 void EpochOrder::Walker::Apply(std::span<uint64_t> positions) {
@@ -53,9 +53,15 @@ void EpochOrder::Walker::Apply(std::span<uint64_t> positions) {
   if (positions.back() >= order_.size()) throw std::out_of_range("a position lies past the end");
   if (order_.key_) Shuffle(positions);
   if (order_.firsts_.size() == 1 && order_.firsts_[0] == 0) return;
+  Range extent;
+  uint64_t shift = 0;
   for (uint64_t& position : positions) {
-    const size_t extent = PartAt(order_.starts_, position);
-    position += order_.firsts_[extent] - order_.starts_[extent];
+    if (position - extent.begin >= extent.size()) {
+      const size_t at = PartAt(order_.starts_, position);
+      extent = {order_.starts_[at], order_.starts_[at + 1]};
+      shift = order_.firsts_[at] - extent.begin;
+    }
+    position += shift;
   }
 }
 
@@ -72,7 +78,9 @@ void EpochOrder::Walker::Shuffle(std::span<uint64_t> positions) {
       round_ = {order_.rounds_[round], order_.rounds_[round + 1]};
       // A single round is the permutation that a Reader of as many records has.
       const uint64_t key = round == 0 ? *order_.key_ : Random(*order_.key_ ^ round).Next();
-      permutation_.emplace(round_.size(), key);
+      permutation_.emplace(
+          round_.size(), key,
+          order_.in_lanes_ ? Permutation::kSmallTable : Permutation::kLargestTable);
     }
     const auto next = positions.first(std::min(positions.size(), kPositionsAtOnce));
     const std::span some(next.begin(), std::lower_bound(next.begin(), next.end(), round_.end));

@@ -8,15 +8,10 @@
 
 #include <optional>
 
+#include "base/bytes.h"
 #include "source/permutation.h"
 
 namespace fastrec {
-
-// From `begin` up to `end`.
-struct Range {
-  uint64_t begin = 0, end = 0;
-  uint64_t size() const { return end - begin; }
-};
 
 // Which of the parts that begin at `starts`, in rising order, holds `at`. Empty parts hold nothing.
 size_t PartAt(std::span<const uint64_t> starts, uint64_t at);
@@ -25,8 +20,9 @@ size_t PartAt(std::span<const uint64_t> starts, uint64_t at);
 class EpochOrder {
  public:
   // `rounds` has the first position of each, and then the end. With no `key` nothing is shuffled.
+  // `in_lanes` says that many rounds are read side by side, so each must be quick to come back to.
   EpochOrder(std::span<const Range> extents, std::vector<uint64_t> rounds,
-             std::optional<uint64_t> key);
+             std::optional<uint64_t> key, bool in_lanes = false);
 
   uint64_t size() const { return starts_.back(); }
   const std::vector<uint64_t>& rounds() const { return rounds_; }
@@ -60,6 +56,7 @@ class EpochOrder {
   std::vector<uint64_t> starts_{0};  // Its first position, and then the end.
   std::vector<uint64_t> rounds_;
   std::optional<uint64_t> key_;
+  bool in_lanes_;
 };
 
 }  // namespace fastrec

@@ -28,6 +28,15 @@ class Mixing {
   // The rows of some batches, given by their first rows.
   Dealt Deal(std::span<const uint64_t> batches, uint64_t batch_size) const;
 
+  // One rank's part of a step: `count` of the rows from `begin` up to `end`, as from `first` on.
+  struct Share {
+    uint64_t begin, end, first, count;
+  };
+  // For sources that are lanes, and whose weights are their numbers of rows: the rows of some
+  // shares, numbered through the lanes in turn. A step's rows are dealt to the ranks in that order,
+  // so a rank keeps to the same few lanes. Rows past the last are padding, and keep their numbers.
+  std::vector<uint64_t> RowsOfLanes(std::span<const Share> shares) const;
+
  private:
   // Stands over the sources from `begin` up to `end`. Each node has the index of its middle source.
   struct Node {
@@ -41,6 +50,18 @@ class Mixing {
   struct Split {
     uint64_t left, remainder;
   };
+
+  // Each node goes on from the last row that reached it, and divides only after a gap.
+  struct Reached {
+    uint64_t rows = kUnbounded;
+    Split split{};
+    uint64_t left_weight = 0, weight = 0;
+  };
+
+  // The source of a row, and its own number there.
+  std::pair<uint32_t, uint64_t> Follow(uint64_t row, Reached* progress) const;
+  void Merge(Node node, Range rows, uint64_t* to, uint64_t* spare) const;
+  void AddRuns(Node node, Range rows, Range wanted, std::vector<Range>& runs) const;
 
   Node root() const { return {0, static_cast<uint32_t>(sums_.size() - 1)}; }
   uint64_t Weight(Node node) const { return sums_[node.end] - sums_[node.begin]; }

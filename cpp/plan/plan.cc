@@ -12,7 +12,7 @@ std::vector<uint64_t> RecordsOf(const Plan::Part& part, std::vector<uint64_t> nu
   } else if (!part.wide_members.empty()) {
     for (uint64_t& number : numbers) number = part.wide_members[number];
   }
-  for (uint64_t& number : numbers) number += part.first_record;
+  for (uint64_t& number : numbers) number += part.origin.first_record;
   return numbers;
 }
 
@@ -57,7 +57,7 @@ class Plan::Builder {
       plan_.step_entries = plan_.step_rows;
       return;
     }
-    if (!plan_.row_length && !plan_.has_lanes && !has_places_) return Interleave(sources);
+    if (!plan_.row_length && !plan_.has_ranges && !has_places_) return Interleave(sources);
     for (size_t step = 0; step + 1 < plan_.step_rows.size(); ++step) {
       plan_.step_entries.push_back(plan_.records.size());
       for (uint64_t row = plan_.step_rows[step]; row < plan_.step_rows[step + 1]; ++row) {
@@ -77,7 +77,7 @@ class Plan::Builder {
     uint64_t last_entry = kUnbounded;
   };
 
-  bool IsPlain() const { return parts_.size() == 1 && !plan_.row_length && !plan_.has_lanes; }
+  bool IsPlain() const { return parts_.size() == 1 && !plan_.row_length && !plan_.has_ranges; }
 
   Front& FrontFor(std::span<const uint32_t> sources, uint64_t row) {
     Front& front = fronts_.at(sources.empty() ? 0 : sources[row]);
@@ -107,8 +107,8 @@ class Plan::Builder {
     if (has_places_) plan_.places.push_back(rows_[front.part].places.at(at));
     plan_.records.push_back(records_[front.part][at]);
     if (parts_.size() > 1) plan_.entry_origins.push_back(front.part);
-    if (plan_.has_lanes) {
-      plan_.floors.push_back(part.origin.lanes ? part.layout.Reach(part.rows[front.row]).begin : 0);
+    if (plan_.has_ranges) {
+      plan_.floors.push_back(part.origin.range ? part.layout.Reach(part.rows[front.row]).begin : 0);
     }
   }
 
@@ -134,7 +134,7 @@ class Plan::Builder {
 
   Plan& plan_;
   const std::span<const Part> parts_;
-  const bool needs_numbers_ = plan_.row_length || plan_.has_lanes || ShowsNumbers(plan_);
+  const bool needs_numbers_ = plan_.row_length || plan_.has_ranges || ShowsNumbers(plan_);
   bool has_places_ = false;
   std::vector<RowRecords> rows_;                // Of each part,
   std::vector<std::vector<uint64_t>> records_;  // with the record for each of their numbers.
@@ -148,9 +148,18 @@ Plan::Plan(std::vector<Decoding> all_decodings, std::span<const Part> parts,
       step_rows(std::move(first_rows)) {
   for (const Part& part : parts) {
     origins.push_back(part.origin);
-    has_lanes |= part.origin.lanes != nullptr;
+    has_ranges |= part.origin.range != nullptr;
+    has_buffers |= part.origin.buffer != nullptr;
   }
   Builder(*this, parts).Build(sources);
+}
+
+void Plan::Prime() const {
+  constexpr size_t kEntries = 4096;  // Enough to meet every lane.
+  for (size_t entry = 0; has_buffers && entry < std::min(kEntries, records.size()); ++entry) {
+    const Origin& origin = OriginOf(entry);
+    if (origin.buffer) origin.buffer->Prime(records[entry] - origin.first_record);
+  }
 }
 
 void Plan::Renumber(uint32_t source, std::span<const uint64_t> known_as) {

@@ -8,12 +8,13 @@
 
 #include "base/random.h"
 #include "batch/schema.h"
-#include "plan/lanes.h"
 #include "plan/layout.h"
+#include "plan/range_reader.h"
+#include "plan/round_buffer.h"
 
 namespace fastrec {
 
-// Immutable, but for what its lanes hold.
+// Immutable, but for what its range readers and buffers hold.
 struct Plan {
   // How some of the records are decoded. All decodings of a plan make the same arrays.
   struct Decoding {
@@ -25,7 +26,10 @@ struct Plan {
   struct Origin {
     uint32_t source = 0, decoding = 0;
     uint64_t crops_key = 0;
-    std::shared_ptr<Lanes> lanes;  // Null if the records are fetched by number.
+    // At most one of these gives its records. With neither they are fetched by number.
+    std::shared_ptr<RangeReader> range;
+    std::shared_ptr<RoundBuffer> buffer{};
+    uint64_t first_record = 0;  // Its files' first, among those of all sources.
   };
 
   // The rows that an origin gives to a plan.
@@ -33,7 +37,6 @@ struct Plan {
     Origin origin;
     const Layout& layout;
     std::span<const uint64_t> rows;
-    uint64_t first_record = 0;  // Its files' first, among those of all sources.
     // The record that each number of the selection stands for, if there is one: either is empty.
     std::span<const uint32_t> members{};
     std::span<const uint64_t> wide_members{};
@@ -55,11 +58,14 @@ struct Plan {
     return origins[entry_origins.empty() ? 0 : entry_origins[entry]];
   }
 
-  // The lanes of the epoch of the entry's source before its own, if the plan has both.
-  Lanes* LanesBefore(uint64_t entry) const {
+  // The range reader of the epoch of the entry's source before its own, if the plan has both.
+  RangeReader* RangeBefore(uint64_t entry) const {
     const Origin* own = &OriginOf(entry);
-    return own != origins.data() && own[-1].source == own->source ? own[-1].lanes.get() : nullptr;
+    return own != origins.data() && own[-1].source == own->source ? own[-1].range.get() : nullptr;
   }
+
+  // Has the loaders of its buffers start on the first rounds.
+  void Prime() const;
 
   // Makes Encoding::kNumber give `known_as[number]` for the records of a source.
   void Renumber(uint32_t source, std::span<const uint64_t> known_as);
@@ -81,7 +87,7 @@ struct Plan {
   const std::shared_ptr<const std::vector<Decoding>> decodings;  // Batches keep them alive.
   const uint32_t row_length;
   std::vector<Origin> origins;
-  bool has_lanes = false;
+  bool has_ranges = false, has_buffers = false;
 
   const std::vector<uint64_t> step_rows;
   std::vector<uint64_t> step_entries;  // The first of each step, and then the end.
@@ -91,7 +97,7 @@ struct Plan {
   std::vector<uint64_t> shown_numbers;  // that as the user knows it, if it differs,
   std::vector<uint64_t> records;        // and among the records of all files.
   std::vector<uint32_t> entry_origins;  // Empty if there is one origin.
-  std::vector<uint64_t> floors;         // If there are lanes; see Lanes::Fetch.
+  std::vector<uint64_t> floors;         // If there are ranges; see RangeReader::Fetch.
   std::vector<Place> places;            // If the rows are windows.
   std::vector<uint32_t> lengths;        // If packed.
   std::vector<bool> continued;          // If packed: whether another step has its beginning.

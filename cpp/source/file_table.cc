@@ -51,14 +51,15 @@ bool IsTorn(const Record& record, const FileInfo& info, Pool& pool) {
   return Recovery(file, pool, never).AfterTear(record.offset, end).has_value();
 }
 
-void Check(Record& record, const FileInfo& info, const Checks& checks, Pool& pool, Run& run) {
+void CheckRecord(Record& record, const FileInfo& info, const Checks& checks, Pool& pool, Run& run) {
   const uint8_t* header = HeaderOf(record);
   const uint64_t size = record.size;
   auto cause = HeaderDamage(header, checks);
   if (!cause && Load<uint64_t>(header) != size) cause = DamageCause::kWrongIndex;
   if (!cause) cause = PayloadDamage(header, size, checks);
   if (!cause) return;
-  if (checks.skip_damage && cause != DamageCause::kWrongIndex && IsTorn(record, info, pool)) {
+  if (checks.skip_damage && cause != DamageCause::kWrongIndex && !info.path.empty() &&
+      IsTorn(record, info, pool)) {
     cause = DamageCause::kWrongIndex;
   }
   const Damage damage{*cause, kFramingBytes + size, size};
@@ -84,14 +85,17 @@ struct FileTable::Entry {
 };
 
 FileTable::FileTable(std::vector<FileInfo> files, std::vector<std::shared_ptr<const Index>> indexes,
-                     bool may_map, std::vector<Checks> own_checks)
+                     bool may_map, std::vector<Checks> own_checks, std::span<const uint64_t> counts)
     : firsts_{0}, own_checks_(std::move(own_checks)) {
   uint64_t bytes = 0;
   for (size_t i = 0; i < files.size(); ++i) {
     bytes += files[i].size;
-    firsts_.push_back(firsts_.back() + indexes.at(i)->records());
+    const Index* const index = indexes.at(i).get();
+    firsts_.push_back(firsts_.back() + (index ? index->records() : counts[i]));
     const uint64_t largest = own_checks_.empty() ? kUnbounded : own_checks_.at(i).max_record_bytes;
-    limits_.push_back({indexes[i]->PlainOffsets(), files[i].size, largest});
+    const uint64_t mean = index ? 0 : files[i].size / std::max<uint64_t>(counts[i], 1) + 1;
+    limits_.push_back({index ? index->PlainOffsets() : nullptr, files[i].size, largest, mean});
+    has_remote_ |= files[i].remote != nullptr;
     entries_.push_back(std::make_unique<Entry>(std::move(files[i]), std::move(indexes[i])));
   }
   const bool mostly_small = records() == 0 || bytes / records() <= kLargestMapped;
@@ -134,7 +138,8 @@ void FileTable::Fetch(Located& located, Located::Part part, const Checks& checks
   for (Record& record : run.records) {
     if (record.damaged) continue;
     const bool sound = checks.crc && check_record(HeaderOf(record), record.size);
-    if (!sound) Check(record, entries_[record.file]->info, ChecksFor(record, checks), pool, run);
+    if (!sound)
+      CheckRecord(record, entries_[record.file]->info, ChecksFor(record, checks), pool, run);
   }
 }
 
@@ -151,7 +156,7 @@ Located FileTable::Locate(std::span<const uint64_t> numbers, const Checks& check
       for (size_t left = entries_.size(); left > 1; left -= left / 2) {
         file += firsts[file + left / 2] <= number ? left / 2 : 0;
       }
-      entries_[file]->index->Prefetch(number - firsts[file]);
+      if (!limits_[file].mean_record) entries_[file]->index->Prefetch(number - firsts[file]);
     }
     records[at].number = number - firsts[file];
     records[at].offset = file;  // Until the next loop: a whole word is quicker than a bit-field.
@@ -162,6 +167,10 @@ Located FileTable::Locate(std::span<const uint64_t> numbers, const Checks& check
   uint64_t bytes = 0, last_file = kUnbounded, last_end = 0;
   const uint64_t largest = own_checks_.empty() ? checks.max_record_bytes : kUnbounded;
   const Limits* const all_limits = limits_.data();
+  auto end_run_before = [&](const Record& record) {
+    const auto at = static_cast<size_t>(&record - records.data());
+    runs.push_back({std::exchange(begin, at), at, std::exchange(bytes, 0)});
+  };
   for (Record& record : records) {
     file = record.offset;
     const Limits& limits = all_limits[file];
@@ -170,6 +179,12 @@ Located FileTable::Locate(std::span<const uint64_t> numbers, const Checks& check
     if (limits.plain_offsets) [[likely]] {
       offset = Load<uint32_t>(limits.plain_offsets + 4 * record.number);
       end = Load<uint32_t>(limits.plain_offsets + 4 * record.number + 4);
+    } else if (limits.mean_record) {
+      record.Set(file, 0, nullptr, 0);
+      if (bytes + limits.mean_record > kRunBytes && bytes != 0) end_run_before(record);
+      bytes += limits.mean_record;
+      last_file = kUnbounded;
+      continue;
     } else {
       const Index& index = *entries_[file]->index;
       offset = index.Offset(record.number);
@@ -187,16 +202,33 @@ Located FileTable::Locate(std::span<const uint64_t> numbers, const Checks& check
     record.Set(file, offset, nullptr, size);
     const uint64_t gap =
         offset - last_end <= kLargestGap && file == last_file ? offset - last_end : 0;
-    if (bytes + gap + framed > kRunBytes && bytes != 0) [[unlikely]] {
-      const auto at = static_cast<size_t>(&record - records.data());
-      runs.push_back({std::exchange(begin, at), at, std::exchange(bytes, 0)});
-    }
+    if (bytes + gap + framed > kRunBytes && bytes != 0) [[unlikely]]
+      end_run_before(record);
     bytes += gap + framed;
     last_file = file;
     last_end = end;
   }
   runs.push_back({begin, records.size(), bytes});
   return {std::move(records), std::move(runs)};
+}
+
+void FileTable::Check(Record& record, Pool& pool, Run& run) const {
+  CheckRecord(record, entries_[record.file]->info, own_checks_.at(record.file), pool, run);
+}
+
+void FileTable::AskRemote(std::span<const Record> records) const {
+  for (const Record& record : records) {
+    RemoteReads* const remote = entries_[record.file]->info.remote.get();
+    if (remote && !record.damaged) {
+      remote->Ask({record.file, record.offset, kFramingBytes + record.size});
+    }
+  }
+}
+
+void FileTable::CloseRemote() const {
+  for (size_t file = 0; has_remote_ && file < entries_.size(); ++file) {
+    if (const auto& remote = entries_[file]->info.remote) remote->Close();
+  }
 }
 
 uint64_t FileTable::BytesToRead(std::span<const Record> records) {
@@ -216,7 +248,7 @@ std::vector<uint64_t> FileTable::FileSizes() const {
 void FileTable::Prefetch(uint64_t file, uint64_t begin, uint64_t end) {
   Entry& entry = *entries_[file];
   end = std::min(end, entry.info.size);
-  if (begin >= end) return;
+  if (begin >= end || entry.info.remote) return;
   try {
     if (const uint8_t* mapping = Mapped(entry)) {
       return PrefetchMapped({mapping + begin, end - begin});
@@ -300,6 +332,14 @@ bool FileTable::CopyMapped(const Run& run, const Checks& checks) {
 }
 
 void FileTable::ReadEach(const Run& run) {
+  if (has_remote_) {  // Each record by itself, as it was asked for.
+    for (const Record& record : run.records) {
+      if (record.damaged) continue;
+      Opened(*entries_[record.file])
+          ->Read(record.offset, kFramingBytes + record.size, HeaderOf(record));
+    }
+    return;
+  }
   if (on_disk_) {
     ForEachExtent(run, [&](const Record& first, uint64_t bytes) {
       Opened(*entries_[first.file])->Prefetch(first.offset, bytes);
@@ -312,7 +352,8 @@ void FileTable::ReadEach(const Run& run) {
 
 const uint8_t* FileTable::Mapped(Entry& entry) {
   const uint8_t* known = entry.mapped.load(std::memory_order_acquire);
-  if (known || entry.unmappable || !(maps_ || entry.mapping->warm())) return known;
+  if (known || entry.unmappable || entry.info.remote || !(maps_ || entry.mapping->warm()))
+    return known;
   const auto order = maps_ ? Mapping::Order::kRandom : Mapping::Order::kAny;
   known = entry.mapping->Of(LocalFile(entry.info).descriptor(), order);
   if (known) return entry.mapped = known;

@@ -28,8 +28,12 @@ class FileTable {
   // Without `may_map`, only warm files with a kept mapping are not read by system calls. If there
   // are `own_checks`, one for each file, they stand in for those of a call, which must ask for
   // checksums.
+  //
+  // A file whose records are fetched elsewhere may have no index, and its number of records in
+  // `counts`. Those are located with no offset, and with the mean size.
   FileTable(std::vector<FileInfo> files, std::vector<std::shared_ptr<const Index>> indexes,
-            bool may_map, std::vector<Checks> own_checks = {});
+            bool may_map, std::vector<Checks> own_checks = {},
+            std::span<const uint64_t> counts = {});
   ~FileTable();
 
   uint64_t records() const { return firsts_.back(); }
@@ -49,6 +53,14 @@ class FileTable {
 
   std::vector<uint64_t> FileSizes() const;
 
+  // For a record that was read elsewhere, and fails the quick check: marks its damage, if any.
+  void Check(Record& record, Pool& pool, Run& run) const;
+
+  // Has those of the records that are remote fetched.
+  void AskRemote(std::span<const Record> records) const;
+  bool has_remote() const { return has_remote_; }
+  void CloseRemote() const;
+
   // For reading parts of its records. It must not outlive the table.
   std::shared_ptr<LocalFile> Open(uint64_t file) { return Opened(*entries_[file]); }
 
@@ -61,6 +73,7 @@ class FileTable {
   struct Limits {
     const uint8_t* plain_offsets;
     uint64_t size, largest_record;
+    uint64_t mean_record;  // Or 0, if there is an index.
   };
   const Checks& ChecksFor(const Record& record, const Checks& given) const {
     return own_checks_.empty() ? given : own_checks_[record.file];
@@ -76,7 +89,7 @@ class FileTable {
   std::vector<Limits> limits_;
   std::vector<uint64_t> firsts_;  // Each file's first record number, then the total.
   std::vector<Checks> own_checks_;
-  bool maps_ = false;
+  bool maps_ = false, has_remote_ = false;
   std::atomic<size_t> next_to_check_{0};
   std::atomic<bool> lacks_checksums_{false};  // Then nothing vouches for a copy from a mapping.
   std::atomic<bool> on_disk_{false};          // The last fetch did not come from the page cache.

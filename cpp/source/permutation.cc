@@ -8,8 +8,6 @@
 namespace fastrec {
 namespace {
 
-constexpr uint64_t kLargestTable = 1 << 14;
-
 // `bits` well-mixed bits of `half` and `key`.
 uint64_t Round(uint64_t half, uint64_t key, int bits) {
   const uint64_t mixed = (half ^ key) * 0xbf58476d1ce4e5b9;
@@ -18,9 +16,9 @@ uint64_t Round(uint64_t half, uint64_t key, int bits) {
 
 }  // namespace
 
-Permutation::Permutation(uint64_t count, uint64_t key) : count_(count) {
+Permutation::Permutation(uint64_t count, uint64_t key, uint64_t largest_table) : count_(count) {
   Random random(key);
-  if (count <= kLargestTable) {
+  if (count <= largest_table) {
     table_.resize(count);
     std::iota(table_.begin(), table_.end(), uint16_t{0});
     random.Shuffle(table_);

@@ -11,7 +11,9 @@ namespace fastrec {
 
 class Permutation {
  public:
-  Permutation(uint64_t count, uint64_t key);
+  // Up to `largest_table` numbers are shuffled in a table, which takes time to fill.
+  static constexpr uint64_t kLargestTable = 1 << 14, kSmallTable = 1 << 8;
+  Permutation(uint64_t count, uint64_t key, uint64_t largest_table = kLargestTable);
 
   // Replaces each position, which must be below the count, by the number that stands there.
   void Apply(std::span<uint64_t> positions) const;

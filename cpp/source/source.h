@@ -24,6 +24,9 @@ class Source {
 
   // Makes calls that wait for input give up.
   virtual void Cancel() {}
+
+  // The same, once none of their records is wanted any more, however early it comes.
+  virtual void Stop() { Cancel(); }
 };
 
 }  // namespace fastrec

@@ -5,7 +5,7 @@
 namespace fastrec {
 namespace {
 
-constexpr uint64_t kRowsAhead = 32;  // Keeps a disk busy.
+constexpr uint64_t kRowsAhead = 64;  // Keeps a disk or a store busy.
 
 }  // namespace
 
@@ -25,30 +25,24 @@ WindowSource::WindowSource(std::shared_ptr<FileTable> files, std::shared_ptr<con
 
 void WindowSource::Fetch(Located& located, Located::Part part, uint64_t turn_number, Run& run) {
   Work work{run, Excerpter(*pool_)};
-  auto is_lent = [&](size_t at) { return plan_->OriginOf(run.ordinal + at).lanes != nullptr; };
   const size_t count = part.end - part.begin;
-  std::exception_ptr error;
-  try {
-    run.records.assign(located.records.data() + part.begin, located.records.data() + part.end);
+  const auto records = std::span(located.records).subspan(part.begin, count);
+  auto at_once = [&] {
+    const Buffered buffered = FindBuffered(records, run.ordinal, turn_number);
+    run.records.assign(records.begin(), records.end());
     work.extents.resize(count);
     const long before = DiskActivity();
-    if (on_disk_) AskAhead(located, part, run.ordinal + count, work);
+    if (on_disk_ || files_->has_remote()) AskAhead(located, part, run.ordinal, work);
     for (size_t at = 0; at < count; ++at) {
-      if (!is_lent(at)) CutFromFile(at, work);
+      if (buffered.rounds[at]) {
+        CutFromRound(*buffered.rounds[at], at, work);
+      } else if (!plan_->OriginOf(run.ordinal + at).range) {
+        CutFromFile(at, work);
+      }
     }
     on_disk_ = DiskActivity() != before;
-  } catch (...) {
-    error = std::current_exception();
-  }
-
-  std::optional<Turnstile::Turn> turn;
-  if (plan_->has_lanes) turn.emplace(winding_, turn_number);
-  if (error) std::rethrow_exception(error);
-  for (size_t at = 0; turn && at < count; ++at) {
-    if (Lanes* earlier = plan_->LanesBefore(run.ordinal + at)) earlier->Finish();
-    if (is_lent(at)) CutFromLanes(at, work);
-  }
-  if (run.ordinal + count == plan_->records.size()) fetched_all_ = true;
+  };
+  WithRanges(run, count, turn_number, at_once, [&](size_t at) { CutFromRange(at, work); });
 
   run.window = work.excerpts.Take();
   for (size_t at = 0; at < count; ++at) {
@@ -59,13 +53,18 @@ void WindowSource::Fetch(Located& located, Located::Part part, uint64_t turn_num
   }
 }
 
-// Asks the kernel for the rows after a run, as far as they have been located.
-void WindowSource::AskAhead(const Located& located, Located::Part part, uint64_t end_entry,
+// Asks the kernel or the store for a run's rows and those after it, as far as they are located.
+void WindowSource::AskAhead(const Located& located, Located::Part part, uint64_t first_entry,
                             Work& work) {
-  const uint64_t until = end_entry + std::min(kRowsAhead, located.records.size() - part.end);
-  for (uint64_t entry = std::max(asked_.exchange(until), end_entry); entry < until; ++entry) {
-    const Record& record = located.records[part.end + (entry - end_entry)];
-    if (plan_->OriginOf(entry).lanes || !Prepare(record, entry, work)) continue;
+  const uint64_t until =
+      first_entry + std::min(part.end + kRowsAhead, uint64_t{located.records.size()}) - part.begin;
+  uint64_t asked = asked_;
+  while (asked < until && !asked_.compare_exchange_weak(asked, until)) {
+  }
+  for (uint64_t entry = std::max(asked, first_entry); entry < until; ++entry) {
+    const Record& record = located.records[part.begin + (entry - first_entry)];
+    const Plan::Origin& origin = plan_->OriginOf(entry);
+    if (origin.range || origin.buffer || !Prepare(record, entry, work)) continue;
     try {
       const std::shared_ptr<LocalFile> file = files_->Open(record.file);
       work.excerpter.ForEachRead([&](uint64_t offset, uint64_t size) {
@@ -113,14 +112,23 @@ void WindowSource::CutFromFile(size_t at, Work& work) {
   CutFromWhole(whole.records[0], at, work);
 }
 
-void WindowSource::CutFromLanes(size_t at, Work& work) {
+void WindowSource::CutFromRound(const Round& round, size_t at, Work& work) {
+  Record& record = work.run.records[at];
+  if (!round.Fill(record, *pool_, work.run)) return;
+  auto read = [&](uint64_t offset, uint64_t) { return record.data + offset; };
+  if (CutByMap(record, read, at, work)) return;
+  files_->Check(record, *pool_, work.run);
+  if (!record.damaged) CutFromWhole(record, at, work);
+}
+
+void WindowSource::CutFromRange(size_t at, Work& work) {
   const uint64_t entry = work.run.ordinal + at, floor = plan_->floors[entry];
-  Lanes& lanes = *plan_->OriginOf(entry).lanes;
+  RangeReader& range = *plan_->OriginOf(entry).range;
   const Record& whole =
-      lanes.Lend(plan_->numbers[entry], work.run.records[at].location(), floor, *pool_);
+      range.Lend(plan_->numbers[entry], work.run.records[at].location(), floor, *pool_);
   auto read = [&](uint64_t offset, uint64_t) { return whole.data + offset; };
   if (!CutByMap(whole, read, at, work)) CutFromWhole(whole, at, work);
-  lanes.NoteUse((kFramingBytes + whole.size) / plan_->places[entry].rows + 1, floor, *pool_);
+  range.NoteUse((kFramingBytes + whole.size) / plan_->places[entry].rows + 1, floor, *pool_);
 }
 
 void WindowSource::CutFromWhole(const Record& whole, size_t at, Work& work) {

@@ -1,8 +1,8 @@
 // Gives an excerpt in place of each record of a plan whose rows are windows.
 //
-// Of a file that can be read anywhere it reads only the chunks that a row needs. Lanes lend the
-// whole records of other files. If the map cannot tell or a checksum fails, the whole record is
-// read and checked, which either works or gives the reason.
+// Of a file that can be read anywhere it reads only the chunks that a row needs. Buffers and range
+// readers lend the whole records of other files. If the map cannot tell or a checksum fails, the
+// whole record is read and checked, which either works or gives the reason.
 #pragma once
 
 #include "plan/planned_source.h"
@@ -27,11 +27,12 @@ class WindowSource final : public PlannedSource {
   struct Work;
 
   void Fetch(Located& located, Located::Part part, uint64_t turn_number, Run& run) override;
-  void AskAhead(const Located& located, Located::Part part, uint64_t end_entry, Work& work);
+  void AskAhead(const Located& located, Located::Part part, uint64_t first_entry, Work& work);
   bool Prepare(const Record& record, uint64_t entry, Work& work) const;
   bool CutByMap(const Record& record, const Excerpter::Reader& read, size_t at, Work& work) const;
   void CutFromFile(size_t at, Work& work);
-  void CutFromLanes(size_t at, Work& work);
+  void CutFromRound(const Round& round, size_t at, Work& work);
+  void CutFromRange(size_t at, Work& work);
   void CutFromWhole(const Record& whole, size_t at, Work& work);
 
   const std::vector<std::shared_ptr<const Excerpting>> sources_;

@@ -344,3 +344,12 @@ def test_a_marker_that_holds_text(s3, name):
     for key, data in {"noted/h/": b"placeholder", "noted/h/a": DATA}.items():
         s3[0].call_s3("put_object", Bucket="bucket", Key=key, Body=data)
     assert flat(Reader(f"s3://bucket/{name}", IDS, storage_options=s3[1])) == ALL
+
+
+def test_a_server_that_has_a_page_for_any_path_has_no_manifest(server):
+    class WithPage(dict):
+        def get(self, path):
+            return super().get(path, b"<html>Not found</html>")
+
+    server.files = WithPage(server.files)
+    assert flat(Reader([f"{server.url}/empty", f"{server.url}/gzip"], IDS)) == ALL

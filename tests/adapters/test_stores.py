@@ -288,7 +288,7 @@ def test_a_cache_holds_one_copy_of_the_current_version(server, tmp_path, kind):
         return flat(Reader(f"{kind}::{server.url}/d/*", IDS, storage_options=options))
 
     def copies():
-        return [file for file in tmp_path.rglob("*") if file.is_file()]
+        return [file for file in tmp_path.rglob("[!.]*") if file.is_file()]
 
     options = {kind: {"cache_storage": str(tmp_path)}}
     server.files = {"/d/a": DATA}
@@ -453,7 +453,7 @@ def test_copies_are_private(server, tmp_path):
     url = f"zip://a::simplecache::{server.url}/x"
     options = {"simplecache": {"cache_storage": str(tmp_path)}}
     assert flat(Reader(url, IDS, storage_options=options)) == ALL
-    [folder] = tmp_path.iterdir()
+    [folder] = tmp_path.glob("fastrec-*")
     folder.chmod(0o755)  # As release 0.2 left it.
     Reader(url.removeprefix("zip://a::"), IDS, storage_options=options)
     made = [folder, *folder.iterdir(), *os.scandir(cached.temporary_folder())]

@@ -93,4 +93,4 @@ def test_nothing_is_more_readable_than_the_data(path, cache, mode):
     tokens_in(path)
     assert CliRunner().invoke(main, ["index", "--beside", str(path)]).exit_code == 0
     assert [file.stat().st_mode & 0o777 for file in cache.iterdir()] == [0o600] * 2
-    assert [file.stat().st_mode & 0o777 for file in path.parent.glob(".*")] == [mode]
+    assert [file.stat().st_mode & 0o777 for file in path.parent.glob(".*")] == [mode] * 3

@@ -26,7 +26,7 @@ COMMANDS = {  # By the heading of their table.
     "A record": ["cat mixed", "head mixed"],
     "head --images": ["head --images sheet.png mixed"],
     "inspect": ["inspect mixed", "inspect set/1.0.0"],
-    "count and index": ["count mixed", "index mixed"],
+    "count and index": ["count mixed", "index mixed", "index --beside mixed"],
     "verify and repair": ["verify cut", "repair cut mended"],
     "copy": ["copy mixed new@2", "copy mixed new --shuffle --force"],
     "bench": ["bench -w tiny --megabytes 1 --seconds 0.01 --rounds 1"],

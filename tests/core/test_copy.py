@@ -124,7 +124,7 @@ def test_few_records_or_none(here):
         (["out@0"], "number of shards"),
         (["out", "--compression", "zstd"], "none, gzip or zlib"),
         (["out.parquet.gz"], "compressed inside"),
-        (["s3://bucket/out"], "local files"),
+        (["http://127.0.0.1:1/out"], "nothing can be written"),
         (["."], "not a folder"),
         (["new/"], "not a folder"),
         (["absent/out"], "absent: No such file"),

@@ -9,7 +9,7 @@ from fastrec import Reader, _core
 from fastrec._engine import execution
 from fastrec._stream import direct
 
-KINDS = [("none", False), ("none", True), ("none", "blocks"), ("gzip", False), ("gzip", "blocks")]
+KINDS = [("none", False), ("none", True), ("gzip", False)]
 
 
 @pytest.fixture

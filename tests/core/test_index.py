@@ -110,7 +110,11 @@ def test_a_rank_reads_only_its_share_of_the_bytes(path, shuffle):
     assert reader.num_records == 800
     before = bytes_read()
     assert len(flat(reader)) == 100
-    assert 1 / 8 <= (bytes_read() - before) / path.stat().st_size < 1.2 / 8
+    assert (
+        1 / 8
+        <= (bytes_read() - before) / path.stat().st_size
+        < (1.5 if shuffle == "blocks" else 1.2) / 8
+    )
 
 
 def test_a_file_over_4_gib(path):

@@ -15,7 +15,7 @@ from fastrec._files.fileset import FileSet
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 SCHEMA = {**IDS, "x": Fixed("bytes")}
-SHUFFLES = [False, True, "blocks"]
+SHUFFLES = [False, True]  # The block shuffle reads its rounds, and maps nothing.
 
 
 def is_mapped(path):
@@ -89,7 +89,7 @@ def write_without_checksums(path, values):
     path.write_bytes(b"".join(len(p).to_bytes(12, "little") + p + bytes(4) for p in payloads))
 
 
-@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("shuffle", [*SHUFFLES, "blocks"])
 def test_files_without_checksums(path, shuffle):
     write_without_checksums(path, values := values_of(300, 2000))
     reader = Reader(path, SCHEMA, shuffle=shuffle, check_crc=False)
@@ -139,7 +139,7 @@ def test_damage_is_found_in_a_mapping(path, shuffle, size, byte):
     assert caught.value.record == count // 2
 
 
-@pytest.mark.parametrize("shuffle", SHUFFLES)
+@pytest.mark.parametrize("shuffle", [*SHUFFLES, "blocks"])
 def test_the_same_damage_is_skipped_in_every_epoch(path, shuffle):
     write_values(path, values_of(300, 5000))
     for bit in random.Random(0).sample(range(8 * path.stat().st_size), 20):

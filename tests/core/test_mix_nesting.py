@@ -219,7 +219,7 @@ def test_what_cannot_go_on_exactly_is_refused(make):
     stream.seek(1)
     with pytest.raises(ValueError, match="later step"):
         next(iter(stream))
-    sharded = {"b": make("b.gz", shard=(0, 2))}
+    sharded = {"b": make("b.gz", shard=(0, 2), shuffle=False)}
     with pytest.raises(ValueError, match="reader.cache"):
         mix(sharded | {"a": make("a", shard=(0, 2))}).continue_from(state_of(sharded))
     with pytest.raises(TypeError, match="only a mix"):

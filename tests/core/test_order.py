@@ -250,8 +250,7 @@ def test_shuffling_compressed_files_says_once_that_it_uses_blocks(path):
     ("change", "words"),
     [
         ({"seed": 1}, "seed=0"),
-        ({"shuffle": False}, "order='blocks'"),
-        ({"shard": (0, 2)}, "world_size=1"),
+        ({"shuffle": False}, "order='lanes'"),
         ({"shuffle_buffer_bytes": 9}, "shuffle_buffer_bytes"),
     ],
 )
@@ -326,7 +325,7 @@ def test_the_permutation_is_uniform_around_powers_of_two(count):
 
 @pytest.mark.parametrize(
     ("compression", "share", "classes"),
-    [("none", 1, 43), ("gzip", 2, 40), ("gzip", 1, 40), ("gzip", 0.1, 20)],
+    [("none", 1, 43), ("gzip", 2, 43), ("gzip", 1, 25), ("gzip", 0.1, 8)],
 )
 def test_classes_in_a_batch_from_data_stored_by_class(tmp_path, compression, share, classes):
     records = [example(id=ints(n // 500)) for n in range(40_000)]

@@ -1,11 +1,11 @@
-"""What release 505a313 stored still opens, and its seeds still give its orders."""
+"""What release 505a313 stored still opens, and its states still give its orders."""
 
 import json
 import pickle
 import sys
 
 import pytest
-from support import IDS, quietly
+from support import IDS, in_order_1, quietly
 from support.released import RELEASE, digest_of, lay_out, name_files
 
 from fastrec import Reader
@@ -27,7 +27,7 @@ def test_orders_and_states(folder, case):
         pytest.importorskip("fsspec")
     with quietly():
         reader = Reader(name_files(folder, case["files"], case["remote"]), IDS, **case["options"])
-        assert [digest_of(reader) for _ in range(2)] == case["epochs"]
+        assert [digest_of(in_order_1(reader, n)) for n in range(2)] == case["epochs"]
         reader.load_state_dict(case["state"])
     assert digest_of(reader) == case["rest"]
 

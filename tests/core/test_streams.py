@@ -10,7 +10,7 @@ import time
 from itertools import islice
 
 import pytest
-from support import IDS, flat, frame, ids, numbered, run_python, write, write_shards
+from support import IDS, flat, frame, ids, in_order_1, numbered, run_python, write, write_shards
 from support.golden import SCHEMA as SEQUENCES
 from support.golden import write_golden
 
@@ -156,7 +156,7 @@ def test_files_that_change_between_a_seek_and_its_pass(path, shuffle):
         (18, 2, {"shuffle": "blocks", "shuffle_buffer_bytes": 600_000}, True),
     ],
 )
-def test_a_state_moved_between_a_url_and_a_disk(
+def test_a_state_of_order_1_moved_between_a_url_and_a_disk(
     tmp_path, version, from_url, files, ranks, options, accepted
 ):
     pytest.importorskip("fsspec")
@@ -165,7 +165,8 @@ def test_a_state_moved_between_a_url_and_a_disk(
 
     def readers(names):
         return [
-            Reader(names, IDS, batch_size=10, shard=(r, ranks), **options) for r in range(ranks)
+            in_order_1(Reader(names, IDS, batch_size=10, shard=(r, ranks), **options))
+            for r in range(ranks)
         ]
 
     old, new = readers(before), readers(after)
@@ -192,7 +193,7 @@ def test_another_size_limit_under_a_skipping_block_shuffle_is_refused(path):
         return Reader(path, IDS, batch_size=10, shuffle="blocks", on_damage="skip", **more)
 
     write(path, numbered(0, 100))
-    next(batches := iter(make()))
+    next(batches := iter(in_order_1(make())))
     with pytest.raises(ValueError, match="2147483648.*max_record_bytes"):
         make(max_record_bytes=50).load_state_dict(batches.state_dict())
 

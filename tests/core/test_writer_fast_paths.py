@@ -78,7 +78,7 @@ def test_the_core_encodes_a_dict_as_python_does(spec):
                 history.settled.update({b"x": kind, b"n": 3, "é".encode(): 3, b"other": 3})
                 assert native.encode(record) is None, record
         else:
-            history.settled.update({key: kind for (key, _), kind in history._kinds.items()})
+            history.settled.update({key: kind for (key, _), kind in history.kinds.items()})
             framed = native.encode(record)
             assert framed in (None, expected), record
             taken += framed is not None

@@ -1,5 +1,7 @@
 // Best fit and mixing against plain references, and the threaded pipeline over consecutive plans,
 // for ThreadSanitizer.
+#include <numeric>
+
 #include "base/random.h"
 #include "pipeline/pipeline.h"
 #include "pipeline_model.h"
@@ -60,9 +62,9 @@ void TestMixing(Random random) {
 struct Epoch {
   Epoch(const Dataset& data, uint32_t source, size_t begin, size_t end, uint32_t row_length,
         Random& random) {
-    for (size_t file = 0; file < begin; ++file) first_record += data.files[file].records();
+    for (size_t file = 0; file < begin; ++file) origin.first_record += data.files[file].records();
     std::vector<uint64_t> rounds{0};
-    std::vector<Lanes::Extent> extents;
+    std::vector<RangeReader::Extent> extents;
     std::vector<Span> spans[3];
     for (size_t file = begin; file < end; ++file) {
       const uint64_t first = ids.size(), records = data.files[file].records();
@@ -83,8 +85,9 @@ struct Epoch {
         const Interleave interleave{1, 64 + random.Below(3000), 0};
         lanes.push_back(std::make_shared<SequentialSource>(its, interleave, Checks{}, data.pool));
       }
-      origin.lanes = std::make_shared<Lanes>(lanes, extents, random.Below(40'000));
+      origin.range = std::make_shared<RangeReader>(lanes, extents, random.Below(40'000));
     }
+    if (source == 2) OpenBuffer(data, begin, end, random);
     const Range all[] = {{0, ids.size()}};
     const auto order = std::make_shared<EpochOrder>(all, rounds, random.Next());
     if (row_length == 0) {
@@ -93,6 +96,47 @@ struct Epoch {
       layout = std::make_unique<SplitPacking>(order, lengths, row_length);
     } else {
       layout = std::make_unique<WholePacking>(order, lengths, row_length);
+    }
+  }
+
+  ~Epoch() {
+    if (origin.buffer) origin.buffer->Close();
+    for (std::thread& loader : loaders) loader.join();
+  }
+
+  // Its rounds are not those of the order, so that some are let go and loaded again. Every other
+  // file is left to the loaders.
+  void OpenBuffer(const Dataset& data, size_t begin, size_t end, Random& random) {
+    std::vector<RoundBuffer::File> files;
+    uint64_t rounds = 0;
+    for (size_t number = begin; number < end; ++number) {
+      const File& file = data.files[number];
+      const uint64_t each = 1 + random.Below(40);
+      FileInfo info = file.infos[kSound];
+      if (number % 2) info.path.clear();
+      files.push_back({info, file.index, file.records(), info.size, rounds, each});
+      rounds += (file.records() + each - 1) / each;
+    }
+    std::vector<uint64_t> order(rounds);
+    std::iota(order.begin(), order.end(), 0);
+    origin.buffer =
+        std::make_shared<RoundBuffer>(files, order, std::vector{0 * rounds, rounds / 3, rounds},
+                                      random.Below(2), Checks{}, data.pool);
+    for (int thread = 0; thread < 2; ++thread) {
+      loaders.emplace_back([&data, buffer = origin.buffer, indexed = thread == 0] {
+        while (const auto slot = buffer->NextToLoad()) {
+          const File& file = data.files[slot->round.extent().file];
+          std::vector<uint8_t> bytes(file.infos[kSound].size);
+          LocalFile(file.infos[kSound]).Read(0, bytes.size(), bytes.data());
+          slot->round.Begin(indexed ? file.index : nullptr, 0, 0, *data.pool);
+          for (size_t at = 0; slot->round.wants_more() && at < bytes.size();) {
+            at += slot->round.Feed({&bytes[at], std::min<size_t>(999, bytes.size() - at)},
+                                   *data.pool);
+          }
+          if (slot->round.wants_more()) slot->round.End(false);
+          buffer->Finish(*slot, nullptr);
+        }
+      });
     }
   }
 
@@ -110,16 +154,18 @@ struct Epoch {
 
   std::vector<int64_t> ids;  // By number, as the lengths are.
   std::vector<uint32_t> lengths;
-  uint64_t first_record = 0;
   Plan::Origin origin;
+  std::vector<std::thread> loaders;
   std::unique_ptr<Layout> layout;
 };
 
-// Mixes a local source with one on lanes, until either has too few rows for the next plan.
+// Mixes a source that is read by number, one in a range and one in a buffer, until any has too few
+// rows for the next plan.
 void TestPlans(const Dataset& data, Random random) {
   const auto row_length = static_cast<uint32_t>(random.Below(2) * (4 + random.Below(12)));
   const Epoch epochs[] = {{data, 0, 0, 6, row_length, random},
-                          {data, 1, 7, 20, row_length, random}};
+                          {data, 1, 7, 20, row_length, random},
+                          {data, 2, 7, 20, row_length, random}};
   const std::vector columns{data.schema->columns[row_length ? 1 : 0]};
   const auto schema = std::make_shared<Schema>(columns, false, kLargestRecord,
                                                std::vector<size_t>(row_length ? 1 : 0));
@@ -129,7 +175,7 @@ void TestPlans(const Dataset& data, Random random) {
   for (const File& file : data.files) indexes.push_back(file.index);
   const auto files = std::make_shared<FileTable>(infos, indexes, random.Below(2) == 0);
 
-  const Mixing mixing(std::vector{1 + random.Below(3), 3 + random.Below(5)});
+  const Mixing mixing(std::vector{1 + random.Below(3), 3 + random.Below(5), 1 + random.Below(5)});
   const uint64_t size = 1 + random.Below(8), ranks = 1 + random.Below(2);
   for (uint64_t next = size * random.Below(ranks);;) {
     std::vector<uint64_t> batches(1 + random.Below(12)), step_rows{0};
@@ -142,10 +188,10 @@ void TestPlans(const Dataset& data, Random random) {
     for (const Epoch& epoch : epochs) {
       if (mixing.RowsFrom(epoch.origin.source, next) > epoch.layout->size()) return;
       const auto& rows = dealt.own_rows[epoch.origin.source];
-      if (!rows.empty()) parts.push_back({epoch.origin, *epoch.layout, rows, epoch.first_record});
+      if (!rows.empty()) parts.push_back({epoch.origin, *epoch.layout, rows});
     }
     std::vector<int64_t> expected, found;
-    for (size_t used[2] = {}; const uint32_t source : dealt.sources) {
+    for (size_t used[3] = {}; const uint32_t source : dealt.sources) {
       epochs[source].Expect(dealt.own_rows[source][used[source]++], row_length, expected);
     }
     const auto plan = std::make_shared<const Plan>(std::vector<Plan::Decoding>{{schema, {}}}, parts,

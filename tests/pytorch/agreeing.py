@@ -1,6 +1,7 @@
 """Two ranks that agree, and two that do not: `agreeing.py FOLDER`. test_ranks.py judges it."""
 
 import json
+import os
 import sys
 import time
 from itertools import islice
@@ -77,7 +78,22 @@ def rolled_back(r):
     return r.train(reader)
 
 
+def counted_together(r):
+    """With no cache in common. Gives the count, and the bytes that this rank has read for it."""
+    os.environ["FASTREC_CACHE_DIR"] = str(FOLDER / f"cache-{r.rank}")
+    reader, read_before = r.reader(FOLDER / "large"), bytes_read()
+    torch.distributed.barrier()
+    counted = reader.num_records, bytes_read() - read_before
+    torch.distributed.barrier()
+    return counted
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1]) if sys.platform == "linux" else 0
+
+
 CASES = {
+    "counted together": counted_together,
     "agree": lambda r: r.train(r.reader()),
     "a peek alone": lambda r: r.train(r.alone(r.reader(), 1)),
     "a scan alone": lambda r: r.alone((reader := r.reader()).scan()) and r.train(reader),

@@ -4,7 +4,7 @@ import pickle
 from itertools import islice
 
 import pytest
-from support import ids
+from support import ids, in_order_1
 from support.documents import as_lists, some_documents, stream_of_kind
 from support.loaders import loader
 from torchdata.stateful_dataloader import StatefulDataLoader
@@ -66,3 +66,14 @@ def test_set_epoch_on_a_mix(tmp_path):
         found += as_lists(batches, 2)
         next(iter(batches))
     assert found == expected
+
+
+def test_persistent_workers_finish_a_pass_of_order_1_and_then_take_the_lanes(make_reader):
+    def make():
+        return make_reader(shuffle="blocks")
+
+    batches = loader(reader := make(), 2, persistent_workers=True)
+    first, alone = ids(batches), in_order_1(make())
+    in_order_1(reader)
+    assert first != ids(batches) == ids(alone)
+    assert ids(batches) == ids(alone)

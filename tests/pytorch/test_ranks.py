@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import sys
 from pathlib import Path
 
@@ -57,6 +58,7 @@ def pair(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pair")
     for number, name in enumerate("abcd"):
         write(folder / name, numbered(20 * number, 20))
+        write(folder / "large" / name, [random.Random(number).randbytes(500_000)] * 4, "gzip")
     run_python(
         Path(__file__).with_name("agreeing.py"),
         folder,
@@ -91,3 +93,9 @@ def test_ranks_that_agree_get_each_record_once(pair, case):
 )
 def test_ranks_that_differ_are_refused(pair, case, words):
     assert words in pair[0][case] and words in pair[1][case]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_ranks_index_each_file_once_between_them(pair):
+    counts, read = zip(*(results["counted together"] for results in pair), strict=True)
+    assert counts == (16, 16) and 8_000_000 < sum(read) < 12_000_000

@@ -130,3 +130,10 @@ def run_python(code, *arguments, timeout=200, check=True, **environment):
     )
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def in_order_1(stream, epoch=0):
+    """As after loading the state that release 0.2 had at that epoch's start."""
+    state = stream.state_dict() | {"epoch": epoch, "position": 0, "order_version": 1}
+    stream.load_state_dict(state | {"order": "blocks"} if state["order"] == "lanes" else state)
+    return stream

@@ -9,7 +9,9 @@ import contextlib
 import gzip
 import hashlib
 import json
+import time
 import zlib
+from email.utils import formatdate
 from urllib.parse import parse_qs, unquote, urlencode, urlsplit
 
 from support.servers import Handler, http_server
@@ -45,7 +47,7 @@ class Cloud(Handler):
         return self.answer(206, part, **headers)
 
     def below(self, prefix):
-        keys = [key[len(prefix) :] for key in self.server.files if key.startswith(prefix)]
+        keys = [key[len(prefix) :] for key in list(self.server.files) if key.startswith(prefix)]
         return sorted({prefix + "".join(key.partition("/")[:2]) for key in keys})
 
 
@@ -101,18 +103,99 @@ class Gcs(Cloud):
 
 
 class S3(Cloud):
-    """Only objects, for the misbehaviour that moto lacks."""
+    """One bucket, for the counts and the misbehaviour that moto lacks. `server.sent` has the key and
+    size of each range, and `server.times` when each key was last written."""
 
     def route(self, path):
-        return "media", path.split("/", 2)[2]
+        key = "".join(path.split("/", 2)[2:])
+        kinds = {"HEAD": "metadata", "PUT": "upload", "DELETE": "removal", "GET": "media"}
+        if "x-amz-copy-source" in self.headers:
+            return "copy", key
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        return (
+            ("listing", self.query.get("prefix", ""))
+            if "list-type" in self.query
+            else (kinds[self.command], key)
+        )
+
+    do_HEAD = do_PUT = do_DELETE = Cloud.do_GET
+
+    def facts(self, key):
+        return f'"{zlib.crc32(self.server.files[key])}"', self.server.times.get(key, 10**9)
+
+    def xml(self, text, status=200):
+        self.answer(status, text.encode())
+
+    def listing(self, prefix):
+        keys, at = self.below(prefix), int(self.query.get("continuation-token", 0))
+        parts = [f"<IsTruncated>{'true' if keys[at + 1000 :] else 'false'}</IsTruncated>"]
+        parts.append(
+            f"<NextContinuationToken>{at + 1000}</NextContinuationToken>" * bool(keys[at + 1000 :])
+        )
+        for key in keys[at : at + 1000]:
+            if key not in self.server.files:
+                parts.append(f"<CommonPrefixes><Prefix>{key}</Prefix></CommonPrefixes>")
+                continue
+            tag, when = self.facts(key)
+            when = time.strftime("%Y-%m-%dT%H:%M:%S.500Z", time.gmtime(when))
+            parts.append(
+                f"<Contents><Key>{key}</Key><ETag>{tag}</ETag><LastModified>{when}</LastModified>"
+                f"<Size>{len(self.server.files[key])}</Size></Contents>"
+            )
+        parts.append(f"<KeyCount>{len(keys[at : at + 1000])}</KeyCount>")
+        self.xml(f"<ListBucketResult>{''.join(parts)}</ListBucketResult>")
 
     def media(self, key):
-        self.ranged(self.server.files[key], ETag='"1"')
+        if (data := self.server.files.get(key)) is None:
+            return self.xml("<Error><Code>NoSuchKey</Code></Error>", 404)
+        begin, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
+        self.server.sent.append((key, min(last + 1, len(data)) - begin))
+        return self.ranged(data, ETag=self.facts(key)[0])
 
-    def do_HEAD(self):
-        self.server.calls["metadata"] += 1
-        size = len(self.server.files[self.route(self.path)[1]])
-        self.answer(200, b"", ETag='"1"', **{"Content-Length": size})
+    def metadata(self, key):
+        if key not in self.server.files:
+            return self.answer(404 if key else 200, b"")
+        tag, when = self.facts(key)
+        headers = {
+            "Content-Length": len(self.server.files[key]),
+            "Last-Modified": formatdate(when, usegmt=True),
+        }
+        return self.answer(200, b"", ETag=tag, **headers)
+
+    def upload(self, key):
+        if key in self.server.files and "If-None-Match" in self.headers:
+            return self.xml(
+                "<Error><Code>PreconditionFailed</Code><Condition>If-None-Match</Condition></Error>",
+                412,
+            )
+        self.server.files[key], self.server.times[key] = self.body, time.time()
+        return self.answer(200, b"", ETag=self.facts(key)[0])
+
+    def copy(self, key):
+        source = unquote(self.headers["x-amz-copy-source"]).lstrip("/").partition("/")[2]
+        self.server.files[key], self.server.times[key] = self.server.files[source], time.time()
+        self.xml("<CopyObjectResult></CopyObjectResult>")
+
+    def removal(self, key):
+        self.server.files.pop(key, None)
+        self.answer(204, b"")
+
+
+@contextlib.contextmanager
+def bucket(files=()):
+    """The bucket s3://b. `server.options` are its storage options."""
+    with cloud(S3, files) as server:
+        config = {
+            "retries": {"total_max_attempts": 1},
+            "request_checksum_calculation": "when_required",
+        }
+        server.options = {
+            "key": "k",
+            "secret": "s",
+            "endpoint_url": server.url,
+            "config_kwargs": config,
+        }
+        yield server
 
 
 class Hub(Cloud):
@@ -188,5 +271,6 @@ def cloud(handler, files):
     with http_server(handler) as server:
         server.files, server.calls, server.tells_versions = dict(files), collections.Counter(), True
         server.contents = {}  # What was stored once: on the Hub, by its hash.
+        server.sent, server.times = [], {}
         server.signing_key, server.downloads = "1", server.url  # Of the Hub's links.
         yield server

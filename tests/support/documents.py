@@ -51,6 +51,8 @@ def stream_of_kind(kind, paths, **options):
     schema = TOKENS if "pack" in kind else TOKENS | {"n": fastrec.RecordNumber()}
     options = {"batch_size": 4, "shuffle": "blocks", "seed": 5} | options
     reader = fastrec.Reader(paths, schema, **options)
+    if kind == "reader":
+        return reader
     if kind in ("windows", "clips"):
         per_record = 2 if kind == "clips" else None
         return reader.windows({"tokens": [-1, 0, 2]}, per_record=per_record)

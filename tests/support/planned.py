@@ -13,6 +13,7 @@ WAYS = {
     "full": ("", {"shuffle": True}),
     "full, rank": ("", {"shuffle": True, "shard": (1, 3)}),
     "blocks, rank": ("", {"shard": (0, 2)}),
+    "blocks, small buffer": ("", {"shuffle_buffer_bytes": 8000}),
     "gzip": (".gz", {}),
     "gzip, rank, small buffer": (".gz", {"shard": (1, 2), "shuffle_buffer_bytes": 8000}),
 }

@@ -27,7 +27,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.list(path)
         data = server.files.get(path)
         if data is None or isinstance(mischief, int):
-            return self.answer(mischief or 404, b"")
+            return self.answer(mischief if isinstance(mischief, int) else 404, b"")
         if mischief == "hang up":
             self.close_connection = True
             return None

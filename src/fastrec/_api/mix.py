@@ -118,7 +118,7 @@ def _rows_of(name: str | int, driver: Driver) -> LaidOut | Mixed:
             f"source {number} stands in the middle of an epoch, but a mix starts each source at "
             "epoch 0. Mix first, and then call load_state_dict or seek on the mix."
         )
-    return source
+    return source.in_own_order() if isinstance(source, LaidOut) else source
 
 
 def _shares(weights: list[Any], sources: int) -> tuple[int, ...]:

@@ -14,7 +14,6 @@ from fastrec._base import validate
 from fastrec._base.errors import warn
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, DEFAULT_SHUFFLE_BUFFER, Options, check_names
 from fastrec._base.text import count, show
-from fastrec._derive.cache import build_cache
 from fastrec._derive.filter import mask_of
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.checksums import checksums_of
@@ -23,6 +22,7 @@ from fastrec._engine.inference import infer
 from fastrec._engine.keys import optional_keys
 from fastrec._engine.numbering import Numbering
 from fastrec._files.expand import Files
+from fastrec._files.store import is_url, local_path
 from fastrec._order.selection import Selection, check_fractions, numbers_in
 from fastrec._rows.by_length import Bucketed, Packed
 from fastrec._rows.laid_out import LaidOut
@@ -49,7 +49,7 @@ class Reader(Stream):
         shuffle: True for a uniform permutation, new each epoch. "blocks" reads long runs from many
             places and mixes them in a buffer, as True does on compressed or remote files.
         seed: With the epoch number, decides the shuffled order.
-        shuffle_buffer_bytes: The block shuffle's memory.
+        shuffle_buffer_bytes: The block shuffle's memory, for all ranks together.
         epochs: Epochs in one pass; None is endless.
         shard: `(rank, world_size)`. Ranks get different records and equal numbers of batches.
             By default one process reads everything, and several take their framework's layout.
@@ -109,9 +109,15 @@ class Reader(Stream):
         specs = infer(catalog) if schema is None else schema
         columns = Schema.of(specs, inferred=schema is None, largest_cell=options.max_record_bytes)
         specs = specs if schema is None else _copy_of(specs)
-        rows = RecordRows(catalog, specs, columns, optional_keys(columns))
+        rows = RecordRows(
+            catalog,
+            specs,
+            columns,
+            optional_keys(columns),
+            fetches_remote=catalog.lists_large_records,
+        )
         self._driver = Driver.of(rows)
-        if options.shuffle is True and rows.order(1).order == "blocks":
+        if options.shuffle is True and rows.in_lanes:
             warn(
                 "compressed or remote files cannot be read in a random order, so shuffle=True "
                 f"mixes them in blocks, in a buffer of {options.shuffle_buffer_bytes:,} bytes "
@@ -201,7 +207,7 @@ class Reader(Stream):
     ) -> Reader:
         """A Reader of what `function(batch)` returns, which is computed once and kept in `folder`.
 
-        With no function, it reads a local, uncompressed copy of the records.
+        The folder may be a URL. With no function, it reads an uncompressed copy of the records.
 
         Args:
             function: Returns a dict of arrays, Raggeds or lists, with any number of rows. It runs
@@ -215,9 +221,13 @@ class Reader(Stream):
             raise TypeError(f"cache takes a folder first, and then a function, not {show(folder)}")
         check_names(options, "cache", "pad")
         limit = max(rows.options.max_record_bytes, DEFAULT_RECORD_LIMIT)  # Results may be larger.
-        own = rows.options.replace(compression="none", storage_options=None, max_record_bytes=limit)
+        own = rows.options.replace(compression="none", max_record_bytes=limit)
+        if not is_url(folder := local_path(os.fspath(folder))):
+            own = own.replace(storage_options=None)
         own = own.replace(**options)
-        paths, specs = build_cache(rows, os.fspath(folder), function, {} if pad is None else pad)
+        from fastrec._derive.cache import build_cache  # It is slow to import.
+
+        paths, specs = build_cache(rows, folder, function, {} if pad is None else pad, own)
         cached = records_of(reader_of(Catalog.open(paths, own), specs))
         return self._made(
             cached if function else dataclasses.replace(cached, schema=rows.schema), Reader
@@ -346,7 +356,7 @@ class Reader(Stream):
                 "batches, and would start that epoch again. Make it first, and then call "
                 "load_state_dict or seek on the stream that you loop over."
             )
-        return stream_of(Driver.of(rows, epoch, [self._driver]), kind)
+        return stream_of(Driver.of(rows.in_own_order(), epoch, [self._driver]), kind)
 
     def _look_up(self, indices: Any) -> tuple[Numbering, Array, Array | None]:
         """The numbers among all files' records, and those in the selection if there is one."""

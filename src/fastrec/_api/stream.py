@@ -11,9 +11,11 @@ from fastrec._base.text import count
 from fastrec._callers.find import caller_of
 from fastrec._callers.from_generator import FROM_GENERATOR, is_from_generator
 from fastrec._order.order import Position
+from fastrec._rows.rows import Rows
 from fastrec._rows.unpickle import rows_from
 from fastrec._schema.ragged import nest, unnest
 from fastrec._schema.tree import leaves, map_leaves
+from fastrec._stream.adoption import as_pickled_before
 from fastrec._stream.caller import Caller
 from fastrec._stream.cursor import SEGMENTS, Cursor
 from fastrec._stream.dealer import no_epochs_error
@@ -95,9 +97,11 @@ class Stream:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = _compat.current_pickle(state, _compat.upgrade_reader)
+        rows: Rows = rows_from(state["records"])
         epoch, records, data = state["start"]
-        start = Start(Position(epoch, records), data, state.get("lost_by"))
-        cursor = Cursor(rows_from(state["records"]), start)
+        if state.get("version") != _compat.PICKLE_VERSION:
+            rows, data = as_pickled_before(rows, epoch, data)
+        cursor = Cursor(rows, Start(Position(epoch, records), data, state.get("lost_by")))
         cursor.request, cursor.process = state.get("sought"), None
         cursor.placed = int(state.get("placed") or epoch > 0 or records > 0)
         self._driver = Driver(cursor, [Map(*each) for each in state["maps"]], Family())
@@ -142,8 +146,8 @@ class Stream:
         """The rows in that epoch, on all ranks together."""
         if not self._driver.rows.has_epochs:
             raise no_epochs_error()
-        dealer = self._driver.for_counting()
-        return dealer.rows.size(self._driver.cursor.start.position.epoch, dealer.shard[1])
+        dealer, epoch = self._driver.for_counting(), self._driver.cursor.start.position.epoch
+        return dealer.rows.in_epoch(epoch).size(epoch, dealer.shard[1])
 
     @property
     def stats(self) -> Stats:

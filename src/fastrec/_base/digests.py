@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 
-def digest(*parts: int | str) -> bytes:
+def digest(*parts: int | str | None) -> bytes:
     import hashlib  # Loads OpenSSL, which a plain pass can do without.
 
     text = "\0".join(map(str, parts))

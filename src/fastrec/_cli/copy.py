@@ -21,6 +21,7 @@ from fastrec._copy.copy import Copied, copy_files
 from fastrec._copy.formats import PARQUET_COMPRESSIONS, TFRECORD_COMPRESSIONS
 from fastrec._copy.output import Output
 from fastrec._engine.catalog import Catalog
+from fastrec._files.store import public_name
 from fastrec._messages.faults import SKIP_IN_PYTHON
 from fastrec._write.shard_files import MOST_SHARDS
 
@@ -44,6 +45,7 @@ _COMPRESSIONS = list(dict.fromkeys(TFRECORD_COMPRESSIONS + PARQUET_COMPRESSIONS)
     help="Of the output. By default what its name ends in, such as .gz, and snappy for Parquet.",
 )
 @click.option("--force", is_flag=True, help="Replace the file or the shards of that name.")
+@click.option("--index", is_flag=True, help="Also write a manifest, so that Readers start at once.")
 @reading_options
 @json_option
 def copy(
@@ -54,20 +56,24 @@ def copy(
     seed: int | None,
     compression: str | None,
     force: bool,
+    index: bool,
     as_json: bool,
     **reading: Any,
 ) -> None:
     """Reshard, shuffle, compress or inflate FILES, or convert them to or from Parquet.
 
-    OUTPUT is Parquet if it ends in .parquet. Between TFRecord files, records stay byte for byte.
+    OUTPUT may be a URL. It is Parquet if it ends in .parquet. Between TFRecord files,
+    records stay byte for byte.
     """
     if seed is not None and not shuffle:
         raise click.UsageError("--seed does nothing without --shuffle.")
     if "-" in files and not os.path.exists("-"):
         raise click.UsageError("copy does not read standard input. Save it to a file first.")
+    if index and output.lower().endswith(".parquet"):
+        raise click.UsageError("--index is for TFRecord files. Leave it out.")
     seed = (seed or 0) if shuffle else None
     inputs = Catalog.open(files, Options(**reading))
-    target = Output(output, shards, inputs.files, force)
+    target = Output(output, shards, inputs, force=force, index=index)
     with _unwinding_on_signals():
         try:
             copied = copy_files(inputs, target, compression, seed, progress)
@@ -99,21 +105,21 @@ def _as_json(copied: Copied, target: Output, seed: int | None) -> dict[str, Any]
         "compression": copied.format.compression,
         "seed": seed,
         "files": [
-            {"path": path, "records": records, "bytes": os.path.getsize(path)}
-            for path, records in zip(target.paths, copied.records, strict=True)
+            {"path": public_name(path), "records": records, "bytes": size}
+            for path, records, size in zip(target.paths, copied.records, target.sizes, strict=True)
         ],
-        "removed": target.removed,
+        "removed": list(map(public_name, target.removed)),
     }
 
 
 def _as_text(copied: Copied, target: Output) -> str:
-    where = printable(target.paths[0])
+    where = printable(public_name(target.paths[0]))
     if len(target.paths) > 1:
         where = f"{count(len(target.paths), 'shard')}, from {where} on"
-    size = count(sum(map(os.path.getsize, target.paths)), "byte")
+    size = count(sum(target.sizes), "byte")
     kind = "Parquet" if copied.format.name == "parquet" else "TFRecord"
     text = f"Wrote {count(sum(copied.records), 'record')} ({size} of {kind}) to {where}."
     if target.removed:
-        old = listing(map(printable, target.removed), limit=3)
+        old = listing((printable(public_name(path)) for path in target.removed), limit=3)
         text += f"\nRemoved {count(len(target.removed), 'old file')} of that name: {old}."
     return text

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,15 +10,19 @@ import click
 
 from fastrec._api.verify import FileVerification, Verification, verify_file
 from fastrec._base.errors import DamageError
+from fastrec._base.options import Options
 from fastrec._base.progress import progress
 from fastrec._base.text import count, printable
 from fastrec._cli.common import print_json, reads_files, streams_files
 from fastrec._copy.output import on_disk
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog
+from fastrec._engine.describing import counting_specs, index_beside
+from fastrec._engine.sharing import for_each_file
 from fastrec._engine.value_indexes import value_indexes_of
-from fastrec._files import index_cache
+from fastrec._files import index_cache, manifest
 from fastrec._files.file import File
+from fastrec._files.manifest import Described
 from fastrec._messages.faults import SKIP_IN_PYTHON
 from fastrec._write.writer import COMPRESSION_BY_SUFFIX, Writer, keep_as_private_as
 
@@ -99,41 +102,77 @@ def _what_next(files: Catalog, output: str) -> str:
 @click.option(
     "--beside",
     is_flag=True,
-    help="Also store each index beside its file, for machines that share no cache.",
+    help="Store a manifest and the indexes beside the files, so that any machine starts at once.",
+)
+@click.option(
+    "--lengths",
+    multiple=True,
+    metavar="KEY",
+    help="Add this feature's lengths to the manifest, for pack and bucket. It implies --beside.",
 )
 @click.option("--values", is_flag=True, help="Also index the values in each record, for windows.")
 @click.option("--force", is_flag=True, help="Build them anew even if they seem up to date.")
 @click.option("--skip-damage", is_flag=True, help='Index damaged files too, for on_damage="skip".')
 @reads_files
 def index(
-    files: Catalog, beside: bool, values: bool, force: bool, skip_damage: bool, as_json: bool
+    files: Catalog,
+    beside: bool,
+    lengths: tuple[str, ...],
+    values: bool,
+    force: bool,
+    skip_damage: bool,
+    as_json: bool,
 ) -> None:
     """Build the indexes that shuffling, sharding and resuming need, ahead of their first use."""
     if skip_damage:
         files = Catalog(files.files, files.options.replace(on_damage="skip"))
+    beside, manifests = beside or bool(lengths), list[str]()
     try:
         with progress("Indexing") as report:
             on_done = counting_files(files, report)
-            built = indexes.indexes_of(files.files, files.options, force=force, on_done=on_done)
+            if beside:
+                stored, manifests = _index_beside(files, lengths, force, on_done)
+            else:
+                stored = _index_in_cache(files, force, on_done)
         if values:
             value_indexes_of(files, force=force, beside=beside)
     except DamageError as error:
         message = str(error).replace(SKIP_IN_PYTHON, "--skip-damage")
         raise DamageError(message, **vars(error)) from None
-    each = []
-    for file, found in zip(files.files, built, strict=True):
-        path = (
-            index_cache.save_beside(io.BytesIO(found.stored()), file, files.options)
-            if beside
-            else index_cache.save_in_cache(found, file)
-        )
-        each.append({"path": file.name, "records": found.records, "index": path})
-    total = sum(found.records for found in built)
+    each = [
+        {"path": file.name, "records": records, "index": path}
+        for file, (records, path) in zip(files.files, stored, strict=True)
+    ]
+    total = sum(records for records, _ in stored)
     if as_json:
-        return print_json({"records": total, "files": each})
+        return print_json({"records": total, "files": each, "manifests": manifests})
     where = "beside the data" if beside else f"in {printable(index_cache.cache_folder())}"
     what = count(total, "record") + " and their values" * values
-    return click.echo(f"Indexed {what} in {count(len(built), 'file')}, {where}.")
+    return click.echo(f"Indexed {what} in {count(len(stored), 'file')}, {where}.")
+
+
+def _index_in_cache(
+    files: Catalog, force: bool, on_done: Callable[[File], None]
+) -> list[tuple[int, str]]:
+    built = indexes.indexes_of(files.files, files.options, force=force, on_done=on_done)
+    pairs = zip(files.files, built, strict=True)
+    return [(index.records, index_cache.save_in_cache(index, file)) for file, index in pairs]
+
+
+def _index_beside(
+    files: Catalog, keys: Iterable[str], force: bool, on_done: Callable[[File], None]
+) -> tuple[list[tuple[int, str]], list[str]]:
+    """Each file's records and index, and the manifests."""
+    specs = counting_specs(files, keys)
+
+    def store(file: File, options: Options, _: object) -> tuple[int, str, Described | None]:
+        stored = index_beside(file, options, specs, force=force)
+        on_done(file)
+        return stored
+
+    found = for_each_file(store, files.files, files.options)
+    manifests = manifest.save([each for *_, each in found if each], files.options)
+    return [each[:2] for each in found], manifests
 
 
 def counting_files(files: Catalog, report: Callable[[float], None]) -> Callable[[File], None]:

@@ -13,15 +13,17 @@ from typing import Any, NamedTuple
 
 from fastrec import _core
 from fastrec._base.errors import NoRecordsError
+from fastrec._base.options import Options
 from fastrec._base.progress import progress
 from fastrec._base.text import count, listing, printable, quote
 from fastrec._derive import results
 from fastrec._derive.functions import inputs_of, unchanged
 from fastrec._derive.parts import Parts
+from fastrec._derive.remote_parts import RemoteParts
 from fastrec._derive.scanning import Scanner
 from fastrec._engine.checksums import checksums_of
 from fastrec._files.permissions import Access
-from fastrec._files.store import is_url
+from fastrec._files.store import is_url, public_name
 from fastrec._rows.records import RecordRows
 from fastrec._schema.columns import PAYLOADS, Batch, Schema
 from fastrec._schema.returned import Form, form_of
@@ -41,11 +43,13 @@ class _Recipe(NamedTuple):
 
 
 def build_cache(
-    rows: RecordRows, folder: str, function: Callable[[Batch], Any] | None, pads: Mapping[str, Any]
+    rows: RecordRows,
+    folder: str,
+    function: Callable[[Batch], Any] | None,
+    pads: Mapping[str, Any],
+    reading: Options,
 ) -> tuple[list[str], Mapping[str, Any]]:
-    """The cache's files, and the specs that read them."""
-    if is_url(folder):
-        raise ValueError("a cache is kept in a local folder. Pass one, or one that is mounted.")
+    """The cache's files, and the specs that read them. `reading` has the options for those."""
     if not isinstance(pads, Mapping) or (function is None and pads):
         raise TypeError(
             'pad= is a dict for a function\'s outputs, such as {"tokens": 0}. With no function, '
@@ -61,21 +65,28 @@ def build_cache(
     steps = max(min(fitting, scanner.steps // _PARTS_OF_SMALL_DATA), 1)
     skips = options.on_damage, options.on_mismatch, options.max_record_bytes
     key.update(repr((_VERSION, scanner.batch_size, steps, skips, recipe.facts)).encode())
-    own = os.path.join(os.path.abspath(os.path.expanduser(folder)), key.hexdigest()[:24])
-    sources = Access(file.location for file in rows.files.files)
-    parts = Parts(own, max(-(-scanner.steps // steps), 1), sources)
+    name, number = key.hexdigest()[:24], max(-(-scanner.steps // steps), 1)
+    parts: Parts | RemoteParts
+    if is_url(folder):
+        parts = RemoteParts(f"{folder.removesuffix('/')}/{name}", number, reading)
+    else:
+        own = os.path.join(os.path.abspath(os.path.expanduser(folder)), name)
+        parts = Parts(own, number, Access(file.location for file in rows.files.files))
     if missing := parts.missing():
         done = parts.count - len(missing)
         print(
-            f"fastrec: caching {count(rows.num_records, 'record')} in {printable(own)}"
+            f"fastrec: caching {count(rows.num_records, 'record')} in "
+            + printable(public_name(parts.folder))
             + (f", where {done:,} of {parts.count:,} parts are done" if done else ""),
             file=sys.stderr,
         )
         _build(parts, steps, recipe, options.thread_count())
+    if isinstance(parts, RemoteParts):
+        parts.list_in_manifest()
     return parts.paths(), recipe.specs
 
 
-def _build(parts: Parts, steps: int, recipe: _Recipe, threads: int) -> None:
+def _build(parts: Parts | RemoteParts, steps: int, recipe: _Recipe, threads: int) -> None:
     """Writes parts of so many steps until none is missing, or waits for those who do."""
     with progress("Caching") as report:
 

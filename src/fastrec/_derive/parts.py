@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
 import itertools
 import os
 import re
@@ -16,9 +15,10 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from fastrec._base.text import printable
+from fastrec._files.atomic import try_lock
 from fastrec._files.permissions import Access
 
-_NAME = re.compile(r"part-(\d+)-(\d+)-bytes\.tfrecord")
+NAME = re.compile(r"part-(\d+)-(\d+)-bytes\.tfrecord")
 
 
 class Parts:
@@ -33,23 +33,15 @@ class Parts:
     def missing(self) -> list[int]:
         """A part's name has its size, so one that has been cut since counts as missing."""
         for name in os.listdir(self.folder) if os.path.isdir(self.folder) else ():
-            if (found := _NAME.fullmatch(name)) and (number := int(found[1])) not in self._whole:
+            if (found := NAME.fullmatch(name)) and (number := int(found[1])) not in self._whole:
                 path = os.path.join(self.folder, name)
                 if os.path.getsize(path) == int(found[2]):
                     self._whole[number] = path
         return [number for number in range(self.count) if number not in self._whole]
 
     def choose(self, missing: list[int]) -> int | None:
-        """A part from which to go on for long before meeting another writer. None if all are taken.
-
-        Going on is cheap, but a compressed file must be inflated up to wherever one starts.
-        """
-        taken = {number for number in missing if self._is_locked(number)}
-        free = enumerate(number for number in missing if number not in taken)
-        runs = [[n for _, n in run] for _, run in itertools.groupby(free, lambda p: p[1] - p[0])]
-        if not (longest := max(runs, key=len, default=None)):
-            return None
-        return longest[len(longest) // 2 if longest[0] - 1 in taken else 0]
+        """Where to go on. None if all are being written."""
+        return far_from({number for number in missing if self._is_locked(number)}, missing)
 
     @contextlib.contextmanager
     def writing(self, number: int) -> Iterator[BinaryIO | None]:
@@ -59,7 +51,7 @@ class Parts:
             os.makedirs(self.folder, exist_ok=True)
             mode = 0o666 & self._sources.bits
             with open(os.open(draft, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
-                if not _lock(file) or not _is_at(file, draft):
+                if not try_lock(file) or not _is_at(file, draft):
                     yield None
                     return
                 try:
@@ -71,8 +63,7 @@ class Parts:
                     yield file
                     file.flush()
                     os.fsync(file.fileno())
-                    name = f"part-{number:05}-{file.tell()}-bytes.tfrecord"
-                    os.replace(draft, os.path.join(self.folder, name))
+                    os.replace(draft, os.path.join(self.folder, name_of(number, file.tell())))
                 finally:
                     if _is_at(file, draft):
                         os.unlink(draft)
@@ -82,7 +73,7 @@ class Parts:
 
     def _is_locked(self, number: int) -> bool:
         with contextlib.suppress(FileNotFoundError), open(self._draft(number), "r+b") as file:
-            return not _lock(file)
+            return not try_lock(file)
         return False
 
     @contextlib.contextmanager
@@ -100,12 +91,20 @@ class Parts:
             ) from None
 
 
-def _lock(file: BinaryIO) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def name_of(number: int, size: int) -> str:
+    return f"part-{number:05}-{size}-bytes.tfrecord"
+
+
+def far_from(taken: set[int], missing: list[int]) -> int | None:
+    """A part from which to go on for long before meeting another writer. None if all are taken.
+
+    Going on is cheap, but a compressed file must be inflated up to wherever one starts.
+    """
+    free = enumerate(number for number in missing if number not in taken)
+    runs = [[n for _, n in run] for _, run in itertools.groupby(free, lambda p: p[1] - p[0])]
+    if not (longest := max(runs, key=len, default=None)):
+        return None
+    return longest[len(longest) // 2 if longest[0] - 1 in taken else 0]
 
 
 def _is_at(file: BinaryIO, path: str) -> bool:

@@ -43,8 +43,7 @@ class Scanner:
 
 
 def _record_bytes(rows: RecordRows) -> float:
-    total = sum(index.offset(index.records) for index in rows.files.indexes)
-    return total / max(rows.files.num_records, 1)
+    return sum(rows.files.sizes) / max(rows.files.num_records, 1)
 
 
 def _has_own_shape(column: Any) -> bool:

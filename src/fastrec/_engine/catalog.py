@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
+import threading
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,7 +14,6 @@ from fastrec._base.options import Options
 from fastrec._engine import indexes, spare_pool
 from fastrec._engine.execution import Span
 from fastrec._engine.mappings import mappings_for
-from fastrec._files import index_cache
 from fastrec._files.file import File
 from fastrec._files.fileset import FileSet
 from fastrec._order.order import crops_key
@@ -22,12 +24,17 @@ from fastrec._schema.ragged import splits_of
 # Counting this much takes about a second from a warm cache.
 _CHEAP_PLAIN_BYTES = 4 << 30
 _CHEAP_COMPRESSED_BYTES = 64 << 20
+_LARGE_RECORD_BYTES = 32 << 10  # On average. Such are worth a request each.
 
 
 class Catalog(FileSet):
     """A copy loads its indexes anew."""
 
-    _indexes: list[_core.Index] | None = None
+    def __init__(self, files: Sequence[File], options: Options) -> None:
+        super().__init__(files, options)
+        self._indexes: list[_core.Index] | None = None
+        self._stored: dict[int, _core.Index | None] = {}  # See `stored_index`.
+        self._stored_locks: dict[tuple[int, int], threading.Lock] = {}
 
     @property
     def indexed(self) -> bool:
@@ -40,24 +47,70 @@ class Catalog(FileSet):
         return self._indexes
 
     @functools.cached_property
-    def _listed_counts(self) -> list[int] | None:
-        """Reading holds each file to its count. Damage that is skipped could change it."""
-        counts = [file.listed_records for file in self.files if file.listed_records is not None]
-        usable = len(counts) == len(self.files) and self.options.on_damage == "raise"
-        return counts if usable else None
+    def _is_listed(self) -> bool:
+        """Whether manifests or a TFDS dataset tell `counts` and `sizes`. Reading holds each file
+        to its count. Damage that is skipped could change it."""
+        return self.options.on_damage == "raise" and all(
+            file.entry or (file.listed_records is not None and not file.compressed)
+            for file in self.files
+        )
 
     @property
-    def _counts(self) -> list[int]:
-        return self._listed_counts or [index.records for index in self.indexes]
+    def counted(self) -> bool:
+        return self.indexed or self._is_listed
+
+    @functools.cached_property
+    def counts(self) -> list[int]:
+        if self._is_listed:
+            return [file.known_records or 0 for file in self.files]
+        return [index.records for index in self.indexes]
+
+    @functools.cached_property
+    def sizes(self) -> list[int]:
+        """Uncompressed."""
+        if self._is_listed:
+            return [file.entry.size if file.entry else file.size for file in self.files]
+        return [index.offset(index.records) for index in self.indexes]
+
+    @functools.cached_property
+    def indexes_to_stream(self) -> Sequence[_core.Index | None]:
+        """For reading from front to back, which files that are listed and piped can do without."""
+        return [None] * len(self.files) if self._streams_unindexed else self.indexes
+
+    @property
+    def _streams_unindexed(self) -> bool:
+        return self._is_listed and not self.indexed and self._all_piped
+
+    @functools.cached_property
+    def _all_piped(self) -> bool:
+        return all(file.piped for file in self.files)
+
+    def stored_index(self, number: int) -> _core.Index | None:
+        """If it can be had without reading a piped file."""
+        if not self._streams_unindexed:
+            return self.indexes[number]
+        with self._stored_locks.setdefault((os.getpid(), number), threading.Lock()):
+            if number not in self._stored:
+                self._stored[number] = indexes.stored_index(self.files[number], self.options)
+            return self._stored[number]
+
+    @property
+    def lists_large_records(self) -> bool:
+        """Whether manifests have the offsets of its remote records, and those are large."""
+        remote = [file for file in self.files if file.remote]
+        if not remote or not all(file.entry for file in remote):
+            return False
+        records = sum(file.known_records or 0 for file in remote)
+        return sum(file.size for file in remote) >= _LARGE_RECORD_BYTES * records
 
     @functools.cached_property
     def num_records(self) -> int:
-        return sum(self._counts)
+        return sum(self.counts)
 
     @functools.cached_property
     def firsts(self) -> Array:
         """Each file's first record number, and then the total."""
-        return splits_of(self._counts).astype(np.uint64)
+        return splits_of(self.counts).astype(np.uint64)
 
     @functools.cached_property
     def mappings(self) -> list[_core.Mapping | None]:
@@ -79,6 +132,8 @@ class Catalog(FileSet):
         return _core.Labels(crops_key(self.options.seed, epoch), firsts=firsts)
 
     def bytes_between(self, file: int, first: int, end: int) -> int:
+        if end - first == self.counts[file]:
+            return self.sizes[file]
         return self.indexes[file].offset(end) - self.indexes[file].offset(first)
 
     def cheap_to_count(self) -> bool:
@@ -89,9 +144,9 @@ class Catalog(FileSet):
                 _CHEAP_COMPRESSED_BYTES if file.compressed else _CHEAP_PLAIN_BYTES
             )
 
-        if self.indexed or self._listed_counts or sum(map(cost, self.files)) <= 1:
+        if self.counted or sum(map(cost, self.files)) <= 1:
             return True
-        return all(indexes.is_tiny(f) or index_cache.load(f, self.options) for f in self.files)
+        return all(indexes.is_tiny(f) or indexes.stored_index(f, self.options) for f in self.files)
 
     def count_seems_current(self) -> bool:
         """Whether the records have been counted, and a glance shows no changed file."""
@@ -104,9 +159,10 @@ class Catalog(FileSet):
 
     def span(self, file: int, first: int, end: int) -> Span:
         """The records of one file from `first` up to `end`."""
-        if self.files[file].compressed:
-            return Span(file, keep_from=first, keep_until=end)
-        index = self.indexes[file]
+        to_the_end = self._streams_unindexed and end == self.counts[file]  # That checks its count.
+        needs_none = self.files[file].compressed or (to_the_end and first == 0)
+        if needs_none or not (index := self.stored_index(file)):
+            return Span(file, keep_from=first, keep_until=_core.UNBOUNDED if to_the_end else end)
         return Span(file, first, index.offset(first), index.offset(end))
 
     def blocks(self, file: int, size: int) -> Array:

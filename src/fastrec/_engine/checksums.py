@@ -14,11 +14,13 @@ from fastrec import _core
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.keys import check_keys, optional_keys
 from fastrec._engine.per_record import NUMBER, number_for_each_record
+from fastrec._files import manifest
 from fastrec._order.selection import scrambled
 from fastrec._schema.columns import Batch, Column, Schema
 from fastrec._schema.dtypes import BYTES, Array
 from fastrec._schema.specs import Spec
 
+CHECKSUM = Column("checksum", _core.Encoding.CHECKSUM, np.dtype(np.uint32))
 _VALUE = "value"
 
 
@@ -27,9 +29,14 @@ def checksums_of(files: Catalog, by: Spec | None) -> Array:
     options = files.options
     description = repr(("checksums", by, options.on_damage, options.max_record_bytes))
     if by is None:
-        checksum = Column(_VALUE, _core.Encoding.CHECKSUM, np.dtype(np.uint32))
-        schema = Schema((checksum, NUMBER))
-        return number_for_each_record(files, schema, description, lambda batch: batch[_VALUE])
+        listed = manifest.numbers_of(files.files, manifest.CHECKSUMS, options)
+        return number_for_each_record(
+            files,
+            Schema((CHECKSUM, NUMBER)),
+            description,
+            lambda batch: batch[CHECKSUM.name],
+            listed=listed,
+        )
     schema = Schema.of({_VALUE: by}, largest_cell=options.max_record_bytes)
     [column] = schema.columns
     if column.output.shape[1:] not in ((), (1,)) or column.ragged_rank or not by.key:
@@ -39,7 +46,7 @@ def checksums_of(files: Catalog, by: Spec | None) -> Array:
         )
     check_keys(files, schema, optional_keys(schema))
     schema = dataclasses.replace(schema, columns=(column, NUMBER))
-    return number_for_each_record(files, schema, description, _of_values)
+    return number_for_each_record(files, schema, description, _of_values, listed={})
 
 
 def _of_values(batch: Batch) -> Array:

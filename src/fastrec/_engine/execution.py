@@ -52,6 +52,7 @@ class Sequential(NamedTuple):
     blocks: Array = NO_BLOCKS
     indexes: Sequence[_core.Index] = ()  # Of all files, if there are blocks of local ones.
     read_ahead_bytes: int = READ_AHEAD_BYTES  # Of pipes.
+    peeks: bool = False  # Whether so little is wanted that nothing should be downloaded ahead.
     mappings: Sequence[_core.Mapping | None] = ()  # Of all files, if the caller keeps them.
 
 
@@ -68,7 +69,7 @@ class Planned(NamedTuple):
 
     source: _core.Source
     explainer: Explainer
-    waits: bool  # For lanes.
+    waits: bool  # For Python threads that inflate or download.
 
 
 def native_span(
@@ -84,7 +85,8 @@ def native_span(
         if pipe_writer and file.piped
         else None
     )
-    listed = file.listed_records if span == Span(span.file) else None  # A part has its index.
+    reads_all = span._replace(keep_from=0) == Span(span.file)
+    listed = file.known_records if reads_all else None
     listed = _core.UNBOUNDED if listed is None else listed
     return _core.Span(file.info(span.file, changes, mapping), *span[1:4], pipe, *span[4:], listed)
 
@@ -177,6 +179,7 @@ class Execution:
                 self._changes,
                 self._faults,
                 read_ahead_bytes=reading.read_ahead_bytes,
+                peeks=reading.peeks,
             )
         mappings = reading.mappings or [None] * len(files)
         spans = [

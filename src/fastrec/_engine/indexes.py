@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,15 +13,16 @@ from fastrec._base.errors import DamageError
 from fastrec._base.options import Options
 from fastrec._engine.execution import Sequential, Span
 from fastrec._engine.scan import Scan
-from fastrec._files import index_cache
-from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._engine.sharing import Work
+from fastrec._files import index_cache, manifest
+from fastrec._files.file import File
 from fastrec._files.inflate import BrokenStream, inflate
 from fastrec._files.stamps import stamp_of
 from fastrec._files.standard_input import StandardInput
 from fastrec._messages.faults import Explainer, not_as_listed
 from fastrec._schema.columns import OFFSETS
-
-T = TypeVar("T")
+from fastrec._schema.dtypes import Array
+from fastrec._schema.ragged import splits_of
 
 # Up to these sizes, reading a file whole costs less than starting an execution over it.
 _SMALL_BYTES = 1 << 20
@@ -38,22 +38,22 @@ def indexes_of(
     options: Options,
     *,
     force: bool = False,
-    on_done: Callable[[File], None] = lambda file: None,
+    on_done: Callable[[File], None] | None = None,
 ) -> list[_core.Index]:
     """Loads or builds them. Raises damage to the framing, unless the options skip it."""
     for file in files:
         file.check_format()
-
-    def obtain(file: File, each: Options, given_up: threading.Event) -> _core.Index:
-        index = None if force else index_cache.load(file, options)
-        if index is None:
-            index = _build_and_cache(file, each, given_up)
-        on_done(file)
-        return index
-
-    found = _index_tiny_files(files, options, on_done)
+    found = {} if force else _from_manifests(files, options)
     rest = [file for file in files if file.location not in found]
-    for file, index in zip(rest, for_each_file(obtain, rest, options), strict=True):
+    found |= _index_tiny_files(rest, options, on_done or (lambda file: None))
+    rest = [file for file in rest if file.location not in found]
+    work = Work(
+        repr(("index", options.check_crc, options.on_damage)),
+        lambda file: None if force else index_cache.load(file, options),
+        _build_and_cache,
+        None if force else (_core.Index.stored, _parsed),
+    )
+    for file, index in zip(rest, work.results(rest, options, "Indexing", on_done), strict=True):
         found[file.location] = index
     indexes = [found[file.location] for file in files]
     if options.on_damage == "raise":
@@ -64,6 +64,34 @@ def indexes_of(
         if file.listed_records not in (None, index.records) and not index.damage(0):
             raise not_as_listed(file, index.records)
     return indexes
+
+
+def stored_index(file: File, options: Options) -> _core.Index | None:
+    """One that need not be built."""
+    listed = _from_manifests([file], options).get(file.location)
+    return listed or index_cache.load(file.sampled(options), options)
+
+
+def index_of_sizes(sizes: Array, file: File) -> _core.Index:
+    """For a sound file whose records have these sizes, with their framing."""
+    return _core.Index.build(splits_of(sizes.astype(np.int64)).view(np.uint64), [], stamp_of(file))
+
+
+def _from_manifests(files: Sequence[File], options: Options) -> dict[str, _core.Index]:
+    sizes = manifest.numbers_of(files, manifest.SIZES, options)
+    return {
+        f.location: index_of_sizes(sizes.pop(f.location), f) for f in files if f.location in sizes
+    }
+
+
+def _parsed(file: File, stored: bytes) -> _core.Index:
+    def fill(memory: memoryview) -> bool:
+        memory[:] = stored
+        return True
+
+    index = _core.Index.load(len(stored), fill)
+    assert index
+    return index
 
 
 def is_tiny(file: File) -> bool:
@@ -90,27 +118,6 @@ def scan_framing(file: File, options: Options) -> Scan:
     """Batches of the records' offsets. Their data is not checked, and need not be read."""
     options, reading = options.replace(batch_size=1 << 16), Sequential([Span(0)], framing_only=True)
     return Scan([file], OFFSETS, options, reading, quiet=True, batch_bytes=64 << 20)
-
-
-def for_each_file(
-    obtain: Callable[[File, Options, threading.Event], T], files: Sequence[File], options: Options
-) -> list[T]:
-    """Calls it once for each distinct file, several at a time, with its share of the threads and an
-    event that tells it to give up."""
-    distinct = list({file.location: file for file in files}.values())
-    threads = options.thread_count()
-    each = options.replace(threads=max(1, threads // max(len(distinct), 1)))
-    given_up = threading.Event()
-    # Ranks start at different files, and so find much of the work done by the others.
-    turn = len(distinct) * options.rank // options.world_size
-    distinct = distinct[turn:] + distinct[:turn]
-    try:
-        at_once = max(threads, REMOTE_REQUESTS // 4 if any(file.remote for file in files) else 1)
-        found = map_in_threads(lambda file: obtain(file, each, given_up), distinct, at_once)
-    finally:
-        given_up.set()
-    by_location = {file.location: result for file, result in zip(distinct, found, strict=True)}
-    return [by_location[file.location] for file in files]
 
 
 def _index_tiny_files(

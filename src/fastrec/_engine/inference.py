@@ -157,7 +157,7 @@ class _Sample:
         )
         # Nothing is read far ahead where the first record may be all that is needed.
         ahead = 256 << 10 if until else 16 << 20
-        reading = Sequential(spans, read_ahead_bytes=4 * ahead)
+        reading = Sequential(spans, read_ahead_bytes=4 * ahead, peeks=budget <= 1 << 20)
         batches = Scan(
             files,
             PAYLOADS,

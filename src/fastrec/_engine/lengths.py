@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from fastrec._engine.catalog import Catalog
 from fastrec._engine.gather import gather
 from fastrec._engine.numbering import Numbering
 from fastrec._engine.per_record import NUMBER, number_for_each_record
+from fastrec._files import manifest
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import BYTES, Array
 from fastrec._schema.specs import Fixed, VarLen
@@ -42,6 +44,7 @@ def lengths_of(
             _description(measuring, files.options),
             lambda batch: np.minimum(batch["length"], _MISMATCH),
             of_mismatch=_MISMATCH,
+            listed=_listed_lengths(files, measuring),
         )
         found.append(lengths if members is None else lengths[members])
         longest = schema.columns[part.measure.columns[0]].whole_row or measure.longest
@@ -52,6 +55,49 @@ def lengths_of(
     for lengths in found:
         lengths[faulty] = skipped
     return found
+
+
+def _listed_lengths(files: Catalog, measuring: Schema) -> dict[str, Array]:
+    """From the counts that `fastrec index --lengths` has stored, by the files' locations.
+
+    Only a scan tells all that does not fit. Reading raises that, but skipping changes the lengths.
+    """
+    each = [_listed_for(column, files) for column in measuring.columns[:-2]]
+    skips = "skip" in (files.options.on_mismatch, files.options.on_damage)
+    return {
+        location: np.where(
+            np.all([other[location] == lengths for other in each], axis=0), lengths, _MISMATCH
+        )
+        for location, lengths in each[0].items()
+        if not skips and all(location in other for other in each)
+    }
+
+
+def _listed_for(column: Column, files: Catalog) -> dict[str, Array]:
+    sizes = [size for size in column.shape[1:] if isinstance(size, int)]
+    is_simple = not (column.partitions or column.stacked or column.sparse or column.compressed)
+    is_list = column.free and not column.sequence and len(sizes) == len(column.shape) - 1
+    if column.reads_feature_list and not column.or_feature:
+        kind, unit, varying = "steps", 1, column.timesteps
+    elif is_list and column.encoding == _core.Encoding.LIST:
+        kind, unit, varying = "values", math.prod(sizes), column.cell
+    elif is_list and column.encoding == _core.Encoding.RAW:
+        kind, unit, varying = "bytes", math.prod(sizes) * column.dtype.itemsize, column.cell
+    else:
+        return {}
+    if not is_simple or column.default or varying.exact or not unit:
+        return {}
+
+    def lengths_from(counts: Array) -> Array:
+        lengths, rest = np.divmod(counts, unit)
+        most = (
+            _MISMATCH - 1 if varying.max_length is None else min(varying.max_length, _MISMATCH - 1)
+        )
+        fits = (rest == 0) & (varying.truncate or lengths <= most)
+        return np.where(fits, lengths.clip(max=most) + bool(column.eos), np.uint32(_MISMATCH))
+
+    listed = manifest.numbers_of(files.files, f"{kind} of {column.feature}", files.options)
+    return {location: lengths_from(counts) for location, counts in listed.items()}
 
 
 def _measuring(schema: Schema) -> Schema:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import for_scan
-from fastrec._engine.indexes import for_each_file
 from fastrec._engine.scan import Scan
+from fastrec._engine.sharing import Work
 from fastrec._files import length_cache
 from fastrec._files.file import File
 from fastrec._files.store import changed_error
@@ -30,6 +30,7 @@ def number_for_each_record(
     numbers_of: Callable[[Batch], Array],
     *,
     of_mismatch: int | None = None,
+    listed: Mapping[str, Array],
 ) -> Array:
     """As uint32. That of a damaged record is 0.
 
@@ -37,6 +38,7 @@ def number_for_each_record(
         schema: What `numbers_of` needs, and `NUMBER`.
         description: All that the numbers depend on, besides the file.
         of_mismatch: For a record that does not fit the schema. Without it, that is an error.
+        listed: The numbers that manifests tell, by their files' locations.
     """
     firsts, numbers = files.firsts.tolist(), np.zeros(files.num_records, "<u4")
     parts = [numbers[firsts[at] : firsts[at + 1]] for at in range(len(files.files))]
@@ -56,15 +58,22 @@ def number_for_each_record(
         except IndexError:  # It has more records than were counted.
             raise changed_error(file.name) from None
 
-    def obtain(file: File, options: Options, given_up: threading.Event) -> Array:
+    def load(file: File) -> Array | None:
         part = by_location[file.location]
-        if len(part) and not length_cache.load(file, description, part):
-            read(file, options, part, given_up)
-            with contextlib.suppress(OSError):  # Without a cache, the next process scans again.
-                length_cache.save(file, description, part)
+        return part if not len(part) or length_cache.load(file, description, part) else None
+
+    def build(file: File, options: Options, given_up: threading.Event) -> Array:
+        read(file, options, part := by_location[file.location], given_up)
+        with contextlib.suppress(OSError):  # Without a cache, the next process scans again.
+            length_cache.save(file, description, part)
         return part
 
-    for part, found in zip(parts, for_each_file(obtain, files.files, files.options), strict=True):
-        if part is not found:  # The file is listed twice.
-            part[:] = found
+    work = Work(
+        description, load, build, (np.ndarray.tobytes, lambda _, sent: np.frombuffer(sent, "<u4"))
+    )
+    rest = [file for file in files.files if file.location not in listed]
+    results = work.results(rest, files.options, "Scanning")
+    found = {**listed, **{file.location: each for file, each in zip(rest, results, strict=True)}}
+    for part, file in zip(parts, files.files, strict=True):
+        part[:] = found[file.location]
     return numbers

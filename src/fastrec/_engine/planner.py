@@ -29,11 +29,13 @@ class EpochReading(NamedTuple):
 class Planner:
     """Plans the epochs of one pass."""
 
-    def __init__(self, files: Catalog, options: Options, changes: _core.ChangeLog) -> None:
+    def __init__(
+        self, files: Catalog, options: Options, order: Order, changes: _core.ChangeLog
+    ) -> None:
         self._changes = changes
         self._files = files
         self._options = options
-        self._order = Order.of(files.files, options, options.world_size)
+        self._order = order
         self._blocks = Blocks(files.options.shuffle_buffer_bytes, len(files.files))
 
     def plan(self, start: Position, stride: Stride) -> EpochReading:
@@ -45,7 +47,7 @@ class Planner:
         if order.sharing == "interleaved" and not files.any_piped and not needs_no_index:
             return self._plan_lookup(start, stride)
         # Counts that are at hand let a resume in plain order pass over whole files.
-        if alone and not (not order.shuffled and start.records and files.indexed):
+        if alone and not (not order.shuffled and start.records and files.counted):
             return self._plan_uncounted(start, stride)
         return self._plan_range(start, stride)
 
@@ -82,6 +84,8 @@ class Planner:
             done = whole.records_before(rank + 1, taken) - whole.records_before(rank, taken)
         if not self._order.shuffled:
             begin, done = begin + done, 0  # Only a shuffle has to be replayed.
+        else:
+            files.indexes  # noqa: B018  (Its order depends on spans that go by offsets.)
         reading = self._sequential(_cut(self.counted_blocks(start.epoch), begin, end), start.epoch)
         return EpochReading(reading, self._schedule(steps, done, stride), steps)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,14 +15,19 @@ from fastrec._engine import spare_pool
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.excerpting import ExcerptExplainer, Excerpting
 from fastrec._engine.execution import Execution, Planned
-from fastrec._engine.lanes import Lanes
+from fastrec._engine.range_reader import RangeReader
+from fastrec._engine.remote_reads import RemoteReads
+from fastrec._engine.shuffle_buffer import ShuffleBuffer
 from fastrec._engine.watch import Watch
 from fastrec._files.pipe_writer import PipeFaults
 from fastrec._messages.faults import Explainer, JointExplainer
+from fastrec._order.lanes import Cutting, Turns
 from fastrec._order.order import crops_key
-from fastrec._order.rounds import Rounds
+from fastrec._order.ranges import Rounds
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
+
+Opened: TypeAlias = RangeReader | ShuffleBuffer | None  # None if records are fetched by number.
 
 
 class Supply(NamedTuple):
@@ -31,8 +36,26 @@ class Supply(NamedTuple):
     files: Catalog
     members: Array | None  # Of its selection.
     schema: Schema  # What is decoded.
+    reading: Literal["by number", "in ranges", "in lanes"]
     known_as: Array | None = None  # The selection's own number for each, unless that is its place.
     excerpting: Excerpting | None = None  # If the rows are windows.
+
+
+class InRanges(NamedTuple):
+    """An epoch in which each rank reads a contiguous range."""
+
+    rounds: Rounds
+    buffer_bytes: int  # Up to which it reads ahead.
+
+
+class InLanes(NamedTuple):
+    """An epoch of the order in _order/lanes.py."""
+
+    cutting: Cutting
+    rounds: Array
+    lanes: Array
+    turns: Turns
+    layout: _core.LanedLayout
 
 
 class Epoch(NamedTuple):
@@ -40,8 +63,11 @@ class Epoch(NamedTuple):
 
     number: int
     layout: _core.Layout
-    rounds: Rounds | None  # None if records are fetched by number.
-    buffer_bytes: int = 0  # Up to which its lanes read ahead.
+    reading: InRanges | InLanes | None = None  # None if records are fetched by number.
+
+    @property
+    def turns(self) -> Turns | None:
+        return self.reading.turns if isinstance(self.reading, InLanes) else None
 
 
 class Part(NamedTuple):
@@ -50,7 +76,7 @@ class Part(NamedTuple):
     source: int
     epoch: Epoch
     rows: Array
-    lanes: Lanes | None
+    opened: Opened
 
 
 class Plans:
@@ -74,7 +100,7 @@ class Plans:
         self._supplies, self._options, self._row_length = supplies, options, row_length
         self.outputs = outputs
         self._pool, self._faults = spare_pool.take(), PipeFaults()
-        self._lanes: weakref.WeakSet[Lanes] = weakref.WeakSet()
+        self._opened: weakref.WeakSet[RangeReader | ShuffleBuffer] = weakref.WeakSet()
         self._files = files = [file for supply in supplies for file in supply.files.files]
         self._first_files = [0, *itertools.accumulate(len(s.files.files) for s in supplies)]
         self._first_records = [0, *itertools.accumulate(s.files.num_records for s in supplies)]
@@ -87,49 +113,58 @@ class Plans:
             for supply, first_file in pairs
             if (each := supply.excerpting)
         ]
+        self._piped = sum(supply.files.any_piped for supply in supplies)
+        self._remote: RemoteReads | None = None
+        if any(each.reading == "by number" and each.files.any_piped for each in supplies):
+            readers = [supply.files.options for supply in supplies for _ in supply.files.files]
+            self._remote = RemoteReads(files, readers, self._faults)
         self._table = self._file_table(scattered)
         keys = [_decoding_key(supply) for supply in supplies]
         distinct = dict(zip(keys, supplies, strict=True))
         self._decoding_of = [list(distinct).index(key) for key in keys]
         self._decodings = [(s.schema.native, s.files.options.skips()) for s in distinct.values()]
-        self._piped = sum(supply.files.any_piped for supply in supplies)
 
-    def open_lanes(self, source: int, epoch: Epoch, first_row: int, last_row: int) -> Lanes | None:
+    def open(self, source: int, epoch: Epoch, first_row: int, last_row: int, ranks: int) -> Opened:
         """For these rows and those between them, which plans must then take in order."""
-        if epoch.rounds is None:
+        supply, reading = self._supplies[source], epoch.reading
+        if reading is None:
             return None
-        reach = epoch.layout.reach(first_row)[0], epoch.layout.reach(last_row)[1]
-        supply = self._supplies[source]
-        lanes = Lanes(
-            supply.files,
-            supply.members,
-            epoch.rounds,
-            epoch.rounds.reaching(*reach),
-            first_file=self._first_files[source],
-            buffer_bytes=epoch.buffer_bytes,
-            sharers=max(self._piped, 1),
-            threads=self._options.thread_count(),
-            pool=self._pool,
-            changes=self.watch.changes,
-            faults=self._faults,
-        )
-        self._lanes.add(lanes)
-        return lanes
+        shared: dict[str, Any] = {
+            "first_file": self._first_files[source],
+            "sharers": max(self._piped, 1),
+            "threads": self._options.thread_count(),
+            "pool": self._pool,
+            "changes": self.watch.changes,
+            "faults": self._faults,
+        }
+        opened: Opened
+        if isinstance(reading, InLanes):
+            opened = ShuffleBuffer(supply.files, *reading[:3], ranks=ranks, **shared)
+        else:
+            reach = epoch.layout.reach(first_row)[0], epoch.layout.reach(last_row)[1]
+            wanted = reading.rounds.reaching(*reach)
+            opened = RangeReader(supply.files, supply.members, *reading, wanted, **shared)
+        self._opened.add(opened)
+        return opened
 
     def make(self, parts: Sequence[Part], sizes: Array, sources: Array) -> _core.Plan:
         """`sizes` has the rows of each step, and `sources` that of each row, or is empty for one.
 
-        The Lanes must outlive the plan's execution.
+        What the parts have opened must outlive the plan's execution.
         """
         native = []
-        for source, epoch, rows, lanes in parts:
+        for source, epoch, rows, opened in parts:
             files, members, *_ = self._supplies[source]
-            key = crops_key(files.options.seed, epoch.number)
             origin = _core.Origin(
-                source, self._decoding_of[source], key, lanes.native if lanes else None
+                source,
+                self._decoding_of[source],
+                crops_key(files.options.seed, epoch.number),
+                opened.native if isinstance(opened, RangeReader) else None,
+                opened.native if isinstance(opened, ShuffleBuffer) else None,
+                self._first_records[source],
             )
-            first = self._first_records[source]
-            native.append((origin, epoch.layout, rows.view(np.uint64), first, members))
+            layout = epoch.reading.layout if isinstance(epoch.reading, InLanes) else epoch.layout
+            native.append((origin, layout, rows.view(np.uint64), members))
         step_rows = np.append(0, np.cumsum(sizes)).astype(np.uint64)
         plan = _core.Plan(self._decodings, native, sources, step_rows, self._row_length)
         for source, supply in enumerate(self._supplies):
@@ -138,6 +173,8 @@ class Plans:
         return plan
 
     def execute(self, plan: _core.Plan) -> Execution:
+        plan.prime()
+        waits = self._piped > 0 or any(isinstance(each, RangeReader) for each in self._opened)
         if self._excerpting:
             source = _core.window_source(self._table, plan, self._excerpting, self._pool)
         else:
@@ -146,7 +183,7 @@ class Plans:
             self._files,
             self.outputs,
             self._options,
-            Planned(source, self._explainer, waits=bool(self._lanes)),
+            Planned(source, self._explainer, waits),
             plan.schedule(),
             pool=self._pool,
             changes=self.watch.changes,
@@ -161,8 +198,8 @@ class Plans:
         spare_pool.leave(self._pool, self._supplies[0].files)
 
     def close(self) -> None:
-        for lanes in list(self._lanes):
-            lanes.close()
+        for opened in filter(None, [*self._opened, self._remote]):
+            opened.close()
 
     def _explainer_of(self, supply: Supply, first_file: int) -> Explainer:
         arguments = self._files, supply.schema, supply.files.options, self._faults
@@ -171,22 +208,27 @@ class Plans:
         return Explainer(*arguments)
 
     def _file_table(self, may_map: bool) -> _core.FileTable:
-        """A piped file is there for its index alone."""
-        indexes = [index for supply in self._supplies for index in supply.files.indexes]
-        infos = [
-            info
-            for supply, first in zip(self._supplies, self._first_files, strict=False)
-            for info in supply.files.infos(self.watch.changes, first)
-        ]
-        for number, (file, index) in enumerate(zip(self._files, indexes, strict=True)):
-            if file.piped:
-                infos[number] = _core.FileInfo(number, b"", index.offset(index.records))
-        checks = [
-            check
-            for s in self._supplies
-            for check in [s.files.options.checks()] * len(s.files.files)
-        ]
-        return _core.FileTable(infos, indexes, may_map, checks)
+        """A piped file that is read from front to back is only looked up there."""
+        infos, indexes, counts = [], list[_core.Index | None](), []
+        checks: list[_core.Checks] = []
+        for supply, first in zip(self._supplies, self._first_files, strict=False):
+            files, by_number = supply.files, supply.reading == "by number"
+            if supply.reading == "in lanes":  # Its rounds know where their records are.
+                indexes += [None] * len(files.files)
+            else:
+                indexes += files.indexes if by_number else files.indexes_to_stream
+            counts += files.counts
+            checks += [files.options.checks()] * len(files.files)
+            for number, (file, size) in enumerate(zip(files.files, files.sizes, strict=True)):
+                if not file.piped:
+                    infos.append(
+                        file.info(first + number, self.watch.changes, files.mappings[number])
+                    )
+                elif by_number and self._remote:
+                    infos.append(self._remote.native.info(first + number, size))
+                else:
+                    infos.append(_core.FileInfo(first + number, b"", size))
+        return _core.FileTable(infos, indexes, may_map, checks, counts)
 
 
 def _decoding_key(supply: Supply) -> str:

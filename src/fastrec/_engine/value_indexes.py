@@ -10,9 +10,9 @@ from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._base.progress import progress
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.indexes import for_each_file
 from fastrec._engine.per_record import NUMBER
 from fastrec._engine.scan import Scan
+from fastrec._engine.sharing import Work, for_each_file
 from fastrec._files import value_cache
 from fastrec._files.file import File
 from fastrec._files.store import changed_error
@@ -49,11 +49,12 @@ def value_indexes_of(
                 yield from zip(numbers, batch["map"], strict=True)
                 report(max((next(done) for _ in numbers), default=0) / max(total, 1))
 
-        def obtain(file: File, options: Options, given_up: threading.Event) -> _core.ValueIndex:
+        def build(file: File, options: Options, given_up: threading.Event) -> _core.ValueIndex:
             maps = scan(file, options, given_up)
-            return load(file, options) or value_cache.build(  # Another rank may have been quicker.
-                file, records[file.location], options, maps, beside
-            )
+            return value_cache.build(file, records[file.location], options, maps, beside)
 
-        built = dict(zip(missing, for_each_file(obtain, missing, files.options), strict=True))
+        work = Work("values", lambda file: load(file, files.options), build)
+        built = dict(
+            zip(missing, work.results(missing, files.options, "", lambda _: None), strict=True)
+        )
     return [found[file] or built[file] for file in files.files]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
-from fastrec._files.store import LOCAL, Stat, Store, is_url
+from fastrec._files.store import LOCAL, Stat, Store, folder_of, is_url
 
 FILES_WORTH_A_LISTING = 8  # The Hub allows about a sixth as many listings as requests for files.
 
@@ -25,9 +25,8 @@ def known_unchanged(
     """Paths that need no `stat` each, as their store has confirmed many of them at once."""
     folders: dict[str, dict[str, Stat]] = defaultdict(dict)
     for path, stat in stats.items():
-        if "hf://" in path:
-            folder, _, name = path.rpartition("/")
-            folders[folder + "/"][name] = stat
+        if folder := folder_of(path):
+            folders[folder][path.removeprefix(folder)] = stat
     return {
         folder + name
         for folder, files in folders.items()

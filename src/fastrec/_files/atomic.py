@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -67,7 +68,7 @@ def check_renaming(path: str) -> None:
                 path,
             ) from None
     finally:
-        _despite_ctrl_c(_remove_files, before, after)
+        _despite_ctrl_c(remove_files, before, after)
 
 
 def access_of(replaced: Iterable[str], sources: Iterable[str] = ()) -> Access:
@@ -115,7 +116,16 @@ def remove_folder(path: str) -> None:
     _despite_ctrl_c(functools.partial(shutil.rmtree, ignore_errors=True), path)
 
 
-def _remove_files(*paths: str) -> None:
+def try_lock(file: BinaryIO) -> bool:
+    """The lock ends with its process."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def remove_files(*paths: str) -> None:
     for path in paths:
         with contextlib.suppress(OSError):
             os.unlink(path)
@@ -142,7 +152,7 @@ def unsynced_file(path: str, mode: int = 0o600) -> Iterator[BinaryIO]:
             yield file
         os.replace(draft, path)
     except BaseException:
-        _despite_ctrl_c(_remove_files, draft)
+        _despite_ctrl_c(remove_files, draft)
         raise
 
 
@@ -207,4 +217,4 @@ class AtomicFile:
 
     def discard(self) -> None:
         self.leave()
-        _despite_ctrl_c(_remove_files, self._draft)
+        _despite_ctrl_c(remove_files, self._draft)

@@ -38,9 +38,10 @@ class Downloader:
     lock. So neither takes it.
     """
 
-    def __init__(self, options: Options, lanes: int, sharers: int = 1) -> None:
+    def __init__(self, options: Options, lanes: int, sharers: int = 1, peeks: bool = False) -> None:
         self._options = options
-        self._most = max(1, MOST_RANGES // sharers)
+        self._most = 0 if peeks else max(1, MOST_RANGES // sharers)
+        self._range_bytes = RANGE_BYTES // 8 if peeks else RANGE_BYTES
         self._most_each = max(2, MOST_RANGES // lanes)
         self._lock = threading.Lock()
         self._unfinished: deque[Download] = deque()  # With ranges still to request.
@@ -87,8 +88,23 @@ class Downloader:
                 held += 1
 
     def _request(self, download: Download) -> None:
-        begin, end = download.requested, min(download.requested + RANGE_BYTES, download.end)
+        begin, end = download.requested, min(download.requested + self._range_bytes, download.end)
         fetch = functools.partial(download.file.read, begin, end, self._options)
         download.ranges.append(in_thread("fastrec download", fetch))
         download.requested = end
         self._holding.add(download)
+
+
+def ranges_of(file: File, starts: range, ahead: int, options: Options) -> Iterator[bytes]:
+    """For a reader that has the file to itself. So many ranges are requested `ahead` of it."""
+    coming: deque[Future[bytes]] = deque()
+    for at in starts:
+        fetch = functools.partial(file.read, at, min(at + starts.step, starts.stop), options)
+        if not ahead:
+            yield fetch()
+            continue
+        coming.append(in_thread("fastrec download", fetch))
+        if len(coming) > ahead:
+            yield coming.popleft().result()
+    while coming:
+        yield coming.popleft().result()

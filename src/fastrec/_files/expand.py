@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from fastrec._base.text import listing, quote, shorten
 from fastrec._files import shards
-from fastrec._files.any_store import store_for
+from fastrec._files.any_store import FILES_WORTH_A_LISTING, store_for
 from fastrec._files.search import WILDCARD, Matches, Search, split_pattern
-from fastrec._files.store import LOCAL, is_url, local_path, public_name
+from fastrec._files.store import LOCAL, SMALLEST_RECORD, folder_of, is_url, local_path, public_name
 
 Path: TypeAlias = "str | bytes | os.PathLike[str] | os.PathLike[bytes]"
 Files: TypeAlias = "Path | Iterable[Path]"
@@ -39,9 +40,35 @@ def expand(files: Files, storage_options: Mapping[str, Any] | None = None) -> li
     elif not isinstance(files, Iterable):
         kind = type(files).__name__
         raise TypeError(f"files must be a path, a glob, a URL or a list of them, not {kind}")
-    if expansions := [_expand_one(given, storage_options) for given in files]:
-        return expansions
-    raise FileNotFoundError(errno.ENOENT, "the list of files is empty")
+    if not (files := list(files)):
+        raise FileNotFoundError(errno.ENOENT, "the list of files is empty")
+    listed = _listed_files(list(map(absolute, files)), storage_options)
+    return [
+        each or _expand_one(given, storage_options)
+        for given, each in zip(files, listed, strict=True)
+    ]
+
+
+def _listed_files(
+    names: list[str], storage_options: Mapping[str, Any] | None
+) -> list[Expansion | None]:
+    """Many names in one bucket take a listing, in place of a request each."""
+    folders: dict[str, list[str]] = defaultdict(list)
+    for name in filter(is_url, names):
+        if folder := folder_of(name):
+            folders[folder].append(name.removeprefix(folder))
+    found: dict[str, Expansion] = {}
+    for folder, own in folders.items():
+        if len(own) >= FILES_WORTH_A_LISTING:
+            search = Search(store_for(folder, storage_options))
+            stats = search.store.stats_in(folder, own) or {}
+            files = (
+                folder + name
+                for name in own
+                if name in stats and stats[name].size >= SMALLEST_RECORD
+            )
+            found |= {path: Expansion(search, [path]) for path in files}
+    return [found.get(name) for name in names]
 
 
 def absolute(given: Path) -> str:

@@ -21,22 +21,35 @@ from fastrec._files.store import LOCAL, Stat, changed_error, is_url, public_name
 T = TypeVar("T")
 R = TypeVar("R")
 
-REMOTE_REQUESTS = 16
+REMOTE_REQUESTS = 16  # At once, to look at files.
+
+
+class Entry(NamedTuple):
+    """What a manifest tells of a file's records."""
+
+    manifest: str  # Its name, in the file's folder.
+    records: int
+    size: int  # Uncompressed.
+    # Lists of one number for each record: a name, and the offset, size and CRC-32 of its bytes.
+    numbers: tuple[tuple[str, int, int, int], ...]
 
 
 class File(NamedTuple):
     location: str  # May hold credentials. Show `name` instead.
     stat: Stat
     format: Format
-    sample: int  # A checksum of its first and last HEAD_BYTES.
+    sample: int | None  # A checksum of its first and last HEAD_BYTES, if those were read.
     remote: bool
     listed_records: int | None = None  # By a TFDS dataset, if it is a shard of one.
+    entry: Entry | None = None
 
     @classmethod
-    def examine(cls, location: str, options: Options, known: File | None = None) -> File:
-        """Returns `known` if the file has not changed."""
+    def examine(
+        cls, location: str, options: Options, known: File | None = None, stat: Stat | None = None
+    ) -> File:
+        """Returns `known` if the file has not changed. `stat` spares asking for that."""
         store = store_for(location, options.storage_options)
-        stat = store.stat(location)
+        stat = stat or store.stat(location)
         if known is not None and known.stat == stat:
             return known
         head = store.read(location, 0, min(stat.size, HEAD_BYTES), stat)
@@ -44,6 +57,22 @@ class File(NamedTuple):
         tail = store.read(location, _tail_start(stat.size), stat.size, stat)
         listed = None if known is None else known.listed_records
         return cls(location, stat, format_, zlib.crc32(head + tail), is_url(location), listed)
+
+    def sampled(self, options: Options) -> File:
+        if self.sample is not None:
+            return self
+        return File.examine(self.location, options, stat=self.stat)._replace(
+            listed_records=self.listed_records
+        )
+
+    @property
+    def known_records(self) -> int | None:
+        """With no index. Reading the file to its end holds it to that."""
+        return (
+            self.entry.records
+            if self.entry and self.listed_records is None
+            else self.listed_records
+        )
 
     def check_intact(self) -> None:
         """Raises unless a local file is untouched, or has only been appended to."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,8 +13,9 @@ from fastrec._base.options import Options
 from fastrec._files import credentials
 from fastrec._files.ambiguity import check_unambiguous
 from fastrec._files.any_store import known_unchanged
+from fastrec._files.examiner import Examiner
 from fastrec._files.expand import Files, expand
-from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._files.file import REMOTE_REQUESTS, Entry, File, map_in_threads
 from fastrec._files.shards import check_file_count
 from fastrec._files.sniff import Format
 from fastrec._files.splits import tfds_folder_of
@@ -23,6 +25,9 @@ from fastrec._files.store import Stat, is_url
 Self = TypeVar("Self", bound="FileSet")
 
 FILES_IN_A_GLANCE = 16
+SHARDS_SAMPLED, MOST_SHARDS_ALL_SAMPLED = 8, 32  # Of a TFDS dataset. Saved states depend on these.
+# Listing so many remote files is slow, and a change in so short a time shows when the file is read.
+_MANY_REMOTE_FILES, _CURRENT_SECONDS = 1000, 60
 
 
 class FileSet:
@@ -33,6 +38,7 @@ class FileSet:
     def __init__(self, files: Sequence[File], options: Options) -> None:
         self.files = files
         self.options = options
+        self._looked = time.monotonic()
 
     @classmethod
     def open(cls: type[Self], files: Files, options: Options) -> Self:
@@ -40,7 +46,9 @@ class FileSet:
         locations = [location for each in expansions for location in each.locations]
         check_file_count(len(locations))
         try:
-            examined = _examine([(location, None) for location in locations], options)
+            searches = {path: each.search for each in expansions for path in each.locations}
+            examiner = Examiner(searches, options)
+            examined = map_in_threads(examiner.examine, locations, examiner.threads)
         except FileNotFoundError as error:
             cure = "no such file. Fetch it, or pass a list of the files that are there"
             raise FileNotFoundError(error.errno, cure, error.filename) from None
@@ -64,18 +72,29 @@ class FileSet:
         plain = {"files": files, "options": options, **secrets}
         if any(file.listed_records is not None for file in self.files):
             plain["listed_records"] = [file.listed_records for file in self.files]
+        if any(file.entry for file in self.files):
+            plain["entries"] = [file.entry and tuple(file.entry) for file in self.files]
         return plain
 
     @classmethod
     def from_plain(cls: type[Self], plain: dict[str, Any]) -> Self:
         counts = plain.get("listed_records") or [None] * len(plain["files"])
+        entries = plain.get("entries") or [None] * len(plain["files"])
         locations, storage_options = credentials.reveal(
             [file[0] for file in plain["files"]], plain["options"].get("storage_options"), plain
         )
         files = [
-            File(location, Stat(*stat), Format(*format_), sample, is_url(location), listed)
-            for location, (_, stat, format_, sample), listed in zip(
-                locations, plain["files"], counts, strict=True
+            File(
+                location,
+                Stat(*stat),
+                Format(*format_),
+                sample,
+                is_url(location),
+                listed,
+                entry and Entry(*entry),
+            )
+            for location, (_, stat, format_, sample), listed, entry in zip(
+                locations, plain["files"], counts, entries, strict=True
             )
         ]
         return cls(files, Options(**plain["options"] | {"storage_options": storage_options}))
@@ -86,11 +105,17 @@ class FileSet:
     def refreshed(self: Self) -> Self:
         """This set if no file has changed, else one of the files as they are now."""
         stats = {file.location: file.stat for file in self.files if file.remote}
+        is_recent = time.monotonic() < self._looked + _CURRENT_SECONDS
+        if is_recent and len(self.files) == len(stats) >= _MANY_REMOTE_FILES:
+            return self
         confirmed = known_unchanged(stats, self.options.storage_options)
         doubtful = [(file.location, file) for file in self.files if file.location not in confirmed]
         examined = iter(_examine(doubtful, self.options))
         files = [file if file.location in confirmed else next(examined) for file in self.files]
-        return self if files == self.files else type(self)(files, self.options)
+        if files != self.files:
+            return type(self)(files, self.options)
+        self._looked = time.monotonic()
+        return self
 
     def glance_shows_change(self, most: int = FILES_IN_A_GLANCE, also: Iterable[int] = ()) -> bool:
         """For calls that cannot afford to look at thousands of files. Looks at `most` of the local
@@ -127,7 +152,25 @@ class FileSet:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Tells one set of data from another, wherever it is stored."""
-        return digest(*(f"{file.size} {file.sample}" for file in self.files)).hex()
+        if not self._is_large_dataset:
+            return self.full_fingerprint
+        samples = (file.sample for file in self.files[:SHARDS_SAMPLED])
+        return digest(*samples, *(f"{f.size} {f.listed_records}" for f in self.files)).hex()
+
+    @functools.cached_property
+    def full_fingerprint(self) -> str:
+        threads = REMOTE_REQUESTS if any(file.sample is None for file in self.files) else 1
+        files = map_in_threads(lambda file: file.sampled(self.options), self.files, threads)
+        return digest(*(f"{file.size} {file.sample}" for file in files)).hex()
+
+    def had_fingerprint(self, saved: object) -> bool:
+        """Whether it is today's, or that of release 0.2."""
+        return saved == self.fingerprint or saved == self.full_fingerprint
+
+    @property
+    def _is_large_dataset(self) -> bool:
+        is_listed = all(file.listed_records is not None for file in self.files)
+        return is_listed and len(self.files) > MOST_SHARDS_ALL_SAMPLED
 
 
 def _examine(files: Sequence[tuple[str, File | None]], options: Options) -> list[File]:

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import itertools
 import os
-import shutil
 import struct
 from collections.abc import Callable
 from typing import BinaryIO
@@ -21,7 +20,7 @@ from fastrec._files.atomic import unsynced_file
 from fastrec._files.file import File
 from fastrec._files.permissions import Access
 from fastrec._files.stamps import STAMP_BYTES, Stamp, fits, fits_a_copy, stamp_of
-from fastrec._files.store import INDEX_SUFFIX, public_name
+from fastrec._files.store import INDEX_SUFFIX, behind_caches, public_name
 
 # Follows the stamp of an index with damage. Without it, the index is from a recovery that lost
 # the records after a torn one, and is built anew.
@@ -111,14 +110,14 @@ def save_beside(content: BinaryIO, file: File, options: Options, suffix: str = I
             with contextlib.suppress(OSError):  # Then it stays private.
                 os.fchmod(stored.fileno(), 0o644 & access.bits)
             access.restrict(stored.name)
-            shutil.copyfileobj(content, stored)
+            stored.writelines(iter(lambda: content.read(1 << 20), b""))
         return path
     if "?" in file.location:
         message = "no index can lie beside a URL with a query. Index it without --beside"
         raise OSError(errno.ENOTSUP, message, file.name)
     from fastrec._files import remote
 
-    remote.store_for(path, options.storage_options or {}).write(path, content.read())
+    remote.store_to_write(path, options.storage_options).write(behind_caches(path), content.read())
     return public_name(path)
 
 

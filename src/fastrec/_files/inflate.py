@@ -17,12 +17,14 @@ class BrokenStream(Exception):
     """The compressed stream is cut or damaged. The argument says how."""
 
 
-def inflate(read: Callable[[], Iterable[bytes]], compression: str) -> Iterator[bytes]:
+def inflate(
+    read: Callable[[], Iterable[bytes]], compression: str, chunk_bytes: int = CHUNK_BYTES
+) -> Iterator[bytes]:
     """All that can be inflated from `read()`, in chunks. Then perhaps raises BrokenStream."""
     bits, given = WINDOW_BITS[compression], 0
     library = fastest_library()
     try:
-        for chunk in _members(read(), lambda: library.decompressobj(bits)):
+        for chunk in _members(read(), lambda: library.decompressobj(bits), chunk_bytes):
             given += len(chunk)
             yield chunk
         return
@@ -89,7 +91,9 @@ def fastest_library() -> Any:
     return isal_zlib
 
 
-def _members(blocks: Iterable[bytes], start: Callable[[], Any]) -> Iterator[bytes]:
+def _members(
+    blocks: Iterable[bytes], start: Callable[[], Any], chunk_bytes: int = CHUNK_BYTES
+) -> Iterator[bytes]:
     """Inflates one stream after another, as `cat a.gz b.gz` joins them."""
     inflater, stray = start(), False
     for data in blocks:
@@ -99,7 +103,7 @@ def _members(blocks: Iterable[bytes], start: Callable[[], Any]) -> Iterator[byte
                 if not data:
                     break
                 inflater, stray = start(), True
-            chunk = inflater.decompress(data, CHUNK_BYTES)
+            chunk = inflater.decompress(data, chunk_bytes)
             data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             if chunk:
                 stray = False

@@ -137,7 +137,7 @@ def equal_files(
         return middle(pair[0]) == middle(pair[1])
 
     pairs = []
-    originals: dict[tuple[int, int], dict[tuple[str, str], str]] = defaultdict(dict)
+    originals: dict[tuple[int, int | None], dict[tuple[str, str], str]] = defaultdict(dict)
     for path in suspects:
         series, split = _SERIAL.sub("0", path), splits[path].rpartition("/")[2]
         earlier = originals[files[path].size, files[path].sample]

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from fastrec._files.download import Download, Downloader
 
 READ_AHEAD_BYTES = 64 << 20  # Over all pipes of a pass.
-_LOCAL_BLOCK_BYTES = 256 << 10
+LOCAL_BLOCK_BYTES = 256 << 10
 
 _assessed: dict[File, tuple[int, int]] = {}  # A File includes its version, so none goes stale.
 
@@ -53,7 +53,9 @@ class PipeWriter:
         faults: PipeFaults,
         sharers: int = 1,
         read_ahead_bytes: int = READ_AHEAD_BYTES,
+        peeks: bool = False,
     ) -> None:
+        self._peeks = peeks
         self._changes = changes
         self._options = options
         self._pool = pool
@@ -77,7 +79,7 @@ class PipeWriter:
             from fastrec._files.download import Downloader
 
             self._downloader = self._downloader or Downloader(
-                self._options, self._lanes, self._sharers
+                self._options, self._lanes, self._sharers, self._peeks
             )
             download = self._downloader.add(file, begin, end)
         self._jobs.append((pipe, number, file, download))
@@ -160,5 +162,5 @@ class PipeWriter:
         return inflate(stored, file.format.compression) if file.compressed else stored()
 
     def _stored(self, file: File) -> Iterator[bytes]:
-        size = 4 << 20 if file.remote else _LOCAL_BLOCK_BYTES
+        size = 4 << 20 if file.remote else LOCAL_BLOCK_BYTES
         return (file.read(at, at + size, self._options) for at in range(0, file.size, size))

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from fastrec._base.errors import needs_extra
-from fastrec._files.store import LOCAL, is_url
+from fastrec._base.text import printable
+from fastrec._files.store import LOCAL, folder_of, is_url, public_name
 
 with needs_extra("remote", "Reading a URL"):
     from fastrec._files.stores.archive import ArchiveStore
@@ -44,5 +45,20 @@ def store_for(
             outer = store_for(rest, inner) if is_url(rest) else LOCAL
             return ArchiveStore(url, inner, outer)
         own = {**storage_options.get(protocol, {}), **storage_options}
-        return CachedStore(f"{first}::", store_for(rest, inner), own.get("cache_storage"))
+        return CachedStore(
+            f"{first}::", store_for(rest, inner), own.get("cache_storage"), own.get("cache_limit")
+        )
     return _STORES.get(protocol, FsspecStore)(url, storage_options)
+
+
+def store_to_write(url: str, storage_options: Mapping[str, Any] | None) -> FsspecStore:
+    """It takes URLs as `behind_caches` gives them."""
+    store = store_for(url, storage_options or {})
+    while isinstance(store, CachedStore):
+        store = store.source
+    if not isinstance(store, FsspecStore) or isinstance(store, HttpStore) or not folder_of(url):
+        raise ValueError(
+            f"nothing can be written at {printable(public_name(url))}. Write to a bucket, with no "
+            "query or archive in its URL, or to a local folder."
+        )
+    return store

@@ -90,8 +90,12 @@ class Search:
             self._listings[folder] = self.store.names_in(folder)
         return self._listings[folder]
 
+    def seen_in(self, folder: str) -> list[str]:
+        """Its names, if it has been listed."""
+        return self._listings.get(folder, [])
+
     def has_seen(self, folder: str, name: str) -> bool:
-        return name in self._listings.get(folder, ())
+        return name in self.seen_in(folder)
 
     def find(self, root: str, glob: str = "") -> Matches:
         """The files below the folder `root`: those that match the glob, or else all."""

@@ -16,6 +16,8 @@ _FILE_URL = re.compile(r"file:(?://(?:localhost(?=/))?|(?=/))", re.IGNORECASE)
 # A secret may hold slashes, but a port is no secret.
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^/]*|[^/:\[]*:(?!\d+/)[^@]*)@")
 
+SMALLEST_RECORD = 16  # Its framing. A smaller object may be the marker of a folder.
+MOST_REQUESTS = 64  # At once, for the records of a shuffled pass.
 INDEX_SUFFIX, VALUES_SUFFIX = ".fastrec-index", ".fastrec-values"
 
 
@@ -54,8 +56,14 @@ class Store(Protocol):
         """Exactly these bytes of the file that `expected` describes, or an OSError."""
 
     def unchanged_in(self, folder: str, stats: Mapping[str, Stat]) -> list[str]:
-        """Those of the names that one request shows to be as they were. Few stores can tell."""
-        return []
+        """Those of the names that a listing shows to be as they were. Few stores can tell."""
+        listed = self.stats_in(folder, list(stats)) or {}
+        return [name for name, stat in stats.items() if listed.get(name) == stat]
+
+    def stats_in(self, folder: str, names: list[str]) -> dict[str, Stat] | None:
+        """Of at least the files whose names start as all of these do, from a listing that this
+        store makes or has made. None if its listings do not tell."""
+        return None
 
 
 def is_url(path: str) -> bool:
@@ -68,6 +76,19 @@ def public_name(path: str) -> str:
         return path
     name, mark, query = _CREDENTIALS.sub("", path).partition("?")
     return name if "=" in query or name.lower().startswith("http") else name + mark + query
+
+
+def behind_caches(path: str) -> str:
+    """Without the likes of "simplecache::"."""
+    return re.sub(r"^(\w+::)+", "", path) if is_url(path) else path
+
+
+def folder_of(path: str) -> str | None:
+    """With its slash. None where nothing can lie beside the file: in an archive, or for a URL that
+    is signed or names a version."""
+    if is_url(path) and ("?" in path or "::" in path.partition("://")[2]):
+        return None
+    return path.rpartition("/")[0] + "/"
 
 
 def local_path(name: str) -> str:

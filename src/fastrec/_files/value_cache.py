@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import struct
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
@@ -50,6 +49,8 @@ def build(
     beside: bool,
 ) -> _core.ValueIndex:
     """`maps` has each record's number and map, in order, but for those that are skipped."""
+    import tempfile
+
     with contextlib.ExitStack() as stack:
         try:
             os.makedirs(cache_folder(), exist_ok=True)
@@ -105,6 +106,8 @@ def _opened(file: File, options: Options, beside: bool) -> Iterator[tuple[Binary
         return
     if "?" in file.location:  # Signed for one object, or naming one version of it.
         raise FileNotFoundError
+    import tempfile
+
     store = store_for(path, options.storage_options)
     stat = store.stat(path)
     with tempfile.TemporaryFile() as copy:

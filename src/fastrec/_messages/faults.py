@@ -35,11 +35,18 @@ _BLANK = (
 
 
 def not_as_listed(file: File, found: int | None) -> DamageError:
-    """For a shard of a TFDS dataset. `found` is None if it is too small for its records."""
-    listed = file.listed_records or 0
+    """For a TFDS dataset or a manifest. `found` is None if it is too small for its records."""
+    listed = file.known_records or 0
     held = "more" if found and found > listed else f"{found or 0:,}"
     if found is None:
         held = f"only {count(file.size, 'byte')}"
+    if file.listed_records is None:
+        return DamageError(
+            f"{printable(file.name)}: its folder's manifest lists it with "
+            f"{count(listed, 'record')}, but it holds {held}.\nMake the manifest anew, with "
+            "`fastrec index --beside --force`.",
+            path=file.name,
+        )
     return DamageError(
         f"{printable(file.name)}: dataset_info.json lists this shard with "
         f"{count(listed, 'record')}, but it holds {held}. It was cut or added to, or is from "

@@ -5,14 +5,41 @@ Saved states depend on these rules.
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrec._base.options import Options
 from fastrec._base.text import count
-from fastrec._order.rounds import Numbers
 from fastrec._order.steps import Steps
+
+Numbers = NDArray[np.int64]
+
+
+def sums(values: Any) -> Numbers:
+    """Of those before each, and then of all."""
+    return np.concatenate([[0], np.cumsum(values, dtype=np.int64)])
+
+
+class Shares(NamedTuple):
+    """One rank's part of some steps. Each array has an element for each step."""
+
+    begins: Numbers  # The step's first row, over all ranks,
+    ends: Numbers  # and its end.
+    firsts: Numbers  # This rank's first row,
+    counts: Numbers  # and how many it has.
+
+    @classmethod
+    def of(cls, dealing: Dealing, steps: Numbers) -> Shares:
+        bounds = dealing.positions_after(steps - 1), dealing.positions_after(steps)
+        return cls(*bounds, *dealing.rows(steps))
+
+    def renumbered(self, number: Callable[[Numbers], Numbers]) -> Shares:
+        """By a function that never falls. Steps in which the rank then has no row are left out."""
+        begins, ends, firsts, lasts = map(number, [*self[:3], self.firsts + self.counts])
+        return Shares(*(each[lasts > firsts] for each in (begins, ends, firsts, lasts - firsts)))
 
 
 class Dealing(Protocol):

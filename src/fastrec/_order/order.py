@@ -8,15 +8,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from fastrec._base.digests import digest, key
 from fastrec._base.options import Options
 
-VERSION = 1
-LANES = 16  # Files or blocks that the block shuffle reads side by side.
+VERSION = 2  # It has brought "lanes" in place of "blocks". The other orders are those of version 1.
+LANES = 16  # Files or blocks that the block shuffle of version 1 reads side by side.
 LARGEST_TURN_BYTES = 256 << 10  # What it reads of one lane before the next has its turn.
 LARGEST_BLOCK_BYTES = 8 << 20
+MANY_FILES = 128  # So many mix well enough whole, which spares lanes their indexes.
+
+Name: TypeAlias = Literal["plain", "full", "lanes", "blocks"]
 
 
 class Position(NamedTuple):
@@ -33,6 +36,8 @@ class StoredFile(Protocol):
     def compressed(self) -> bool: ...
     @property
     def remote(self) -> bool: ...
+    @property
+    def listed_records(self) -> int | None: ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,7 +47,7 @@ class Order:
     The fields are keys of the saved state. Each is None where it has no bearing.
     """
 
-    order: Literal["plain", "full", "blocks"]
+    order: Name
     seed: int | None = None
 
     # Interleaved ranks share each step of one order. Otherwise each has a range of it to itself.
@@ -56,13 +61,16 @@ class Order:
     whole_files: str | None = None
 
     @classmethod
-    def of(cls, files: Sequence[StoredFile], options: Options, ranks: int) -> Order:
-        random_access = not any(file.remote or file.compressed for file in files)
+    def of(cls, name: Name, files: Sequence[StoredFile], options: Options, ranks: int) -> Order:
         alone = ranks == 1
-        if not options.shuffle and (random_access or alone):
-            return cls("plain")
-        if options.shuffle is True and random_access:
-            return cls("full", options.seed)
+        if name == "plain" and (alone or not any(f.remote or f.compressed for f in files)):
+            return cls(name)
+        if name == "full":
+            return cls(name, options.seed)
+        if name == "lanes":
+            whole = "all" if all(whole_in_lanes(files)) else None
+            buffer_bytes = options.shuffle_buffer_bytes
+            return cls(name, options.seed, shuffle_buffer_bytes=buffer_bytes, whole_files=whole)
         ranges = cls(
             "plain",
             sharing="ranges",
@@ -70,7 +78,7 @@ class Order:
             batch_size=None if alone else options.batch_size,
             drop_remainder=None if alone else options.drop_remainder,
         )
-        if not options.shuffle:
+        if name == "plain":
             return ranges
         blocks = Blocks(options.shuffle_buffer_bytes, len(files))
         return dataclasses.replace(
@@ -93,12 +101,18 @@ class Order:
         return key(str(self.seed), epoch) if self.order == "full" else None
 
     def blocks_key(self, epoch: int) -> int:
-        """Of the order in which the block shuffle takes files and blocks."""
+        """Of the order in which files and blocks are taken."""
         return key(str(self.seed), epoch, "pieces")
 
     def piles_key(self, epoch: int, rank: int) -> int:
         """Of the mixing in a rank's buffer."""
         return key(str(self.seed), epoch, "piles", rank)
+
+
+def whole_in_lanes(files: Sequence[StoredFile]) -> list[bool]:
+    """Whether each is a single block. A TFDS dataset lists its counts, but has no indexes."""
+    many = len(files) >= MANY_FILES
+    return [many or file.compressed or file.listed_records is not None for file in files]
 
 
 def crops_key(seed: int, epoch: int) -> int:
@@ -107,7 +121,7 @@ def crops_key(seed: int, epoch: int) -> int:
 
 
 class Blocks(NamedTuple):
-    """How the block shuffle cuts up its files."""
+    """How the block shuffle of version 1 cuts up its files."""
 
     buffer_bytes: int
     file_count: int

@@ -38,9 +38,10 @@ def save(
     position: Position, data: str, facts: Mapping[str, Any], places: Sequence[Position]
 ) -> dict[str, Any]:
     """`data` is the files' fingerprint, and `places` has the position of each source of a mix."""
+    has_lanes = any(each["order"] == "lanes" for each in sources_in(facts))
     state = {
         "version": PLANNED_VERSION if facts["stream"] else VERSION,
-        "order_version": orders.VERSION,
+        "order_version": orders.VERSION if has_lanes else 1,
         "data": data,
         "epoch": position.epoch,
         "position": position.records,
@@ -76,6 +77,13 @@ def load(
     return position, []
 
 
+def sources_in(state: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """What a state says of each Reader that its rows are made from. `load` will check it."""
+    sources = state.get("sources", [state])
+    listed = sources if isinstance(sources, list | tuple) else ()
+    return [each for each in listed if isinstance(each, Mapping)]
+
+
 def _places_in(state: Mapping[str, Any], facts: Mapping[str, Any]) -> list[Position]:
     saved, sources = state.get("sources"), facts["sources"]
     if not isinstance(saved, list | tuple) or len(saved) != len(sources) or state["epoch"]:
@@ -103,12 +111,11 @@ def _places_in(state: Mapping[str, Any], facts: Mapping[str, Any]) -> list[Posit
     return [_counts(source) for source in saved]
 
 
-def continued(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, Any]:
-    """The state of a mix with these facts, whose sources stand where they do in another's.
-
-    A source is known by its name, or else by its data and order.
-    """
-    position = _position_in(checked(state), "mix")
+def match_sources(
+    state: Mapping[str, Any], facts: Mapping[str, Any]
+) -> tuple[list[Any], list[Any]]:
+    """For each source of a mix with these facts, its entry in another mix's state or None. Also
+    the entries that are left. A source is known by its name, or else by its data and order."""
     left = [*state.get("sources", ()), *state.get("absent", ())]
     found: list[Any] = [None] * len(facts["sources"])
     for has_match in _same_name, _same_rows, _same_data:
@@ -116,6 +123,13 @@ def continued(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, A
             if found[number] is None:
                 at = next((at for at, theirs in enumerate(left) if has_match(theirs, ours)), None)
                 found[number] = None if at is None else left.pop(at)
+    return found, left
+
+
+def continued(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, Any]:
+    """The state of a mix with these facts, whose sources stand where they do in another's."""
+    position = _position_in(checked(state), "mix")
+    found, left = match_sources(state, facts)
     sources = []
     for number, (theirs, ours) in enumerate(zip(found, facts["sources"], strict=True)):
         subject = f"source {show(ours['name'] or number)}"
@@ -128,9 +142,8 @@ def continued(state: Mapping[str, Any], facts: Mapping[str, Any]) -> dict[str, A
             if within and ours["sharing"] == "ranges" and ours["world_size"] > 1:
                 raise ValueError(
                     f"each rank reads its own range of {subject}, and other weights would move "
-                    "those ranges, so records would be lost and repeated. Read it with "
-                    "shuffle=True from local, uncompressed files, such as "
-                    "reader.cache(folder, shuffle=True)."
+                    "those ranges, so records would be lost and repeated. Shuffle it, "
+                    "under another name, or mix an uncompressed local reader.cache(folder)."
                 )
         sources.append(_counts(theirs) if theirs else Position())
     return save(position, "", {**facts, "continued": True, "absent": left or None}, sources)
@@ -155,10 +168,9 @@ def _same_rows(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
 
 
 def _keys_of(facts: Mapping[str, Any]) -> list[str]:
-    """Those to compare. The others only help to explain a difference."""
-    return [
-        key for key in {**dict.fromkeys(_ORDER_KEYS), **facts} if key not in ("split_by", "name")
-    ]
+    """Those to compare. The others are adopted, or only help to explain a difference."""
+    keys = {**dict.fromkeys(_ORDER_KEYS), **facts}
+    return [key for key in keys if key not in ("split_by", "name", "sharers")]
 
 
 def require_same_order(saved: Mapping[str, Any], ours: Mapping[str, Any]) -> None:
@@ -179,7 +191,7 @@ def checked(state: Any) -> Mapping[str, Any]:
 
 def _position_in(state: Mapping[str, Any], stream: str | None) -> Position:
     known = state["version"] in (1, VERSION, PLANNED_VERSION)
-    if not known or state.get("order_version") != orders.VERSION:
+    if not known or state.get("order_version") not in (1, orders.VERSION):
         raise ValueError(
             f"the state has version {show(state['version'])} and order version "
             f"{show(state.get('order_version'))}, which this fastrec does not know. "

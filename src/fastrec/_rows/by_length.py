@@ -17,7 +17,8 @@ from fastrec._engine.catalog import Catalog
 from fastrec._engine.inference import find_keys, sample_keys
 from fastrec._engine.lengths import lengths_of
 from fastrec._messages.spelling import nearest_keys
-from fastrec._rows.laid_out import LaidOut
+from fastrec._order.lanes import Needs
+from fastrec._rows.laid_out import LaidOut, cuts_of
 from fastrec._rows.records import RecordRows
 from fastrec._schema import measured
 from fastrec._schema.columns import Schema
@@ -25,6 +26,9 @@ from fastrec._schema.dtypes import Array
 
 Self = TypeVar("Self", bound="_ByLength")
 _TELLING_RECORDS = 50  # So many empty ones in a file, and nothing else, are no accident.
+# Saved states depend on these two.
+_PACKED_TOGETHER = 256  # Rows of whole records; see cpp/plan/packing.cc.
+_SORTED_TOGETHER = 32  # Batches that a round should have, so that they need little padding.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -139,6 +143,12 @@ class Packed(_ByLength):
     def _weights(self) -> Array:
         return self.lengths
 
+    def _needs(self) -> Needs:
+        if self.split:
+            return Needs()
+        group = _PACKED_TOGETHER * self.row_length * self.num_records / max(self._items, 1)
+        return Needs(2 * group, 2 * group, kept=1)
+
     def _layout(self, order: _core.EpochOrder) -> _core.Layout:
         if self.split:
             return _core.SplitPacking(order, self.lengths, self.row_length)
@@ -169,9 +179,18 @@ class Bucketed(_ByLength):
         return self.num_records
 
     def cuts(self, epoch: int, ranks: int) -> Array:
-        buckets = self.epoch(epoch, ranks).layout
-        assert isinstance(buckets, _core.Buckets)
-        return buckets.cuts().view(np.int64)
+        laid_out = self.epoch(epoch, ranks)
+        cuts = laid_out.turns.cuts if laid_out.turns else cuts_of(laid_out.layout)
+        assert cuts is not None
+        return cuts
+
+    def _needs(self) -> Needs:
+        batch: float = self.options.batch_size
+        if self.max_tokens:
+            batch = (
+                self.max_tokens * self.num_records / max(int(self.lengths.sum(dtype=np.uint64)), 1)
+            )
+        return Needs(2 * batch, _SORTED_TOGETHER * batch, kept=1)
 
     def facts(self, ranks: int) -> dict[str, Any]:
         facts, options = super().facts(ranks), self.options

@@ -14,6 +14,7 @@ from fastrec import _core
 from fastrec._base.digests import digest
 from fastrec._base.options import Options, Shard
 from fastrec._engine.plans import Plans, Supply
+from fastrec._order.dealing import Shares
 from fastrec._order.order import Position
 from fastrec._rows.laid_out import LaidOut
 from fastrec._rows.mixed_sources import EpochStarts, Source, SourcePlanner
@@ -21,7 +22,6 @@ from fastrec._rows.records import RecordRows
 from fastrec._rows.rows import ENDLESS, PlannedRows, Rows
 from fastrec._schema import measured
 from fastrec._schema.columns import Schema
-from fastrec._schema.dtypes import Array
 
 WHOLE_WEIGHT = 10**12  # What the weights add up to, but for rounding.
 _MOST_EPOCHS_A_PLAN = 8  # Of a source, which may open its files for each.
@@ -253,7 +253,8 @@ def _facts_of(source: Source, ranks: int) -> dict[str, Any]:
         facts |= {"batch_size": None, "drop_remainder": None}
     if rows.random_values or source.has_random_map:
         facts["seed"] = rows.options.seed
-    return facts | {"name": source.name}
+    sharers = rows.records[0].sharers if rows.in_rounds else None
+    return facts | {"name": source.name, "sharers": sharers}
 
 
 @dataclasses.dataclass
@@ -263,20 +264,21 @@ class _Planner:
     records_in_a_row: float = 0.0
     most_rows: float = math.inf
 
-    def plan(self, firsts: Array, counts: Array) -> PlannedRows:
+    def plan(self, shares: Shares) -> PlannedRows:
         if self.mixed.only is not None:
-            return self._plan_one(self.mixed.sources[self.mixed.only], firsts, int(counts[0]))
-        sources, taken = self.mixed.mixing.deal(firsts.astype(np.uint64), int(counts[0]))
+            return self._plan_one(self.mixed.sources[self.mixed.only], shares)
+        firsts, count = shares.firsts.astype(np.uint64), int(shares.counts[0])
+        sources, taken = self.mixed.mixing.deal(firsts, count)
         parts = [
             part
             for source, rows in zip(self.sources, taken, strict=True)
-            for part, _ in source.parts(rows.view(np.int64))
+            for part, _ in source.parts(rows.view(np.int64), shares)
         ]
         return PlannedRows(parts, sources, self._done())
 
-    def _plan_one(self, source: Source, firsts: Array, count: int) -> PlannedRows:
-        taken, counts = source.taken_in(firsts, count)
-        found = list(self.sources[0].parts(taken))
+    def _plan_one(self, source: Source, shares: Shares) -> PlannedRows:
+        taken, counts = source.taken_in(shares.firsts, int(shares.counts[0]))
+        found = list(self.sources[0].parts(taken, shares))
         if batches := [sizes for _, sizes in found if sizes is not None]:
             counts[counts != 0] = np.concatenate(batches)
         return PlannedRows(

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastrec import _core
-from fastrec._engine.lanes import Lanes
-from fastrec._engine.plans import Epoch, Part, Plans
+from fastrec._engine.plans import Epoch, Opened, Part, Plans
+from fastrec._order.dealing import Shares
 from fastrec._order.order import Position
-from fastrec._rows.laid_out import LaidOut
+from fastrec._rows.laid_out import LaidOut, cuts_of
 from fastrec._schema.dtypes import Array
 from fastrec._schema.ragged import indices_of
 
@@ -35,8 +35,8 @@ class Source(NamedTuple):
         cuts = self.rows.cuts(epoch, ranks)
         return self.rows.size(epoch, ranks) if cuts is None else len(cuts) - 1
 
-    def taken_before(self, row: int) -> int:
-        """A row of the outermost mix."""
+    def taken_before(self, row: Any) -> Any:
+        """A row of the outermost mix, or an array of them."""
         for mixing, number in self.route:
             row = mixing.rows_from(number, row)
         return row
@@ -100,47 +100,57 @@ class SourcePlanner:
         self._source, self._rank, self._ranks = starts.source, rank, starts.ranks
         self._epoch: Epoch | None = None
         self._cuts: Array | None = None  # Of a bucketed source's epoch.
-        self._lanes: Lanes | None = None
+        self._opened: Opened = None
         self._first = self._end = 0  # The epoch's taken rows.
         self._own: Array | None = None  # With ranges: this rank's among them,
         self._first_row = 0  # and the row that the first stands for.
         self._epoch_ended = False
 
-    def parts(self, taken: Array) -> Iterator[tuple[Part, Array | None]]:
-        """They must rise, within a call and from one to the next. Of a bucketed source, each part
-        comes with the sizes of its batches."""
+    def parts(self, taken: Array, shares: Shares) -> Iterator[tuple[Part, Array | None]]:
+        """For its rows among those `shares` of the mix. They must rise, within a call and from one
+        to the next. Of a bucketed source, each part comes with the sizes of its batches."""
         while len(taken):
             if taken[0] >= self._end:
                 self._begin_epoch(int(taken[0]))
             assert self._epoch
             some, taken = np.split(taken, [taken.searchsorted(self._end)])
-            rows, sizes = self._rows(some)
-            yield Part(self._number, self._epoch, rows, self._lanes), sizes
+            turns = self._epoch.turns
+            units = turns.units(shares.renumbered(self._in_epoch)) if turns else self._units(some)
+            rows, sizes = self._rows(units)
+            yield Part(self._number, self._epoch, rows, self._opened), sizes
 
     def take_epoch_end(self) -> bool:
         """Whether an epoch has ended since the last call."""
         ended, self._epoch_ended = self._epoch_ended, False
         return ended
 
-    def _rows(self, taken: Array) -> tuple[Array, Array | None]:
-        own, cuts = self._own, self._cuts
-        rows = taken - self._first if own is None else self._first_row + own.searchsorted(taken)
-        if cuts is None:
-            return rows, None
-        sizes = cuts[rows + 1] - cuts[rows]
-        return indices_of(cuts[rows], sizes), sizes
+    def _in_epoch(self, rows: Array) -> Array:
+        """How many of the epoch's taken rows come before each of these rows of the mix."""
+        taken = self._source.taken_before(rows).astype(np.int64)
+        return np.asarray(taken.clip(self._first, self._end) - self._first)
+
+    def _units(self, taken: Array) -> Array:
+        own = self._own
+        return taken - self._first if own is None else self._first_row + own.searchsorted(taken)
+
+    def _rows(self, units: Array) -> tuple[Array, Array | None]:
+        if (cuts := self._cuts) is None:
+            return units, None
+        sizes = cuts[units + 1] - cuts[units]
+        return indices_of(cuts[units], sizes), sizes
 
     def _begin_epoch(self, taken: int) -> None:
         (number, row), rows = self._starts.find(taken), self._source.rows
         self._epoch_ended |= self._epoch is not None
-        self._epoch, self._cuts = rows.epoch(number, self._ranks), rows.cuts(number, self._ranks)
+        self._epoch = rows.epoch(number, self._ranks)
+        self._cuts = cuts_of(self._epoch.layout)
         self._first, self._end = taken - row, taken - row + self._source.size(number, self._ranks)
         last = self._end - 1
         if rows.has_ranges(self._ranks):
             self._own, self._first_row = self._own_rows()
             last = int(self._own[-1])
-        reach = self._rows(np.array([taken, last]))[0][[0, -1]].tolist()
-        self._lanes = self._plans.open_lanes(self._number, self._epoch, *reach)
+        first, last = self._rows(self._units(np.array([taken, last])))[0][[0, -1]].tolist()
+        self._opened = self._plans.open(self._number, self._epoch, first, last, self._ranks)
 
     def _own_rows(self) -> tuple[Array, int]:
         """This rank's in the epoch, and how many the lower ranks have."""

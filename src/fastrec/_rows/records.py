@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastrec import _core
 from fastrec._base.options import EVERYTHING
@@ -12,9 +13,17 @@ from fastrec._base.text import printable
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.keys import check_keys, optional_keys
 from fastrec._files.file import File
+from fastrec._order.order import Name
 from fastrec._order.selection import Selection
 from fastrec._rows.laid_out import LaidOut
 from fastrec._schema.columns import Schema
+
+
+class Adopted(NamedTuple):
+    """The order of a saved state, which differs from what the Reader would choose itself."""
+
+    order: Name
+    end_epoch: int | None  # Of the pass that goes on from the state. None if that is endless.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,6 +35,8 @@ class RecordRows(LaidOut):
     selection: Selection | None = None
     sharers: int = 1  # Of the shuffle buffer, in a mix.
     pinned: bool = True  # Whether `files` has the versions that were selected from. 0.2 had not.
+    fetches_remote: bool = False  # Whether remote records are worth a request each.
+    adopted: Adopted | None = None
 
     even_epochs = True
     row_length = 0
@@ -50,6 +61,33 @@ class RecordRows(LaidOut):
 
     def _layout(self, order: _core.EpochOrder) -> _core.Layout:
         return _core.Layout(order)
+
+    @property
+    def order_name(self) -> Name:
+        return self.adopted.order if self.adopted and self.options.shuffle else self._own_order
+
+    @functools.cached_property
+    def _own_order(self) -> Name:
+        files, shuffle = self.files.files, self.options.shuffle
+        if not shuffle:
+            return "plain"
+        by_number = not any(f.compressed or (f.remote and not self.fetches_remote) for f in files)
+        return "full" if shuffle is True and by_number else "lanes"
+
+    def adopting(self, saved: Mapping[str, Any], end_epoch: int | None) -> RecordRows:
+        """In the order of a state, if these rows can go on in it. Otherwise in their own.
+
+        Lanes can read any files. Release 0.2 had "blocks" where they are in use now.
+        """
+        order, own = saved.get("order"), self._own_order
+        had_blocks = own == "lanes" or (own == "full" and self.files.any_piped)
+        adopts = (order == "blocks" and had_blocks) or (order == "lanes" and own == "full")
+        adopted = Adopted(saved["order"], end_epoch) if adopts else None
+        sharers = saved.get("sharers")
+        sharers = sharers if type(sharers) is int and sharers > 0 else self.sharers
+        if (adopted, sharers) == (self.adopted, self.sharers):
+            return self
+        return dataclasses.replace(self, adopted=adopted, sharers=sharers)
 
     def selected(self, selection: Selection) -> RecordRows:
         return dataclasses.replace(self, selection=selection)
@@ -106,6 +144,8 @@ class RecordRows(LaidOut):
             "arguments": {},
             "pinned": self.pinned,
             "sharers": self.sharers,
+            "fetches_remote": self.fetches_remote,
+            "adopted": self.adopted and tuple(self.adopted),
         }
 
     @classmethod
@@ -117,7 +157,9 @@ class RecordRows(LaidOut):
         keys = optional_keys(schema) & set(plain["unwarned_keys"])
         selection = Selection(*outer["selection"]) if outer.get("selection") else None
         pinned = outer.get("pinned", selection is None)
-        return cls(files, specs, schema, keys, selection, outer.get("sharers", 1), pinned)
+        sharers, fetches_remote = outer.get("sharers", 1), outer.get("fetches_remote", False)
+        adopted = Adopted(*outer["adopted"]) if outer.get("adopted") else None
+        return cls(files, specs, schema, keys, selection, sharers, pinned, fetches_remote, adopted)
 
 
 def _same_ends(old: File, new: File) -> bool:

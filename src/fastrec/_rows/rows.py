@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 from fastrec._base.options import Options, Shard
 from fastrec._engine.plans import Part, Plans, Supply
+from fastrec._order.dealing import Shares
 from fastrec._order.order import Position
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
@@ -20,8 +22,8 @@ ENDLESS = 1 << 61  # The size of an epoch that never ends.
 class Rows(abc.ABC):
     """A numbered sequence of rows for each epoch, of the files as they were at one moment.
 
-    Immutable, with no position, rank or thread. Where files are read from front to back, the order
-    gives each rank a range, so some methods are told the number of `ranks`.
+    Immutable, with no position, rank or thread. Some orders give each rank a contiguous range, so
+    some methods are told the number of `ranks`.
     """
 
     even_epochs: bool  # Whether all epochs have the same number of steps.
@@ -42,6 +44,19 @@ class Rows(abc.ABC):
     @abc.abstractmethod
     def with_records(self: Self, change: Callable[[Any], Any]) -> Self:
         """The same kind of rows, made from what `change` gives for each of `records`."""
+
+    def in_epoch(self: Self, epoch: int) -> Self:
+        """The rows to use for it. An order that was adopted from a state holds for one pass."""
+        adopted = self.records[0].adopted
+        is_over = adopted and adopted.end_epoch is not None and epoch >= adopted.end_epoch
+        return self.in_own_order() if is_over else self
+
+    def in_own_order(self: Self) -> Self:
+        return self._in_own_order if self.records[0].adopted else self
+
+    @functools.cached_property
+    def _in_own_order(self) -> Any:
+        return self.with_records(lambda records: records.adopting({}, None))
 
     @property
     @abc.abstractmethod
@@ -114,12 +129,12 @@ class PlannedRows(NamedTuple):
     parts: list[Part]
     sources: Array  # That of each row. Empty if there is just one.
     epochs_done: Sequence[int] = ()  # The sources that have begun another epoch in these rows.
-    counts: Array | None = None  # The rows of each run that are planned, if not all.
+    counts: Array | None = None  # The rows of each step, if not those of its share.
 
 
 class RowPlanner(Protocol):
     records_in_a_row: float  # On average.
     most_rows: float  # That one plan may span.
 
-    def plan(self, firsts: Array, counts: Array) -> PlannedRows:
-        """For runs of consecutive rows. They must rise, within a call and from one to the next."""
+    def plan(self, shares: Shares) -> PlannedRows:
+        """The steps must rise, within a call and from one to the next."""

@@ -29,7 +29,7 @@ class Windowed(LaidOut):
     arguments: WindowArguments
 
     kind = "windows"
-    even_epochs = True
+    even_epochs = expands = True
     row_length = 0
 
     @property

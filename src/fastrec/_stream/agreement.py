@@ -10,17 +10,16 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-import os
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from fastrec._base.digests import digest
+from fastrec._base.job import Group, group_to_talk_to
 from fastrec._base.text import listing
 from fastrec._order.order import Position
 from fastrec._stream.dealer import Dealer
-from fastrec._stream.job import Group, process_group
 from fastrec._stream.passes import Pass
 
 _MOST_KEPT = 32  # Streams, and passes of each. What has been forgotten proves nothing.
@@ -32,14 +31,12 @@ _WORDS = {"data": "their files, or the order of those", "sources": "their source
 _log: dict[str, dict[str, Any]] = {}
 _latest: dict[str, weakref.ref[Pass]] = {}
 _lock = threading.RLock()
-_inherited: list[bool] = []  # A forked child must leave its parent's connection alone.
-os.register_at_fork(after_in_child=lambda: _inherited.append(process_group() is not None))
 
 
 def checker(pass_: Pass, varies: bool, *, goes_on: bool) -> Callable[[int, bool], None] | None:
     """A `Pass.check`, if there are ranks to agree with. `varies` is whether epochs differ."""
     dealer = pass_.dealer
-    if dealer.shard[1] == 1 or any(_inherited) or not (group := process_group()) or group.size == 1:
+    if dealer.shard[1] == 1 or not (group := group_to_talk_to()):
         return None
     stream = _describe(dealer)
     name = digest(json.dumps(stream)).hex()

@@ -10,7 +10,7 @@ import json
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from time import monotonic_ns
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ class Move(NamedTuple):
 class Joined(NamedTuple):
     start: Start
     layout: Shard | None
+    basis: dict[str, Any] | None
     peeks: int  # How many passes before this one have had the same start.
 
 
@@ -38,6 +39,7 @@ class Board:
 
     start   of the next pass
     layout  see Caller
+    basis   see Cursor
     moves   whether the workers' passes move the stream, or only `start`
     move    the time of one that the main process has yet to take, and whether it was loaded
     peeks   see Joined
@@ -53,7 +55,7 @@ class Board:
         self._began: int | None = None  # In a worker: the time of the pass that it has joined.
         self._locking: set[int] = set()  # The threads that hold the file's lock, or wait for it.
         self._fields: dict[str, Any] = {"start": start, "layout": None, "moves": True}
-        self._fields |= {"move": None, "peeks": 0, "pass": None}
+        self._fields |= {"basis": None, "move": None, "peeks": 0, "pass": None}
         weakref.finalize(self, _remove, self._path, self._owner)
         with self._locked():
             pass
@@ -81,6 +83,11 @@ class Board:
     def post_caller(self, layout: Shard | None, moves: bool) -> None:
         with self._locked() as fields:
             fields.update(layout=layout, moves=moves)
+
+    def post_basis(self, basis: Mapping[str, Any]) -> None:
+        if self.is_own:
+            with self._locked() as fields:
+                fields["basis"] = basis
 
     def take_move(self) -> Move | None:
         if not self.is_own:
@@ -110,7 +117,7 @@ class Board:
                 fields.update({"pass": found, "peeks": peeks + 1})
             found["workers"][str(worker)] = os.getpid()
             self._began, layout = found["began"], fields["layout"]
-            return Joined(_start(found["start"]), layout and tuple(layout), peeks)
+            return Joined(_start(found["start"]), layout and tuple(layout), fields["basis"], peeks)
 
     def first_seen(self, data: str) -> str:
         """The fingerprint that the first of this pass's workers has given here."""

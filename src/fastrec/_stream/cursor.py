@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import weakref
 from collections.abc import Callable, Mapping
 from time import monotonic_ns
 from typing import Any, TypeAlias
 
+from fastrec._base.job import process_count
 from fastrec._base.options import EVERYTHING, Shard
 from fastrec._order.order import Position
 from fastrec._rows.records import RecordRows
@@ -22,7 +24,6 @@ from fastrec._stream.board import Board
 from fastrec._stream.caller import RESUME_BY_STEP
 from fastrec._stream.dealer import Dealer
 from fastrec._stream.items import end_epoch_of
-from fastrec._stream.job import process_count
 from fastrec._stream.passes import Pass, Start
 
 Request: TypeAlias = int | Mapping[str, Any]  # A step, or a state.
@@ -43,6 +44,7 @@ class Cursor:
         rows: As of the last look at the files.
         layout: The shard that a framework gave last. Steps are counted by it.
         request: The user's last seek or load, which means another position in another layout.
+        basis: The last state that has changed the rows, as by an order that they adopted.
         placed: How often the user has put the stream somewhere.
         process: That which made it, or None if it comes from a pickle.
         counted_at: Where it stood when a count last looked at all files.
@@ -55,6 +57,7 @@ class Cursor:
         self.rows = rows
         self.layout: Shard | None = None
         self.request: Request | None = None
+        self.basis: Mapping[str, Any] | None = None
         self.placed = 0
         self.process: int | None = os.getpid()
         self.counted_at: Start | None = None
@@ -229,6 +232,20 @@ class Cursor:
             return dealer.position_of(request, Position())
         if not (self.rows.options.shard or self.layout) and process_count() > 1:
             dealer = Dealer(self.rows, (0, _world_size_of(request)))  # `adopt` will check it.
+        before, position = self.rows, self._load(request, dealer)
+        if self.rows is not before:
+            self.basis = json.loads(json.dumps(dict(request), default=repr))
+            for board in self.boards:
+                board.post_basis(self.basis)
+        return position
+
+    def follow(self, basis: Mapping[str, Any] | None, shard: Shard) -> None:
+        """In a worker, whose copy may be older than the main process's last load."""
+        if basis is not None and basis != self.basis:
+            self._load(basis, Dealer(self.rows, shard))
+            self.basis = basis
+
+    def _load(self, request: Mapping[str, Any], dealer: Dealer) -> Position:
         try:
             position, self.rows = dealer.load(request)
             return position

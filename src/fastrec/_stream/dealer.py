@@ -16,6 +16,7 @@ from fastrec._order.dealing import BatchDealing, Dealing, EvenDealing
 from fastrec._order.order import Position
 from fastrec._rows.records import RecordRows
 from fastrec._rows.rows import Rows
+from fastrec._stream.adoption import adopting, with_todays_fingerprints
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +28,22 @@ class Dealer:
     def options(self) -> Options:
         return self.rows.options.replace(shard=self.shard)
 
+    def in_epoch(self, epoch: int) -> Dealer:
+        rows = self.rows.in_epoch(epoch)
+        return self if rows is self.rows else Dealer(rows, self.shard)
+
     @property
     def whole_files(self) -> RecordRows | None:
-        """The rows, if they are all records of their files. Those can be read without counting."""
-        return self.rows if isinstance(self.rows, RecordRows) and not self.rows.kind else None
+        """The rows, if they are all records of their files, in an order that needs no plans."""
+        rows = self.rows
+        if not isinstance(rows, RecordRows) or rows.kind or rows.in_lanes:
+            return None
+        return None if rows.order_name == "full" and rows.files.any_piped else rows
 
     def dealing(self, position: Position) -> Dealing:
         """The steps from here to the end of its epoch."""
-        rows, (epoch, start), ranks = self.rows, position, self.shard[1]
+        (epoch, start), ranks = position, self.shard[1]
+        rows = self.rows.in_epoch(epoch)
         ranges = rows.has_ranges(ranks)
         if (cuts := rows.cuts(epoch, ranks)) is not None:
             return BatchDealing(cuts, self.options, start, ranges=ranges)
@@ -49,11 +58,14 @@ class Dealer:
         return self.dealing(position).total
 
     def cheap_to_count(self) -> bool:
-        """Whether `steps_from` takes little time, or time that a pass would take anyway."""
-        rows = self.whole_files
-        if rows is None or self.shard[1] > 1 or (rows.shuffled and not rows.files.any_piped):
+        """Whether `steps_from` takes little time, or time that a pass would take anyway.
+
+        It decides a stage of TensorFlow's checkpoints, so it cannot change.
+        """
+        rows = self.rows
+        if not isinstance(rows, RecordRows) or rows.kind or self.shard[1] > 1:
             return True
-        return rows.files.cheap_to_count()
+        return (rows.shuffled and not rows.files.any_piped) or rows.files.cheap_to_count()
 
     def position_of(self, step: int, start: Position) -> Position:
         """Where a step starts, counted from `start`."""
@@ -69,10 +81,16 @@ class Dealer:
 
     def save(self, position: Position) -> dict[str, Any]:
         places = self.rows.places(position.records, self.shard[1])
-        return states.save(position, self.rows.fingerprint, self._facts(), places)
+        facts = self.in_epoch(position.epoch)._facts()
+        return states.save(position, self.rows.fingerprint, facts, places)
 
     def load(self, state: Mapping[str, Any]) -> tuple[Position, Rows]:
         """Raises ValueError unless reading on from there gives exactly the remaining rows."""
+        state = with_todays_fingerprints(states.checked(state), self.rows)
+        rows = adopting(self.rows, states.sources_in(state), state["epoch"])
+        return Dealer(rows, self.shard)._load(state)
+
+    def _load(self, state: Mapping[str, Any]) -> tuple[Position, Rows]:
         position, places = states.load(state, self.rows.fingerprint, self._facts())
         rows = self.whole_files
         if rows and position.records and state["version"] == 1:

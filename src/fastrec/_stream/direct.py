@@ -41,7 +41,8 @@ class DirectItems(ExecutedItems):
         self._stride = stride
         self._pool: _core.Pool | None = spare_pool.take()
         self._watch = Watch(rows.files.files)
-        self._planner: Planner | None = Planner(rows.files, options, self._watch.changes)
+        order = rows.order(options.world_size)
+        self._planner: Planner | None = Planner(rows.files, options, order, self._watch.changes)
         self._early: tuple[Execution, Steps] | None = None  # Of the next epoch.
         self._steps = Steps(0, 1, 1, 0, ())  # The execution's.
         self._index = 0  # Of the next batch, among the execution's steps.

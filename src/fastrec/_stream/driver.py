@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from fastrec._base.job import shard_of_pass
 from fastrec._base.options import EVERYTHING, Options, Shard
 from fastrec._base.text import show
 from fastrec._order import state as states
@@ -14,13 +15,13 @@ from fastrec._order.steps import EVERY_STEP, Stride
 from fastrec._rows.rows import Rows
 from fastrec._schema.tree import Tree, named_leaves, output_like, rebuild
 from fastrec._stream import agreement
+from fastrec._stream.adoption import adopting
 from fastrec._stream.caller import PLAIN_LOOP, Caller
 from fastrec._stream.cursor import Cursor, Request
 from fastrec._stream.dealer import Dealer
 from fastrec._stream.family import Family
 from fastrec._stream.in_worker import check_worker
 from fastrec._stream.items import Stage, Stats, end_epoch_of
-from fastrec._stream.job import shard_of_pass
 from fastrec._stream.map import Map
 from fastrec._stream.passes import Batches, Pass, Start
 
@@ -272,7 +273,9 @@ class Driver:
         try:
             self.load(state)
         except ValueError:
-            facts = self.rows.facts(self.cursor.dealer.shard[1])
+            ranks = self.cursor.dealer.shard[1]
+            found, _ = states.match_sources(states.checked(state), self.rows.facts(ranks))
+            facts = adopting(self.rows, found, 0).facts(ranks)
             self.load(self._state_of_seed() | states.continued(state, facts))
 
     def position_for(self, request: Request) -> Position:

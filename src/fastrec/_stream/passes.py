@@ -36,6 +36,7 @@ class Start(NamedTuple):
 
 
 def open_items(dealer: Dealer, start: Position, end_epoch: int | None, stride: Stride) -> Items:
+    dealer = dealer.in_epoch(start.epoch)
     if rows := dealer.whole_files:
         return DirectItems(rows, dealer.options, start, end_epoch, stride)
     if isinstance(dealer.rows, Mixed) and dealer.rows.is_joined:

@@ -11,6 +11,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._engine.execution import Execution
 from fastrec._engine.plans import Part, Plans
+from fastrec._order.dealing import Shares
 from fastrec._order.order import Position
 from fastrec._order.steps import Stride
 from fastrec._stream.dealer import Dealer
@@ -25,7 +26,7 @@ class _Steps(NamedTuple):
     """Those of one plan."""
 
     plan: _core.Plan | None  # None if there are no rows.
-    parts: Sequence[Part]  # They keep its lanes open.
+    parts: Sequence[Part]  # They keep its files open.
     epoch: int
     numbers: list[int]  # The number of each in the epoch,
     positions: list[int]  # and the position after it.
@@ -56,8 +57,8 @@ def _planned_steps(
             size = min(fitting, planner.most_rows / every) * next(sizes) / PLAN_RECORDS[-1]
             some = steps[: int(size / width) + 1]
             ours, steps = np.arange(some.start, some.stop, some.step), steps[len(some) :]
-            firsts, counts = dealing.rows(ours)
-            planned = planner.plan(firsts, counts)
+            shares = Shares.of(dealing, ours)
+            planned, counts = planner.plan(shares), shares.counts
             if planned.counts is not None:  # One source of a mix has no rows in some steps.
                 ours, counts = ours[planned.counts != 0], planned.counts[planned.counts != 0]
             yield _Steps(
@@ -145,6 +146,10 @@ class PlannedItems(ExecutedItems):
         self._steps = None
         if plans:
             plans.close()
+
+    def _start_next_early(self) -> None:
+        if isinstance(coming := self._coming, _Steps) and coming.plan:
+            coming.plan.prime()
 
     def _plan_ahead(self) -> None:
         try:

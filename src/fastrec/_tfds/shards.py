@@ -15,9 +15,13 @@ from typing import NamedTuple
 
 from fastrec._base.options import Options
 from fastrec._base.text import count, listing, quote
-from fastrec._files.file import REMOTE_REQUESTS, File, map_in_threads
+from fastrec._files.examiner import Examiner
+from fastrec._files.file import File, map_in_threads
+from fastrec._files.fileset import MOST_SHARDS_ALL_SAMPLED, SHARDS_SAMPLED
+from fastrec._files.search import Search
 from fastrec._files.shards import check_file_count
-from fastrec._files.store import LOCAL, public_name
+from fastrec._files.sniff import Format
+from fastrec._files.store import public_name
 from fastrec._messages.faults import not_as_listed
 from fastrec._tfds.document import Node
 from fastrec._tfds.folder import Folder, stays_inside
@@ -105,12 +109,22 @@ def require_tfrecord(info: Node) -> None:
 def open_shards(
     folder: Folder, shards: Sequence[Shard], splits: Mapping[str, Split], options: Options
 ) -> list[File]:
-    """Their names are exact, so nothing is listed or globbed. An empty one need not exist."""
+    """Their names are exact, so nothing is globbed. An empty one need not exist.
 
-    def examine(shard: Shard) -> File | None:
-        location = folder.location(shard.split.file_name(shard.number))
+    Of many remote ones only the first are read, since all are alike.
+    """
+    check_file_count(len(shards))
+    located = [(each, folder.location(each.split.file_name(each.number))) for each in shards]
+    search = Search(folder.store)
+    examiner = Examiner({location: search for _, location in located}, options)
+
+    def examine(some: Sequence[tuple[Shard, str]], like: File | None = None) -> list[File]:
+        files = map_in_threads(lambda each: examine_one(*each, like), some, examiner.threads)
+        return [file for file in files if file is not None]
+
+    def examine_one(shard: Shard, location: str, like: File | None) -> File | None:
         try:
-            file = File.examine(location, options)._replace(listed_records=shard.records)
+            file = examiner.examine(location, like)._replace(listed_records=shard.records)
         except FileNotFoundError:
             if not shard.records:
                 return None
@@ -121,10 +135,12 @@ def open_shards(
             raise not_as_listed(file, None)
         return file
 
-    check_file_count(len(shards))
+    filled = [at for at, shard in enumerate(shards) if shard.records]
+    sampled = filled[SHARDS_SAMPLED] if len(filled) > MOST_SHARDS_ALL_SAMPLED else len(shards)
     try:
-        files = map_in_threads(examine, shards, 1 if folder.store is LOCAL else REMOTE_REQUESTS)
-        return [file for file in files if file is not None]
+        files = examine(located[:sampled])
+        is_plain = all(file.format[:2] == Format()[:2] for file in files)
+        return files + examine(located[sampled:], files[-1] if files and is_plain else None)
     except _Missing as missing:
         shard, location = missing.args
     reason = _why_missing(folder, shard, splits)

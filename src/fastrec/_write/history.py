@@ -17,11 +17,11 @@ class KeyHistory:
     def __init__(self) -> None:
         # The kinds of the features that need no more sampling. The core's DictEncoder reads it.
         self.settled: dict[bytes, Kind] = {}
-        self._kinds: dict[tuple[bytes, bool], Kind] = {}  # Feature lists have keys of their own.
+        self.kinds: dict[tuple[bytes, bool], Kind] = {}  # Feature lists have keys of their own.
         self._samples: dict[str, Array] = {}  # By output.
 
     def holds_floats(self, feature: Written) -> bool:
-        return self._kinds.get(_key_of(feature)) == Kind.FLOAT
+        return self.kinds.get(_key_of(feature)) == Kind.FLOAT
 
     def add(self, features: list[Written], unrounded: Mapping[str, Array]) -> None:
         """Raises if the features disagree with earlier ones, and then remembers nothing of them.
@@ -33,11 +33,11 @@ class KeyHistory:
         kinds: dict[tuple[bytes, bool], Kind] = {}
         for feature in features:
             own = _key_of(feature)
-            _check_kind(feature, kinds.setdefault(own, self._kinds.get(own, feature.lists.kind)))
+            _check_kind(feature, kinds.setdefault(own, self.kinds.get(own, feature.lists.kind)))
         self._samples.update(samples)
         for feature in features:
             key, is_feature_list = _key_of(feature)
-            kind = self._kinds.setdefault((key, is_feature_list), feature.lists.kind)
+            kind = self.kinds.setdefault((key, is_feature_list), feature.lists.kind)
             _check_kind(feature, kind)  # Again, since another thread may have come first.
             sample = samples.get(feature.output)
             if not is_feature_list and (sample is None or len(sample) == SAMPLE_SIZE):

@@ -9,11 +9,13 @@ import re
 import stat
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from fastrec import _core
 from fastrec._base import validate
 from fastrec._base.text import listing, printable, quote
+from fastrec._files.any_store import store_for
 from fastrec._files.atomic import (
     AtomicFile,
     check_renaming,
@@ -22,12 +24,14 @@ from fastrec._files.atomic import (
     replace_together,
 )
 from fastrec._files.shards import SHARD_COUNT
+from fastrec._files.store import is_url, public_name
 
 MOST_SHARDS = 99_999  # Tools disagree on how to pad longer numbers.
 
 _BUFFER_BYTES_EACH = 128 << 10
 _MOST_BUFFER_BYTES = 32 << 20
 _ENDING = re.compile(r"(.+?)((?:\.[^\W\d]\w*)*)\Z", re.DOTALL)  # The ".5b" of "1.5b" is none.
+_NUMBERED = re.compile(r"[^.]*\d(\.|$)")
 SHARD_MARK = re.compile(r"-\d+-of-\d+(?!.*-of-\d)")
 
 
@@ -36,7 +40,7 @@ def shard_paths(path: str, shards: int) -> list[str]:
     count = validate.integer("shards", shards, 1)
     if count > MOST_SHARDS:
         raise ValueError(f"shards must be at most {MOST_SHARDS:,}, not {count:,}")
-    folder, name = os.path.split(path)
+    name = os.path.basename(path)
     if name in ("", ".", ".."):
         raise ValueError(
             f"shards need a name, but {quote(path)} is a folder. Pass one such as "
@@ -45,22 +49,40 @@ def shard_paths(path: str, shards: int) -> list[str]:
     if (form := SHARD_COUNT.fullmatch(name)) and form[2] != "*" and int(form[2]) != count:
         raise ValueError(f"{quote(name)} names {int(form[2]):,} shards, but shards is {count:,}")
     stem, ending = form.group(1, 3) if form else _ENDING.findall(name)[0]
-    return [os.path.join(folder, f"{stem}-{n:05}-of-{count:05}{ending}") for n in range(count)]
+    return [f"{path.removesuffix(name)}{stem}-{n:05}-of-{count:05}{ending}" for n in range(count)]
 
 
-def under_name(folder: str, name: str) -> list[str]:
-    """The paths of the file of that name, and of its shards of any count, as far as they exist."""
-    names = sorted(os.listdir(folder or "."))
-    return [os.path.join(folder, n) for n in names if name in (n, SHARD_MARK.sub("", n))]
+def under_name(path: str, storage_options: Mapping[str, Any] | None = None) -> list[str]:
+    """The paths of the file of that name, and of its shards of any count, as far as they exist.
+
+    `path` may be one of those shards.
+    """
+    folder, slash, name = path.rpartition("/")
+    folder, name, names = folder + slash, SHARD_MARK.sub("", name), list[str]()
+    if not is_url(path):
+        names = sorted(os.listdir(os.path.dirname(path) or "."))
+    else:
+        with contextlib.suppress(FileNotFoundError):  # Writing will make the folder.
+            names = store_for(path, storage_options).names_in(folder)
+    return [folder + n for n in names if name in (n, SHARD_MARK.sub("", n))]
 
 
-def refuse_other_sets(paths: list[str], name: str) -> None:
-    """Raises if files under the name would stay beside `paths`, and be read with them."""
+def refuse_other_sets(paths: list[str], storage_options: Mapping[str, Any] | None = None) -> None:
+    """Raises if files under the same name would stay beside `paths`, and be read with them."""
+    # A numbered file is itself one of many, and listing their folder for each would be slow.
+    if (
+        len(paths) == 1
+        and _NUMBERED.match(name := os.path.basename(paths[0]))
+        and "-00000-of-00001" not in name
+    ):
+        return
     try:
-        found = set(under_name(os.path.dirname(paths[0]), name))
+        found = set(under_name(paths[0], storage_options)) - set(paths)
     except OSError:  # Nobody reads such a folder as a set. Making the draft tells if it is missing.
         return
-    if others := sorted(filter(os.path.isfile, found - set(paths))):
+    if others := sorted(
+        public_name(path) for path in found if is_url(path) or os.path.isfile(path)
+    ):
         raise FileExistsError(
             errno.EEXIST,
             f"{listing(map(printable, others), limit=3)} would stay beside the new "
@@ -77,13 +99,13 @@ class ShardFiles:
 
     def __init__(self, path: str, shards: int, compression: str) -> None:
         self.path = path
-        self._paths = shard_paths(path, shards)
+        self.paths = shard_paths(path, shards)
         self._existing()  # Refuses now what `commit` would refuse.
-        refuse_other_sets(self._paths, SHARD_MARK.sub("", os.path.basename(self._paths[0])))
+        refuse_other_sets(self.paths)
         check_renaming(path)
         self._folder = draft_name(path)
         self._drafts = [
-            _Draft(os.path.join(self._folder, str(n)), compression) for n in range(len(self._paths))
+            _Draft(os.path.join(self._folder, str(n)), compression) for n in range(len(self.paths))
         ]
         self._sources: list[str] = []
         self._next = 0
@@ -125,7 +147,7 @@ class ShardFiles:
             for draft in self._drafts:
                 draft.flush(last=True)
             drafts = [draft.path for draft in self._drafts]
-            replace_together(self._existing(), drafts, self._paths, self._sources)
+            replace_together(self._existing(), drafts, self.paths, self._sources)
         finally:
             self.discard()
 
@@ -138,7 +160,7 @@ class ShardFiles:
 
     def _existing(self) -> list[str]:
         found = []
-        for path in self._paths:
+        for path in self.paths:
             with contextlib.suppress(FileNotFoundError):
                 mode = os.lstat(path).st_mode
                 if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 import sys
 import threading
 import zlib
@@ -12,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from fastrec import _core
+from fastrec._base import validate
 from fastrec._base.errors import warn
 from fastrec._base.options import compression_name
 from fastrec._base.text import printable, quote
@@ -19,16 +19,18 @@ from fastrec._files.atomic import AtomicFile, check_renaming
 from fastrec._files.expand import Path
 from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.sniff import WINDOW_BITS
-from fastrec._files.store import is_url, local_path
+from fastrec._files.store import is_url, local_path, public_name
 from fastrec._schema.columns import Schema
+from fastrec._schema.dtypes import Kind
 from fastrec._write.encode import encode_arrow, encode_batch, is_arrow
 from fastrec._write.encode_dict import DictEncoder
 from fastrec._write.history import KeyHistory
+from fastrec._write.publishing import describe_written, write_manifest
+from fastrec._write.remote_files import RemoteFiles
 from fastrec._write.shard_files import ShardFiles, refuse_other_sets
 from fastrec._write.unclosed import Unclosed
 
 COMPRESSION_BY_SUFFIX = {".gz": "gzip", ".gzip": "gzip", ".zlib": "zlib", ".zz": "zlib"}
-_NUMBERED = re.compile(r"[^.]*\d(\.|$)")
 _FAILED = "an earlier write failed, so the file was not written"
 _FORKED = (
     "another process has written to this Writer, and a fork does not share one. Give each process "
@@ -43,18 +45,21 @@ class Writer:
     Threads may share a Writer. After a fork it belongs to the first process that has written to it.
 
     Args:
-        path: A local path. A file that is there is replaced on `close`.
+        path: A path or URL. A file that is there is replaced on `close`. For a URL, the data
+            waits in the temporary folder until then.
         schema: The specs that will read the file. Without them, ints, floats, and `str` or `bytes`
             become the three kinds of list, and arrays are flattened.
         compression: "none", "gzip" or "zlib". By default what the name ends in, such as ".gz".
         shards: Deals the records in turn to this many files. For "train.tfrecord" and 4 they are
             "train-00000-of-00004.tfrecord" and so on, which a Reader finds as "train@4.tfrecord".
             That name as `path` means the same.
+        index: Also writes a manifest, so that Readers start at once.
+        storage_options: Passed to fsspec, for a URL.
     """
 
     __module__ = "fastrec"
 
-    _file: AtomicFile | ShardFiles | None = None
+    _file: AtomicFile | ShardFiles | RemoteFiles | None = None
 
     def __init__(
         self,
@@ -63,10 +68,11 @@ class Writer:
         *,
         compression: str | None = None,
         shards: int | None = None,
+        index: bool = False,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         name = local_path(os.fsdecode(path))
-        if is_url(name):
-            raise ValueError("Writer writes local files. Write one, and then upload it.")
+        self._index = validate.flag("index", index)
         self._schema = None if schema is None else Schema.of(schema)
         if self._schema and any(c.encoding == _core.Encoding.PAYLOAD for c in self._schema.columns):
             raise ValueError("a Payload is a whole record. Give no schema, and call write(bytes).")
@@ -80,8 +86,12 @@ class Writer:
         self._maker = os.getpid()
         self._locks: dict[int, threading.RLock] = {}
         self._failed = False
-        self._unclosed = Unclosed(name)
-        if shards is None:
+        self._unclosed = Unclosed(public_name(name))
+        if is_url(name):
+            self._file = RemoteFiles(
+                name, shards, compression, index=index, storage_options=storage_options
+            )
+        elif shards is None:
             self._file = _one_file(name)
         else:
             folder, name = os.path.split(os.path.expanduser(name))
@@ -138,6 +148,9 @@ class Writer:
             except BaseException:
                 self._fail()
                 raise
+            if self._index and not isinstance(file, RemoteFiles):
+                paths = file.paths if isinstance(file, ShardFiles) else [file.path]
+                write_manifest(describe_written(paths), paths, None)
 
     def discard(self) -> None:
         """Ends the Writer with no file, as an exception in its `with` block does."""
@@ -176,7 +189,7 @@ class Writer:
         process = os.getpid()
         return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
 
-    def _is_inherited(self, file: AtomicFile | ShardFiles) -> bool:
+    def _is_inherited(self, file: AtomicFile | ShardFiles | RemoteFiles) -> bool:
         """Whether this process only has a copy from a fork, and must leave the file alone."""
         return os.getpid() not in (self._maker, file.owner)
 
@@ -227,9 +240,7 @@ def _one_file(given: str) -> AtomicFile:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(errno.EINVAL, "not a regular file", path)
-    # A numbered file is itself one of many, and listing their folder for each would be slow.
-    if not _NUMBERED.match(name := os.path.basename(path)):
-        refuse_other_sets([path], name)
+    refuse_other_sets([path])
     check_renaming(path)
     return AtomicFile(path)
 
@@ -243,3 +254,8 @@ def compression_for(name: str, given: str | None) -> str:
             "Change one of them."
         )
     return compression
+
+
+def kinds_written(writer: Writer) -> dict[tuple[bytes, bool], Kind]:
+    """By key, and whether that is of a feature list."""
+    return writer._history.kinds

@@ -6,6 +6,7 @@ import abc
 from collections.abc import Mapping
 from typing import Any
 
+from fastrec._base.job import shard_of_pass
 from fastrec._base.options import Shard
 from fastrec._callers import lightning
 from fastrec._order.order import Position
@@ -15,7 +16,6 @@ from fastrec._stream.caller import Caller
 from fastrec._stream.cursor import check_peeks
 from fastrec._stream.driver import Driver
 from fastrec._stream.items import end_epoch_of
-from fastrec._stream.job import shard_of_pass
 from fastrec._stream.passes import Batches, Pass, Start
 from fastrec.torch._tensors import tensors
 
@@ -96,6 +96,7 @@ class WorkerBatches(_Resumable):
         self._is_loop = False
         driver.cursor.boards.clear()  # This copy is to count steps by the layout, and no more.
         driver.cursor.layout = self._shard
+        driver.cursor.follow(joined.basis, self._shard)
 
     def __next__(self) -> Any:
         batch = super().__next__()

@@ -93,12 +93,13 @@ class DataLoader(torch.utils.data.DataLoader[Any]):
             self._workers = Workers(self.stream, self.collate_fn, **options)
         pass_ = driver.start(caller)
         data, shard = driver.rows.fingerprint, pass_.dealer.shard  # All workers must find the same.
+        basis = driver.cursor.basis
         alive = weakref.ref(self._workers)  # The stream keeps its passes, but must not keep these.
 
         def open_items(position: Position) -> Items:
             if (workers := alive()) is None:
                 raise closed_error()
-            return workers.open(Start(position, data), shard)
+            return workers.open(Start(position, data), shard, basis)
 
         pass_.delegate(open_items)
         return Batches(pass_)

@@ -7,7 +7,7 @@ share no position, and each batch comes back with the position after it.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -26,6 +26,7 @@ class _Request(NamedTuple):
     opening: int  # Tells one pass from the next, in persistent workers.
     start: Start
     shard: Shard
+    basis: Mapping[str, Any] | None
     stride: Stride
 
 
@@ -43,10 +44,10 @@ class Workers:
         )
         self._latest: _WorkersItems | None = None
 
-    def open(self, start: Start, shard: Shard) -> _WorkersItems:
+    def open(self, start: Start, shard: Shard, basis: Mapping[str, Any] | None) -> _WorkersItems:
         if self._latest and self._loader.persistent_workers:
             self._latest.close()  # They serve one pass at a time.
-        self._requests.start, self._requests.shard = start, shard
+        self._requests.of_pass = start, shard, basis
         self._latest = _WorkersItems(iter(self._loader))
         return self._latest
 
@@ -54,8 +55,7 @@ class Workers:
 class _Requests:
     """A sampler. DataLoader deals its indices to the workers in turn."""
 
-    start: Start
-    shard: Shard
+    of_pass: tuple[Start, Shard, Mapping[str, Any] | None]
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
@@ -64,9 +64,7 @@ class _Requests:
     def __iter__(self) -> Iterator[_Request]:
         self._openings += 1
         strides = (Stride(self._workers, phase) for phase in range(self._workers))
-        return itertools.cycle(
-            [_Request(self._openings, self.start, self.shard, each) for each in strides]
-        )
+        return itertools.cycle([_Request(self._openings, *self.of_pass, each) for each in strides])
 
 
 class _Shares(torch.utils.data.Dataset[Any]):
@@ -80,6 +78,7 @@ class _Shares(torch.utils.data.Dataset[Any]):
         if self._serving is None or self._serving[0] != request:
             driver, start = driver_of(self._stream, "fastrec.torch.DataLoader"), request.start
             driver.cursor.refresh()
+            driver.cursor.follow(request.basis, request.shard)
             driver.check_start(start)
             pass_ = driver.pass_from(start.position, request.shard, request.stride, self._deliver)
             self._serving = request, pass_, Batches(pass_)

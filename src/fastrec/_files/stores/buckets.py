@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import errno
+import functools
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from fastrec._base.text import printable
-from fastrec._files.store import Stat, public_name
-from fastrec._files.stores.connection import Connection
+from fastrec._files.store import MOST_REQUESTS, Stat, public_name
+from fastrec._files.stores.connection import Connection, connect
 from fastrec._files.stores.generic import FsspecStore
 from fastrec._files.stores.limits import LISTING_SECONDS
 from fastrec._files.stores.ranges import answer_to, get_range, range_header, receive, served
@@ -21,28 +23,62 @@ _GENERATION = re.compile(r"(?:#|\?generation=)([0-9]+)$")
 class BucketStore(FsspecStore):
     """Lists by the exact prefix. The clients' `ls` trims slashes, and so loses the key "dir//b"."""
 
+    @functools.cached_property
+    def _listings(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """By bucket and prefix: each key, with its info if it is an object's."""
+        return {}
+
+    def stats_in(self, folder: str, names: list[str]) -> dict[str, Stat] | None:
+        prefix = os.path.commonprefix(names)  # noqa: RUF071  (They are no paths.)
+        bucket, own = self._split(folder)
+        try:
+            listing = self._listings.get((bucket, own)) or self._listings.get(
+                (bucket, own + prefix)
+            )
+            listing = listing or self._retry(folder, lambda: self._listing(bucket, own + prefix))
+        except (PermissionError, FileNotFoundError):  # Its objects may be open to us even so.
+            return None
+        return {key[len(own) :]: self._stat_of(info) for key, info in listing.items() if info}
+
+    def move(self, path: str, to: str) -> None:
+        self._change(to, lambda fs: fs.cp_file(path, to), LISTING_SECONDS)
+        self.remove(path)
+
+    def make_folder(self, folder: str) -> None:
+        """Keys need none."""
+
+    def _remove_empty(self, folder: str) -> None:
+        """It has gone with its last key."""
+
+    def _split(self, folder: str) -> tuple[str, str]:
+        bucket, _, prefix = folder.partition("://")[2].lstrip("/").partition("/")
+        return bucket, prefix
+
+    def _listing(self, bucket: str, prefix: str) -> dict[str, Any]:
+        listing = self._connection.wait(LISTING_SECONDS, lambda: self._keys(bucket, prefix))
+        self._listings[bucket, prefix] = listing
+        return listing
+
     def _address(self) -> str:
         return f"{self._url.partition(':')[0]}://"  # To fsspec, a key with "::" would be a chain.
 
     def _list(self, folder: str) -> list[str]:
-        bucket = self._fs.split_path(folder)[0]
+        bucket, prefix = self._split(folder)
         if not bucket:
             return super()._list(folder)
-        prefix = folder.partition("://")[2].lstrip("/")[len(bucket) + 1 :]
         names = self._names_after(bucket, prefix)
         if prefix and not names:
             raise OSError(errno.ENOENT, "no such folder")
         return [name for name in names if name.strip("/")]  # The others are markers.
 
     def _names_after(self, bucket: str, prefix: str) -> list[str]:
-        keys = self._connection.wait(LISTING_SECONDS, lambda: self._keys(bucket, prefix))
-        names = [key[len(prefix) :] for key in keys]
+        names = [key[len(prefix) :] for key in self._listing(bucket, prefix)]
         if "/" in names:  # A folder with no name, which no pattern could step into.
             names += ["/" + name for name in self._names_after(bucket, prefix + "/")]
         return names
 
-    async def _keys(self, bucket: str, prefix: str) -> list[str]:
-        """All that start with `prefix`, each cut after its next slash."""
+    async def _keys(self, bucket: str, prefix: str) -> dict[str, Any]:
+        """All that start with `prefix`, each cut after its next slash. An object has its info."""
         raise NotImplementedError
 
 
@@ -56,13 +92,23 @@ class S3Store(BucketStore):
             )
         if names_version:  # Or s3fs would drop it, and read the newest.
             self._options = {**self._options, "version_aware": True}
-        return super()._connect()
+        config = {
+            "max_pool_connections": MOST_REQUESTS,
+            **(self._options.get("config_kwargs") or {}),
+        }
+        return connect(self._address(), {**self._options, "config_kwargs": config}, LISTING_SECONDS)
 
-    async def _keys(self, bucket: str, prefix: str) -> list[str]:
-        return [
-            entry["name"][len(bucket) + 1 :] + "/" * (entry["type"] == "directory")
+    async def _keys(self, bucket: str, prefix: str) -> dict[str, Any]:
+        return {
+            entry["name"][len(bucket) + 1 :] + "/" * is_folder: None if is_folder else entry
             async for entry in self._fs._iterdir(bucket, prefix=prefix)
-        ]
+            for is_folder in [entry["type"] == "directory"]
+        }
+
+    def _stat_of(self, info: Any) -> Stat:
+        """Only a listing tells parts of a second."""
+        stat = super()._stat_of(info)
+        return stat._replace(modified_ns=stat.modified_ns // 10**9 * 10**9)
 
     def _info(self, path: str) -> Any:
         # It may have to queue behind ranges, as below.
@@ -110,9 +156,11 @@ class GcsStore(BucketStore):
     def _version_aware(self) -> GcsStore:
         return GcsStore(self._url, {**self._options, "version_aware": True})
 
-    async def _keys(self, bucket: str, prefix: str) -> list[str]:
+    async def _keys(self, bucket: str, prefix: str) -> dict[str, Any]:
         objects, folders = await self._fs._do_list_objects(bucket, prefix=prefix)
-        return [entry["name"][len(bucket) + 1 :] for entry in objects] + list(folders)
+        return {entry["name"][len(bucket) + 1 :]: entry for entry in objects} | dict.fromkeys(
+            folders
+        )
 
     def _info(self, path: str) -> Any:
         try:

@@ -10,10 +10,11 @@ import tempfile
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from fastrec._base import validate
 from fastrec._base.digests import digest
-from fastrec._files.atomic import unsynced_file
 from fastrec._files.store import Stat, Store
 from fastrec._files.stores.connection import lock_for
+from fastrec._files.stores.room import Room
 
 PART_BYTES = 4 << 20
 _LOCKS = 1024
@@ -28,41 +29,44 @@ class CachedStore(Store):
     whose download has failed, and one that has since been replaced.
     """
 
-    def __init__(self, prefix: str, store: Any, folder: str | Sequence[str] | None) -> None:
+    def __init__(
+        self, prefix: str, store: Any, folder: str | Sequence[str] | None, limit: int | None
+    ) -> None:
+        self._limit = None if limit is None else validate.integer("cache_limit", limit)
         self._prefix = prefix
-        self._source = store
+        self.source = store
         self._folder = folder[-1] if isinstance(folder, list | tuple) else folder
         self.container: str = store.container
 
     def is_file(self, path: str) -> bool:
-        return bool(self._source.is_file(self._inner(path)))
+        return bool(self.source.is_file(self._inner(path)))
 
     def is_folder(self, path: str) -> bool:
-        return bool(self._source.is_folder(self._inner(path)))
+        return bool(self.source.is_folder(self._inner(path)))
 
     def names_in(self, folder: str) -> list[str]:
-        return list(self._source.names_in(self._inner(folder)))
+        return list(self.source.names_in(self._inner(folder)))
 
     def plain_name(self, name: str) -> str:
-        return str(self._source.plain_name(name))
+        return str(self.source.plain_name(name))
 
     def identity(self, folder: str) -> Hashable:
-        return self._prefix, self._source.identity(self._inner(folder))
+        return self._prefix, self.source.identity(self._inner(folder))
 
     def stat(self, path: str) -> Stat:
-        return Stat(*self._source.stat(self._inner(path)))
+        return Stat(*self.source.stat(self._inner(path)))
 
     def unchanged_in(self, folder: str, stats: Mapping[str, Stat]) -> list[str]:
-        return list(self._source.unchanged_in(self._inner(folder), stats))
+        return list(self.source.unchanged_in(self._inner(folder), stats))
 
-    def write(self, path: str, data: bytes) -> None:
-        self._source.write(self._inner(path), data)
+    def stats_in(self, folder: str, names: list[str]) -> dict[str, Stat] | None:
+        return self.source.stats_in(self._inner(folder), names)  # type: ignore[no-any-return]
 
     def read(self, path: str, begin: int, end: int, expected: Stat) -> bytes:
         starts = range(begin - begin % PART_BYTES, end, PART_BYTES) if begin < end else ()
         url = self._inner(path)
         if not expected.version:  # Nothing would tell a copy from that of a replaced file.
-            return bytes(self._source.read(url, begin, end, expected))
+            return bytes(self.source.read(url, begin, end, expected))
         return b"".join(
             self._read_part(url, at, max(begin - at, 0), min(end - at, PART_BYTES), expected)
             for at in starts
@@ -74,22 +78,42 @@ class CachedStore(Store):
     def _read_part(self, url: str, start: int, begin: int, end: int, stat: Stat) -> bytes:
         """`begin` and `end` count from the part's `start`."""
         root = temporary_folder() if self._folder in (None, "TMP") else str(self._folder)
-        name = f"fastrec-{digest(url).hex()}"
-        folder = _private_folder(os.path.join(os.path.expanduser(root), name))
-        version = digest(stat.size, stat.version).hex()
-        path = os.path.join(folder, f"{version}-{start}")
-        size = min(PART_BYTES, stat.size - start)
+        root, folder = os.path.expanduser(root), f"fastrec-{digest(url).hex()}"
+        version, size = digest(stat.size, stat.version).hex(), min(PART_BYTES, stat.size - start)
         # A cache further down the chain has other locks, since this one is held while it reads.
-        with lock_for("part", hash(path) % _LOCKS, url.count("::")):
-            with contextlib.suppress(FileNotFoundError), open(path, "rb") as copy:
-                if os.fstat(copy.fileno()).st_size == size:
-                    return os.pread(copy.fileno(), end - begin, begin)
-            data: bytes = self._source.read(url, start, start + size, stat)
-            if start == 0:
-                _remove_other_versions(folder, version)
-            with unsynced_file(path) as file:
-                file.write(data)
+        with lock_for("part", hash((folder, start)) % _LOCKS, url.count("::")):
+            draft = None
+            with contextlib.suppress(OSError):  # Without a copy, reading only takes longer.
+                folder = _private_folder(os.path.join(root, folder))
+                path = os.path.join(folder, f"{version}-{start}")
+                if (found := _read_copy(path, size, begin, end)) is not None:
+                    return found
+                draft = Room(root, self._limit).reserve(path, size, url.rpartition("/")[0])
+            if draft is None:
+                return bytes(
+                    self.source.read(url, start + begin, min(start + end, stat.size), stat)
+                )
+            try:
+                data: bytes = self.source.read(url, start, start + size, stat)
+                with contextlib.suppress(OSError):
+                    if start == 0:
+                        _remove_other_versions(folder, version)
+                    with open(draft, "r+b") as file:
+                        file.write(data)
+                    os.replace(draft, path)
+            finally:
+                with contextlib.suppress(OSError):
+                    os.unlink(draft)
             return data[begin:end]
+
+
+def _read_copy(path: str, size: int, begin: int, end: int) -> bytes | None:
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as copy:
+        if os.fstat(copy.fileno()).st_size == size:
+            with contextlib.suppress(OSError):
+                os.utime(copy.fileno())  # Those used longest ago make room for others.
+            return os.pread(copy.fileno(), end - begin, begin)
+    return None
 
 
 def _private_folder(path: str) -> str:

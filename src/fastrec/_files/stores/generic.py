@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from fsspec.implementations.memory import MemoryFileSystem
 
-from fastrec._files.store import Stat, Store, changed_error
+from fastrec._files.store import SMALLEST_RECORD, Stat, Store, changed_error
 from fastrec._files.stores import limits
 from fastrec._files.stores.connection import Connection, connect, protocol_of
 from fastrec._files.stores.limits import LISTING_SECONDS
@@ -20,7 +20,6 @@ from fastrec._files.stores.retry import retry, time_ns
 
 T = TypeVar("T")
 
-_SMALLEST_RECORD = 16
 # Types whose `str` is stable. Other objects may print their address.
 _PLAIN_VALUES = (str, bytes, bytearray, int, float, datetime.datetime)
 
@@ -87,10 +86,43 @@ class FsspecStore(Store):
         return b"".join(parts)
 
     def write(self, path: str, data: bytes) -> None:
-        def put(fs: Any) -> None:
-            fs.pipe_file(self._path(path), data)
+        self._change(
+            path, lambda fs: fs.pipe_file(self._path(path), data), self._seconds_for(len(data))
+        )
 
-        self._retry(path, lambda: self._run(put, self._seconds_for(len(data))))
+    def upload(self, local: str, path: str, *, replaces: bool = True) -> None:
+        """Unless it `replaces`, a file that is there stays as it is."""
+
+        def put(fs: Any) -> None:
+            with contextlib.suppress(FileExistsError):
+                fs.put_file(local, self._path(path), **{} if replaces else {"mode": "create"})
+
+        self._change(path, put, self._seconds_for(os.path.getsize(local)))
+
+    def move(self, path: str, to: str) -> None:
+        self._change(to, lambda fs: fs.mv(self._path(path), self._path(to)), LISTING_SECONDS)
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._change(path, lambda fs: fs.rm_file(self._path(path)))
+
+    def make_folder(self, folder: str) -> None:
+        self._change(folder, lambda fs: fs.makedirs(self._path(folder), exist_ok=True))
+
+    def remove_folder(self, folder: str) -> None:
+        """With its files, as far as that can be done."""
+        with contextlib.suppress(OSError):
+            for name in self.names_in(folder):
+                self.remove(folder + name)
+            self._remove_empty(folder)
+
+    def _remove_empty(self, folder: str) -> None:
+        self._change(folder, lambda fs: fs.rmdir(self._path(folder)))
+
+    def _change(
+        self, path: str, change: Callable[[Any], Any], seconds: float | None = None
+    ) -> None:
+        self._retry(path, lambda: self._run(change, seconds))
 
     def _address(self) -> str:
         """The URL from which fsspec makes the filesystem."""
@@ -165,7 +197,7 @@ class FsspecStore(Store):
             return None
         if str(info.get("name")).endswith("/"):  # A folder's marker, whatever it holds.
             return "directory"
-        if info["type"] == "file" and info["size"] < _SMALLEST_RECORD:  # It may mark a folder.
+        if info["type"] == "file" and info["size"] < SMALLEST_RECORD:  # It may mark a folder.
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 if self.names_in(path + "/"):
                     return "directory"

@@ -80,6 +80,10 @@ def classify(error: Exception) -> Failure:
         or str(error).startswith("Forbidden")  # gcsfs has no other sign of a 403.
     ):
         return Failure(errno.EACCES, f"{error}. {_CHECK_CREDENTIALS}")
+    if isinstance(error, NotImplementedError):
+        return Failure(
+            errno.ENOTSUP, "this kind of store cannot do that. Use another, such as s3://"
+        )
     if isinstance(error, TypeError):
         return Failure(errno.ENOTSUP, f"{error}. Check the names in storage_options")
     if isinstance(error, StatusError) and status < 500 and status not in (408, 429):

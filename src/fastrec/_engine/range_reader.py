@@ -1,4 +1,4 @@
-"""Opens the files behind some rounds of an order; see _order/rounds.py and cpp/plan/lanes.h."""
+"""Opens the files behind some rounds of an order; see _order/ranges.py."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from fastrec import _core
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import NO_BLOCKS, RUN_BYTES, native_span
 from fastrec._files.pipe_writer import PipeFaults, PipeWriter
-from fastrec._order.rounds import Rounds
+from fastrec._order.ranges import Rounds
 from fastrec._schema.dtypes import Array
 
 
-class Lanes:
-    """Closes when it is dropped.
+class RangeReader:
+    """Reads one rank's contiguous range of an epoch. Closes when it is dropped.
 
     Args:
-        wanted: Which of the rounds' extents.
+        wanted: The rows of `rounds.extents` that the range has.
         first_file: The number that the first of `files` has in the core.
         sharers: How many sources share the memory for reading ahead.
     """
@@ -29,10 +29,10 @@ class Lanes:
         files: Catalog,
         members: Array | None,
         rounds: Rounds,
+        buffer_bytes: int,
         wanted: slice,
         *,
         first_file: int,
-        buffer_bytes: int,
         sharers: int,
         threads: int,
         pool: _core.Pool,
@@ -71,13 +71,15 @@ class Lanes:
             sources.append(_core.sequential_source(span_list, interleave, checks, pool, 0, 0))
             pipe_writers.append(pipe_writer)
         table = [numbers[:, 0], lane_of, first_file + in_file, records, rounds.expiries[wanted]]
-        self.native = _core.Lanes(sources, np.column_stack(table).astype(np.uint64), buffer_bytes)
+        self.native = _core.RangeReader(
+            sources, np.column_stack(table).astype(np.uint64), buffer_bytes
+        )
         self.close = weakref.finalize(self, _close, self.native, pipe_writers, os.getpid())
         for pipe_writer in pipe_writers:
             pipe_writer.start()
 
 
-def _close(native: _core.Lanes, pipe_writers: list[PipeWriter], process: int) -> None:
+def _close(native: _core.RangeReader, pipe_writers: list[PipeWriter], process: int) -> None:
     if os.getpid() != process:  # A thread that stayed with the parent may hold a pipe's lock.
         return
     native.cancel()

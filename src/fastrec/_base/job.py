@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable
@@ -20,6 +21,7 @@ class Group(NamedTuple):
     size: int
     put: Callable[[str, str], object]
     get: Callable[[str], str | bytes | None]
+    claim: Callable[[str], bool]  # True for the first process that asks with this key.
     collectives: Callable[[], int] | None = None  # How many this process has begun.
 
 
@@ -36,17 +38,36 @@ def process_group() -> Group | None:
             world.size(),
             lambda key, value: store().set(key, value),
             lambda key: store().get(key) if store().check([key]) else None,
+            lambda key: store().add(key, 1) == 1,
             getattr(world, "_get_sequence_number_for_group", None),
         )
     jax: Any = getattr(sys.modules.get("jax._src.distributed"), "global_state", None)
     if jax and jax.client:
+
+        def claim(key: str) -> bool:
+            with contextlib.suppress(RuntimeError):
+                jax.client.key_value_set(key, "")
+                return True
+            return False
+
         return Group(
             jax.process_id,
             jax.num_processes,
             lambda key, value: jax.client.key_value_set(f"{key}/log", value, allow_overwrite=True),
             lambda key: dict(jax.client.key_value_dir_get(key)).get(f"{key}/log"),
+            claim,
         )
     return None
+
+
+def group_to_talk_to() -> Group | None:
+    """If there are other processes. A forked child must leave its parent's connection alone."""
+    group = None if any(_inherited) else process_group()
+    return group if group and group.size > 1 else None
+
+
+_inherited: list[bool] = []
+os.register_at_fork(after_in_child=lambda: _inherited.append(process_group() is not None))
 
 
 def process_count() -> int:

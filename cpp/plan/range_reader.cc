@@ -1,4 +1,4 @@
-#include "plan/lanes.h"
+#include "plan/range_reader.h"
 
 #include <algorithm>
 
@@ -19,22 +19,22 @@ void Compact(Run& run, uint64_t bytes, Pool& pool) {
 
 }  // namespace
 
-Lanes::Lanes(std::vector<std::shared_ptr<Source>> sources, std::vector<Extent> extents,
-             uint64_t budget_bytes)
+RangeReader::RangeReader(std::vector<std::shared_ptr<Source>> sources, std::vector<Extent> extents,
+                         uint64_t budget_bytes)
     : lanes_(sources.size()), extents_(std::move(extents)), budget_bytes_(budget_bytes) {
   for (size_t i = 0; i < sources.size(); ++i) lanes_[i].source = std::move(sources[i]);
   std::ranges::sort(extents_, {}, &Extent::first_number);
   for (const Extent& extent : extents_) lanes_.at(extent.lane).extents.push_back(extent);
 }
 
-Record Lanes::Fetch(uint64_t number, Location where, uint64_t floor, Pool& pool, Run& run) {
+Record RangeReader::Fetch(uint64_t number, Location where, uint64_t floor, Pool& pool, Run& run) {
   Record record = Lend(number, where, floor, pool);
   record.data = run.extra.Keep(pool, record.payload()).data;
   NoteUse(kFramingBytes + record.size, floor, pool);
   return record;
 }
 
-const Record& Lanes::Lend(uint64_t number, Location where, uint64_t floor, Pool& pool) {
+const Record& RangeReader::Lend(uint64_t number, Location where, uint64_t floor, Pool& pool) {
   if (floor >= first_expiry_) DropExpired(floor);
   const auto after = std::ranges::upper_bound(extents_, number, {}, &Extent::first_number);
   if (after == extents_.begin()) throw CountError{};
@@ -46,12 +46,14 @@ const Record& Lanes::Lend(uint64_t number, Location where, uint64_t floor, Pool&
     if (lane.ended) throw CountError{};
     Wind(lane, floor, pool);
   }
-  if (found->offset != where.offset) throw Damaged{where, {DamageCause::kWrongIndex, 0, 0}};
+  const bool is_indexed = where.offset != 0;
+  if (is_indexed && found->offset != where.offset)
+    throw Damaged{where, {DamageCause::kWrongIndex, 0, 0}};
   lender_ = &lane;
   return *found;
 }
 
-void Lanes::NoteUse(uint64_t bytes, uint64_t floor, Pool& pool) {
+void RangeReader::NoteUse(uint64_t bytes, uint64_t floor, Pool& pool) {
   Lane& lane = *lender_;
   if (held_bytes_ >= budget_bytes_ || lane.ended) return;
   lane.credit += static_cast<int64_t>(bytes);
@@ -60,7 +62,7 @@ void Lanes::NoteUse(uint64_t bytes, uint64_t floor, Pool& pool) {
   }
 }
 
-const Record* Lanes::Find(const Lane& lane, Location where) {
+const Record* RangeReader::Find(const Lane& lane, Location where) {
   const auto held = lane.held.lower_bound({where.file, where.record});
   if (held == lane.held.end() || held->first.first != where.file) return nullptr;
   const std::vector<Record>& records = held->second.run.records;
@@ -69,7 +71,7 @@ const Record* Lanes::Find(const Lane& lane, Location where) {
 }
 
 // Reads one run, which has consecutive records of one file, and returns its bytes.
-uint64_t Lanes::Wind(Lane& lane, uint64_t floor, Pool& pool) {
+uint64_t RangeReader::Wind(Lane& lane, uint64_t floor, Pool& pool) {
   Held held;
   Run& run = held.run;
   lane.ended = !lane.source->Next(run) || run.ends || run.error;
@@ -95,7 +97,7 @@ uint64_t Lanes::Wind(Lane& lane, uint64_t floor, Pool& pool) {
   return bytes;
 }
 
-void Lanes::DropExpired(uint64_t floor) {
+void RangeReader::DropExpired(uint64_t floor) {
   held_bytes_ = 0, first_expiry_ = kUnbounded;
   for (Lane& lane : lanes_) {
     std::erase_if(lane.held, [&](const auto& held) { return held.second.expiry <= floor; });
@@ -106,13 +108,13 @@ void Lanes::DropExpired(uint64_t floor) {
   }
 }
 
-void Lanes::Finish() {
+void RangeReader::Finish() {
   if (std::exchange(finished_, true)) return;
   Cancel();
   DropExpired(kUnbounded);
 }
 
-void Lanes::Cancel() {
+void RangeReader::Cancel() {
   for (const Lane& lane : lanes_) lane.source->Cancel();
 }
 

@@ -1,4 +1,6 @@
-"""The order of a selection, a pack or buckets on files that must be read from front to back.
+"""The order of a selection, a pack or buckets where each rank reads a contiguous range.
+
+That is so for compressed or remote files with no shuffle, and for the block shuffle of order 1.
 
 The epoch's blocks are cut into a group for each rank, and a group's blocks are dealt to *lanes*,
 which are read side by side. Each *round* takes the next part of every lane, as much as fits the
@@ -16,14 +18,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrec._order.dealing import Numbers, sums
+
 PLAIN_ROUND_BYTES = 4 << 20  # Where nothing is shuffled or sorted, so no order depends on it.
 
 # Ranks share rows, which follow the groups only roughly. A rank that runs into the next group reads
 # that one's first round, but one that starts in the last round of the group before must inflate
 # all of its files. So groups start this much of their size early.
 _HEAD_START = 0.01
-
-Numbers = NDArray[np.int64]
 
 
 class Rounds(NamedTuple):
@@ -91,12 +93,12 @@ def cut_into_rounds(
 
 def _groups(blocks: Numbers, lengths: NDArray[Any] | None, ranks: int) -> list[int]:
     """The position at which each group starts, and then the end."""
-    before = _sums(blocks[:, 1] - blocks[:, 0])
+    before = sums(blocks[:, 1] - blocks[:, 0])
     shares = [(rank - _HEAD_START) / ranks for rank in range(1, ranks)]
     if lengths is None or not shares:
         return [0, *(int(share * before[-1]) for share in shares), int(before[-1])]
-    items = _sums([lengths[first:end].sum(dtype=np.int64) for first, end in blocks.tolist()])
-    items_in = functools.lru_cache(1)(lambda block: _sums(lengths[slice(*blocks[block])]))
+    items = sums([lengths[first:end].sum(dtype=np.int64) for first, end in blocks.tolist()])
+    items_in = functools.lru_cache(1)(lambda block: sums(lengths[slice(*blocks[block])]))
     cuts = []
     for wanted in (int(share * items[-1]) for share in shares):
         block = min(int(items.searchsorted(wanted, "right")), len(blocks)) - 1
@@ -111,8 +113,8 @@ def _cut_lane(parts: list[tuple[int, int, int, float]], rounds: int) -> list[lis
     if rounds == 1:  # As it is for each of many ranks.
         return [[0, block, first, first + count] for block, first, count, _ in parts]
     blocks, firsts, counts, weights = map(np.array, zip(*parts, strict=True))
-    before, sizes = _sums(counts), np.maximum(weights.astype(np.int64), 1)
-    bytes_before = _sums(sizes)
+    before, sizes = sums(counts), np.maximum(weights.astype(np.int64), 1)
+    bytes_before = sums(sizes)
     wanted = (np.arange(rounds) * (bytes_before[-1] / rounds)).astype(np.int64)
     at = bytes_before.searchsorted(wanted, "right") - 1
     starts = before[at] + ((wanted - bytes_before[at]) / sizes[at] * counts[at]).astype(np.int64)
@@ -122,7 +124,3 @@ def _cut_lane(parts: list[tuple[int, int, int, float]], rounds: int) -> list[lis
     round_ = starts.searchsorted(cuts[:-1], "right") - 1
     table = np.column_stack([round_, blocks[block], cuts[:-1] + shift, cuts[1:] + shift])
     return list(table.tolist())
-
-
-def _sums(values: Any) -> Numbers:
-    return np.concatenate([[0], np.cumsum(values, dtype=np.int64)])

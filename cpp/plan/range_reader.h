@@ -1,5 +1,5 @@
-// Gives records by number from files that are read from front to back: compressed or remote ones,
-// or those of a block shuffle.
+// Gives records by number from a rank's contiguous range of files that are read from front to back.
+// That serves compressed or remote files with no shuffle, and the block shuffle of order 1.
 //
 // A *lane* is one sequence of spans. It is wound on until the wanted record has come, and what it
 // has passed is held until the order leaves that record's round; see EpochOrder.
@@ -13,7 +13,7 @@
 namespace fastrec {
 
 // Calls of Fetch must come one at a time. Any thread may Cancel.
-class Lanes {
+class RangeReader {
  public:
   // One of the order's extents.
   struct Extent {
@@ -25,8 +25,8 @@ class Lanes {
 
   // While they hold less than `budget_bytes`, the lanes are wound ahead as fast as they are used.
   // So the next round is at hand when it begins.
-  Lanes(std::vector<std::shared_ptr<Source>> sources, std::vector<Extent> extents,
-        uint64_t budget_bytes);
+  RangeReader(std::vector<std::shared_ptr<Source>> sources, std::vector<Extent> extents,
+              uint64_t budget_bytes);
 
   // Copies the record to the run. No position below `floor` will be asked for any more.
   Record Fetch(uint64_t number, Location where, uint64_t floor, Pool& pool, Run& run);
