@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 import ray
 from support import (
@@ -14,11 +15,13 @@ from support import (
     write,
     write_shards,
 )
+from support.clouds import bucket
 from support.servers import Handler, http_server
 
 import fastrec
 from fastrec import Fixed, Raw, Reader, Sequence, VarLen
-from fastrec.ray import _Datasource
+from fastrec.ray import _write
+from fastrec.ray._read import _Datasource
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -204,3 +207,62 @@ def test_an_ambiguous_folder_is_refused(tmp_path):
     write(tmp_path / "k-0-of-2", numbered(0, 1))
     with pytest.raises(ValueError, match="missing"):
         fastrec.ray.read(tmp_path)
+
+
+def rows_with_arrays(count, blocks):
+    def widen(batch):
+        n = batch["id"]
+        return {
+            "id": n,
+            "x": np.ones((len(n), 2, 3), np.float32) * n[:, None, None].astype("f4"),
+            "s": n.astype(str),
+        }
+
+    return ray.data.range(count, override_num_blocks=blocks).map_batches(widen)
+
+
+def test_write_gives_shards_with_a_manifest(tmp_path, cache):
+    schema = IDS | {"x": Raw("float32", (2, 3)), "s": Fixed("bytes")}
+    paths = fastrec.ray.write(rows_with_arrays(100, 4), tmp_path / "new", schema, name="a.gz")
+    assert paths == [str(tmp_path / f"new/a-{n:05}-of-00004.gz") for n in range(4)]
+    reader = Reader(tmp_path / "new", schema, batch_size=100)
+    assert reader.num_records == 100 and not list(cache.iterdir())
+    [batch] = reader
+    assert sorted(batch["id"]) == list(range(100)) and (batch["x"][:, 1, 2] == batch["id"]).all()
+    assert batch["s"].tolist() == [b"%d" % n for n in batch["id"]]
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        fastrec.ray.write(ray.data.range(3), tmp_path / "new", name="a.gz")
+    fastrec.ray.write(rows_with_arrays(6, 2), tmp_path / "new", name="a.gz", overwrite=True)
+    assert Reader(tmp_path / "new").num_records == 6
+
+
+def test_a_retried_task_duplicates_nothing_and_a_failed_write_leaves_nothing(tmp_path, monkeypatch):
+    class Dying(_write._Sink):
+        def write(self, blocks, ctx):
+            import os
+
+            shard = super().write(blocks, ctx)
+            if ctx.task_idx == 1 and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os._exit(1)
+            return shard
+
+    monkeypatch.setattr(_write, "_Sink", Dying)
+    with bucket() as server:
+        fastrec.ray.write(
+            ray.data.range(90, override_num_blocks=3), "s3://b/d", storage_options=server.options
+        )
+        assert (tmp_path / "died").exists() and len(server.files) == 5
+        found = Reader("s3://b/d", IDS, storage_options=server.options)
+        assert sorted(n for batch in found for n in batch["id"]) == list(range(90))
+    mixed = ray.data.from_blocks([pa.table({"id": [1]}), pa.table({"id": [0.5]})])
+    with pytest.raises(ValueError, match="one type"):
+        fastrec.ray.write(mixed, tmp_path / "out")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_index_leaves_what_a_pack_needs(tmp_path, cache):
+    write_shards(tmp_path, [50, 20, 30], "gzip")
+    assert fastrec.ray.index(tmp_path, lengths="tokens") == 100
+    packed = Reader(tmp_path, {"tokens": VarLen("int64")}).pack(5)
+    assert packed.num_rows == sum(n % 7 for n in range(100)) // 5 and not list(cache.iterdir())

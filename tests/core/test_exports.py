@@ -34,7 +34,7 @@ def test_every_class_that_reaches_a_user_is_exported():
     assert {"Stats", "Batches", "Spec"} <= reached <= set(fastrec.__all__)
 
 
-@pytest.mark.parametrize("module", ["", "tf", "keras", "torch", "jax", "ray.py", "tfds.py"])
+@pytest.mark.parametrize("module", ["", "tf", "keras", "torch", "jax", "ray", "tfds.py"])
 def test_the_reference_has_every_public_name(module):
     path = PACKAGE / module
     source = (path / "__init__.py" if path.is_dir() else path).read_text()  # No framework needed.

@@ -1,4 +1,4 @@
-"""fastrec for Ray Data."""
+"""TFRecord files as a Ray Dataset."""
 
 from __future__ import annotations
 
@@ -8,10 +8,15 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import ray.data
+from ray.data.block import BlockMetadata
+from ray.data.extensions import ArrowTensorArray
+
 from fastrec import _core
 from fastrec._api.reader import Reader, records_of
 from fastrec._api.stream import Stream
-from fastrec._base.errors import needs_extra
+from fastrec._arrow.arrays import check_outputs, fields_of, lists
 from fastrec._base.options import DEFAULT_RECORD_LIMIT, Options
 from fastrec._base.text import quote
 from fastrec._engine.execution import Sequential, Span, for_scan, in_file_order
@@ -23,16 +28,6 @@ from fastrec._order.order import crops_key
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
 from fastrec._schema.strings import JoinedStrings
-
-with needs_extra("ray", "fastrec.ray"):
-    import pyarrow as pa
-    import ray.data
-    from ray.data.block import BlockMetadata
-    from ray.data.extensions import ArrowTensorArray
-
-    from fastrec._arrow.arrays import check_outputs, fields_of, lists
-
-__all__ = ["read"]
 
 _BLOCK_BYTES = 16 << 20  # Of records. Ray joins blocks up to its own target size.
 _INFLATION = 3  # A guess, for a compressed file.
