@@ -34,7 +34,7 @@ enum class Encoding {
 };
 
 // Cuts the items of one cell, or the timesteps of one record, into rows.
-struct Partition {
+struct RowPartition {
   // All but the last are TensorFlow's. kEvenRows makes `size` rows of one length.
   enum class Kind {
     kRowLengths,
@@ -67,8 +67,8 @@ struct Varying {
   bool padded = false;  // Or else ragged.
   std::optional<uint64_t> max_length;
   bool truncate = false;
-  bool exact = false;                   // Any other length than `max_length` is a mismatch.
-  std::vector<Partition> partitions{};  // Outermost first. Only if ragged, with no `max_length`.
+  bool exact = false;                      // Any other length than `max_length` is a mismatch.
+  std::vector<RowPartition> partitions{};  // Outermost first. Only if ragged, with no `max_length`.
 
   // Throws a Mismatch if the length is over the limit and may not be truncated.
   uint64_t KeptLength(uint64_t length) const {

@@ -65,9 +65,9 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     }
     return known->second;
   };
-  auto keys_of = [&](const std::vector<Partition>& partitions) {
+  auto keys_of = [&](const std::vector<RowPartition>& partitions) {
     std::vector<uint32_t> used;
-    for (const Partition& partition : partitions) {
+    for (const RowPartition& partition : partitions) {
       used.push_back(partition.has_key() ? use_key(partition.key, {}) : KeyTable::kAbsent);
     }
     return used;

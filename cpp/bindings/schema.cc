@@ -13,7 +13,7 @@ Varying VaryingFrom(py::handle varying) {
   Varying made{Get<bool>(varying, "padded"), Get<std::optional<uint64_t>>(varying, "max_length"),
                Get<bool>(varying, "truncate"), Get<bool>(varying, "exact")};
   for (py::handle partition : varying.attr("partitions")) {
-    made.partitions.push_back({Get<Partition::Kind>(partition, "kind"),
+    made.partitions.push_back({Get<RowPartition::Kind>(partition, "kind"),
                                Get<std::string>(partition, "key"),
                                Get<int64_t>(partition, "size")});
   }
@@ -214,14 +214,14 @@ void BindSchema(py::module_& module) {
       .value("HAS_LIST", Encoding::kHasList)
       .value("HAS_FEATURE_LIST", Encoding::kHasFeatureList)
       .value("VALUE_MAP", Encoding::kValueMap);
-  py::enum_<Partition::Kind>(module, "PartitionKind")
-      .value("ROW_LENGTHS", Partition::Kind::kRowLengths)
-      .value("ROW_SPLITS", Partition::Kind::kRowSplits)
-      .value("ROW_STARTS", Partition::Kind::kRowStarts)
-      .value("ROW_LIMITS", Partition::Kind::kRowLimits)
-      .value("VALUE_ROW_IDS", Partition::Kind::kValueRowIds)
-      .value("UNIFORM_ROW_LENGTH", Partition::Kind::kUniformRowLength)
-      .value("EVEN_ROWS", Partition::Kind::kEvenRows);
+  py::enum_<RowPartition::Kind>(module, "PartitionKind")
+      .value("ROW_LENGTHS", RowPartition::Kind::kRowLengths)
+      .value("ROW_SPLITS", RowPartition::Kind::kRowSplits)
+      .value("ROW_STARTS", RowPartition::Kind::kRowStarts)
+      .value("ROW_LIMITS", RowPartition::Kind::kRowLimits)
+      .value("VALUE_ROW_IDS", RowPartition::Kind::kValueRowIds)
+      .value("UNIFORM_ROW_LENGTH", RowPartition::Kind::kUniformRowLength)
+      .value("EVEN_ROWS", RowPartition::Kind::kEvenRows);
   py::enum_<ImageOptions::GreyPalette>(module, "GreyPalette")
       .value("INDICES", ImageOptions::GreyPalette::kIndices)
       .value("LEVELS", ImageOptions::GreyPalette::kLevels)

@@ -78,8 +78,8 @@ void StructureReader::PartitionTimesteps(size_t column, Piece::Cells& cells) {
 
 // The rows of each partition are the items of the one before it.
 template <class ListAt>
-void StructureReader::Cut(const std::vector<Partition>& partitions, int64_t items, ListAt list_at,
-                          std::vector<int64_t>& out) {
+void StructureReader::Cut(const std::vector<RowPartition>& partitions, int64_t items,
+                          ListAt list_at, std::vector<int64_t>& out) {
   for (size_t level = partitions.size(); level-- > 0;) {
     const size_t head = out.size();
     out.push_back(0);
@@ -92,9 +92,9 @@ void StructureReader::Cut(const std::vector<Partition>& partitions, int64_t item
 }
 
 // Returns whether the loaded integers cut exactly so many items into rows.
-bool StructureReader::AppendLengths(const Partition& partition, int64_t items,
+bool StructureReader::AppendLengths(const RowPartition& partition, int64_t items,
                                     std::vector<int64_t>& out) const {
-  using enum Partition::Kind;
+  using enum RowPartition::Kind;
   const std::span<const int64_t> given = integers_;
   const int64_t size = partition.size;
   if (!partition.has_key()) {

@@ -24,9 +24,9 @@ class StructureReader {
 
  private:
   template <class ListAt>
-  void Cut(const std::vector<Partition>& partitions, int64_t items, ListAt list_at,
+  void Cut(const std::vector<RowPartition>& partitions, int64_t items, ListAt list_at,
            std::vector<int64_t>& out);
-  bool AppendLengths(const Partition& partition, int64_t items, std::vector<int64_t>& out) const;
+  bool AppendLengths(const RowPartition& partition, int64_t items, std::vector<int64_t>& out) const;
   bool LoadIntegers(const List& list);
   List FeatureAt(uint32_t key);
   void Sort(std::span<int64_t> indices, size_t rank, uint8_t* values, size_t width);

@@ -19,9 +19,9 @@ std::vector<Column> CompositeColumns() {
   raw.type = Type::kUint8;
 
   std::vector<Column> columns;
-  for (int number = 0; number <= static_cast<int>(Partition::Kind::kEvenRows); ++number) {
-    const Partition inner{static_cast<Partition::Kind>(number), "b", 2};
-    const Partition outer{Partition::Kind::kRowLengths, "c"};
+  for (int number = 0; number <= static_cast<int>(RowPartition::Kind::kEvenRows); ++number) {
+    const RowPartition inner{static_cast<RowPartition::Kind>(number), "b", 2};
+    const RowPartition outer{RowPartition::Kind::kRowLengths, "c"};
     columns.emplace_back(list).cell.partitions = {inner};
     columns.emplace_back(list).cell.partitions = {outer, inner};
     columns.emplace_back(Column(columns.back())).sequence = true;

@@ -16,7 +16,7 @@ from fastrec._schema.sparse import Sparse
 Shape: TypeAlias = tuple[int | None, ...]  # None is any size.
 
 
-class Partition(NamedTuple):
+class RowPartition(NamedTuple):
     """Cuts items into rows."""
 
     kind: _core.PartitionKind
@@ -45,7 +45,7 @@ class Varying(NamedTuple):
     max_length: int | None = None
     truncate: bool = False
     exact: bool = False
-    partitions: tuple[Partition, ...] = ()
+    partitions: tuple[RowPartition, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Column:
         return [key for key in keys if isinstance(key, bytes) and key]
 
     @property
-    def partitions(self) -> tuple[Partition, ...]:
+    def partitions(self) -> tuple[RowPartition, ...]:
         return self.timesteps.partitions + self.cell.partitions
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base import validate
 from fastrec._base.text import encode_key, quote, show
-from fastrec._schema.column import Column, Element, Partition, SparseIndex, Varying
+from fastrec._schema.column import Column, Element, RowPartition, SparseIndex, Varying
 from fastrec._schema.composites import Nested, Present, Stack
 from fastrec._schema.dtypes import BYTES, Array
 from fastrec._schema.images import Geometry, Image, require_libraries
@@ -110,14 +110,14 @@ def _dimension(size: Dimension) -> int | bytes | Element:
     return encode_key(size) if isinstance(size, str) else size
 
 
-def _partitions_of(spec: Nested) -> list[Partition]:
+def _partitions_of(spec: Nested) -> list[RowPartition]:
     if not spec.shape:
-        return [Partition(_Cut.ROW_LENGTHS, encode_key(key)) for key in spec.row_lengths]
-    outer = [Partition(_Cut.UNIFORM_ROW_LENGTH, size=size) for size in spec.shape[1:]]
-    return [*outer, Partition(_Cut.EVEN_ROWS, size=math.prod(spec.shape))]
+        return [RowPartition(_Cut.ROW_LENGTHS, encode_key(key)) for key in spec.row_lengths]
+    outer = [RowPartition(_Cut.UNIFORM_ROW_LENGTH, size=size) for size in spec.shape[1:]]
+    return [*outer, RowPartition(_Cut.EVEN_ROWS, size=math.prod(spec.shape))]
 
 
-def _partitioned(column: Column, partitions: list[Partition]) -> Column:
+def _partitioned(column: Column, partitions: list[RowPartition]) -> Column:
     cut = Varying(partitions=tuple(partitions))
     if not column.sequence:
         return dataclasses.replace(column, cell=cut)
@@ -177,11 +177,11 @@ def _ragged_column(name: str, spec: Any) -> Column:
     return _partitioned(column, partitions)
 
 
-def _tensorflow_partition(partition: Any) -> Partition:
+def _tensorflow_partition(partition: Any) -> RowPartition:
     if (kind := _TF_PARTITIONS.get(type(partition).__name__)) is not None:
-        return Partition(kind, encode_key(partition.key))
+        return RowPartition(kind, encode_key(partition.key))
     size = validate.integer("a UniformRowLength", partition.length, 1)
-    return Partition(_Cut.UNIFORM_ROW_LENGTH, size=size)
+    return RowPartition(_Cut.UNIFORM_ROW_LENGTH, size=size)
 
 
 def _sparse_column(name: str, spec: Any) -> Column:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fastrec import _core
 from fastrec._base.text import quote
-from fastrec._schema.column import Column, Partition, Varying
+from fastrec._schema.column import Column, RowPartition, Varying
 
 
 class StepList(NamedTuple):
@@ -50,7 +50,7 @@ def timesteps_in(column: Column) -> Varying:
     return column.timesteps if column.sequence else column.cell
 
 
-def levels_of(column: Column) -> tuple[Partition, ...]:
+def levels_of(column: Column) -> tuple[RowPartition, ...]:
     """Where each timestep is a list of items, or a list of those: their lengths' features."""
     return timesteps_in(column).partitions
 

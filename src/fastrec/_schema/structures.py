@@ -10,7 +10,7 @@ import numpy as np
 
 from fastrec import _core
 from fastrec._base.text import listing, show
-from fastrec._schema.column import Partition, SparseIndex
+from fastrec._schema.column import RowPartition, SparseIndex
 from fastrec._schema.dtypes import Array, convert, objects
 from fastrec._schema.missing import has_masked
 from fastrec._schema.ragged import Ragged, splits_of
@@ -32,7 +32,7 @@ def check_splits(rows: Any) -> None:
         check_splits(rows.values)
 
 
-def cut_apart(partitions: Sequence[Partition], rows: Any) -> tuple[list[Any], Keyed]:
+def cut_apart(partitions: Sequence[RowPartition], rows: Any) -> tuple[list[Any], Keyed]:
     """Each row's innermost items, and what the partitions' features say about them."""
     items, keyed = list(rows), []
     for partition in partitions:
@@ -60,7 +60,7 @@ def _as_rows(value: Any) -> Any:
     return value
 
 
-def _stored(partition: Partition, lengths: Array) -> Array:
+def _stored(partition: RowPartition, lengths: Array) -> Array:
     """What the partition's feature holds for rows of these lengths, if it can describe them."""
     need = None
     match partition.kind:
