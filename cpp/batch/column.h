@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "ids/ids.h"
 #include "image/window.h"
 #include "proto/example.h"
 #include "proto/mismatch.h"
@@ -31,6 +32,7 @@ enum class Encoding {
   kHasList,         // Whether the Feature is there and holds a list, if only an empty one.
   kHasFeatureList,  // Whether the feature list is there, if only with no timesteps.
   kValueMap,        // No Feature: where the record's values lie; see proto/value_map.h.
+  kPartition,       // No Feature: a value that all records of a file share.
 };
 
 // Cuts the items of one cell, or the timesteps of one record, into rows.
@@ -95,6 +97,7 @@ struct Column {
   bool big_endian = false;
   bool compressed = false;   // The bytes value is a zlib stream.
   bool reinterpret = false;  // An Int64List's bits are taken as they are.
+  std::optional<Ids> ids;    // The list's values become these.
   std::string key;
   std::vector<std::string> stacked;  // In place of `key`: one for each place on the last axis.
 
@@ -123,6 +126,10 @@ struct Column {
   // records stay whole; the columns of a record may then differ in length.
   std::string eos;
   uint32_t whole_row = 0;
+
+  // For kPartition: the value of each file from `first_file` on, as `pad` would have it.
+  std::vector<std::optional<std::string>> by_file;
+  uint64_t first_file = 0;
 
   size_t length_of = 0;  // For kLength and kGeometry, the column.
 
@@ -155,6 +162,7 @@ struct Column {
   // The kind of list that the column reads.
   Kind kind() const {
     using enum Type;
+    if (ids) return ids->kind;
     if (encoding != Encoding::kList || type == kBytes) return Kind::kBytes;
     const bool real = type == kFloat32 || type == kFloat64 || type == kFloat16 || type == kBfloat16;
     return real ? Kind::kFloat : Kind::kInt64;

@@ -29,6 +29,9 @@ bool HasLargeValues(const Column& column, const Schema::Derived& facts) {
 std::vector<Column> WithSlack(std::vector<Column> columns) {
   for (Column& column : columns) {
     for (std::string& value : column.default_value) value.reserve(value.size() + kSlack);
+    for (auto& value : column.by_file) {
+      if (value) value->reserve(value->size() + kSlack);
+    }
     column.pad.reserve(column.pad.size() + kSlack);
   }
   return columns;
@@ -94,7 +97,8 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
       throw std::invalid_argument("a default must fill its cell");
     }
     if (column.encoding == Encoding::kGeometry) geometries.push_back(number);
-    if (column.encoding == Encoding::kNumber || column.encoding == Encoding::kSource) {
+    if (column.encoding == Encoding::kNumber || column.encoding == Encoding::kSource ||
+        column.encoding == Encoding::kPartition) {
       labels.push_back(number);
     } else {
       parts += static_cast<int64_t>(members);
@@ -106,10 +110,12 @@ Schema::Schema(std::vector<Column> all, bool is_closed, uint64_t cell_limit,
     if (!column.reads_feature()) continue;
 
     // A member's values lie apart, so it has a shortcut only if there is one of them.
-    const bool plain = facts.read_as == Type::kFloat32 || facts.read_as == Type::kInt64;
+    const bool plain =
+        !column.ids && (facts.read_as == Type::kFloat32 || facts.read_as == Type::kInt64);
     const uint64_t most = plain && members == 1 ? kMostShortcutValues : 1;
     const bool direct = column.encoding == Encoding::kList && column.dense() && !column.sequence &&
-                        facts.member_elements - 1 < most && (plain || column.type == Type::kBytes);
+                        facts.member_elements - 1 < most && (plain || facts.kind == Kind::kBytes);
+    if (direct && column.ids) of_single_ids.push_back(number);
     auto use_for_values = [&](const std::string& name, size_t member) {
       const uint32_t key =
           use_key(name, {direct ? facts.kind : Kind::kNone, number, static_cast<uint32_t>(member)});

@@ -30,7 +30,8 @@ struct Schema {
   };
 
   // A key that just one column reads, as a few float32 or int64 or as one string, is stored in its
-  // row during the scan. Any other key has Kind::kNone here.
+  // row during the scan. A string that is to become an id is only noted then. Any other key has
+  // Kind::kNone here.
   struct Shortcut {
     Kind kind = Kind::kNone;
     uint32_t column = 0;
@@ -61,7 +62,8 @@ struct Schema {
   std::vector<size_t> order;       // All columns, as they are read: images come before their masks.
   std::vector<size_t> growing;     // The columns that read features and are not dense.
   std::vector<size_t> geometries;  // The columns of Encoding::kGeometry.
-  std::vector<size_t> labels;      // Those of Encoding::kNumber and Encoding::kSource.
+  std::vector<size_t> labels;      // Those of Encoding::kNumber, kSource and kPartition.
+  std::vector<size_t> of_single_ids;  // Those whose keys may have shortcuts to ids.
   bool reads_feature_lists = false;
   bool has_large_values = false;    // And no column needs them in the record.
   bool records_set_shapes = false;  // Then those of a batch may disagree.

@@ -103,7 +103,8 @@ void BindFaults(py::module_& module) {
       .value("GREY_PALETTE", MismatchCause::kGreyPalette)
       .value("MASK_PROPORTIONS", MismatchCause::kMaskProportions)
       .value("NEEDS_PILLOW", MismatchCause::kNeedsPillow)
-      .value("ANIMATED", MismatchCause::kAnimated);
+      .value("ANIMATED", MismatchCause::kAnimated)
+      .value("UNKNOWN_VALUE", MismatchCause::kUnknownValue);
 
   py::class_<Location>(module, "Location")
       .def(py::init<uint64_t, uint64_t, uint64_t>(), "file"_a, "record"_a, "offset"_a)

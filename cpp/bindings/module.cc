@@ -12,6 +12,7 @@ PYBIND11_MODULE(_core, module) {
   module.attr("HAS_ZLIB") = fastrec::kReadsZlib;
   module.attr("MOST_ROW_IDS") = fastrec::kMostRowIds;
   BindFaults(module);
+  BindIds(module);
   BindSchema(module);
   BindImages(module);
   BindSources(module);

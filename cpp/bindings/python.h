@@ -15,6 +15,7 @@ using namespace py::literals;
 
 void BindFaults(py::module_& module);
 void BindSchema(py::module_& module);
+void BindIds(py::module_& module);
 void BindPipe(py::module_& module);
 void BindSources(py::module_& module);
 void BindImages(py::module_& module);

@@ -74,6 +74,10 @@ Column ColumnFrom(py::handle source) {
   column.key = Get<std::string>(source, "key");
   column.compressed = Get<bool>(source, "compressed");
   column.reinterpret = Get<bool>(source, "reinterpret");
+  if (const py::object ids = source.attr("ids"); !ids.is_none())
+    column.ids = Get<Ids>(ids, "_native");
+  column.by_file = Get<std::vector<std::optional<std::string>>>(source, "by_file");
+  column.first_file = Get<uint64_t>(source, "first_file");
   column.stacked = Get<std::vector<std::string>>(source, "stacked");
   if (const auto aliases = Get<std::vector<std::string>>(source, "aliases"); !aliases.empty()) {
     column.key = aliases[0];
@@ -213,7 +217,8 @@ void BindSchema(py::module_& module) {
       .value("PRESENT", Encoding::kPresent)
       .value("HAS_LIST", Encoding::kHasList)
       .value("HAS_FEATURE_LIST", Encoding::kHasFeatureList)
-      .value("VALUE_MAP", Encoding::kValueMap);
+      .value("VALUE_MAP", Encoding::kValueMap)
+      .value("PARTITION", Encoding::kPartition);
   py::enum_<RowPartition::Kind>(module, "PartitionKind")
       .value("ROW_LENGTHS", RowPartition::Kind::kRowLengths)
       .value("ROW_SPLITS", RowPartition::Kind::kRowSplits)

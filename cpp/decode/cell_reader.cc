@@ -58,7 +58,12 @@ void CellReader::ReadMissing(size_t column, uint8_t* out) const {
   Copy(out, Bytes::Of(facts.default_cell));
 }
 
-void CellReader::ReadValues(Type type, const List& list, uint64_t count, uint8_t* out) {
+void CellReader::ReadValues(size_t column, const List& list, uint64_t count, uint8_t* out) {
+  if (const std::optional<Ids>& ids = schema_.columns[column].ids) {
+    if (ids->Of(list, count, reinterpret_cast<int64_t*>(out)) != count) ThrowWrongCount(list);
+    return;
+  }
+  const Type type = schema_.derived[column].read_as;
   if (type == Type::kInt64) return ReadIntegers(list, count, reinterpret_cast<int64_t*>(out));
   if (list.kind == Kind::kFloat) {
     if (list.values.size / 4 != count) ThrowWrongCount(list);
@@ -194,8 +199,11 @@ void CellReader::ReadVarying(size_t column, List list, Shape& shape, Piece::Cell
     const auto kept = static_cast<int64_t>(spec.cell.KeptLength(static_cast<uint64_t>(shape[0])));
     const size_t before = cells.values.size();
     uint8_t* out = cells.values.Extend(pool_, size);
-    if (spec.encoding == Encoding::kList) {
-      ReadValues(facts.read_as, list, count, out);
+    if (spec.ids) {  // What is cut off need not be in the vocabulary.
+      spec.ids->Of(list, static_cast<uint64_t>(kept) * facts.elements,
+                   reinterpret_cast<int64_t*>(out));
+    } else if (spec.encoding == Encoding::kList) {
+      ReadValues(column, list, count, out);
     } else {
       ReadEncoded(column, list, shape, out);
     }
@@ -213,7 +221,7 @@ uint64_t CellReader::ReadMany(size_t column, const List& list, GrowingBuffer& va
   if (list.kind != facts.kind) ThrowWrongKind(list);
   const auto cells = static_cast<uint64_t>(FreeLength(column, list, spec.shape));
   const uint64_t count = cells * facts.member_elements;
-  ReadValues(facts.read_as, list, count, values.Extend(pool_, count * facts.width));
+  ReadValues(column, list, count, values.Extend(pool_, count * facts.width));
   return cells;
 }
 

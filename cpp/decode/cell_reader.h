@@ -39,7 +39,7 @@ class CellReader {
     const Schema::Derived& facts = schema_.derived[column];
     if (list.values.size == 0) return ReadMissing(column, out);
     if (list.kind != facts.kind) ThrowWrongKind(list);
-    ReadValues(facts.read_as, list, count, out);
+    ReadValues(column, list, count, out);
   }
 
   // For one whose cells vary. `shape` is the column's, with its named dimensions filled in.
@@ -51,7 +51,7 @@ class CellReader {
  private:
   [[noreturn]] static void ThrowWrongKind(const List& list);
   void ReadMissing(size_t column, uint8_t* out) const;
-  void ReadValues(Type type, const List& list, uint64_t count, uint8_t* out);
+  void ReadValues(size_t column, const List& list, uint64_t count, uint8_t* out);
   void ReadIntegers(const List& list, uint64_t count, int64_t* out) const;
   void ReadEncoded(size_t column, const List& list, const Shape& shape, uint8_t* out);
   List Inflated(size_t column, const List& list, const Shape& shape);

@@ -10,6 +10,16 @@ int64_t& LengthOf(const Column& column, Piece::Cells& cells) {
   return column.sequence ? cells.timesteps.back() : cells.shapes.end()[-std::ssize(column.shape)];
 }
 
+void StorePartition(const Column& column, size_t number, uint64_t file, uint8_t* out) {
+  const std::optional<std::string>& value = column.by_file.at(file - column.first_file);
+  if (!value) {
+    Mismatch mismatch(MismatchCause::kMissing);
+    mismatch.column = static_cast<int64_t>(number);
+    throw mismatch;
+  }
+  column.type == Type::kBytes ? Store(out, Bytes::Of(*value)) : Copy(out, Bytes::Of(*value));
+}
+
 struct FreeItsMemory {
   void operator()(LargeRecordReader* reader) const { reader->FreeMemory(); }
 };
@@ -91,7 +101,7 @@ void Decoder::DecodeEach(std::span<const Record> records, const BatchBuilder& ba
         }
         if (!kPlain) {
           CheckLengths(reader.decoder->schema(), ordinal, piece);
-          Label(record, ordinal, batch, row);
+          Label(reader.decoder->schema(), record, ordinal, batch, row);
         }
         if (grows) Commit(record, piece);
         const bool counted = !kPlain && plan_ && plan_->row_length && plan_->continued[ordinal];
@@ -124,10 +134,13 @@ inline Decoder::Reader& Decoder::ReaderFor(uint64_t ordinal, const BatchBuilder&
   return reader;
 }
 
-inline void Decoder::Label(const Record& record, uint64_t ordinal, const BatchBuilder& batch,
-                           uint64_t row) const {
-  for (const size_t column : schema_.labels) {
-    if (schema_.columns[column].encoding == Encoding::kSource) {
+inline void Decoder::Label(const Schema& schema, const Record& record, uint64_t ordinal,
+                           const BatchBuilder& batch, uint64_t row) const {
+  for (const size_t column : schema.labels) {
+    const Column& spec = schema.columns[column];
+    if (spec.encoding == Encoding::kPartition) {
+      StorePartition(spec, column, record.file, batch.dense(column) + SizeOf(spec.type) * row);
+    } else if (spec.encoding == Encoding::kSource) {
       Store(batch.dense(column) + 4 * row, plan_ ? plan_->OriginOf(ordinal).source : 0);
     } else {
       Store(batch.dense(column) + 8 * row,

@@ -43,7 +43,8 @@ class Decoder {
   [[gnu::noinline]] void DecodeEach(std::span<const Record> records, const BatchBuilder& batch,
                                     uint64_t ordinal, LocalFile* file, Piece& piece);
   Reader& ReaderFor(uint64_t ordinal, const BatchBuilder& batch, Piece& piece);
-  void Label(const Record& record, uint64_t ordinal, const BatchBuilder& batch, uint64_t row) const;
+  void Label(const Schema& schema, const Record& record, uint64_t ordinal,
+             const BatchBuilder& batch, uint64_t row) const;
   void CheckLengths(const Schema& schema, uint64_t ordinal, Piece& piece) const;
   void Commit(const Record& record, Piece& piece);
   void Skip(const Record& record, uint64_t row, Mismatch& mismatch, bool allowed, Piece& piece);

@@ -11,11 +11,15 @@ constexpr int64_t kNotAllStored = INT64_MIN / 2;
 
 }  // namespace
 
-[[gnu::always_inline]] inline bool EntryFinder::Store(const Key& key, Bytes feature, uint64_t row) {
+[[gnu::always_inline]] inline bool EntryFinder::Store(Key& key, Bytes feature, uint64_t row) {
   using enum Shortcut;
   uint8_t* const out = key.rows + key.stride * row;
   if (key.shortcut == kOneInteger) return StoreShortIntegers(feature, 1, out);
   if (key.shortcut == kOneFloat) return StoreShortFloats(feature, 1, out);
+  if (key.shortcut == kOneId) {
+    key.string = feature.data + 4;
+    return IsShortList(feature, Kind::kBytes);
+  }
   if (key.shortcut == kOneString) return StoreShortString(feature, *strings_, out);
   if (key.shortcut == kIntegers) return StoreShortIntegers(feature, key.count, out);
   return key.shortcut == kFloats && StoreShortFloats(feature, key.count, out);
@@ -40,7 +44,10 @@ EntryFinder::EntryFinder(const Schema& schema, Scratch& scratch)
       key.shortcut = key.count == 1 ? Shortcut::kOneInteger : Shortcut::kIntegers;
     if (kind == Kind::kFloat)
       key.shortcut = key.count == 1 ? Shortcut::kOneFloat : Shortcut::kFloats;
-    if (kind == Kind::kBytes) key.shortcut = Shortcut::kOneString;
+    if (kind == Kind::kBytes) {
+      const bool is_id = schema.columns[schema.shortcuts[number].column].ids.has_value();
+      key.shortcut = is_id ? Shortcut::kOneId : Shortcut::kOneString;
+    }
     if (key.size > Fingerprint::kLongestShort) continue;
     key.prefix = 0x000a000a | key.size << 24;
     key.mask = Fingerprint::MaskFor(key.size);
@@ -53,6 +60,36 @@ void EntryFinder::BeginPiece(const BatchBuilder& batch, Arena& strings) {
     const auto [kind, column, member] = schema_.shortcuts[number];
     if (kind == Kind::kNone) continue;
     keys_[number].rows = batch.dense(column) + member * schema_.derived[column].width;
+  }
+}
+
+// Those of a stack are made together, so that their searches of a vocabulary overlap.
+void EntryFinder::StoreIds(uint64_t row) {
+  for (const size_t column : schema_.of_single_ids) {
+    const Schema::Derived& facts = schema_.derived[column];
+    const auto numbers =
+        facts.member_keys.empty() ? std::span(&facts.key, 1) : std::span(facts.member_keys);
+    for (size_t member = 0; member < numbers.size();) {
+      const size_t first = member;  // Of neighbours whose strings have all been noted.
+      for (; member < numbers.size() && member - first < Ids::kAtOnce; ++member) {
+        const Key& key = keys_[numbers[member]];
+        if (key.feature.stamp != stamp_ || key.feature.value.data) break;
+        noted_[member - first] = {key.string, key.string[-1]};
+      }
+      if (member == first) {
+        ++member;
+        continue;
+      }
+      const Key& key = keys_[numbers[first]];
+      try {
+        schema_.columns[column].ids->Of({noted_, member - first},
+                                        reinterpret_cast<int64_t*>(key.rows + key.stride * row));
+      } catch (Mismatch& mismatch) {
+        mismatch.column = static_cast<int64_t>(column);
+        mismatch.member = first + static_cast<size_t>(mismatch.found);
+        throw;
+      }
+    }
   }
 }
 

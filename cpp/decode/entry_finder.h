@@ -44,6 +44,7 @@ class EntryFinder {
         at = next != at ? next : ScanAnyField(at, end);
       }
     });
+    if (has_ids_) StoreIds(row);
     return stored_ == parts_;
   }
 
@@ -61,7 +62,15 @@ class EntryFinder {
   const Hit* FeatureList(uint32_t key) const { return Current(keys_[key].feature_list); }
 
  private:
-  enum class Shortcut : uint8_t { kNone, kOneInteger, kOneFloat, kIntegers, kFloats, kOneString };
+  enum class Shortcut : uint8_t {
+    kNone,
+    kOneInteger,
+    kOneFloat,
+    kIntegers,
+    kFloats,
+    kOneString,
+    kOneId
+  };
   struct alignas(64) Key {
     Fingerprint fingerprint, mask;
     uint32_t size = 0;
@@ -71,10 +80,13 @@ class EntryFinder {
     uint32_t count = 0;       // The shortcut's values in a row,
     uint32_t stride = 0;      // and the bytes from one row to the next.
     uint8_t* rows = nullptr;  // The first row of the shortcut's column.
+    const uint8_t* string =
+        nullptr;  // For kOneId: the last value, whose size is the byte before it.
     Hit feature, feature_list;
   };
 
-  bool Store(const Key& key, Bytes feature, uint64_t row);
+  void StoreIds(uint64_t row);
+  bool Store(Key& key, Bytes feature, uint64_t row);
   const uint8_t* ScanExpectedEntries(const uint8_t* at, const uint8_t* end, uint64_t row);
   const uint8_t* ScanShortEntries(const uint8_t* at, const uint8_t* end, uint64_t row);
   const uint8_t* ScanAnyField(const uint8_t* at, const uint8_t* end);
@@ -85,11 +97,13 @@ class EntryFinder {
   Scratch& scratch_;
   Arena* strings_ = nullptr;
   const int64_t parts_ = schema_.parts;
+  const bool has_ids_ = !schema_.of_single_ids.empty();
   const KeyTable::Hasher hasher_;
   std::vector<Key> keys_;
   Key start_;            // Stands before a record's first key.
   Key* last_ = nullptr;  // The last short key met, whose `next` is the prediction.
   uint64_t stamp_ = 0;
+  Bytes noted_[Ids::kAtOnce];
 
   // The parts of this record that shortcuts have stored. Far below zero once an entry has been
   // left for the general code, so that it cannot add up to the number of parts again. So it is

@@ -200,7 +200,7 @@ uint64_t RecordDecoder::ReadCanonicalTimesteps(size_t column, Bytes record, Byte
   const Column& spec = schema_.columns[column];
   const uint64_t count = schema_.derived[column].elements;
   const bool floats = spec.type == Type::kFloat32;
-  if (spec.encoding != Encoding::kList || spec.cells_vary() || count == 0) return 0;
+  if (spec.encoding != Encoding::kList || spec.ids || spec.cells_vary() || count == 0) return 0;
   if (!floats && (spec.type != Type::kInt64 || count > 8)) return 0;
 
   GrowingBuffer& values = cells.values;

@@ -50,6 +50,7 @@ enum class MismatchCause {
   kMaskProportions,  // shape: the mask's height and width, and then its image's
   kNeedsPillow,      // A rare format, without the library for it.
   kAnimated,         // It has several frames.
+  kUnknownValue,     // Not in a vocabulary. detail: its start
 };
 
 // Thrown inside the decoder. Callers catch it on the way up to add the timestep, column and

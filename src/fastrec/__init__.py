@@ -14,7 +14,8 @@ from fastrec._api.stream import Stream
 from fastrec._api.verify import FileVerification, Verification, verify
 from fastrec._base.errors import DamageError, DataWarning, Error, FormatError, SchemaError
 from fastrec._engine.inference import infer_schema
-from fastrec._schema.composites import Nested, Present, Stack
+from fastrec._schema.composites import Nested, Partition, Present, Stack
+from fastrec._schema.ids import Hash, Lookup
 from fastrec._schema.images import CenterCrop, Geometry, Image, Letterbox, RandomResizedCrop
 from fastrec._schema.inferred import FeatureSummary, InferredSchema
 from fastrec._schema.ragged import Ragged
@@ -48,11 +49,14 @@ __all__ = [
     "Fixed",
     "FormatError",
     "Geometry",
+    "Hash",
     "Image",
     "InferredSchema",
     "Length",
     "Letterbox",
+    "Lookup",
     "Nested",
+    "Partition",
     "Payload",
     "Present",
     "Ragged",

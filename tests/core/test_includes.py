@@ -15,6 +15,7 @@ FOLDERS = [
     "record",
     "source",
     "proto",
+    "ids",
     "image",
     "batch",
     "plan",

@@ -11,6 +11,7 @@
 
 #include "base/random.h"
 #include "decode/decoder.h"
+#include "ids/farm_hash.h"
 #include "proto/recognise.h"
 #include "support.h"
 
@@ -19,7 +20,7 @@ namespace {
 
 using namespace std::string_literals;
 
-constexpr size_t kMostColumns = 8, kMostEntries = 24, kMostRecords = 24;
+constexpr size_t kMostColumns = 8, kMostEntries = 24, kMostRecords = 24, kBuckets = 1000003;
 
 // Neighbours differ in just what one part of a fingerprint, or none of it, can tell.
 const std::string kKeys[] = {
@@ -46,14 +47,25 @@ const std::string kKeys[] = {
 struct Form {
   Type type;
   int64_t count;  // -1 for any number.
-  bool sequence = false;
+  bool sequence = false, hashed = false;
 };
 
 // The first six have shortcuts, unless two columns share the key.
 constexpr Form kForms[] = {
-    {Type::kInt64, 1},  {Type::kFloat32, 1},  {Type::kInt64, 3}, {Type::kFloat32, 2},
-    {Type::kInt64, 8},  {Type::kFloat32, 8},  {Type::kInt64, 9}, {Type::kFloat32, 30},
-    {Type::kInt64, -1}, {Type::kFloat32, -1}, {Type::kBytes, 1}, {Type::kInt64, 1, true},
+    {Type::kInt64, 1},
+    {Type::kFloat32, 1},
+    {Type::kInt64, 3},
+    {Type::kFloat32, 2},
+    {Type::kInt64, 8},
+    {Type::kFloat32, 8},
+    {Type::kInt64, 9},
+    {Type::kFloat32, 30},
+    {Type::kInt64, -1},
+    {Type::kFloat32, -1},
+    {Type::kBytes, 1},
+    {Type::kInt64, 1, true},
+    {Type::kInt64, 1, false, true},
+    {Type::kInt64, -1, false, true},
 };
 
 class Program {
@@ -82,6 +94,7 @@ std::shared_ptr<const Schema> ReadSchema(Program& program) {
     column.shape = {form.count};
     column.free = form.count < 0;
     column.sequence = form.sequence;
+    if (form.hashed) column.ids = Ids{.buckets = kBuckets};
     if (choice >= 128 && !column.free) {
       column.default_value = {
           std::string(static_cast<size_t>(form.count) * SizeOf(form.type), 'd')};
@@ -238,7 +251,13 @@ void AddCell(const Column& column, Bytes feature, Scratch& scratch, Values& row)
   const auto count = static_cast<int64_t>(CountValues(list));
   if (list.kind != column.kind() || (!column.free && count != column.shape[0])) Reject();
   row.lengths[0] += count;
-  if (list.kind == Kind::kBytes) ForEachString(list, [&](Bytes string) { row.AddString(string); });
+  if (list.kind == Kind::kBytes) {
+    ForEachString(list, [&](Bytes string) {
+      const uint64_t id = FarmHash(string) % kBuckets;
+      column.ids ? void(row.bytes.append(reinterpret_cast<const char*>(&id), 8))
+                 : row.AddString(string);
+    });
+  }
   if (list.kind == Kind::kFloat) row.bytes += list.values.text();
   if (list.kind == Kind::kInt64) {
     std::vector<int64_t> integers;

@@ -27,6 +27,7 @@ from fastrec._order.selection import Selection, check_fractions, numbers_in
 from fastrec._rows.by_length import Bucketed, Packed
 from fastrec._rows.laid_out import LaidOut
 from fastrec._rows.records import RecordRows
+from fastrec._schema.by_file import check_partition
 from fastrec._schema.choosing import specs_for
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.dtypes import Array
@@ -108,6 +109,8 @@ class Reader(Stream):
         options = catalog.options
         specs = infer(catalog) if schema is None else schema
         columns = Schema.of(specs, inferred=schema is None, largest_cell=options.max_record_bytes)
+        for column in columns.partitions:
+            check_partition(column, [file.name for file in catalog.files])
         specs = specs if schema is None else _copy_of(specs)
         rows = RecordRows(
             catalog,

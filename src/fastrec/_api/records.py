@@ -114,9 +114,10 @@ def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
             f"{quote(random[0])} has a random crop or flip, but decode knows no seed, epoch or "
             "record number, and would draw the same in every call. Use a Reader or its gather."
         )
-    if numbered := compiled.numbered:
+    for name in *compiled.numbered, *(column.name for column in compiled.partitions):
+        kind = "RecordNumber" if name in compiled.numbered else "Partition"
         raise ValueError(
-            f"{quote(numbered[0])} is a RecordNumber, but decode does not know where records came "
+            f"{quote(name)} is a {kind}, but decode does not know where records came "
             "from. Use a Reader or its gather."
         )
     payloads = tuple(r if type(r) is bytes else bytes(memoryview(r)) for r in records)

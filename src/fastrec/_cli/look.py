@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Iterable
 from itertools import islice
@@ -27,8 +28,10 @@ from fastrec._files.splits import tfds_pointer
 from fastrec._files.standard_input import StandardInput
 from fastrec._files.store import public_name
 from fastrec._messages import contents
+from fastrec._schema.composites import Partition
 from fastrec._schema.dtypes import Kind
 from fastrec._schema.inferred import FeatureSummary
+from fastrec._schema.partitions import partitions_of
 
 _SHOWN_RECORDS = 3
 _DRAWN_RECORDS = 32
@@ -46,6 +49,8 @@ def inspect(files: Catalog, as_json: bool) -> None:
         name: offer_for(found, schema.features[name].is_feature_list)
         for name, found in images.items()
     }
+    suggested = copy.copy(schema)
+    suggested |= {key: spec for key, spec in _partitions(files).items() if key not in schema}
     if as_json:
         features = [
             {"name": name, **dataclasses.asdict(summary), "spec": repr(schema[name])}
@@ -56,7 +61,7 @@ def inspect(files: Catalog, as_json: bool) -> None:
                 feature["images"] = {**vars(images[name]), **offers[name]._asdict()}
         seen = {"files": len(files.files), "records": schema.records, "complete": schema.complete}
         tfds = {"tfds_folder": public_name(files.tfds_folder)} if files.tfds_folder else {}
-        return print_json({**seen, **tfds, "features": features, "schema": repr(schema)})
+        return print_json({**seen, **tfds, "features": features, "schema": repr(suggested)})
     compressions = sorted({file.format.compression for file in files.files})
     click.echo(
         f"{_extent(files)}, compression: "
@@ -71,7 +76,18 @@ def inspect(files: Catalog, as_json: bool) -> None:
         click.echo("\nImages (height x width). The schema gives their bytes. For pixels, use:")
     for name, found in images.items():
         _print_images(name, found, offers[name])
-    return click.echo(f"\nschema = {schema}")
+    return click.echo(f"\nschema = {suggested}")
+
+
+def _partitions(files: Catalog) -> dict[str, Partition]:
+    found, specs = partitions_of([file.name for file in files.files]), {}
+    for key in dict.fromkeys(key for each in found for key in each):
+        values = [each.get(key) for each in found]
+        dtype, default = (
+            ("int64", -1) if any(isinstance(v, int) for v in values) else ("bytes", b"")
+        )
+        specs[key] = Partition(dtype, default=default if None in values else None)
+    return specs
 
 
 def _extent(files: Catalog) -> str:

@@ -14,7 +14,6 @@ from fastrec._arrow.stream import record_batches
 from fastrec._base.errors import DamageError, SchemaError
 from fastrec._base.options import Options
 from fastrec._base.text import printable, quote
-from fastrec._copy.partitions import Partition, partitions_of
 from fastrec._copy.records import Report
 from fastrec._copy.shuffle import Holding
 from fastrec._engine.catalog import Catalog
@@ -22,6 +21,7 @@ from fastrec._engine.inference import infer_from_all
 from fastrec._files.file import File
 from fastrec._files.seekable import Seekable
 from fastrec._files.store import changed_error
+from fastrec._schema.partitions import partitions_of
 from fastrec._write.writer import Writer
 
 ROW_GROUP_BYTES = 32 << 20
@@ -78,7 +78,7 @@ def encode(files: Catalog, path: str, report: Report) -> int:
     filled = [file for file in files.files if file.size]
     total, before, rows = sum(file.size for file in filled), 0, 0
     with Writer(path) as writer:
-        for file, partitions in zip(filled, partitions_of(filled), strict=True):
+        for file, partitions in zip(filled, partitions_of([f.name for f in filled]), strict=True):
             for batch, share in _batches(file, files.options):
                 try:
                     writer.write_batch(_with_partitions(batch, partitions))
@@ -91,8 +91,8 @@ def encode(files: Catalog, path: str, report: Report) -> int:
     return rows
 
 
-def _with_partitions(table: pa.Table, partitions: list[Partition]) -> pa.Table:
-    for key, value in partitions:
+def _with_partitions(table: pa.Table, partitions: dict[str, int | bytes | None]) -> pa.Table:
+    for key, value in partitions.items():
         if value is None:
             continue
         if key not in table.column_names:

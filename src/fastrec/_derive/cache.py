@@ -25,6 +25,7 @@ from fastrec._engine.checksums import checksums_of
 from fastrec._files.permissions import Access
 from fastrec._files.store import is_url, public_name
 from fastrec._rows.records import RecordRows
+from fastrec._schema.by_file import with_values
 from fastrec._schema.columns import PAYLOADS, Batch, Schema
 from fastrec._schema.returned import Form, form_of
 from fastrec._stream.map import check_function
@@ -112,6 +113,12 @@ def _build(parts: Parts | RemoteParts, steps: int, recipe: _Recipe, threads: int
 
 
 def _copying(rows: RecordRows) -> _Recipe:
+    for column in rows.schema.partitions:
+        raise ValueError(
+            f"a copy of the records would lose {quote(column.name)}, which is in their folders' "
+            "names. Store the outputs instead: cache(folder, lambda batch: batch)."
+        )
+
     def framed(batch: Batch) -> bytes:
         return b"".join(map(_core.frame, batch["payload"]))
 
@@ -154,7 +161,13 @@ def _computing(
             "What depends on other batches, such as duplicates, needs a scan and a select."
         )
     inputs = unchanged(before, inputs_of(function))
-    facts = repr(rows.schema.columns), inputs, list(map(str, forms.items())), sample
+    paths = [file.name for file in rows.files.files]
+    columns = [column.identity for column in rows.schema.columns]
+    columns += [
+        repr((with_values(c, paths, 0).by_file, list(rows.files.counts)))
+        for c in rows.schema.partitions
+    ]
+    facts = columns, inputs, list(map(str, forms.items())), sample
     return _Recipe(scanner, encode, _specs(first, forms, pads), facts)
 
 

@@ -131,6 +131,12 @@ class Execution:
         self._faults = PipeFaults()
         self.explainer = Explainer(files, schema, options, self._faults)
         waits = False
+        # A plan has its own decodings.
+        outputs = (
+            schema.native
+            if isinstance(reading, Planned)
+            else schema.native_for(f.name for f in files)
+        )
         if isinstance(reading, Planned):
             source, self.explainer, waits = reading
         elif isinstance(reading, Lookup):
@@ -145,7 +151,7 @@ class Execution:
         helps = threads > 1 and not waits
         self.pipeline = _core.Pipeline(
             source,
-            schema.native,
+            outputs,
             pool,
             schedule,
             options.skips(),

@@ -31,16 +31,14 @@ def gather(
     """`known_as` has the numbers that a selection gives the records."""
     files = numbering.files
     explainer, watch = Explainer(files.files, schema, options), Watch(files.files)
-    labels = files.labels(schema, epoch)
+    labels, outputs = files.labels(schema, epoch), schema.native_for(f.name for f in files.files)
     try:
         if files.any_piped:
             payloads, locations = _read_through(numbering, numbers, options, watch)
-            batch, events = _core.decode(
-                payloads, schema.native, options.skips(), locations, labels
-            )
+            batch, events = _core.decode(payloads, outputs, options.skips(), locations, labels)
         else:
             arguments = (numbering.table, numbers, options.checks())
-            batch, events = _core.gather(*arguments, schema.native, options.skips(), labels)
+            batch, events = _core.gather(*arguments, outputs, options.skips(), labels)
     except _core.Fault as fault:
         raise explainer.error(fault.args[0]) from None
     if events:

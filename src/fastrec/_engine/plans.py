@@ -119,10 +119,16 @@ class Plans:
             readers = [supply.files.options for supply in supplies for _ in supply.files.files]
             self._remote = RemoteReads(files, readers, self._faults)
         self._table = self._file_table(scattered)
-        keys = [_decoding_key(supply) for supply in supplies]
-        distinct = dict(zip(keys, supplies, strict=True))
+        keys = [_decoding_key(*pair) for pair in pairs]
+        distinct = dict(zip(keys, pairs, strict=True))
         self._decoding_of = [list(distinct).index(key) for key in keys]
-        self._decodings = [(s.schema.native, s.files.options.skips()) for s in distinct.values()]
+        self._decodings = [
+            (
+                each.schema.native_for((f.name for f in each.files.files), first),
+                each.files.options.skips(),
+            )
+            for each, first in distinct.values()
+        ]
 
     def open(self, source: int, epoch: Epoch, first_row: int, last_row: int, ranks: int) -> Opened:
         """For these rows and those between them, which plans must then take in order."""
@@ -231,7 +237,8 @@ class Plans:
         return _core.FileTable(infos, indexes, may_map, checks, counts)
 
 
-def _decoding_key(supply: Supply) -> str:
+def _decoding_key(supply: Supply, first_file: int) -> str:
     """The same for sources that one decoder can serve."""
-    options = supply.files.options
-    return repr((supply.schema, options.on_damage, options.on_mismatch))
+    schema, options = supply.schema, supply.files.options
+    own = [c.identity for c in schema.columns if c.ids], first_file * bool(schema.partitions)
+    return repr((schema, own, options.on_damage, options.on_mismatch))

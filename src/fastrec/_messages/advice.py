@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+from typing import cast
+
 from fastrec._base.text import shorten
 from fastrec._messages.contents import Feature
 from fastrec._messages.trial import Trial
 from fastrec._schema.columns import Column
 from fastrec._schema.composites import Stack
+from fastrec._schema.ids import lists_in
 from fastrec._schema.specs import Fixed, Repeated, Sequence, Spec, StepsSpec, VarLen, changed
 
 SKIP_ADVICE = 'To leave such records out, pass on_mismatch="skip".'
@@ -31,8 +35,18 @@ class Adviser:
             if name != self._key and not keyed and not isinstance(spec, Stack):
                 spec = changed(spec, key=self._key)
             if self._trial.reads(name, spec):
-                return shorten(repr(spec), 400)
+                return shorten(repr(self._with_ids(name, spec)), 400)
         return None
+
+    def _with_ids(self, name: str, spec: Spec) -> Spec:
+        """Within the column's Hash or Lookup, if that takes it."""
+        if not (ids := self._column.ids):
+            return spec
+        with contextlib.suppress(TypeError):
+            same_values = lists_in(ids, spec).dtype == self._column.spec.dtype
+            if same_values and self._trial.reads(name, around := changed(ids, spec=spec)):
+                return cast(Spec, around)
+        return spec
 
     def use(self, *cells: Spec | None) -> str:
         """A sentence with the first that works, or else with what else can be done."""

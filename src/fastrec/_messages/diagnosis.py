@@ -47,6 +47,11 @@ def diagnose(facts: _core.Mismatch, schema: Schema, others: Others) -> tuple[str
     """The feature at fault, if one is, and the explanation. Advice must suit `others` too."""
     features = contents.parse(facts.payload)
     column = schema.columns[facts.column].member(facts.member) if facts.column >= 0 else None
+    if column and column.encoding == _core.Encoding.PARTITION:
+        return column.feature, (
+            f"The file's path has no value for {quote(column.feature)}. Give the Partition a "
+            'default=, or pass on_mismatch="skip".'
+        )
     absent = facts.cause in (_core.MismatchCause.MISSING, _core.MismatchCause.UNKNOWN_KEY)
     if facts.cause == _core.MismatchCause.MALFORMED or (features is None and absent):
         return column.feature if column else None, (
@@ -312,6 +317,12 @@ class _Case:
                     f"\nIf it stands for {self.found % 2**64}, as in a hash or an id, use {spec}."
                 )
         return text
+
+    def unknown_value(self) -> str:
+        return (
+            f"{quote(decode_key(self.facts.detail), 80)} is not in the vocabulary. Add it, or "
+            'give the Lookup oov_buckets= or default=, or pass on_mismatch="skip".'
+        )
 
     def too_long(self) -> str:
         of_timesteps = self.column.sequence and self.timestep < 0

@@ -59,6 +59,7 @@ class Column:
     big_endian: bool = False
     compressed: bool = False
     reinterpret: bool = False
+    ids: Any = None  # The Hash or Lookup that its values go through.
     stacked: tuple[bytes, ...] = ()
     aliases: tuple[bytes, ...] = ()  # What its keys are called in an excerpt.
     sparse: SparseIndex | None = None
@@ -73,6 +74,8 @@ class Column:
     pad: bytes = b""
     eos: bytes = b""
     whole_row: int = 0  # In a pack of whole records, the length of its rows.
+    by_file: tuple[bytes | None, ...] = ()
+    first_file: int = 0
     length_of: int = 0
     mask_of: tuple[int, ...] = ()
     among_images: bool = False  # The schema reads images under several keys.
@@ -80,6 +83,11 @@ class Column:
     spec: Any = None  # The FeatureSpec that reads one cell, or one member of a stack.
     tf_spec: Any = None  # The tf.io spec that it stands for, if any.
     kind_seen: bool = False  # Inference has met values of the kind that it reads.
+
+    @property
+    def identity(self) -> str:
+        """Tells it from any column that decodes otherwise."""
+        return repr(dataclasses.replace(self, ids=self.ids and self.ids._identity()))
 
     @property
     def type_code(self) -> int:
@@ -112,7 +120,8 @@ class Column:
     @property
     def kind(self) -> Kind:
         """The kind of list that it reads."""
-        return Kind.of(self.dtype) if self.encoding == _core.Encoding.LIST else Kind.BYTES
+        dtype = self.spec.dtype if self.ids else self.dtype
+        return Kind.of(dtype) if self.encoding == _core.Encoding.LIST else Kind.BYTES
 
     @property
     def is_one_list(self) -> bool:

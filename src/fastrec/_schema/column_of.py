@@ -13,8 +13,9 @@ from fastrec import _core
 from fastrec._base import validate
 from fastrec._base.text import encode_key, quote, show
 from fastrec._schema.column import Column, Element, RowPartition, SparseIndex, Varying
-from fastrec._schema.composites import Nested, Present, Stack
+from fastrec._schema.composites import Nested, Partition, Present, Stack
 from fastrec._schema.dtypes import BYTES, Array
+from fastrec._schema.ids import Hash, Lookup, as_integers, lists_in
 from fastrec._schema.images import Geometry, Image, require_libraries
 from fastrec._schema.specs import (
     Dimension,
@@ -60,8 +61,14 @@ def column_of(name: str, spec: Any) -> Column:
     if isinstance(spec, Present):
         key = encode_key(spec.key or "")
         return Column(name, _core.Encoding.PRESENT, spec.dtype, key, spec=spec)
+    if isinstance(spec, Partition):
+        column = _feature_column(name, Fixed(spec.dtype, default=spec.default, key=spec.key))
+        return dataclasses.replace(column, encoding=_core.Encoding.PARTITION, spec=None)
+    if isinstance(spec, Hash | Lookup):
+        column = column_of(name, as_integers(spec, spec.spec))
+        return dataclasses.replace(column, ids=spec, spec=lists_in(spec, spec.spec))
     if isinstance(spec, Stack):
-        member, keys = _feature_column(name, spec.spec), tuple(map(encode_key, spec.keys))
+        member, keys = column_of(name, spec.spec), tuple(map(encode_key, spec.keys))
         shape: tuple[Any, ...] = (*member.shape, len(keys))
         return dataclasses.replace(member, key=keys[0], stacked=keys, shape=shape)
     if isinstance(spec, Nested):
@@ -98,7 +105,7 @@ def _feature_column(name: str, spec: FeatureSpec) -> Column:
         reinterpret=spec.reinterpret,
         cell=Varying(spec.pad is not None, spec.max_length, spec.truncate),
         default=() if spec.default is None else _default_memory(name, spec),
-        pad=b"" if spec.pad is None else _memory(pad_element(spec, spec.dtype))[0],
+        pad=b"" if spec.pad is None else memory_of(pad_element(spec, spec.dtype))[0],
         spec=spec,
     )
 
@@ -135,7 +142,7 @@ def _sequence_column(name: str, spec: StepsSpec) -> Column:
     timesteps = Varying(padded or step.timesteps.padded, spec.max_length, spec.truncate)
     if spec.length is not None:
         timesteps = Varying(True, spec.length, exact=True)
-    pad = _memory(pad_element(spec, step.dtype))[0] if padded else step.pad
+    pad = memory_of(pad_element(spec, step.dtype))[0] if padded else step.pad
     if step.cell.padded and pad != step.pad:
         raise ValueError(f"output {quote(name)} has two different values for pad")
     return dataclasses.replace(
@@ -205,7 +212,7 @@ def _default_memory(name: str, spec: FeatureSpec) -> tuple[bytes, ...]:
     cell = spec._default_cell()  # A broadcast view, which takes no memory yet.
     if cell.nbytes <= _LARGEST_DEFAULT:
         with contextlib.suppress(MemoryError):
-            return _memory(cell)
+            return memory_of(cell)
     raise MemoryError(
         f"the default of output {quote(name)} takes {cell.nbytes:,} bytes in the shape "
         f"{format_shape(spec.shape)}. It must fit in memory, and in {_LARGEST_DEFAULT >> 30} GiB. "
@@ -213,5 +220,5 @@ def _default_memory(name: str, spec: FeatureSpec) -> tuple[bytes, ...]:
     )
 
 
-def _memory(values: Array) -> tuple[bytes, ...]:
+def memory_of(values: Array) -> tuple[bytes, ...]:
     return tuple(values.flat) if values.dtype == BYTES else (values.tobytes(),)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastrec import _core
 from fastrec._base.text import listing, quote, show
+from fastrec._schema.by_file import with_values
 from fastrec._schema.column import Column as Column
 from fastrec._schema.column_of import column_of
 from fastrec._schema.dtypes import BYTES
@@ -71,6 +72,20 @@ class Schema:
         join = JoinedStrings if self.joins_strings else None
         columns = with_masks_paired(self.columns)
         return _core.Outputs(columns, self.inferred, self.largest_cell, *self.measure[:2], join)
+
+    def native_for(self, paths: Iterable[str], first_file: int = 0) -> _core.Outputs:
+        """For records of these files, which the core numbers from `first_file`."""
+        if not self.partitions:
+            return self.native
+        listed = list(paths)
+        columns = (
+            with_values(c, listed, first_file) if c in self.partitions else c for c in self.columns
+        )
+        return dataclasses.replace(self, columns=tuple(columns)).native
+
+    @functools.cached_property
+    def partitions(self) -> list[Column]:
+        return [c for c in self.columns if c.encoding == _core.Encoding.PARTITION]
 
     @functools.cached_property
     def tree(self) -> Tree:

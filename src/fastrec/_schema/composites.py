@@ -1,4 +1,4 @@
-"""Specs that put one output together from several features, or tell of one without reading it."""
+"""Specs that put one output together from several features, or read no values."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from fastrec._base import validate
 from fastrec._base.text import decode_key, literal, show
-from fastrec._schema.specs import FeatureSpec, Fixed, Repeated, Spec, VarLen, format_shape
+from fastrec._schema.specs import FeatureSpec, Fixed, IdSpec, Repeated, Spec, VarLen, format_shape
 
 _MOST_LEVELS = 28  # With a batch, steps and values, numpy 1 can still pad them.
 _MOST_EVEN_ROWS = 1 << 24
@@ -21,10 +21,14 @@ class Stack(Spec):
 
     __module__ = "fastrec"
 
-    def __init__(self, spec: Fixed | VarLen, keys: Iterable[str | bytes]) -> None:
-        if not isinstance(spec, Fixed | VarLen):
-            raise TypeError(f"Stack takes a Fixed or a VarLen, and then the keys, not {spec!r:.80}")
-        if spec.key is not None:
+    def __init__(self, spec: Fixed | VarLen | IdSpec, keys: Iterable[str | bytes]) -> None:
+        lists = spec.spec if isinstance(spec, IdSpec) else spec
+        if not isinstance(lists, Fixed | VarLen):
+            raise TypeError(
+                "Stack takes a Fixed or a VarLen, or a Hash or Lookup of one, and then the keys, "
+                f"not {spec!r:.80}"
+            )
+        if lists.key is not None:
             raise ValueError(f"Stack gives {show(spec)} its keys. Leave key= out.")
         self.spec, self.keys = spec, _keys("keys", keys)
         if not self.keys:
@@ -48,6 +52,24 @@ class Present(Spec):
 
     def _source(self, prefix: str = "") -> str:
         return f"{prefix}Present({literal(self.key or '')})"
+
+
+class Partition(Spec):
+    """The value of `key=value` in the path of each record's file, as Spark and Hive write it.
+
+    Gives `[batch]`. A null, or a file with no such folder, takes `default` or is a mismatch.
+    """
+
+    __module__ = "fastrec"
+
+    def __init__(
+        self, dtype: Any = "bytes", *, key: str | bytes | None = None, default: Any = None
+    ) -> None:
+        checked = Fixed(dtype, default=default, key=key)
+        self.dtype, self.key, self.default = checked.dtype, checked.key, default
+
+    def _positional(self, prefix: str) -> list[str]:
+        return Fixed(self.dtype)._positional(prefix)
 
 
 class Nested(Spec):

@@ -52,10 +52,19 @@ class Spec:
         return self._source()
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and repr(other) == repr(self)
+        return type(other) is type(self) and other._identity() == self._identity()
 
     def __hash__(self) -> int:
-        return hash(repr(self))
+        return hash(self._identity())
+
+    def _identity(self) -> str:
+        """Its source, with the content of any vocabulary in place of its path."""
+        inner = getattr(self, "step", None) or getattr(self, "spec", None)
+        return (
+            repr(self).replace(repr(inner), inner._identity())
+            if isinstance(inner, Spec)
+            else repr(self)
+        )
 
     def _set_key(self, key: str | bytes | None) -> None:
         if not isinstance(key, str | bytes | None):
@@ -117,8 +126,7 @@ class FeatureSpec(Spec):
 
     def _set_length(self, pad: Any, max_length: int | None, truncate: bool) -> None:
         super()._set_length(pad, max_length, truncate)
-        if pad is not None:
-            pad_element(self, self.dtype)
+        _check_pad(self, self.dtype)
 
 
 class Fixed(FeatureSpec):
@@ -234,7 +242,7 @@ class StepsSpec(Spec):
         self._set_key(key)
         self._set_length(pad, max_length, truncate)
         if pad is not None:
-            pad_element(self, as_dtype(_within(step).dtype))
+            _check_pad(self, as_dtype(_within(step).dtype))
 
     def _check_step(self, step: Any) -> None:
         raise NotImplementedError
@@ -298,6 +306,12 @@ class Repeated(StepsSpec):
             )
 
 
+class IdSpec(Spec):
+    """A spec that turns the values of another into ids."""
+
+    spec: Any
+
+
 class OutputSpec(Spec):
     """A spec that reads no feature, and tells of the output `name`."""
 
@@ -324,7 +338,7 @@ class RecordNumber(Spec):
     __module__ = "fastrec"
 
 
-def changed(spec: S, **attributes: Any) -> S:
+def changed(spec: S, /, **attributes: Any) -> S:
     """A copy with other attributes, which are not checked."""
     other = copy.copy(spec)
     vars(other).update(attributes)
@@ -344,6 +358,12 @@ def is_tensorflow_spec(spec: object) -> bool:
     return isinstance(spec, tuple) and type(spec).__module__.startswith("tensorflow")
 
 
+def _check_pad(spec: Spec, dtype: Any) -> None:
+    """An integer for strings may yet be an id, within a Hash or Lookup."""
+    if spec.pad is not None and not (dtype == BYTES and isinstance(spec.pad, int | np.integer)):
+        pad_element(spec, dtype)
+
+
 def pad_element(spec: Spec, dtype: Any) -> Any:
     """The spec's padding as an array of one element."""
     try:
@@ -358,8 +378,8 @@ def format_shape(shape: Any) -> str:
 
 
 def _within(step: Any) -> Any:
-    """What a Nested cuts into rows. Any other step is itself."""
-    return step.spec if hasattr(step, "row_lengths") else step
+    """What a Nested cuts into rows, or an IdSpec takes values from. Any other step is itself."""
+    return _within(step.spec) if hasattr(step, "row_lengths") or isinstance(step, IdSpec) else step
 
 
 def _has_stride(shape: Shape) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastrec._base.errors import SchemaError
 from fastrec._base.text import listing, literal, printable, quote
-from fastrec._schema.composites import Nested, Stack
+from fastrec._schema.composites import Stack
 from fastrec._schema.images import Image
 from fastrec._schema.inferred import InferredSchema
 from fastrec._schema.specs import EncodedSpec, OutputSpec, Payload, RecordNumber, Repeated, VarLen
@@ -102,9 +102,12 @@ def _take_added(given: dict[str, Any], leaves: Sequence[tuple[str, ...]]) -> dic
         )
 
     def names_its_source(spec: Any) -> bool:
-        spec = spec.spec if isinstance(spec, Nested) else spec
-        keys = (getattr(each, "key", None) for each in (spec, getattr(spec, "step", None)))
-        return isinstance(spec, OutputSpec | RecordNumber | Payload | Stack) or any(keys)
+        if isinstance(spec, OutputSpec | RecordNumber | Payload | Stack) or getattr(
+            spec, "key", None
+        ):
+            return True
+        inner = getattr(spec, "spec", None) or getattr(spec, "step", None)
+        return inner is not None and names_its_source(inner)
 
     added = [path for path, spec in given.items() if is_new(path) and names_its_source(spec)]
     return {path: given.pop(path) for path in added}

@@ -20,7 +20,7 @@ from fastrec._files.expand import Path
 from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.sniff import WINDOW_BITS
 from fastrec._files.store import is_url, local_path, public_name
-from fastrec._schema.columns import Schema
+from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import Kind
 from fastrec._write.encode import encode_arrow, encode_batch, is_arrow
 from fastrec._write.encode_dict import DictEncoder
@@ -74,8 +74,8 @@ class Writer:
         name = local_path(os.fsdecode(path))
         self._index = validate.flag("index", index)
         self._schema = None if schema is None else Schema.of(schema)
-        if self._schema and any(c.encoding == _core.Encoding.PAYLOAD for c in self._schema.columns):
-            raise ValueError("a Payload is a whole record. Give no schema, and call write(bytes).")
+        for column in self._schema.columns if self._schema else ():
+            _check_writable(column)
         compression = compression_for(os.path.basename(name), compression)
         if shards is None and (form := SHARD_COUNT.fullmatch(os.path.basename(name))):
             shards = None if form[2] == "*" else int(form[2])
@@ -259,3 +259,18 @@ def compression_for(name: str, given: str | None) -> str:
 def kinds_written(writer: Writer) -> dict[tuple[bytes, bool], Kind]:
     """By key, and whether that is of a feature list."""
     return writer._history.kinds
+
+
+def _check_writable(column: Column) -> None:
+    if column.encoding == _core.Encoding.PAYLOAD:
+        raise ValueError("a Payload is a whole record. Give no schema, and call write(bytes).")
+    if column.encoding == _core.Encoding.PARTITION:
+        raise ValueError(
+            f"the Partition {quote(column.name)} is in no record. Leave it out, and write each "
+            f"value's records in a folder {quote(column.feature + '=...')}."
+        )
+    if column.ids:
+        raise ValueError(
+            f"ids cannot be turned back into values. Write {quote(column.name)} with the spec "
+            f"within its {type(column.ids).__name__}."
+        )
