@@ -41,12 +41,7 @@ def test_the_users_own_files(path):
 @pytest.mark.parametrize("name", [name for name in WORKLOADS if name != "small-files"])
 def test_tensorflow_reads_each_workload_as_fastrec_does(name, tmp_path):
     workload = WORKLOADS[name]
-    job = Job(
-        workload.write(str(tmp_path), 1),
-        workload.schema,
-        workload.batch_size,
-        workload.compression or "none",
-    )
+    job = workload.job(str(tmp_path), 1)
     peer = next(contender for contender in datasets.contenders(job) if not contender.ours)
     with peer.start() as running:
         theirs = row_digests(running.batch())

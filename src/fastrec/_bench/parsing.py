@@ -10,6 +10,7 @@ import tensorflow as tf
 from fastrec import _core
 from fastrec._schema.columns import Batch, Column, Schema
 from fastrec._schema.composites import Stack
+from fastrec._schema.ids import Hash, Lookup
 from fastrec._schema.ragged import Ragged
 from fastrec.tf._signature import dtype_of
 
@@ -20,6 +21,7 @@ def parser(specs: Mapping[str, Any]) -> Callable[[tf.Tensor], dict[str, Any]]:
     columns = [column for each in parts.values() for column in each]
     context = {column.key: _feature(column) for column in columns if not column.sequence}
     lists = {column.key: _feature(column) for column in columns if column.sequence}
+    to_ids = {name: _to_ids(each[0].ids) for name, each in parts.items() if each[0].ids}
 
     def parse(records: tf.Tensor) -> dict[str, Any]:
         if lists:
@@ -30,6 +32,8 @@ def parser(specs: Mapping[str, Any]) -> Callable[[tf.Tensor], dict[str, Any]]:
         for name, each in parts.items():
             values = [_decoded(c, parsed[c.sequence][c.key], records.shape.rank) for c in each]
             outputs[name] = tf.stack(values, -1) if isinstance(specs[name], Stack) else values[0]
+        for name, convert in to_ids.items():
+            outputs[name] = tf.ragged.map_flat_values(convert, outputs[name])
         return outputs
 
     traced_as_it_is: Callable[[tf.Tensor], dict[str, Any]] = (
@@ -57,16 +61,25 @@ def _parts(name: str, spec: Any) -> tuple[Column, ...]:
     return Schema.of(specs).columns
 
 
+def _to_ids(spec: Hash | Lookup) -> Callable[[tf.Tensor], tf.Tensor]:
+    if isinstance(spec, Hash):
+        return lambda strings: tf.strings.to_hash_bucket_fast(strings, spec.buckets)
+    index = tf.lookup.TextFileIndex
+    lines = tf.lookup.TextFileInitializer(
+        spec.path, tf.string, index.WHOLE_LINE, tf.int64, index.LINE_NUMBER
+    )
+    return tf.lookup.StaticVocabularyTable(lines, spec.oov_buckets).__getitem__  # type: ignore[no-any-return]
+
+
 def _feature(column: Column) -> Any:
+    dtype = tf.string if column.ids else dtype_of(column.dtype)
     if column.encoding == _core.Encoding.RAW:
         return tf.io.FixedLenFeature([], tf.string)
     if column.free:
-        return tf.io.RaggedFeature(dtype_of(column.dtype))
+        return tf.io.RaggedFeature(dtype)
     if column.sequence:
-        return tf.io.FixedLenSequenceFeature(
-            column.shape, dtype_of(column.dtype), allow_missing=True
-        )
-    return tf.io.FixedLenFeature(column.shape, dtype_of(column.dtype))
+        return tf.io.FixedLenSequenceFeature(column.shape, dtype, allow_missing=True)
+    return tf.io.FixedLenFeature(column.shape, dtype)
 
 
 def _decoded(column: Column, parsed: Any, batch_rank: int) -> Any:

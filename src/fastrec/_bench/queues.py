@@ -96,6 +96,7 @@ def running_graph(build: Callable[[], Any], *, finalized: bool = False) -> Itera
         # dependencies they would be optimised away.
         ops = [output.op for output in tf.nest.flatten(batch, expand_composites=True)]
         step = session.make_callable([rows, *ops])
+        session.run(v1.tables_initializer())
         if finalized:
             session.graph.finalize()
         coordinator = tf.train.Coordinator()

@@ -13,6 +13,7 @@ from numpy.random import Generator
 from fastrec._bench.contenders import Job
 from fastrec._schema.columns import Batch, Schema
 from fastrec._schema.composites import Stack
+from fastrec._schema.ids import Hash, Lookup
 from fastrec._schema.ragged import Ragged, splits_of
 from fastrec._schema.specs import Fixed, Raw, Sequence, VarLen
 from fastrec._write.encode import encode_batch
@@ -31,11 +32,14 @@ class Workload:
     shards: int = 4
     compression: str | None = None
     mixes_keys: bool = False
+    # Writes a vocabulary into a folder, and gives the schema that is then read.
+    with_vocabulary: Callable[[str], Mapping[str, Any]] | None = None
 
     def job(self, folder: str, total_bytes: int) -> Job:
         """Writes the files."""
         paths = self.write(folder, total_bytes)
-        return Job(paths, self.schema, self.batch_size, self.compression or "none")
+        schema = self.with_vocabulary(folder) if self.with_vocabulary else self.schema
+        return Job(paths, schema, self.batch_size, self.compression or "none")
 
     def write(self, folder: str, total_bytes: int) -> list[str]:
         """Writes about that many bytes before compression, and at least a batch to each shard."""
@@ -214,4 +218,47 @@ _STACKED = dataclasses.replace(
     written_as=_TABULAR.schema,
 )
 
-WORKLOADS = STANDARD | {"stacked": _STACKED} | UNFRIENDLY
+_ITEMS = 1_000_000
+
+
+def _hex_ids(numbers: Any) -> Any:
+    """Eight digits for each, which differ if the numbers do."""
+    scattered = numbers.astype(np.uint32) * np.uint32(0x9E3779B1)
+    return np.frombuffer(scattered.tobytes().hex().encode(), "S8")
+
+
+def _clicks(rng: Generator, rows: int) -> Batch:
+    batch = _tabular(rng, rows)
+    return batch | {name: _hex_ids(batch[name]) for name in batch if name.startswith("sparse")}
+
+
+def _histories(rng: Generator, rows: int) -> Batch:
+    splits = splits_of(rng.integers(1, 201, rows))
+    return {"items": Ragged(_hex_ids(rng.integers(0, _ITEMS * 51 // 50, splits[-1])), splits)}
+
+
+def _looked_up(folder: str) -> dict[str, Any]:
+    with open(path := os.path.join(folder, "vocabulary.txt"), "wb") as file:
+        file.write(b"\n".join(_hex_ids(np.arange(_ITEMS)).tolist()))
+    return {"items": Lookup(VarLen("bytes"), path, oov_buckets=1000)}
+
+
+_SPARSE = [f"sparse_{n}" for n in range(26)]
+IDS = {
+    "clicks": Workload(
+        "13 floats, 26 ids of 8 hex digits hashed into 2^20 buckets, a label; stacked",
+        {**_STACKED.schema, "sparse": Stack(Hash(Fixed("bytes"), 1 << 20), _SPARSE)},
+        2048,
+        _clicks,
+        written_as={**_TABULAR.schema, **dict.fromkeys(_SPARSE, Fixed("bytes"))},
+    ),
+    "histories": Workload(
+        "1 to 200 ids of 8 hex digits, looked up among a million; 2% are unknown",
+        {"items": VarLen("bytes")},
+        256,
+        _histories,
+        with_vocabulary=_looked_up,
+    ),
+}
+
+WORKLOADS = STANDARD | {"stacked": _STACKED} | IDS | UNFRIENDLY
