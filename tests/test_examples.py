@@ -15,6 +15,7 @@ EXPECTED = {
     "pretraining": r"loss: 5\.\d+ -> [01]\.\d+\nsame losses: True",
     "fine_tuning": r"loss: 5\.\d+ -> [12]\.\d+\nsame losses: True",
     "robot_policy": r"loss: 0\.[3-9]\d -> 0\.0\d\nsame losses: True",
+    "ranking": r"last day: (1\.00|0\.9\d)",
     "ray_dataset": r"sum: 4999950000",
     "remote_files": r"sum: 19900",
 }
