@@ -9,9 +9,9 @@ namespace fastrec {
 void Round::Read(const FileInfo& info, std::shared_ptr<const Index> index, Pool& pool) {
   Begin(std::move(index), 0, 0, pool);
   LocalFile file(info);
-  for (; !stretches_.empty(); stretches_.pop_back()) {
-    const Range stretch = stretches_.back();
-    file.Read(stretch.begin, stretch.size(), data_.Extend(pool, stretch.size()));
+  for (; !ranges_.empty(); ranges_.pop_back()) {
+    const Range range = ranges_.back();
+    file.Read(range.begin, range.size(), data_.Extend(pool, range.size()));
   }
   file.NoteChanges();
 }
@@ -30,19 +30,19 @@ void Round::Begin(std::shared_ptr<const Index> index, uint64_t record, uint64_t 
     const bool is_usual = index_->damaged().empty() && size >= kFramingBytes &&
                           size - kFramingBytes <= checks_.max_record_bytes;
     const bool is_kept = is_usual || !DamageByIndex(number);
-    if (is_kept && !stretches_.empty() && stretches_.back().end == begin) {
-      stretches_.back().end = end;
+    if (is_kept && !ranges_.empty() && ranges_.back().end == begin) {
+      ranges_.back().end = end;
     } else if (is_kept) {
-      stretches_.push_back({begin, end});
+      ranges_.push_back({begin, end});
     }
     has_gaps_ |= !is_kept;
     starts_.push_back(starts_.back() + (is_kept ? size : 0));
     begin = end, ++number;
   }
-  std::ranges::reverse(stretches_);
+  std::ranges::reverse(ranges_);
   first_offset_ = index_->Offset(extent_.first);
   data_.Reserve(pool, starts_.back());
-  wants_more_ = !stretches_.empty();
+  wants_more_ = !ranges_.empty();
 }
 
 std::optional<Damage> Round::DamageByIndex(uint64_t number) const {
@@ -63,13 +63,13 @@ size_t Round::Feed(Bytes chunk, Pool& pool) {
 
 size_t Round::FeedByIndex(Bytes chunk, Pool& pool) {
   while (wants_more_) {
-    Range& stretch = stretches_.back();
-    if (stretch.begin - offset_ >= chunk.size) break;
-    const uint64_t from = stretch.begin - offset_;
-    const uint64_t size = std::min(stretch.size(), chunk.size - from);
+    Range& range = ranges_.back();
+    if (range.begin - offset_ >= chunk.size) break;
+    const uint64_t from = range.begin - offset_;
+    const uint64_t size = std::min(range.size(), chunk.size - from);
     Copy(data_.Extend(pool, size), {chunk.data + from, size});
-    if ((stretch.begin += size) == stretch.end) stretches_.pop_back();
-    if (!(wants_more_ = !stretches_.empty())) return from + size;
+    if ((range.begin += size) == range.end) ranges_.pop_back();
+    if (!(wants_more_ = !ranges_.empty())) return from + size;
   }
   return chunk.size;
 }

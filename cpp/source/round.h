@@ -65,7 +65,7 @@ class Round {
   // While it is filled:
   bool wants_more_ = true;
   uint64_t offset_ = 0;                      // Of the next byte that is fed.
-  std::vector<Range> stretches_;             // With an index: what is still to be kept, last first.
+  std::vector<Range> ranges_;                // With an index: what is still to be kept, last first.
   uint64_t record_ = 0, record_offset_ = 0;  // Without: the record that has been reached,
   uint8_t header_[kHeaderBytes] = {};        // and as much of its header as has come.
 };

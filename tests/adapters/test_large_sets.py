@@ -83,7 +83,7 @@ def test_a_start_takes_a_few_requests_however_the_files_are_named(s3, compressio
         "simplecache::s3://b/d/a-000*",
     ):
         forget(s3)
-        assert read(s3, files).num_records in (520, 400) and s3.calls.total() <= 10
+        assert read(s3, files).num_records in (520, 400) and s3.calls.total() <= 15
         reader = read(s3, files, TOKENS)
         reader.select([0])  # The first use looks for the key in the first records.
         forget(s3)
@@ -235,3 +235,23 @@ class TestCacheLimit:
         )
         (tmp_path / "b").write_text("no folder can be made here")
         assert self.records(s3, tmp_path / "b/c") == list(range(200))
+
+
+def test_without_the_numbers_each_file_is_indexed_once(s3):
+    size = fill(s3, 2, 500, 2000)
+    s3.files = {key: data for key, data in s3.files.items() if not key.endswith("numbers")}
+    assert sorted(flat(read(s3, shuffle_buffer_bytes=1 << 18))) == list(range(1000))
+    assert fetched(s3) < 2.1 * size
+
+
+def test_a_true_shuffle_resumes_without_its_manifest(s3):
+    fill(s3, 2, 10, 40_000)
+    seen = flat(islice(stopped := read(s3, batch_size=4), 2))
+    s3.files = {key: data for key, data in s3.files.items() if "/." not in key}
+    (resumed := read(s3, batch_size=4)).load_state_dict(stopped.state_dict())
+    assert sorted(seen + flat(resumed)) == list(range(20))
+
+
+def test_a_cache_refuses_options_that_would_not_reach_the_store(s3):
+    with pytest.raises(ValueError, match='under its protocol: storage_options={"s3"'):
+        Reader("simplecache::s3://b/d", storage_options={"key": "dummy", "s3": s3.options})

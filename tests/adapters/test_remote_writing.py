@@ -141,3 +141,23 @@ def test_a_cache_is_built_together_goes_on_and_starts_at_once(s3, path):
     s3.calls.clear(), s3.sent.clear()
     assert cached().num_records == 40_000
     assert not s3.calls["upload"] and all("/." in key for key, _ in s3.sent)
+
+
+def test_a_file_does_not_hide_a_folder(s3):
+    put(s3, "s3://b/d/a@2", 0)
+    with pytest.raises(IsADirectoryError, match="Name a file"):
+        put(s3, "s3://b/d", 100)
+
+
+def test_a_failed_replacement_keeps_the_new_shards(s3):
+    put(s3, "s3://b/d/a@3", 0)
+    s3.mischief = lambda kind: (
+        (
+            kind == "copy"
+            and (lambda handler: handler.xml("<Error><Code>AccessDenied</Code></Error>", 403))
+        )
+        or None
+    )
+    with pytest.raises(PermissionError, match=r"kept in s3://b/d/\.a@3"):
+        put(s3, "s3://b/d/a@3", 100)
+    assert held(s3, [f"s3://b/{key}" for key in s3.files]) == list(range(100, 140))

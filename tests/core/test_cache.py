@@ -105,7 +105,7 @@ def test_without_a_function_it_is_an_uncompressed_copy_of_the_selection(path, fo
         Reader(write(path, records, "gzip"), IDS).select(slice(5, None)).cache(folder, shuffle=True)
     )
     assert sorted(flat(cached)) == list(range(5, 50))
-    assert list(fastrec.Records(folder)) == records[5:]
+    assert list(fastrec.Records(list(folder.iterdir()))) == records[5:]
 
 
 class Vocabulary:
@@ -322,3 +322,9 @@ def test_results_may_be_larger_than_the_limit_on_records(path, folder):
     cached = reader.cache(folder, lambda batch: {"id": batch["id"], "x": [[1] * 200] * 9})
     assert flat(cached) == list(range(9))
     assert cached.split(1.0, by=fastrec.Fixed("int64", key="id"))[0].num_records == 9
+
+
+def test_a_cache_in_the_folder_of_the_data_is_no_data(tmp_path):
+    write(tmp_path / "a", numbered(0, 40))
+    for _ in range(2):
+        assert Reader(tmp_path).cache(tmp_path / "cache", dict).num_records == 40

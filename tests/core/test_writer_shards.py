@@ -132,3 +132,10 @@ def test_what_cannot_work_is_refused_at_once(tmp_path, name, shards, error, word
     with pytest.raises(error, match=words):
         Writer(f"{tmp_path}/{name}", shards=shards)
     assert len(os.listdir(tmp_path)) == 1
+
+
+def test_shards_may_be_written_one_at_a_time(tmp_path):
+    for n in range(2):
+        with Writer(tmp_path / f"train.tfrecord-{n:05}-of-00002") as writer:
+            writer.write({"id": n})
+    assert Reader(tmp_path).gather([0, 1])["id"].tolist() == [0, 1]

@@ -67,9 +67,9 @@ def mix(
     ]
     mixed = Mixed(tuple(map(Member, rows, shares, names or [None] * len(rows), maps)), source)
     _check_agreement(mixed)
-    if (sharers := sum(s.rows.in_rounds and s.rows.shuffled for s in mixed.sources)) > 1:
+    if (sharers := sum(s.rows.front_to_back and s.rows.shuffled for s in mixed.sources)) > 1:
         mixed = mixed.with_records(
-            lambda rows: dataclasses.replace(rows, sharers=sharers) if rows.in_rounds else rows
+            lambda rows: dataclasses.replace(rows, sharers=sharers) if rows.front_to_back else rows
         )
     driver = Driver.of(mixed, parents=drivers)
     if not mixed.is_joined:

@@ -122,8 +122,9 @@ class Reader(Stream):
         self._driver = Driver.of(rows)
         if options.shuffle is True and rows.in_lanes:
             warn(
-                "compressed or remote files cannot be read in a random order, so shuffle=True "
-                f"mixes them in blocks, in a buffer of {options.shuffle_buffer_bytes:,} bytes "
+                "compressed or remote files cannot be read in a random order, unless they are "
+                "uncompressed, with large records and a manifest. So shuffle=True mixes them in "
+                f"blocks, in a buffer of {options.shuffle_buffer_bytes:,} bytes "
                 '(shuffle_buffer_bytes). Pass shuffle="blocks" to ask for that.'
             )
 

@@ -17,7 +17,7 @@ from fastrec._files.file import File
 from fastrec._files.shards import SHARD_COUNT
 from fastrec._files.store import behind_caches, is_url, local_path, public_name
 from fastrec._write.publishing import Drafts, describe_written, write_manifest
-from fastrec._write.shard_files import MOST_SHARDS, SHARD_MARK, shard_paths, under_name
+from fastrec._write.shard_files import MOST_SHARDS, shard_paths, under_name
 
 
 class Output:
@@ -48,7 +48,7 @@ class Output:
         _refuse_a_shard_of_the_input(path, inputs.files)
         self._remote = Drafts.beside(path, self._storage_options) if is_url(path) else None
         if self._remote:
-            self._remote.check()
+            self._remote.check(self.paths)
         self._replaceable()
 
     @contextlib.contextmanager
@@ -84,8 +84,6 @@ class Output:
     def _replaceable(self) -> list[str]:
         """What is under the name, whole or in any number of shards. Raises if it must stay."""
         found = under_name(self._folder + self.name, self._storage_options)
-        if SHARD_MARK.search(self.name):  # It is one shard of a set, whose others stay.
-            found = [path for path in found if path in self.paths]
         paths = sorted({*found, *filter(os.path.lexists, self.paths)})
         for path in paths:
             if file := self._inputs.get(_identity(path) or ""):

@@ -66,7 +66,7 @@ def build_cache(
     steps = max(min(fitting, scanner.steps // _PARTS_OF_SMALL_DATA), 1)
     skips = options.on_damage, options.on_mismatch, options.max_record_bytes
     key.update(repr((_VERSION, scanner.batch_size, steps, skips, recipe.facts)).encode())
-    name, number = key.hexdigest()[:24], max(-(-scanner.steps // steps), 1)
+    name, number = f"fastrec-cache-{key.hexdigest()[:24]}", max(-(-scanner.steps // steps), 1)
     parts: Parts | RemoteParts
     if is_url(folder):
         parts = RemoteParts(f"{folder.removesuffix('/')}/{name}", number, reading)

@@ -85,13 +85,15 @@ class Catalog(FileSet):
     def _all_piped(self) -> bool:
         return all(file.piped for file in self.files)
 
-    def stored_index(self, number: int) -> _core.Index | None:
-        """If it can be had without reading a piped file."""
+    def stored_index(self, number: int, *, or_built: bool = False) -> _core.Index | None:
+        """If it can be had without reading a piped file, or else `or_built` says to read it."""
         if not self._streams_unindexed:
             return self.indexes[number]
         with self._stored_locks.setdefault((os.getpid(), number), threading.Lock()):
             if number not in self._stored:
                 self._stored[number] = indexes.stored_index(self.files[number], self.options)
+            if or_built and self._stored[number] is None:
+                [self._stored[number]] = indexes.indexes_of([self.files[number]], self.options)
             return self._stored[number]
 
     @property
@@ -102,6 +104,11 @@ class Catalog(FileSet):
             return False
         records = sum(file.known_records or 0 for file in remote)
         return sum(file.size for file in remote) >= _LARGE_RECORD_BYTES * records
+
+    def has_large_records(self) -> bool:
+        """Whether all can be fetched by number, and are worth that. It may have to count them."""
+        plain = not any(file.compressed for file in self.files)
+        return plain and sum(self.sizes) >= _LARGE_RECORD_BYTES * self.num_records
 
     @functools.cached_property
     def num_records(self) -> int:

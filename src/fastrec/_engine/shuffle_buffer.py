@@ -146,7 +146,7 @@ class _Loader:
             chunks = inflate(lambda: stored(0, file.size), file.format.compression, size)
             return _OpenFile(number, index, 0, 0, chunks)
         if first or not self.whole[number]:
-            index = self.files.stored_index(number)
+            index = self.files.stored_index(number, or_built=not self.whole[number])
         if index is None:
             return _OpenFile(number, None, 0, 0, stored(0, file.size))
         begin, until = index.offset(first), file.size if self.whole[number] else index.offset(end)

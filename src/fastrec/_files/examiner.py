@@ -40,21 +40,23 @@ class Examiner:
         stat = self._stats.get(location)
         if remote and not stat and (like or location in self._listed):
             stat = store_for(location, options.storage_options).stat(location)
-        file = None if remote and stat else File.examine(location, options)
-        stat = file.stat if file else stat
-        assert stat
-        fitting = [
-            File(location, stat, each.format, each.sample, remote, entry=each.entry)
+        listed = [
+            each
             for each in self._listed.get(location, ())
-            if each.tells_of(stat, remote)
-            and options.compression in ("auto", each.format.compression)
-            and (file is None or (file.sample, file.format) == (each.sample, each.format))
+            if options.compression in ("auto", each.format.compression)
         ]
-        if fitting:  # Of several manifests, the one that has most to tell.
-            return max(fitting, key=lambda each: len(each.entry.numbers if each.entry else ()))
-        if like and not file:
-            return File(location, stat, like.format, None, remote)
-        return file or File.examine(location, options, stat=stat)
+        # Of several manifests, the one that has most to tell.
+        listed.sort(key=lambda each: -len(each.entry.numbers))
+        if remote and stat:
+            for each in listed:
+                if each.has_version(stat):
+                    return File(location, stat, each.format, each.sample, remote, entry=each.entry)
+            if like and not listed:
+                return File(location, stat, like.format, None, remote)
+        file = File.examine(location, options, stat=stat if remote else None)
+        return file._replace(
+            entry=next((each.entry for each in listed if each.tells_of(file)), None)
+        )
 
     def _look_in(self, folder: str, names: list[str], search: Search) -> None:
         store, seen = search.store, search.seen_in(folder)
@@ -69,8 +71,14 @@ class Examiner:
                 seen = seen or (search.names_in(folder) if store is LOCAL else [])
         if hidden is not None:
             manifests, seen = set(), list(hidden)
-        for name in sorted(manifests.union(filter(manifest.NAME.fullmatch, seen))):
-            found = manifest.load(folder, name, self._options, (hidden or {}).get(name))
+        manifests.update(filter(manifest.NAME.fullmatch, seen))
+
+        def load(name: str) -> dict[str, manifest.Listed]:
+            return manifest.load(folder, name, self._options, (hidden or {}).get(name))
+
+        own = manifests & {manifest.name_for(names)}  # It lists them all.
+        loaded = [found for found in map(load, own) if found]
+        for found in loaded or map_in_threads(load, sorted(manifests - own), self.threads):
             for each in found.keys() & names:
                 self._listed[folder + each].append(found[each])
 

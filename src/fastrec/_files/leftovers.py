@@ -19,6 +19,7 @@ from fastrec._files.store import LOCAL, Store
 NEVER_DATA = re.compile(
     r"\..*|_SUCCESS|_(common_)?metadata|_(committed|started)_.*|.*_\$folder\$"
     r"|beam-temp-.*-[0-9a-f]{32}|tftransform_tmp|_spark_metadata|__pycache__|lost\+found|@eaDir"
+    r"|fastrec-cache-[0-9a-f]{24}"
 )
 # Files that are left out unless they start with a record, and folders of such files.
 _METADATA = r"LICENSE|README|[^/]*\.(json|idx|tfindex|index|spec|crc|md5|sha256|txt|md|ya?ml|pbtxt)"

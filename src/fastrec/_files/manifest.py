@@ -64,14 +64,21 @@ class Listed(NamedTuple):
     entry: Entry
     copied_ns: int  # When the manifest was put here, if it was made elsewhere. Otherwise 0.
 
-    def tells_of(self, stat: Stat, remote: bool) -> bool:
-        """Whether the file is still the one that was listed, or a copy that came with the list."""
-        then = self.stat
-        if remote:
-            is_same = bool(stat.version) and stat.version == then.version
-        else:  # The version of a local file changes with its mode, and from one mount to another.
-            is_same = stat.modified_ns == then.modified_ns
-        return stat.size == then.size and (is_same or 0 < stat.modified_ns <= self.copied_ns)
+    def has_version(self, stat: Stat) -> bool:
+        """Whether a remote file is the very one that was listed."""
+        return bool(stat.version) and stat[:2] == self.stat[:2]
+
+    def tells_of(self, file: File) -> bool:
+        """Whether it is the file that was listed, or a copy that came with the list."""
+        # The version of a local file changes with its mode, and from one mount to another.
+        time = file.stat.modified_ns
+        is_same = self.has_version(file.stat) if file.remote else time == self.stat.modified_ns
+        looks_alike = (file.size, file.sample, file.format) == (
+            self.stat.size,
+            self.sample,
+            self.format,
+        )
+        return looks_alike and (is_same or 0 < time <= self.copied_ns)
 
 
 def name_for(names: Sequence[str]) -> str:
@@ -105,7 +112,9 @@ def _save(folder: str, files: Mapping[str, Described], options: Options, replace
     path, sources = folder + name_for(list(files)), [each.file.location for each in files.values()]
     places: dict[str, dict[str, list[int]]] = {name: {} for name in files}
     with _writing(_numbers_path(path), sources, options, replaces) as stored:
-        for kind in sorted({kind for each in files.values() for kind in each.numbers}):
+        kinds = {kind for each in files.values() for kind in each.numbers}
+        # These two never move, so that adding lengths does not disturb a job that is running.
+        for kind in SIZES, CHECKSUMS, *sorted(kinds - {SIZES, CHECKSUMS}):
             for name, each in files.items():
                 if (data := each.numbers.get(kind)) is not None:
                     places[name][kind] = [stored.tell(), stored.write(data), zlib.crc32(data)]

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import fsspec
+
 from fastrec._base.errors import needs_extra
-from fastrec._base.text import printable
+from fastrec._base.text import printable, quote
 from fastrec._files.store import LOCAL, folder_of, is_url, public_name
 
 with needs_extra("remote", "Reading a URL"):
@@ -45,6 +47,17 @@ def store_for(
             outer = store_for(rest, inner) if is_url(rest) else LOCAL
             return ArchiveStore(url, inner, outer)
         own = {**storage_options.get(protocol, {}), **storage_options}
+        for name in own.keys() - {
+            "cache_storage",
+            "cache_limit",
+            *later,
+            *fsspec.available_protocols(),
+        }:
+            raise ValueError(
+                f"{first}:: takes cache_storage and cache_limit, not {quote(name)}. Put the "
+                "store's own options under its protocol: "
+                f'storage_options={{"{protocol_of(rest)}": {{...}}}}.'
+            )
         return CachedStore(
             f"{first}::", store_for(rest, inner), own.get("cache_storage"), own.get("cache_limit")
         )

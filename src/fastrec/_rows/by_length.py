@@ -169,7 +169,7 @@ class Bucketed(_ByLength):
 
     @property
     def even_epochs(self) -> bool:  # type: ignore[override]
-        return not (self.max_tokens and self.in_rounds and self.shuffled)
+        return not (self.max_tokens and self.front_to_back and self.shuffled)
 
     @functools.cached_property
     def decoded(self) -> Schema:
@@ -194,7 +194,7 @@ class Bucketed(_ByLength):
 
     def facts(self, ranks: int) -> dict[str, Any]:
         facts, options = super().facts(ranks), self.options
-        if self.in_rounds:
+        if self.front_to_back:
             facts["shuffle_buffer_bytes"] = options.shuffle_buffer_bytes
         if self.max_tokens:
             return facts | {"batch_size": None}

@@ -83,7 +83,7 @@ class LaidOut(Rows):
         return selection.members if keeps_order else np.sort(selection.members)
 
     @property
-    def in_rounds(self) -> bool:
+    def front_to_back(self) -> bool:
         """Whether the files are read from front to back."""
         name = self.records[0].order_name
         return self._files.any_piped if name == "plain" else name != "full"
@@ -104,7 +104,7 @@ class LaidOut(Rows):
         return Order.of(self.records[0].order_name, self._files.files, self.options, ranks)
 
     def has_ranges(self, ranks: int) -> bool:
-        return ranks > 1 and self.in_rounds and not self.in_lanes
+        return ranks > 1 and self.front_to_back and not self.in_lanes
 
     def facts(self, ranks: int) -> dict[str, Any]:
         return {"stream": self.kind, **self._facts_of_selection, **self.order(ranks).as_dict()}
@@ -122,7 +122,7 @@ class LaidOut(Rows):
         if self.decoded.numbered and selection and self.members is not selection.members:
             known_as = selection.members.argsort(kind="stable").view(np.uint64)
         reading: Any = (
-            "in lanes" if self.in_lanes else "in ranges" if self.in_rounds else "by number"
+            "in lanes" if self.in_lanes else "in ranges" if self.front_to_back else "by number"
         )
         return [Supply(self._files, self.members, self.decoded, reading, known_as)]
 
@@ -146,7 +146,7 @@ class LaidOut(Rows):
 
     def _lay_out(self, number: int, ranks: int) -> Epoch:
         shuffle_key = key(str(self.options.seed), number) if self.shuffled else None
-        if not self.in_rounds:
+        if not self.front_to_back:
             whole = np.array([0, self.num_records], np.uint64)
             return Epoch(number, self._layout(_core.EpochOrder(whole, whole, shuffle_key)))
         if self.in_lanes:

@@ -253,7 +253,7 @@ def _facts_of(source: Source, ranks: int) -> dict[str, Any]:
         facts |= {"batch_size": None, "drop_remainder": None}
     if rows.random_values or source.has_random_map:
         facts["seed"] = rows.options.seed
-    sharers = rows.records[0].sharers if rows.in_rounds else None
+    sharers = rows.records[0].sharers if rows.front_to_back else None
     return facts | {"name": source.name, "sharers": sharers}
 
 

@@ -82,6 +82,8 @@ class RecordRows(LaidOut):
         order, own = saved.get("order"), self._own_order
         had_blocks = own == "lanes" or (own == "full" and self.files.any_piped)
         adopts = (order == "blocks" and had_blocks) or (order == "lanes" and own == "full")
+        if (order, own, self.options.shuffle) == ("full", "lanes", True):  # It has no manifest now.
+            adopts = self.files.has_large_records()
         adopted = Adopted(saved["order"], end_epoch) if adopts else None
         sharers = saved.get("sharers")
         sharers = sharers if type(sharers) is int and sharers > 0 else self.sharers

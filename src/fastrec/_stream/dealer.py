@@ -33,7 +33,7 @@ class Dealer:
         return self if rows is self.rows else Dealer(rows, self.shard)
 
     @property
-    def whole_files(self) -> RecordRows | None:
+    def direct_rows(self) -> RecordRows | None:
         """The rows, if they are all records of their files, in an order that needs no plans."""
         rows = self.rows
         if not isinstance(rows, RecordRows) or rows.kind or rows.in_lanes:
@@ -92,17 +92,17 @@ class Dealer:
 
     def _load(self, state: Mapping[str, Any]) -> tuple[Position, Rows]:
         position, places = states.load(state, self.rows.fingerprint, self._facts())
-        rows = self.whole_files
+        rows = self.direct_rows
         if rows and position.records and state["version"] == 1:
             _refuse_tears(rows)
-        uncounted = rows and rows.in_rounds and self.shard[1] == 1
+        uncounted = rows and rows.front_to_back and self.shard[1] == 1
         if position.records and not uncounted and self.dealing(position).total == 0:
             position = Position(position.epoch + 1)
         return position, self.rows.at(position.records, self.shard[1], places, state)
 
     def _facts(self) -> dict[str, Any]:
         facts = self.rows.facts(self.shard[1])
-        if self.whole_files and facts["order"] == "blocks" and self.options.on_damage == "skip":
+        if self.direct_rows and facts["order"] == "blocks" and self.options.on_damage == "skip":
             facts["skips_over_bytes"] = self.options.max_record_bytes
         return facts
 

@@ -37,7 +37,7 @@ class Start(NamedTuple):
 
 def open_items(dealer: Dealer, start: Position, end_epoch: int | None, stride: Stride) -> Items:
     dealer = dealer.in_epoch(start.epoch)
-    if rows := dealer.whole_files:
+    if rows := dealer.direct_rows:
         return DirectItems(rows, dealer.options, start, end_epoch, stride)
     if isinstance(dealer.rows, Mixed) and dealer.rows.is_joined:
         return open_joined(dealer, start, stride)

@@ -28,12 +28,13 @@ _NOT_AS_WRITTEN = (
 )
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Drafts:
     """A hidden folder beside a set, in which its files wait until all are there."""
 
     folder: str  # With its slash.
     storage_options: Mapping[str, Any] | None
+    are_needed: bool = False  # The old files have begun to go.
 
     @classmethod
     def beside(cls, path: str, storage_options: Mapping[str, Any] | None) -> Drafts:
@@ -54,16 +55,21 @@ class Drafts:
         else:
             self._store.make_folder(self.folder)
 
-    def check(self) -> None:
-        """Raises now if nothing can be written at the URL, and not after hours of work."""
+    def check(self, paths: Sequence[str]) -> None:
+        """Raises now if these URLs cannot be written, and not after hours of work."""
+        if len(paths) == 1 and self._store.is_folder(paths[0]):  # A store would have both.
+            name = public_name(paths[0])
+            raise IsADirectoryError(
+                errno.EISDIR, f"that is a folder. Name a file, such as {name}/train.tfrecord", name
+            )
         self.make()
         self._store.write(self.folder + "probe", b"")
         self._store.remove(self.folder + "probe")
         self.discard()
 
-    def add(self, local: str) -> str:
+    def add(self, local: str, label: str) -> str:
         """Takes a local file, from within it if it is local. Each attempt gets a new name."""
-        draft = self.folder + os.urandom(12).hex()
+        draft = f"{self.folder}{label}.{os.urandom(8).hex()}"
         if is_url(draft):
             self._store.upload(local, draft)
         else:
@@ -80,11 +86,22 @@ class Drafts:
             return atomic.replace_together(old, drafts, paths)
         store = self._store
         leaving = [] if list(old) == list(paths[:1]) else sorted(old)  # One is simply replaced.
-        for some in leaving[:1], leaving[1:]:
-            map_in_threads(store.remove, some, REMOTE_REQUESTS)
         moves = list(zip(drafts, paths, strict=True))
-        for pairs in moves[1:], moves[:1]:
-            map_in_threads(lambda pair: store.move(*pair), pairs, REMOTE_REQUESTS)
+        map_in_threads(store.remove, leaving[:1], 1)
+        self.are_needed = bool(leaving)
+        try:
+            map_in_threads(store.remove, leaving[1:], REMOTE_REQUESTS)
+            for pairs in moves[1:], moves[:1]:
+                map_in_threads(lambda pair: store.move(*pair), pairs, REMOTE_REQUESTS)
+        except OSError as error:
+            if not leaving:
+                raise
+            rest = (
+                f"{error.strerror}. The old shards were being replaced. The new ones that are not "
+                f"in place yet are kept in {public_name(self.folder)}, for you to move"
+            )
+            raise OSError(error.errno, rest, error.filename) from None
+        self.are_needed = False
         return None
 
     def upload(
@@ -93,16 +110,20 @@ class Drafts:
         """All of it, for local files. `old` is asked once they are up."""
         try:
             self.make()
-            drafts = map_in_threads(self.add, files, _UPLOADS)
+            drafts = map_in_threads(
+                lambda pair: self.add(*pair),
+                list(zip(files, map(os.path.basename, paths), strict=True)),
+                _UPLOADS,
+            )
             self.publish(old(), drafts, paths)
         finally:
             self.discard()
 
     def discard(self) -> None:
-        if is_url(self.folder):
-            self._store.remove_folder(self.folder)
-        else:
+        if not is_url(self.folder):
             atomic.remove_folder(self.folder)
+        elif not self.are_needed:
+            self._store.remove_folder(self.folder)
 
 
 def describe_written(paths: Sequence[str]) -> list[Described | None]:

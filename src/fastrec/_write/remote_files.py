@@ -9,7 +9,13 @@ from typing import Any
 from fastrec._files.atomic import AtomicFile, remove_folder
 from fastrec._files.store import behind_caches, public_name
 from fastrec._write.publishing import Drafts, describe_written, write_manifest
-from fastrec._write.shard_files import ShardFiles, refuse_other_sets, shard_paths, under_name
+from fastrec._write.shard_files import (
+    ShardFiles,
+    name_of_set,
+    refuse_other_sets,
+    shard_paths,
+    under_name,
+)
 
 
 class RemoteFiles:
@@ -34,8 +40,9 @@ class RemoteFiles:
             )
         self._paths = [url] if shards is None else shard_paths(url, shards)
         self._drafts = Drafts.beside(url, storage_options)
-        self._drafts.check()
-        refuse_other_sets(self._paths, storage_options)
+        self._name = url if shards is None else name_of_set(self._paths[0])
+        self._drafts.check(self._paths)
+        refuse_other_sets(self._name, self._paths, storage_options)
         self._folder = tempfile.mkdtemp(prefix="fastrec-")
         local = os.path.join(self._folder, "data")
         self._local_paths = [local] if shards is None else shard_paths(local, shards)
@@ -68,4 +75,4 @@ class RemoteFiles:
     def _existing(self) -> list[str]:
         if len(self._paths) == 1:
             return []
-        return sorted(set(under_name(self._paths[0], self._storage_options)) & set(self._paths))
+        return sorted(set(under_name(self._name, self._storage_options)) & set(self._paths))

@@ -53,12 +53,9 @@ def shard_paths(path: str, shards: int) -> list[str]:
 
 
 def under_name(path: str, storage_options: Mapping[str, Any] | None = None) -> list[str]:
-    """The paths of the file of that name, and of its shards of any count, as far as they exist.
-
-    `path` may be one of those shards.
-    """
+    """The paths of the file of that name, and of its shards of any count, as far as they exist."""
     folder, slash, name = path.rpartition("/")
-    folder, name, names = folder + slash, SHARD_MARK.sub("", name), list[str]()
+    folder, names = folder + slash, list[str]()
     if not is_url(path):
         names = sorted(os.listdir(os.path.dirname(path) or "."))
     else:
@@ -67,17 +64,20 @@ def under_name(path: str, storage_options: Mapping[str, Any] | None = None) -> l
     return [folder + n for n in names if name in (n, SHARD_MARK.sub("", n))]
 
 
-def refuse_other_sets(paths: list[str], storage_options: Mapping[str, Any] | None = None) -> None:
-    """Raises if files under the same name would stay beside `paths`, and be read with them."""
+def name_of_set(shard: str) -> str:
+    folder, slash, name = shard.rpartition("/")
+    return folder + slash + SHARD_MARK.sub("", name)
+
+
+def refuse_other_sets(
+    path: str, paths: list[str], storage_options: Mapping[str, Any] | None = None
+) -> None:
+    """Raises if files under the name of `path` would stay beside `paths`, and be read with them."""
     # A numbered file is itself one of many, and listing their folder for each would be slow.
-    if (
-        len(paths) == 1
-        and _NUMBERED.match(name := os.path.basename(paths[0]))
-        and "-00000-of-00001" not in name
-    ):
+    if paths == [path] and _NUMBERED.match(os.path.basename(path)):
         return
     try:
-        found = set(under_name(paths[0], storage_options)) - set(paths)
+        found = set(under_name(path, storage_options)) - set(paths)
     except OSError:  # Nobody reads such a folder as a set. Making the draft tells if it is missing.
         return
     if others := sorted(
@@ -101,7 +101,7 @@ class ShardFiles:
         self.path = path
         self.paths = shard_paths(path, shards)
         self._existing()  # Refuses now what `commit` would refuse.
-        refuse_other_sets(self.paths)
+        refuse_other_sets(name_of_set(self.paths[0]), self.paths)
         check_renaming(path)
         self._folder = draft_name(path)
         self._drafts = [

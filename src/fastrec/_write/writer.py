@@ -240,7 +240,7 @@ def _one_file(given: str) -> AtomicFile:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path)
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(errno.EINVAL, "not a regular file", path)
-    refuse_other_sets([path])
+    refuse_other_sets(path, [path])
     check_renaming(path)
     return AtomicFile(path)
 

@@ -55,21 +55,20 @@ def write(
     if schema is not None:
         Schema.of(schema)  # Raises here, and not in each task.
     path = f"{behind_caches(absolute(folder)).removesuffix('/')}/{name}"
-    shard_paths(path, 1)
+    shard_paths(path, 1)  # Checks the name.
+    validate.flag("overwrite", overwrite)
     drafts = Drafts.beside(path, storage_options)
     sink = _Sink(drafts, schema, compression_for(name, compression), min_rows_per_file)
 
     def old() -> list[str]:
-        if (found := under_name(path, storage_options)) and not validate.flag(
-            "overwrite", overwrite
-        ):
+        if (found := under_name(path, storage_options)) and not overwrite:
             names = listing((printable(public_name(each)) for each in found), limit=3)
             cure = "Pass overwrite=True, or another folder or name="
             raise FileExistsError(errno.EEXIST, f"there are files of that name: {names}. {cure}")
         return found
 
     if is_url(path):
-        drafts.check()
+        drafts.check([])
     drafts.make()
     try:
         old()
@@ -129,7 +128,9 @@ class _Sink(ray.data.Datasink):
                 for table in tables:
                     writer.write_batch(_with_plain_tensors(table))
             [described] = describe_written([path])
-            return _Shard(task, self._drafts.add(path), described, kinds_written(writer))
+            return _Shard(
+                task, self._drafts.add(path, f"task-{task:05}"), described, kinds_written(writer)
+            )
 
 
 def _with_plain_tensors(table: Any) -> Any:

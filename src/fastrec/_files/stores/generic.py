@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from fsspec.implementations.memory import MemoryFileSystem
 
-from fastrec._files.store import SMALLEST_RECORD, Stat, Store, changed_error
+from fastrec._files.store import SMALLEST_RECORD, Stat, Store, changed_error, public_name
 from fastrec._files.stores import limits
 from fastrec._files.stores.connection import Connection, connect, protocol_of
 from fastrec._files.stores.limits import LISTING_SECONDS
@@ -86,9 +86,15 @@ class FsspecStore(Store):
         return b"".join(parts)
 
     def write(self, path: str, data: bytes) -> None:
-        self._change(
-            path, lambda fs: fs.pipe_file(self._path(path), data), self._seconds_for(len(data))
-        )
+        try:
+            self._change(
+                path, lambda fs: fs.pipe_file(self._path(path), data), self._seconds_for(len(data))
+            )
+        except FileNotFoundError:
+            bucket = "/".join(public_name(path).split("/")[:3])
+            raise FileNotFoundError(
+                errno.ENOENT, "no such bucket. Create it first", bucket
+            ) from None
 
     def upload(self, local: str, path: str, *, replaces: bool = True) -> None:
         """Unless it `replaces`, a file that is there stays as it is."""
