@@ -2,7 +2,9 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "ids/farm_hash.h"
 
@@ -15,6 +17,8 @@ namespace {
   return Load<uint64_t>(a.data) == Load<uint64_t>(b.data) &&
          Load<uint64_t>(a.end() - 8) == Load<uint64_t>(b.end() - 8);
 }
+
+uint8_t TagOf(uint64_t hash) { return std::max<uint8_t>(static_cast<uint8_t>(hash), 1); }
 
 }  // namespace
 
@@ -38,30 +42,34 @@ Vocabulary::Vocabulary(std::string&& entries)
   Index();
 }
 
-inline uint64_t* Vocabulary::Home(uint64_t hash) const {
-  return slots_ + static_cast<uint64_t>((static_cast<__uint128_t>(hash) * capacity_) >> 64);
+inline uint64_t Vocabulary::Line::Matches(uint8_t tag) const {
+  constexpr uint64_t kOnes = 0x01010101010101;
+  const uint64_t differences =
+      Load<uint64_t>(reinterpret_cast<const uint8_t*>(this)) ^ (kOnes * tag);
+  return (differences - kOnes) & ~differences & (kOnes << 7);
 }
 
-// The first from here on that agrees with the hash, or is empty.
-inline uint64_t* Vocabulary::NextWithHash(uint64_t* slot, uint64_t hash) const {
-  for (;; ++slot) {
-    if (slot == slots_ + capacity_) slot = slots_;
-    if (((*slot ^ hash) & hash_mask_) == 0 || *slot == 0) return slot;
+inline Vocabulary::Line* Vocabulary::Home(uint64_t hash) const {
+  return lines_ + static_cast<uint64_t>((static_cast<__uint128_t>(hash) * line_count_) >> 64);
+}
+
+// It ends, because some line is never full.
+int64_t Vocabulary::Search(Bytes string, uint64_t hash) const {
+  for (Line* line = Home(hash);; line = After(line)) {
+    for (uint64_t matches = line->Matches(TagOf(hash)); matches != 0; matches &= matches - 1) {
+      const int at = std::countr_zero(matches) / 8;
+      if (line->tags[at] != 0 && SameString(EntryOf(line->slots[at]), string))
+        return line->slots[at].number;
+    }
+    if (!line->overflows) return kUnknown;
   }
 }
 
-// Its own, or the empty one where it would go. NextWithHash has given `from`.
-inline uint64_t* Vocabulary::SlotOf(Bytes string, uint64_t hash, uint64_t* from) const {
-  while (*from != 0 && !SameString(EntryAt(EntryOf(*from)), string))
-    from = NextWithHash(from + 1, hash);
-  return from;
-}
-
 void Vocabulary::Index() {
-  table_ = Zeros(capacity_ * sizeof(uint64_t));
-  slots_ = reinterpret_cast<uint64_t*>(table_.get());
+  table_ = Zeros(line_count_ * sizeof(Line));
+  lines_ = reinterpret_cast<Line*>(table_.get());
   const uint8_t *at = entries_.get(), *ahead = at;
-  for (uint64_t number = 0; number < size_;) {
+  for (uint32_t number = 0; number < size_;) {
     uint64_t hashes[kAtOnce];
     const std::span some(hashes, std::min<uint64_t>(kAtOnce, size_ - number));
     for (uint64_t& hash : some) {
@@ -70,13 +78,15 @@ void Vocabulary::Index() {
     }
     for (const uint64_t hash : some) {
       const Bytes entry = EntryAt(at);
-      uint64_t& slot = *SlotOf(entry, hash, NextWithHash(Home(hash), hash));
-      if (slot != 0) {
+      if (const int64_t earlier = Search(entry, hash); earlier != kUnknown) {
         throw BadEntry{BadEntry::Cause::kRepeated, std::string(entry.text()), number,
-                       static_cast<uint64_t>(NumberOf(slot))};
+                       static_cast<uint64_t>(earlier)};
       }
-      slot = static_cast<uint64_t>(at - entries_.get()) << offset_shift_ | (hash & hash_mask_) |
-             ++number;
+      Line* line = Home(hash);
+      for (; line->Matches(0) == 0; line = After(line)) line->overflows = true;
+      const int free = std::countr_zero(line->Matches(0)) / 8;
+      line->tags[free] = TagOf(hash);
+      line->slots[free] = {static_cast<uint32_t>(at - entries_.get()), number++};
       at = entry.end();
     }
   }
@@ -84,16 +94,33 @@ void Vocabulary::Index() {
 
 void Vocabulary::Find(std::span<const Bytes> strings, const uint64_t* hashes,
                       int64_t* numbers) const {
-  uint64_t* slots[kAtOnce];
-  const size_t count = strings.size();
-  for (size_t i = 0; i < count; ++i) __builtin_prefetch(slots[i] = Home(hashes[i]));
-  for (size_t i = 0; i < count; ++i) {
-    slots[i] = NextWithHash(slots[i], hashes[i]);
-    __builtin_prefetch(EntryOf(*slots[i]));
-    __builtin_prefetch(EntryOf(*slots[i]) + strings[i].size);
+  Line* lines[kAtOnce];
+  const Slot* guesses[kAtOnce];  // The first with the string's tag, if there is one.
+  size_t open[kAtOnce], left = strings.size();
+  for (size_t i = 0; i < left; ++i) {
+    __builtin_prefetch(lines[i] = Home(hashes[i]));
+    open[i] = i;
   }
-  for (size_t i = 0; i < count; ++i)
-    numbers[i] = NumberOf(*SlotOf(strings[i], hashes[i], slots[i]));
+  while (left != 0) {
+    for (const size_t i : std::span(open, std::exchange(left, 0))) {
+      if (const uint64_t matches = lines[i]->Matches(TagOf(hashes[i]))) [[likely]] {
+        guesses[i] = lines[i]->slots + std::countr_zero(matches) / 8;
+        __builtin_prefetch(entries_.get() + guesses[i]->offset);
+        __builtin_prefetch(entries_.get() + guesses[i]->offset + strings[i].size);
+      } else if (lines[i]->overflows) {
+        __builtin_prefetch(lines[i] = After(lines[i]));
+        open[left++] = i;
+      } else {
+        guesses[i] = nullptr;
+      }
+    }
+  }
+  for (size_t i = 0; i < strings.size(); ++i) {
+    const Slot* const guess = guesses[i];
+    numbers[i] = !guess                                    ? kUnknown
+                 : SameString(EntryOf(*guess), strings[i]) ? guess->number
+                                                           : Search(strings[i], hashes[i]);
+  }
 }
 
 }  // namespace fastrec

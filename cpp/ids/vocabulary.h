@@ -1,9 +1,9 @@
 // Finds the place of a string among millions. Immutable, and shared by all threads.
 //
-// It is a hash table with linear probing. A *slot* is one word. From the top, it has the offset of
-// an entry, as many bits of that entry's hash as there is room for, and its number plus one. So a
-// search mostly touches two cache lines, the slot's and the entry's. Both miss the cache, and
-// `Find` therefore asks for those of many strings before it waits for any.
+// It is a hash table of cache lines, each with seven *slots* and a *tag* for each, which is a byte
+// of its entry's hash. An entry whose line is full goes to the next. So a search mostly touches one
+// line and one entry. Both miss the cache, and `Find` therefore asks for those of many strings
+// before it waits for any.
 #pragma once
 
 #include <memory>
@@ -35,21 +35,30 @@ class Vocabulary {
   };
   using Memory = std::unique_ptr<uint8_t[], Unmap>;
 
+  struct Slot {
+    uint32_t offset, number;  // Of an entry.
+  };
+  struct alignas(64) Line {
+    static constexpr int kSlots = 7;
+
+    uint64_t Matches(uint8_t tag) const;  // The top bit of each such tag's byte, and some later.
+
+    uint8_t tags[kSlots];  // 0 for an empty slot.
+    bool overflows;
+    Slot slots[kSlots];
+  };
+
   static Memory Zeros(size_t size);
   void Index();
-  uint64_t* Home(uint64_t hash) const;
-  uint64_t* NextWithHash(uint64_t* slot, uint64_t hash) const;
-  uint64_t* SlotOf(Bytes string, uint64_t hash, uint64_t* from) const;
-  const uint8_t* EntryOf(uint64_t slot) const { return entries_.get() + (slot >> offset_shift_); }
-  int64_t NumberOf(uint64_t slot) const { return static_cast<int64_t>(slot & number_mask_) - 1; }
+  Line* Home(uint64_t hash) const;
+  Line* After(Line* line) const { return line + 1 == lines_ + line_count_ ? lines_ : line + 1; }
+  Bytes EntryOf(Slot slot) const { return EntryAt(entries_.get() + slot.offset); }
+  int64_t Search(Bytes string, uint64_t hash) const;
 
   const uint64_t size_, bytes_;
-  const int offset_shift_ = std::countl_zero(bytes_ | 1);
-  const uint64_t number_mask_ = std::bit_ceil(size_ + 1) - 1;
-  const uint64_t hash_mask_ = ((uint64_t{1} << offset_shift_) - 1) & ~number_mask_;
-  const uint64_t capacity_ = size_ + size_ / 2 + 1;
+  const uint64_t line_count_ = size_ / 5 + 1;
   Memory entries_, table_;
-  uint64_t* slots_ = nullptr;  // 0 is an empty one.
+  Line* lines_ = nullptr;
 };
 
 }  // namespace fastrec
