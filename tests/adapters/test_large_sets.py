@@ -68,7 +68,8 @@ def fetched(server):
 
 
 def read(server, files="s3://b/d", schema=IDS, **options):
-    return Reader(files, schema, storage_options=server.options, **{"shuffle": True} | options)
+    store = {"s3": server.options} if "::" in files else server.options
+    return Reader(files, schema, storage_options=store, **{"shuffle": True} | options)
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
