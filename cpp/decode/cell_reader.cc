@@ -221,7 +221,13 @@ uint64_t CellReader::ReadMany(size_t column, const List& list, GrowingBuffer& va
   if (list.kind != facts.kind) ThrowWrongKind(list);
   const auto cells = static_cast<uint64_t>(FreeLength(column, list, spec.shape));
   const uint64_t count = cells * facts.member_elements;
-  ReadValues(column, list, count, values.Extend(pool_, count * facts.width));
+  uint8_t* const out = values.Extend(pool_, count * facts.width);
+  if (spec.ids && spec.cell.truncate) {  // What is cut off need not be in the vocabulary.
+    spec.ids->Of(list, spec.cell.KeptLength(cells) * facts.member_elements,
+                 reinterpret_cast<int64_t*>(out));
+  } else {
+    ReadValues(column, list, count, out);
+  }
   return cells;
 }
 

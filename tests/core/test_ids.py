@@ -6,7 +6,17 @@ import sys
 
 import numpy as np
 import pytest
-from support import example, feature_lists, floats, ints, quietly, run_python, strings, write
+from support import (
+    example,
+    feature_lists,
+    floats,
+    ints,
+    quietly,
+    run_python,
+    strings,
+    tfds_folders,
+    write,
+)
 
 import fastrec
 from fastrec import Fixed, Hash, Lookup, Nested, Reader, SchemaError, Sequence, Stack, VarLen
@@ -110,6 +120,7 @@ def test_a_file_gives_the_same_ids_however_it_was_saved(path, ending, encoding, 
         (b"1\nid\n", "int64", 'line 2 of .* is "id"'),
         (b"a\nb\rc\nd\n", "bytes", "line 2 of .* carriage return"),
         ("a\nb\n".encode("utf-16"), "bytes", "not UTF-8"),
+        ("café\n".encode("cp1252"), "bytes", "not UTF-8"),
         (b"\n", "bytes", "no entries"),
     ],
 )
@@ -128,6 +139,7 @@ def test_a_bad_file_is_refused(path, text, dtype, words):
         (lambda: Hash(VarLen("bytes", pad=b""), 5), "is an id"),
         (lambda: Lookup(Fixed("float32"), [1]), '"bytes" or "int64"'),
         (lambda: Lookup(BYTES, {"a", "b"}), "Sort a set"),
+        (lambda: Lookup(BYTES, ["a\n", "b"]), "Pass the file's path"),
         (lambda: Lookup(BYTES, [1, 2]), "must list those"),
         (lambda: Lookup(Fixed("int64"), ["a"]), "must list those"),
         (lambda: Lookup(BYTES, ["a", "b", "a"]), "at both 0 and 2"),
@@ -158,6 +170,25 @@ def test_an_unknown_value_is_a_mismatch(path, inner):
 def test_what_is_truncated_need_not_be_known():
     spec = Lookup(VarLen("bytes", max_length=1, truncate=True), WORDS)
     assert decoded(spec, example(x=strings(b"one", b"unknown"))) == [[1]]
+    assert decoded(Stack(spec, ["x"]), example(x=strings(b"one", b"unknown"))) == [[[1]]]
+
+
+def test_an_embedding_has_a_row_for_the_padding():
+    assert Lookup(VarLen("bytes", pad=6), WORDS).num_ids == 7
+    assert Hash(Sequence(BYTES, pad=-1), 5).num_ids == 5
+
+
+def test_a_nested_feature_of_tfds(tmp_path):
+    features = {"x": tfds_folders.sequence(tfds_folders.sequence(tfds_folders.TEXT))}
+    record = example(
+        {
+            "x/ragged_flat_values": strings(b"one", b"", b"zero"),
+            "x/ragged_row_lengths_0": ints(2, 1),
+        }
+    )
+    folder = tfds_folders.write_dataset(tmp_path, features, train=[[record]])
+    [batch] = fastrec.tfds.load(folder, "train", specs={"x": Lookup(VarLen("bytes"), WORDS)})
+    assert batch["x"].tolist() == [[[1, 2], [0]]]
 
 
 def test_advice_keeps_the_hash():

@@ -99,3 +99,30 @@ def test_inspect_suggests_it(folder):
     assert schema["id"] == Fixed("int64")
     assert (schema["day"], schema["city"]) == (Partition(), Partition(default=b""))
     assert sum(len(batch["city"]) for batch in Reader(folder, schema)) == 30
+
+
+def test_a_path_is_taken_for_where_it_leads(tmp_path):
+    for name in "day=1", "other", "x=a::b/day=4":
+        write(tmp_path / name / "a", numbered(0, 1))
+    paths = [
+        f"simplecache::file://{tmp_path}/day=1/a",
+        tmp_path / "day=1/../other/a",
+        tmp_path / "x=a::b/day=4/a",
+    ]
+    [batch] = Reader(paths, {"day": Partition("int64", default=-1)})
+    assert batch["day"].tolist() == [1, -1, 4]
+
+
+def test_ids_of_partitions(folder):
+    city = Partition(key="city", default="?")
+    reader = Reader(folder, {"x": fastrec.Lookup(city, ["?", "Köln"], default=7)})
+    assert reader.gather([0, 10, 20])["x"].tolist() == [7, 1, 0]
+    with pytest.raises(ValueError, match="the folder .* is not in the vocabulary"):
+        Reader(folder, {"x": fastrec.Lookup(city, ["?"])})
+
+
+def test_it_is_not_lost_to_a_default_or_a_repair(folder, tmp_path):
+    with pytest.raises(SchemaError, match="fastrec.Partition"):
+        list(Reader(folder, {"day": Fixed("int64", default=0)}))
+    result = CliRunner().invoke(main, ["repair", str(folder), str(tmp_path / "out")])
+    assert "different partitions" in result.output

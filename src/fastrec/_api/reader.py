@@ -109,7 +109,7 @@ class Reader(Stream):
         options = catalog.options
         specs = infer(catalog) if schema is None else schema
         columns = Schema.of(specs, inferred=schema is None, largest_cell=options.max_record_bytes)
-        for column in columns.partitions:
+        for column in columns.from_folders:
             check_partition(column, [file.name for file in catalog.files])
         specs = specs if schema is None else _copy_of(specs)
         rows = RecordRows(

@@ -114,7 +114,7 @@ def decode(records: Iterable[bytes], schema: Mapping[str, Any]) -> Batch:
             f"{quote(random[0])} has a random crop or flip, but decode knows no seed, epoch or "
             "record number, and would draw the same in every call. Use a Reader or its gather."
         )
-    for name in *compiled.numbered, *(column.name for column in compiled.partitions):
+    for name in *compiled.numbered, *(column.name for column in compiled.from_folders):
         kind = "RecordNumber" if name in compiled.numbered else "Partition"
         raise ValueError(
             f"{quote(name)} is a {kind}, but decode does not know where records came "

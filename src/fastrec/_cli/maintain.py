@@ -15,6 +15,7 @@ from fastrec._base.progress import progress
 from fastrec._base.text import count, printable
 from fastrec._cli.common import print_json, reads_files, streams_files
 from fastrec._copy.output import on_disk
+from fastrec._copy.partitions import refuse_partitioned_records
 from fastrec._engine import indexes
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.describing import counting_specs, index_beside
@@ -48,6 +49,7 @@ def verify(files: Catalog, as_json: bool) -> None:
 @click.argument("output", type=click.Path(dir_okay=False))
 def repair(files: Catalog, output: str, as_json: bool) -> None:
     """Copy the good records of FILES to OUTPUT, compressed as its name says or else as they are."""
+    refuse_partitioned_records(files.files)
     output = os.path.expanduser(output)
     if os.path.lexists(output):
         raise click.UsageError(

@@ -17,5 +17,5 @@ def refuse_partitioned_records(files: Sequence[File]) -> None:
             raise ValueError(
                 f"{printable(files[0].name)} and {printable(file.name)} are in different "
                 f"partitions, and a copy of their records would lose {quote(max(differing))}. "
-                "Copy each partition's folder on its own."
+                "Do each partition's folder on its own."
             )

@@ -113,9 +113,9 @@ def _build(parts: Parts | RemoteParts, steps: int, recipe: _Recipe, threads: int
 
 
 def _copying(rows: RecordRows) -> _Recipe:
-    for column in rows.schema.partitions:
+    if lost := rows.schema.from_folders:
         raise ValueError(
-            f"a copy of the records would lose {quote(column.name)}, which is in their folders' "
+            f"a copy of the records would lose {quote(lost[0].name)}, which is in their folders' "
             "names. Store the outputs instead: cache(folder, lambda batch: batch)."
         )
 
@@ -161,14 +161,23 @@ def _computing(
             "What depends on other batches, such as duplicates, needs a scan and a select."
         )
     inputs = unchanged(before, inputs_of(function))
-    paths = [file.name for file in rows.files.files]
-    columns = [column.identity for column in rows.schema.columns]
-    columns += [
-        repr((with_values(c, paths, 0).by_file, list(rows.files.counts)))
-        for c in rows.schema.partitions
-    ]
-    facts = columns, inputs, list(map(str, forms.items())), sample
+    facts = (
+        repr(rows.schema.columns),
+        _partitions(rows),
+        inputs,
+        list(map(str, forms.items())),
+        sample,
+    )
     return _Recipe(scanner, encode, _specs(first, forms, pads), facts)
+
+
+def _partitions(rows: RecordRows) -> object:
+    """What decides each record's values, which its checksum does not cover."""
+    paths, selection = [file.name for file in rows.files.files], rows.selection
+    if not (values := [with_values(c, paths, 0).by_file for c in rows.schema.from_folders]):
+        return None
+    members = b"" if selection is None else selection.members.tobytes()
+    return values, rows.files.counts, hashlib.sha256(members).digest()
 
 
 def _forms_of(scanner: Scanner, function: Callable[[Batch], Any]) -> tuple[dict[str, Form], Any]:

@@ -34,6 +34,7 @@ class Catalog(FileSet):
         super().__init__(files, options)
         self._indexes: list[_core.Index] | None = None
         self._stored: dict[int, _core.Index | None] = {}  # See `stored_index`.
+        self._outputs: tuple[Schema, _core.Outputs] | None = None
         self._stored_locks: dict[tuple[int, int], threading.Lock] = {}
 
     @property
@@ -133,6 +134,12 @@ class Catalog(FileSet):
         """Lets go of what is kept between passes. An open pass keeps what it uses."""
         vars(self).pop("mappings", None)
         spare_pool.drop(self)
+
+    def outputs(self, schema: Schema) -> _core.Outputs:
+        """The last are kept, since Partitions take a look at each file's path."""
+        if not (last := self._outputs) or last[0] is not schema:
+            self._outputs = last = schema, schema.native_for(file.name for file in self.files)
+        return last[1]
 
     def labels(self, schema: Schema, epoch: int) -> _core.Labels:
         firsts = self.firsts.tolist() if schema.numbered else []

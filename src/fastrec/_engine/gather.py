@@ -31,7 +31,7 @@ def gather(
     """`known_as` has the numbers that a selection gives the records."""
     files = numbering.files
     explainer, watch = Explainer(files.files, schema, options), Watch(files.files)
-    labels, outputs = files.labels(schema, epoch), schema.native_for(f.name for f in files.files)
+    labels, outputs = files.labels(schema, epoch), files.outputs(schema)
     try:
         if files.any_piped:
             payloads, locations = _read_through(numbering, numbers, options, watch)

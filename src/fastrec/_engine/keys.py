@@ -12,6 +12,7 @@ from fastrec._engine.inference import BUDGET_BYTES, find_keys, sample_keys
 from fastrec._messages.spelling import misspelling_of, nearest_keys
 from fastrec._schema.column import Column
 from fastrec._schema.columns import Schema
+from fastrec._schema.partitions import folders_of, texts_in
 
 _SEARCH_BYTES = 256 << 20  # For a key that seems misspelt, before it is refused.
 _MANY_RECORDS = 1000  # Up to so many may well all lack a rare key.
@@ -34,6 +35,12 @@ def check_keys(files: Catalog, schema: Schema, keys: Collection[str]) -> None:
     if _misspelt(schema, absent - present, present):
         present |= find_keys(files, absent - present, _SEARCH_BYTES).keys
     _refuse_misspelt(schema, absent - present, present)
+    if named := (absent - present) & texts_in(folders_of(files.files[0].name)).keys():
+        raise SchemaError(
+            f"{quote(key := min(named))} is in the names of the folders, and in none of the records "
+            f"that were looked at. Read it with fastrec.Partition(key={quote(key)}).",
+            feature=key,
+        )
     for number, key in enumerate(sorted(absent - present) if met.records > _MANY_RECORDS else []):
         warn(
             f"the feature {quote(key)} is in none of the records that were looked at, so it reads "

@@ -240,5 +240,5 @@ class Plans:
 def _decoding_key(supply: Supply, first_file: int) -> str:
     """The same for sources that one decoder can serve."""
     schema, options = supply.schema, supply.files.options
-    own = [c.identity for c in schema.columns if c.ids], first_file * bool(schema.partitions)
-    return repr((schema, own, options.on_damage, options.on_mismatch))
+    own_files = first_file if schema.from_folders else None
+    return repr((schema, own_files, options.on_damage, options.on_mismatch))

@@ -10,28 +10,29 @@ from fastrec._base.text import listing, printable, quote
 from fastrec._schema.column import Column
 from fastrec._schema.column_of import memory_of
 from fastrec._schema.dtypes import convert
-from fastrec._schema.partitions import folders_of, texts_in, value_in
+from fastrec._schema.ids import ids_of
+from fastrec._schema.partitions import folders_of, parsed, texts_in
 
 
 def with_values(column: Column, paths: Sequence[str], first_file: int) -> Column:
-    folders = [path.partition("::")[0].rpartition("/")[0] + "/" for path in paths]
-    values = {folder: _memory(column, folder) for folder in dict.fromkeys(folders)}
-    return dataclasses.replace(
-        column, by_file=tuple(map(values.get, folders)), first_file=first_file
+    texts = [texts_in(folders_of(path)).get(column.feature) for path in paths]
+    values = {text: _memory(column, text) for text in dict.fromkeys(texts)}
+    return dataclasses.replace(column, by_file=tuple(map(values.get, texts)), first_file=first_file)
+
+
+def _memory(column: Column, text: str | None) -> bytes | None:
+    if text is None:
+        return column.default[0] if column.default else None
+    folder, dtype = (
+        quote(f"{column.feature}={text}"),
+        column.ids.spec.dtype if column.ids else column.dtype,
     )
-
-
-def _memory(column: Column, folder: str) -> bytes | None:
     try:
-        if (value := value_in(folder, column.feature, column.dtype.kind)) is None:
-            return column.default[0] if column.default else None
-        return memory_of(convert(value, column.dtype))[0]
-    except ValueError as error:
-        raise SchemaError(
-            f"{printable(folder)}: {quote(column.name)} cannot be read as {column.dtype}: {error}. "
-            'Use another dtype, such as Partition("bytes").',
-            feature=column.feature,
-        ) from None
+        value = convert(parsed(text, dtype.kind), dtype)
+    except ValueError:
+        message = f'the folder {folder} cannot be read as {dtype}. Use Partition("bytes").'
+        raise SchemaError(message, feature=column.feature) from None
+    return memory_of(ids_of(column.ids, value, f"the folder {folder}") if column.ids else value)[0]
 
 
 def check_partition(column: Column, paths: Sequence[str]) -> None:
@@ -47,4 +48,4 @@ def check_partition(column: Column, paths: Sequence[str]) -> None:
             ),
             feature=column.feature,
         )
-    with_values(column, paths, 0)
+    with_values(column, paths, 0)  # Raises if a value does not fit.

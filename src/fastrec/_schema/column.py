@@ -60,6 +60,7 @@ class Column:
     compressed: bool = False
     reinterpret: bool = False
     ids: Any = None  # The Hash or Lookup that its values go through.
+    ids_identity: str = ""  # So that its repr, by which caches go, tells vocabularies apart.
     stacked: tuple[bytes, ...] = ()
     aliases: tuple[bytes, ...] = ()  # What its keys are called in an excerpt.
     sparse: SparseIndex | None = None
@@ -83,11 +84,6 @@ class Column:
     spec: Any = None  # The FeatureSpec that reads one cell, or one member of a stack.
     tf_spec: Any = None  # The tf.io spec that it stands for, if any.
     kind_seen: bool = False  # Inference has met values of the kind that it reads.
-
-    @property
-    def identity(self) -> str:
-        """Tells it from any column that decodes otherwise."""
-        return repr(dataclasses.replace(self, ids=self.ids and self.ids._identity()))
 
     @property
     def type_code(self) -> int:
@@ -120,7 +116,7 @@ class Column:
     @property
     def kind(self) -> Kind:
         """The kind of list that it reads."""
-        dtype = self.spec.dtype if self.ids else self.dtype
+        dtype = self.spec.dtype if self.ids and self.spec else self.dtype
         return Kind.of(dtype) if self.encoding == _core.Encoding.LIST else Kind.BYTES
 
     @property

@@ -66,7 +66,12 @@ def column_of(name: str, spec: Any) -> Column:
         return dataclasses.replace(column, encoding=_core.Encoding.PARTITION, spec=None)
     if isinstance(spec, Hash | Lookup):
         column = column_of(name, as_integers(spec, spec.spec))
-        return dataclasses.replace(column, ids=spec, spec=lists_in(spec, spec.spec))
+        return dataclasses.replace(
+            column,
+            ids=spec,
+            ids_identity=spec._identity(),
+            spec=column.spec and lists_in(spec, spec.spec),
+        )
     if isinstance(spec, Stack):
         member, keys = column_of(name, spec.spec), tuple(map(encode_key, spec.keys))
         shape: tuple[Any, ...] = (*member.shape, len(keys))

@@ -75,16 +75,17 @@ class Schema:
 
     def native_for(self, paths: Iterable[str], first_file: int = 0) -> _core.Outputs:
         """For records of these files, which the core numbers from `first_file`."""
-        if not self.partitions:
+        if not self.from_folders:
             return self.native
         listed = list(paths)
         columns = (
-            with_values(c, listed, first_file) if c in self.partitions else c for c in self.columns
+            with_values(c, listed, first_file) if c in self.from_folders else c
+            for c in self.columns
         )
         return dataclasses.replace(self, columns=tuple(columns)).native
 
     @functools.cached_property
-    def partitions(self) -> list[Column]:
+    def from_folders(self) -> list[Column]:
         return [c for c in self.columns if c.encoding == _core.Encoding.PARTITION]
 
     @functools.cached_property

@@ -20,6 +20,7 @@ class Stack(Spec):
     """The same Fixed or VarLen spec for each key, in one output with a last axis of `len(keys)`."""
 
     __module__ = "fastrec"
+    _wraps = "spec"
 
     def __init__(self, spec: Fixed | VarLen | IdSpec, keys: Iterable[str | bytes]) -> None:
         lists = spec.spec if isinstance(spec, IdSpec) else spec
@@ -66,6 +67,7 @@ class Partition(Spec):
         self, dtype: Any = "bytes", *, key: str | bytes | None = None, default: Any = None
     ) -> None:
         checked = Fixed(dtype, default=default, key=key)
+        self.shape = ()
         self.dtype, self.key, self.default = checked.dtype, checked.key, default
 
     def _positional(self, prefix: str) -> list[str]:
@@ -83,10 +85,13 @@ class Nested(Spec):
     """
 
     __module__ = "fastrec"
+    _wraps = "spec"
 
     def __init__(
         self, spec: Any, *, row_lengths: Iterable[str | bytes] = (), shape: Iterable[int] = ()
     ) -> None:
+        if isinstance(spec, IdSpec):
+            raise TypeError(f"put the Nested within: {type(spec).__name__}(Nested(...), ...)")
         free = isinstance(spec, FeatureSpec) and spec.shape[:1] == (-1,)
         if not (free or isinstance(spec, VarLen | Repeated)):
             raise TypeError(

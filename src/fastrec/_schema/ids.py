@@ -11,6 +11,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base import validate
 from fastrec._base.text import show
+from fastrec._schema.composites import Partition
 from fastrec._schema.dtypes import BYTES, Array
 from fastrec._schema.specs import Fixed, IdSpec, Spec, VarLen, changed
 from fastrec._schema.vocabulary import vocabulary_of
@@ -32,12 +33,12 @@ class Hash(IdSpec):
                 f'Hash takes a spec of "bytes", not {show(spec)}. Lookup takes integers.'
             )
         self.spec, self.buckets = spec, validate.integer("buckets", buckets, 1)
-        as_integers(self, spec)
+        as_integers(self, spec)  # Raises if the pad or the default does not suit.
 
     @property
     def num_ids(self) -> int:
         """The rows that an embedding needs."""
-        return self.buckets
+        return max(self.buckets, _least_rows(self.spec))
 
     @property
     def _native(self) -> _core.Ids:
@@ -79,12 +80,16 @@ class Lookup(IdSpec):
                 raise ValueError("pass oov_buckets or default, but not both")
         self._vocabulary = vocabulary_of(vocabulary, integers=dtype != BYTES)
         self.path = self._vocabulary.path
-        as_integers(self, spec)
+        as_integers(self, spec)  # Raises if the pad or the default does not suit.
 
     @property
     def num_ids(self) -> int:
         """The rows that an embedding needs."""
-        return max(len(self._vocabulary) + self.oov_buckets, (self.default or 0) + 1)
+        return max(
+            len(self._vocabulary) + self.oov_buckets,
+            (self.default or 0) + 1,
+            _least_rows(self.spec),
+        )
 
     @property
     def _native(self) -> _core.Ids:
@@ -104,21 +109,17 @@ class Lookup(IdSpec):
         return f", oov_buckets={self.oov_buckets}" if self.oov_buckets else ""
 
 
-def lists_in(owner: IdSpec, spec: Any) -> Fixed | VarLen:
+def lists_in(owner: IdSpec, spec: Any) -> Fixed | VarLen | Partition:
     """The spec within any Sequence, Stack or Nested."""
     within = spec
-    while isinstance(within, Spec) and not isinstance(within, IdSpec) and (name := _inner(within)):
-        within = getattr(within, name)
-    if not isinstance(within, Fixed | VarLen):
+    while isinstance(within, Spec) and within._wraps and not isinstance(within, IdSpec):
+        within = within._inner
+    if not isinstance(within, Fixed | VarLen | Partition):
         raise TypeError(
-            f"{type(owner).__name__} takes a Fixed or a VarLen, or a Sequence, Stack or Nested of "
-            f"one, not {show(spec)}"
+            f'{type(owner).__name__} takes a Fixed or a VarLen, such as Fixed("bytes"), or a '
+            f"Sequence, Stack, Nested or Partition, not {show(spec)}"
         )
     return within
-
-
-def _inner(spec: Spec) -> str | None:
-    return next((name for name in ("step", "spec") if hasattr(spec, name)), None)
 
 
 def as_integers(owner: Hash | Lookup, spec: Any) -> Any:
@@ -127,20 +128,27 @@ def as_integers(owner: Hash | Lookup, spec: Any) -> Any:
         raise ValueError(
             f"the pad of {show(spec)} is an id, so give it an integer, such as 0 or -1"
         )
-    if name := _inner(spec):
-        return changed(spec, **{name: as_integers(owner, getattr(spec, name))})
-    default = None if spec.default is None else _ids_of(owner, spec._default_cell())
-    return changed(spec, dtype=_INT64, default=default)
+    if spec._wraps:
+        return changed(spec, **{spec._wraps: as_integers(owner, spec._inner)})
+    if spec.default is None:
+        return changed(spec, dtype=_INT64)
+    cell = Fixed(spec.dtype, spec.shape, default=spec.default)._default_cell()
+    return changed(spec, dtype=_INT64, default=ids_of(owner, cell, f"the default of {show(spec)}"))
 
 
-def _ids_of(owner: Hash | Lookup, values: Array) -> Array:
-    native, strings = (
-        owner._native,
-        (v if values.dtype == BYTES else b"%d" % v for v in values.flat),
-    )
-    if None in (ids := list(map(native.of, strings))):
+def ids_of(owner: Hash | Lookup, values: Array, what: str) -> Array:
+    strings = values.flat if values.dtype == BYTES else (b"%d" % value for value in values.flat)
+    if None in (ids := list(map(owner._native.of, strings))):
         raise ValueError(
-            f"the default of {show(owner.spec)} is not in the vocabulary. Add it, or give the "
-            "Lookup oov_buckets= or default=."
+            f"{what} is not in the vocabulary. Add it, or give the Lookup oov_buckets= or default=."
         )
     return np.array(ids, _INT64).reshape(values.shape)
+
+
+def _least_rows(spec: Any) -> int:
+    """Of an embedding that has one for the padding."""
+    return (
+        0
+        if spec is None
+        else max(0 if spec.pad is None else int(spec.pad) + 1, _least_rows(spec._inner))
+    )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fastrec._base.text import encode_key, quote
+from fastrec._base.text import encode_key
 
 FOLDER = re.compile(r"([^=]+)=(.*)", re.DOTALL)
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")  # Not "007", which would merge with "7".
@@ -16,7 +17,11 @@ _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def folders_of(path: str) -> list[str]:
-    return path.partition("::")[0].split("/")[:-1]
+    if "://" in path:  # Of "simplecache::zip://day=3/a::s3://bucket/b.zip", the first with a path.
+        path = next(link for link in path.split("::") if "://" in link)
+    elif "/../" in path:
+        path = os.path.join(os.path.realpath(os.path.dirname(path)), "")
+    return path.split("/")[:-1]
 
 
 def texts_in(folders: Iterable[str]) -> dict[str, str | None]:
@@ -53,13 +58,12 @@ def _is_integer_or_null(text: str | None) -> bool:
     return text is None or bool(_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63)
 
 
-def value_in(path: str, key: str, kind: str) -> Any:
-    """As a value of that kind of numpy dtype, or None if it is missing."""
-    if (text := texts_in(folders_of(path)).get(key)) is None:
-        return None
-    try:
-        if kind == "b":
-            return {"true": True, "false": False}[text.lower()]
-        return encode_key(text) if kind == "O" else int(text) if kind in "iu" else float(text)
-    except (KeyError, ValueError):
-        raise ValueError(f"{quote(key)} is {quote(text)}") from None
+def parsed(text: str, kind: str) -> Any:
+    """As a value of that kind of numpy dtype. Raises ValueError."""
+    if kind == "O":
+        return encode_key(text)
+    if kind == "b" and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if kind == "b" or "_" in text:  # Python would read "2024_01" as a number.
+        raise ValueError
+    return int(text) if kind in "iu" else float(text)

@@ -36,6 +36,7 @@ class Spec:
     length: int | None = None
     compression: str | None = None
     truncate = reinterpret = False
+    _wraps: str | None = None  # The attribute that holds another spec.
 
     def _positional(self, prefix: str) -> list[str]:
         return []
@@ -59,12 +60,16 @@ class Spec:
 
     def _identity(self) -> str:
         """Its source, with the content of any vocabulary in place of its path."""
-        inner = getattr(self, "step", None) or getattr(self, "spec", None)
+        inner = self._inner
         return (
             repr(self).replace(repr(inner), inner._identity())
             if isinstance(inner, Spec)
             else repr(self)
         )
+
+    @property
+    def _inner(self) -> Any:
+        return getattr(self, self._wraps) if self._wraps else None
 
     def _set_key(self, key: str | bytes | None) -> None:
         if not isinstance(key, str | bytes | None):
@@ -228,6 +233,8 @@ class Tensor(EncodedSpec):
 class StepsSpec(Spec):
     """A spec that reads any number of steps, each by `step`."""
 
+    _wraps = "step"
+
     def __init__(
         self,
         step: Any,
@@ -309,6 +316,7 @@ class Repeated(StepsSpec):
 class IdSpec(Spec):
     """A spec that turns the values of another into ids."""
 
+    _wraps = "spec"
     spec: Any
 
 
@@ -379,7 +387,11 @@ def format_shape(shape: Any) -> str:
 
 def _within(step: Any) -> Any:
     """What a Nested cuts into rows, or an IdSpec takes values from. Any other step is itself."""
-    return _within(step.spec) if hasattr(step, "row_lengths") or isinstance(step, IdSpec) else step
+    return (
+        _within(step.spec)
+        if getattr(step, "_wraps", None) == "spec" and not hasattr(step, "keys")
+        else step
+    )
 
 
 def _has_stride(shape: Shape) -> bool:

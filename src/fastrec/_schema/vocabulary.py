@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import os
 import weakref
@@ -14,7 +15,7 @@ from fastrec import _core
 from fastrec._base.text import count, decode_key, literal, printable, quote, show
 from fastrec._schema.dtypes import BYTES, convert
 
-_LOOKED_AT_BYTES = 1024  # For a zero byte, which UTF-16 and compressed files have.
+_CHUNK_BYTES = 1 << 16
 
 _loaded: weakref.WeakValueDictionary[str, _core.Vocabulary] = weakref.WeakValueDictionary()
 
@@ -69,11 +70,20 @@ def _lines_of(path: str, integers: bool) -> _core.Entries:
         )
     with open(path, "rb") as file:
         text = file.read()
-    if 0 in text[:_LOOKED_AT_BYTES]:
+    if not _is_text(text):
         raise ValueError(
-            f"{printable(path)} is not UTF-8 text. Save it as that, with one entry a line."
+            f"{printable(path)} is not UTF-8 text. Save it as that, with one entry a line. For "
+            "other bytes, pass the entries as a list."
         )
     return _core.Entries.of_lines(text, integers)
+
+
+def _is_text(data: bytes) -> bool:
+    chunks = (data[at : at + _CHUNK_BYTES] for at in range(0, len(data), _CHUNK_BYTES))
+    try:  # UTF-16 with no mark passes for UTF-8, but for its zeros.
+        return not any("\0" in text for text in codecs.iterdecode(chunks, "utf-8"))
+    except UnicodeDecodeError:
+        return False
 
 
 def _listed(given: Any, integers: bool) -> _core.Entries:
@@ -93,6 +103,8 @@ def _listed(given: Any, integers: bool) -> _core.Entries:
         raise ValueError(
             f"the spec reads {wanted}, so the vocabulary must list those: {error}"
         ) from None
+    if not integers and len(values) > 1 and all(each.endswith(b"\n") for each in values[:-1]):
+        raise ValueError("the vocabulary's entries end with line breaks. Pass the file's path.")
     return _core.Entries.of_integers(values) if integers else _core.Entries.of_strings(values)
 
 

@@ -106,8 +106,7 @@ def _take_added(given: dict[str, Any], leaves: Sequence[tuple[str, ...]]) -> dic
             spec, "key", None
         ):
             return True
-        inner = getattr(spec, "spec", None) or getattr(spec, "step", None)
-        return inner is not None and names_its_source(inner)
+        return bool(getattr(spec, "_wraps", None)) and names_its_source(spec._inner)
 
     added = [path for path, spec in given.items() if is_new(path) and names_its_source(spec)]
     return {path: given.pop(path) for path in added}

@@ -11,7 +11,7 @@ from fastrec._base.text import printable
 from fastrec._schema.composites import Nested
 from fastrec._schema.dtypes import BYTES, as_dtype, name_of
 from fastrec._schema.images import FloatImage, Image
-from fastrec._schema.specs import EncodedSpec, Fixed, Raw, Repeated, Spec, VarLen, changed
+from fastrec._schema.specs import EncodedSpec, Fixed, IdSpec, Raw, Repeated, Spec, VarLen, changed
 from fastrec._tfds.features import Leaf, Shape, Storage
 
 FLAT_VALUES = "/ragged_flat_values"
@@ -46,6 +46,8 @@ def spec_of(leaf: Leaf) -> Spec:
 
 def replacement(leaf: Leaf, spec: Any) -> Any:
     """A user's spec for a leaf, with the keys and the steps that it leaves unsaid."""
+    if isinstance(spec, IdSpec):
+        return changed(spec, spec=replacement(leaf, spec.spec))
     if isinstance(spec, Image | EncodedSpec) and spec.key is None:
         return _in_levels(leaf, _for_feature(leaf, spec))
     if isinstance(spec, Fixed | VarLen | Repeated) and spec.key is None:
