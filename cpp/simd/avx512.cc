@@ -2,13 +2,15 @@
 #include "simd/kernels.h"
 
 #ifdef __x86_64__
-#define FASTREC_TARGET \
-  __attribute__((      \
-      target("sse4.2,popcnt,bmi,bmi2,avx512f,avx512bw,avx512vbmi,avx512vbmi2,vpclmulqdq")))
+#define FASTREC_TARGET   \
+  __attribute__((target( \
+      "sse4.2,popcnt,lzcnt,prfchw,bmi,bmi2,avx512f,avx512bw,avx512vbmi,avx512vbmi2,vpclmulqdq")))
 #ifndef __clang__  // GCC 12 warns about the undefined vectors in its own headers.
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
+#include <algorithm>
+
 #include "simd/generic_crc.h"
 #include "simd/varint.h"
 #include "simd/x86_crc.h"
@@ -83,16 +85,58 @@ FASTREC_TARGET inline __m512i Offsets() {
                           0x0f0e0d0c0b0a0908, 0x0706050403020100);
 }
 
-// Makes each 64-bit lane the number whose 7-bit digits, lowest first, are the bytes of `digits` at
+// Makes each 32-bit lane the number whose 7-bit digits, lowest first, are the bytes of `digits` at
 // that lane's `offsets`, leaving out offsets past `lasts`. Digits 2c 02 give 44 + 128 * 2 = 300.
-FASTREC_TARGET inline __m512i Gather(__m512i digits, __m512i offsets, __m512i lasts) {
+FASTREC_TARGET inline __m512i GatherFours(__m512i digits, __m512i offsets, __m512i lasts) {
   __m512i lanes =
       _mm512_maskz_permutexvar_epi8(_mm512_cmple_epu8_mask(offsets, lasts), offsets, digits);
   lanes = _mm512_maddubs_epi16(_mm512_set1_epi16(static_cast<short>(0x8001)), lanes);  // a + 128 b
-  lanes = _mm512_madd_epi16(lanes, _mm512_set1_epi32(0x40000001));  // a + 16384 b
+  return _mm512_madd_epi16(lanes, _mm512_set1_epi32(0x40000001));  // a + 16384 b
+}
+
+// The same for 64-bit lanes.
+FASTREC_TARGET inline __m512i Gather(__m512i digits, __m512i offsets, __m512i lasts) {
+  const __m512i lanes = GatherFours(digits, offsets, lasts);
   // Closes the 4-bit gap between the two 28-bit halves. 0xca is the truth table of a ? b : c.
   return _mm512_ternarylogic_epi64(_mm512_set1_epi64(0xfffffff), lanes, _mm512_srli_epi64(lanes, 4),
                                    0xca);
+}
+
+// Decodes varints of up to four bytes, such as tokens, sixteen to a vector, and moves past them.
+// Its windows of 64 bytes overlap by four, so that none has to wait to hear where it starts.
+FASTREC_TARGET inline size_t DecodeShortVarints(const uint8_t*& data, size_t& size, int64_t* out,
+                                                size_t capacity) {
+  const __m512i in_lane = _mm512_and_si512(Offsets(), _mm512_set1_epi8(3));
+  const __m512i lane = _mm512_and_si512(_mm512_srli_epi32(Offsets(), 2), _mm512_set1_epi8(15));
+  size_t count = 0;
+  int done = 0;  // The window's bytes that the one before has decoded.
+  for (; size >= 64 && capacity - count >= 64; data += 60, size -= 60) {
+    const __m512i bytes = _mm512_loadu_si512(data);
+    const uint64_t more = _mm512_movepi8_mask(bytes), two_more = more & more >> 1;
+    if (two_more & two_more >> 2) break;
+    const uint64_t ends = ~more >> done << done;
+    const __m512i digits = _mm512_and_si512(bytes, _mm512_set1_epi8(0x7f));
+    const __m512i firsts = _mm512_maskz_compress_epi8(ends << 1 | uint64_t{1} << done, Offsets());
+    const __m512i lasts = _mm512_maskz_compress_epi8(ends, Offsets());
+    const auto found = static_cast<size_t>(_mm_popcnt_u64(ends));
+    __m512i which = lane;
+    // Three are done in any case, which costs less than to guess wrong whether there are two.
+    for (size_t i = 0; i < std::max<size_t>(found, 48); i += 16) {
+      const __m512i offsets = _mm512_add_epi8(_mm512_permutexvar_epi8(which, firsts), in_lane);
+      const __m512i values = GatherFours(digits, offsets, _mm512_permutexvar_epi8(which, lasts));
+      int64_t* const to = out + count + i;
+      __builtin_prefetch(to + 256, 1);
+      __builtin_prefetch(to + 264, 1);
+      _mm512_storeu_si512(to, _mm512_cvtepu32_epi64(_mm512_castsi512_si256(values)));
+      _mm512_storeu_si512(to + 8, _mm512_cvtepu32_epi64(_mm512_extracti64x4_epi64(values, 1)));
+      which = _mm512_add_epi8(which, _mm512_set1_epi8(16));
+    }
+    count += found;
+    done = 4 - std::countl_zero(ends);
+  }
+  data += done;
+  size -= static_cast<size_t>(done);
+  return count;
 }
 
 // Takes 64 bytes at a time, lists where each varint in them starts and ends, and decodes eight
@@ -103,7 +147,7 @@ FASTREC_TARGET size_t DecodeVarints(const uint8_t* data, size_t size, int64_t* o
   const __m512i eight = _mm512_set1_epi8(8);
   const __m512i in_lane = _mm512_and_si512(Offsets(), _mm512_set1_epi8(7));
   const __m512i lane = _mm512_and_si512(_mm512_srli_epi64(Offsets(), 3), _mm512_set1_epi8(7));
-  size_t count = 0;
+  size_t count = DecodeShortVarints(data, size, out, capacity);
   while (size != 0) {
     const __m512i bytes = _mm512_loadu_si512(data);
     const uint64_t inside = size < 64 ? (uint64_t{1} << size) - 1 : ~uint64_t{0};

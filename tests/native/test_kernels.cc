@@ -67,8 +67,8 @@ void TestLargeCopies(const Kernels& kernels) {
 void TestVarints(const Kernels& kernels) {
   Random random(2);
   for (size_t round = 0; round < 20'000; ++round) {
-    const size_t start = round % 64, most_bits = 1 + random.Below(64);
-    std::vector<int64_t> values(random.Below(150));
+    const size_t start = round % 64, most_bits = 1 + random.Below(round % 2 ? 64 : 30);
+    std::vector<int64_t> values(random.Below(round % 8 == 1 ? 600 : 150));
     std::vector<uint8_t> packed(start);
     for (int64_t& value : values) {
       uint64_t rest = random.Next() >> (63 - random.Below(most_bits));
