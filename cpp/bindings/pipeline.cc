@@ -98,6 +98,10 @@ void BindPipeline(py::module_& module) {
            "workers"_a, "caller_helps"_a, "prefetch_bytes"_a, "changes"_a = nullptr,
            "labels"_a = Labels{}, "starts_early"_a = false)
       .def("next", Next)
+      .def("read_ahead",
+           [](const PythonPipeline& self) {
+             if (!self.pipeline->forked()) self.pipeline->ReadAhead();
+           })
       .def("progress", [](const PythonPipeline& self) { return self.pipeline->progress(); })
       .def("skipped_in_remainder",
            [](const PythonPipeline& self) { return Events{Usable(self).TakeSkippedInRemainder()}; })

@@ -92,6 +92,12 @@ Skipped Pipeline::TakeSkippedInRemainder() {
 
 // The caller's side
 
+void Pipeline::ReadAhead() {
+  const Lock lock = Acquire(mutex_);
+  prefetch_bytes_ = options_.prefetch_bytes;
+  NotifyWaiters();
+}
+
 Pipeline::Outcome Pipeline::Next(Delivery& delivery, Clock::duration timeout) {
   Lock lock = Acquire(mutex_);
   if (prefetch_bytes_ != options_.prefetch_bytes) {

@@ -107,6 +107,9 @@ class Pipeline {
   // With a timeout of zero it neither waits nor works.
   Outcome Next(Delivery& delivery, Clock::duration timeout);
 
+  // Ends an early start, as Next does.
+  void ReadAhead();
+
   // Joins the threads and frees the batches.
   void Stop();
 

@@ -68,3 +68,33 @@ def test_a_failure_to_start_early_waits_for_its_epoch(path, monkeypatch):
         for batch in batches:
             taken.append(batch)
     assert flat(taken) == list(range(999))
+
+
+@pytest.mark.parametrize(("compression", "shuffle"), [*KINDS, ("gzip", "blocks")])
+def test_in_a_loop_over_epochs_the_next_pass_has_begun(path, monkeypatch, compression, shuffle):
+    options = {"batch_size": 50, "shuffle": shuffle}
+    reader = Reader(write(path, numbered(0, 999), compression), IDS, **options)
+    expected, taken = flat(Reader(path, IDS, epochs=3, **options)), flat(reader) + flat(reader)
+    monkeypatch.setattr(_core, "Pipeline", None)  # None can be started now.
+    assert taken + flat(reader) == expected and reader.stats.records == 999
+
+
+def test_a_pass_that_was_begun_serves_no_other_epoch_or_files(path):
+    reader = Reader(write(path, numbered(0, 99)), IDS, shuffle=True)
+    epochs = [flat(reader) for _ in range(3)]
+    reader.set_epoch(1)
+    assert [flat(reader), flat(reader)] == epochs[1:]
+    write(path, numbered(100, 99))
+    assert sorted(flat(reader)) == list(range(100, 199))
+
+
+def test_a_pass_that_was_begun_ends_with_its_stream(path, executions):
+    write(path, numbered(0, 99))
+    readers = [Reader(path, IDS) for _ in range(3)]
+    assert all(len(flat(reader) + flat(reader)) == 198 for reader in readers)
+    readers[1].close()
+    del readers[2]
+    for begun in executions[2::3]:  # The first has made room for the later ones.
+        with pytest.raises(ValueError, match="closed"):
+            begun.next()
+    assert len(executions) == 9

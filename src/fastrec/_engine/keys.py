@@ -37,8 +37,8 @@ def check_keys(files: Catalog, schema: Schema, keys: Collection[str]) -> None:
     _refuse_misspelt(schema, absent - present, present)
     if named := (absent - present) & texts_in(folders_of(files.files[0].name)).keys():
         raise SchemaError(
-            f"{quote(key := min(named))} is in the names of the folders, and in none of the records "
-            f"that were looked at. Read it with fastrec.Partition(key={quote(key)}).",
+            f"{quote(key := min(named))} is in the names of the folders, and in none of the "
+            f"records that were looked at. Read it with fastrec.Partition(key={quote(key)}).",
             feature=key,
         )
     for number, key in enumerate(sorted(absent - present) if met.records > _MANY_RECORDS else []):

@@ -178,7 +178,7 @@ class Plans:
                 plan.renumber(source, supply.known_as)
         return plan
 
-    def execute(self, plan: _core.Plan) -> Execution:
+    def execute(self, plan: _core.Plan, *, early: bool) -> Execution:
         plan.prime()
         waits = self._piped > 0 or any(isinstance(each, RangeReader) for each in self._opened)
         if self._excerpting:
@@ -194,6 +194,7 @@ class Plans:
             pool=self._pool,
             changes=self.watch.changes,
             labels=_core.Labels(files=self._own_numbers, plan=plan),
+            starts_early=early,
         )
 
     def files_of(self, source: int) -> range:

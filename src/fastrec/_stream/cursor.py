@@ -24,6 +24,7 @@ from fastrec._stream.board import Board
 from fastrec._stream.caller import RESUME_BY_STEP
 from fastrec._stream.dealer import Dealer
 from fastrec._stream.items import end_epoch_of
+from fastrec._stream.next_pass import NextPass
 from fastrec._stream.passes import Pass, Start
 
 Request: TypeAlias = int | Mapping[str, Any]  # A step, or a state.
@@ -64,6 +65,7 @@ class Cursor:
         self.partly_checked: str | None = None
         self.boards: weakref.WeakSet[Board] = weakref.WeakSet()
         self.passes: list[Pass] = []
+        self.next_pass = NextPass()
         self._origin, self._since = start, 0  # Where it was last put, and when.
         self._by_user = start != Start()
         self._steps = 0  # That a trainer has taken from there.

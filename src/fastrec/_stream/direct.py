@@ -31,6 +31,8 @@ class DirectItems(ExecutedItems):
         start: Position,
         end_epoch: int | None,
         stride: Stride,
+        *,
+        early: bool,
     ) -> None:
         super().__init__()
         self._rows = rows
@@ -47,7 +49,7 @@ class DirectItems(ExecutedItems):
         self._steps = Steps(0, 1, 1, 0, ())  # The execution's.
         self._index = 0  # Of the next batch, among the execution's steps.
         self._arithmetic = (0, 0, 0, 0, 0, 0)  # What `next` needs of them, as quick plain numbers.
-        self._open_epoch()
+        self._open_epoch(early=early)
 
     @property
     def end(self) -> Position | None:
@@ -88,12 +90,12 @@ class DirectItems(ExecutedItems):
         if early:
             early[0].stop()
 
-    def _open_epoch(self) -> None:
+    def _open_epoch(self, *, early: bool = False) -> None:
         planner = self._planner
         if planner is None or self.end:
             return
         try:
-            self._execution, steps = self._early or self._execute(planner, self._start)
+            self._execution, steps = self._early or self._execute(planner, self._start, early=early)
             self._steps, self._early, (every, self._index) = steps, None, self._stride
             epoch, width = self._start.epoch, steps.batch_size * steps.world_size
             self._arithmetic = epoch, steps.first, every, steps.start, width, steps.full
@@ -149,6 +151,13 @@ class DirectItems(ExecutedItems):
         elif progress.steps == 0 and self.end and every == 1:
             # Resumed inside a remainder that is dropped. The end of a pass is the next one's start.
             self._end_epoch = end_epoch_of(self._start.epoch, self._options.epochs)
-        if self.end and (pool := self._pool):
-            spare_pool.leave(pool, self._rows.files)
+        if self.end:
+            self._leave_pool()
         self._open_epoch()
+
+    def _is_in_last_execution(self) -> bool:
+        return self._start.epoch + 1 == self._end_epoch
+
+    def _leave_pool(self) -> None:
+        if pool := self._pool:
+            spare_pool.leave(pool, self._rows.files)

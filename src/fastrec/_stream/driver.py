@@ -157,11 +157,19 @@ class Driver:
             deliver=deliver,
             more_state=self._state_of_seed(),
         )
+        pass_.next_pass, pass_.begins_next = cursor.next_pass, self._loops_over_passes(pass_)
         agree = agreement.checker(pass_, self.varies_by_epoch, goes_on=goes_on)
         pass_.check = self._checks(agree, caller)
         same_anyway = not self.varies_by_epoch and any(p.finished for p in cursor.passes)
         cursor.add(pass_, may_peek=at is None and not same_anyway)
         return pass_
+
+    def _loops_over_passes(self, pass_: Pass) -> bool:
+        """Whether it follows a whole pass, so that another will probably follow it. A file that
+        has no version could be replaced in between, unnoticed."""
+        follows = any(p.finished and p.position == pass_.start for p in self.cursor.passes)
+        files = (file for records in self.rows.records for file in records.files.files)
+        return follows and pass_.dealer.rows is self.rows and all(f.stat.version for f in files)
 
     def prepare(self, caller: Caller) -> Shard:
         """Looks at the files, and settles the shard."""
@@ -219,6 +227,7 @@ class Driver:
     def close(self) -> None:
         for pass_ in self.cursor.passes:
             pass_.close()
+        self.cursor.next_pass.drop()
         for records in self.rows.records:
             records.files.release()
 

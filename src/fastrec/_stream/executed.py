@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from fastrec import _core
 from fastrec._base.errors import NoRecordsError
 from fastrec._base.options import Options
@@ -9,16 +11,21 @@ from fastrec._engine.execution import Execution
 from fastrec._engine.watch import Watch
 from fastrec._order.order import Position
 from fastrec._order.steps import Stride
-from fastrec._stream.items import Stats, add_stats, closed_error
+from fastrec._stream.items import Item, Stats, add_stats, closed_error
 
 
 class ExecutedItems:
     """An execution starts as soon as the one before has ended, so that it reads ahead. If that
-    fails, the error waits for the next batch."""
+    fails, the error waits for the next batch.
+
+    Attributes:
+        on_all_read: Called once the last execution has read all its records.
+    """
 
     _watch: Watch
 
     def __init__(self) -> None:
+        self.on_all_read: Callable[[], None] | None = None
         self._execution: Execution | None = None
         self._served: Execution | None = None  # See `pipeline`.
         self._earlier, self._earlier_steps = Stats(), 0
@@ -39,6 +46,24 @@ class ExecutedItems:
 
     def _start_next_early(self) -> None:
         """The execution has read all its records, and has batches left to give."""
+
+    def _is_in_last_execution(self) -> bool:
+        raise NotImplementedError
+
+    def _leave_pool(self) -> None:
+        """To the next pass."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def next(self) -> Item | None:
+        raise NotImplementedError
+
+    def read_ahead(self) -> None:
+        """After an early start, in which it makes only its first batch."""
+        if execution := self._execution:
+            execution.pipeline.read_ahead()
 
     @property
     def stats(self) -> Stats:
@@ -86,6 +111,14 @@ class ExecutedItems:
     def _handle_events(self, execution: Execution, events: _core.Events) -> None:
         """Warns of skipped records, and goes on after the last batch."""
         self._watch.report(events, execution.explainer)
+        if (
+            (call := self.on_all_read)
+            and (events.last or events.draining)
+            and self._is_in_last_execution()
+        ):
+            self.on_all_read = None
+            self._leave_pool()
+            call()
         if events.last:
             self._go_on(execution)
         elif events.draining:

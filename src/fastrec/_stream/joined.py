@@ -37,7 +37,9 @@ def open_joined(dealer: Dealer, start: Position, stride: Stride) -> Items:
             else:
                 source = root.one_source(next(numbers))
                 if reads:
-                    items = PlannedItems(Dealer(source, dealer.shard), start, None, stride)
+                    items = PlannedItems(
+                        Dealer(source, dealer.shard), start, None, stride, early=False
+                    )
                     opened.append(items)
             for map_ in map(Map._make, maps if items else ()):
                 checked = map_._replace(function=functools.partial(_keeping_rows, map_.function))

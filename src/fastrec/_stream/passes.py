@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import opcode
 import sys
 import threading
@@ -19,6 +20,7 @@ from fastrec._stream.direct import DirectItems
 from fastrec._stream.executed import ExecutedItems
 from fastrec._stream.items import Items, Stage, Stats, add_stats, closed_error, end_epoch_of
 from fastrec._stream.joined import open_joined
+from fastrec._stream.next_pass import NextPass
 from fastrec._stream.planned import PlannedItems
 from fastrec._stream.threads import ThreadedItems
 
@@ -36,12 +38,18 @@ class Start(NamedTuple):
 
 
 def open_items(dealer: Dealer, start: Position, end_epoch: int | None, stride: Stride) -> Items:
+    if isinstance(dealer.rows, Mixed) and dealer.rows.is_joined:
+        return open_joined(dealer.in_epoch(start.epoch), start, stride)
+    return _open_executed(dealer, start, end_epoch, stride, early=False)
+
+
+def _open_executed(
+    dealer: Dealer, start: Position, end_epoch: int | None, stride: Stride, *, early: bool
+) -> ExecutedItems:
     dealer = dealer.in_epoch(start.epoch)
     if rows := dealer.direct_rows:
-        return DirectItems(rows, dealer.options, start, end_epoch, stride)
-    if isinstance(dealer.rows, Mixed) and dealer.rows.is_joined:
-        return open_joined(dealer, start, stride)
-    return PlannedItems(dealer, start, end_epoch, stride)
+        return DirectItems(rows, dealer.options, start, end_epoch, stride, early=early)
+    return PlannedItems(dealer, start, end_epoch, stride, early=early)
 
 
 class Pass:
@@ -56,6 +64,8 @@ class Pass:
 
     Attributes:
         check: Called before batch 1, 2, 4 and so on, and before the last, with its number.
+        next_pass: The stream's, whose reading this pass takes over if it was meant for it.
+        begins_next: Whether it begins the pass after itself there.
         on_end: Called once the pass gives no more.
         was_dropped_at_once: By the call that took its batch, as in `next(iter(x))`.
     """
@@ -77,7 +87,8 @@ class Pass:
         self.before_last: tuple[int, int] = start  # The position one batch earlier.
         self.check: Callable[[int, bool], None] | None = None
         self.on_end: Callable[[], None] = lambda: None
-        self.was_dropped_at_once = False
+        self.next_pass: NextPass | None = None
+        self.begins_next = self.was_dropped_at_once = False
         self._stages, self._stride, self._deliver = stages, stride, deliver
         self._more_state = dict(more_state or {})
         self._items: Items | None = None
@@ -167,12 +178,22 @@ class Pass:
         if self._elsewhere:
             self._items = items = self._elsewhere(position)
         else:
-            end_epoch = end_epoch_of(position.epoch, self.dealer.options.epochs)
-            self._items = items = open_items(self.dealer, position, end_epoch, self.stride)
+            self._items = items = self._open_here(position)
         for stage in self._stages:
             self._items = items = stage(items)
         if self._closed:  # By another thread, meanwhile.
             self._close_items()
+        return items
+
+    def _open_here(self, position: Position) -> Items:
+        dealer, next_pass, epochs = self.dealer, self.next_pass, self.dealer.options.epochs
+        end_epoch = end_epoch_of(position.epoch, epochs)
+        begun = next_pass.take(dealer, position) if next_pass else None
+        items = begun or open_items(dealer, position, end_epoch, self.stride)
+        if next_pass and self.begins_next and end_epoch and isinstance(items, ExecutedItems):
+            start, end = Position(end_epoch), end_epoch_of(end_epoch, epochs)
+            open_ = functools.partial(_open_executed, dealer, start, end, EVERY_STEP, early=True)
+            items.on_all_read = functools.partial(next_pass.begin, dealer, start, open_)
         return items
 
     def ready(self, seconds: float) -> bool:
@@ -260,6 +281,8 @@ class Pass:
         if items:
             items.close()
             self._earlier = add_stats(self._earlier, items.stats)
+            if self.next_pass:
+                self.next_pass.read_ahead()
 
 
 class Batches:

@@ -78,7 +78,7 @@ class PlannedItems(ExecutedItems):
     """Each plan is made while the threads are at work on the one before."""
 
     def __init__(
-        self, dealer: Dealer, start: Position, end_epoch: int | None, stride: Stride
+        self, dealer: Dealer, start: Position, end_epoch: int | None, stride: Stride, *, early: bool
     ) -> None:
         super().__init__()
         rows, options = dealer.rows, options_of_worker(dealer.options, stride)
@@ -101,7 +101,7 @@ class PlannedItems(ExecutedItems):
         self._coming: _Steps | Exception | None = None
         self._ended = False
         self._plan_ahead()
-        self._start_plan()
+        self._start_plan(early=early)
 
     @property
     def end(self) -> Position | None:
@@ -157,14 +157,14 @@ class PlannedItems(ExecutedItems):
         except Exception as error:
             self._coming = error
 
-    def _start_plan(self) -> None:
+    def _start_plan(self, *, early: bool = False) -> None:
         plans, coming = self._plans, self._coming
         self._steps, self._index = None, 0
         if isinstance(coming, Exception):
             self._waiting_error = coming
         elif plans and coming:
             self._steps = coming
-            self._execution = plans.execute(coming.plan) if coming.plan else None
+            self._execution = plans.execute(coming.plan, early=early) if coming.plan else None
             self._plan_ahead()
         else:
             self._ended = self._plans is not None
@@ -184,5 +184,12 @@ class PlannedItems(ExecutedItems):
             self._start = self._position_after(len(steps.positions))
         self._stop_execution()
         self._start_plan()
-        if plans and self._ended:
+        if self._ended:
+            self._leave_pool()
+
+    def _is_in_last_execution(self) -> bool:
+        return self._coming is None
+
+    def _leave_pool(self) -> None:
+        if plans := self._plans:
             plans.leave_pool()
