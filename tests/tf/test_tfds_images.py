@@ -71,3 +71,14 @@ def test_advised_specs_keep_every_record(tmp_path, size, odd):
     for line in re.findall("specs=(.*)", str(raised.value)):
         [batch] = fastrec.tfds.load(folder, "train", specs=eval(line))
         assert batch["x"].shape[::3] == (2, 3)
+
+
+def test_a_mix_tells_tfds_rules_from_those_of_the_same_plain_spec(tmp_path):
+    folder = dataset(tmp_path / "set", [FILES["grey"]], "uint16", 9, 11, 1)
+    specs = {"x": fastrec.Image((9, 11), channels=1, dtype="uint16")}
+    theirs = fastrec.tfds.load(folder, "train", specs=specs, batch_size=2)
+    plain = fastrec.Reader(folder, specs, batch_size=2)
+    levels = PHOTO[..., :1].astype(int)
+    batch = next(iter(fastrec.mix([theirs, plain], source="source")))
+    assert np.array_equal(batch["x"][np.argsort(batch["source"])], [levels * 257, levels])
+    assert theirs.schema["x"] != plain.schema["x"]

@@ -145,7 +145,7 @@ def _description(schema: Schema, options: Options) -> str:
         )
         + ("exact",) * c.timesteps.exact
         + ("eos",) * bool(c.eos)
-        + (c.ids_identity,) * bool(c.ids)
+        + (c.identity,) * bool(c.ids)
         for c in schema.columns[:-2]
     ]
     checks = options.check_crc, options.on_damage, options.max_record_bytes

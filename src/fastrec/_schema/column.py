@@ -60,7 +60,7 @@ class Column:
     compressed: bool = False
     reinterpret: bool = False
     ids: Any = None  # The Hash or Lookup that its values go through.
-    ids_identity: str = ""  # So that its repr, by which caches go, tells vocabularies apart.
+    identity: str = ""  # What its spec's repr hides. Caches and mixes go by the column's repr.
     stacked: tuple[bytes, ...] = ()
     aliases: tuple[bytes, ...] = ()  # What its keys are called in an excerpt.
     sparse: SparseIndex | None = None

@@ -69,7 +69,7 @@ def column_of(name: str, spec: Any) -> Column:
         return dataclasses.replace(
             column,
             ids=spec,
-            ids_identity=spec._identity(),
+            identity=spec._identity(),
             spec=column.spec and lists_in(spec, spec.spec),
         )
     if isinstance(spec, Stack):
@@ -84,7 +84,9 @@ def column_of(name: str, spec: Any) -> Column:
         require_libraries()  # It may have been pickled on another machine.
         shape = (*(spec.size or (None, None)), spec.channels)
         column = _feature_column(name, spec)
-        return dataclasses.replace(column, encoding=_core.Encoding.IMAGE, shape=shape)
+        return dataclasses.replace(
+            column, encoding=_core.Encoding.IMAGE, shape=shape, identity=spec._identity()
+        )
     if isinstance(spec, FeatureSpec):
         return _feature_column(name, spec)
     if is_tensorflow_spec(spec):

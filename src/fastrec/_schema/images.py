@@ -149,6 +149,9 @@ class Image(FeatureSpec):
             self.view = 0
             self.resample = None if self.resample == "bilinear" else self.resample
 
+    def _identity(self) -> str:
+        return repr((self, self._as_tensorflow, self._holds_classes))
+
     @property
     def _random(self) -> bool:
         return self.flip or isinstance(self.crop, RandomResizedCrop)
