@@ -1,15 +1,21 @@
 """In a pass of several epochs, the next makes its first batch while the last ones wait."""
 
 import time
+import weakref
 
 import pytest
 from support import IDS, flat, numbered, write
 
 from fastrec import Reader, _core
 from fastrec._engine import execution
-from fastrec._stream import direct
+from fastrec._stream import direct, next_pass
 
 KINDS = [("none", False), ("none", True), ("gzip", False)]
+
+
+@pytest.fixture(autouse=True)
+def without_the_streams_of_earlier_tests(monkeypatch):
+    monkeypatch.setattr(next_pass, "_holders", weakref.WeakValueDictionary())
 
 
 @pytest.fixture
@@ -88,13 +94,14 @@ def test_a_pass_that_was_begun_serves_no_other_epoch_or_files(path):
     assert sorted(flat(reader)) == list(range(100, 199))
 
 
-def test_a_pass_that_was_begun_ends_with_its_stream(path, executions):
+def test_two_streams_begin_passes_at_a_time_which_end_with_them(path, executions):
     write(path, numbered(0, 99))
     readers = [Reader(path, IDS) for _ in range(3)]
     assert all(len(flat(reader) + flat(reader)) == 198 for reader in readers)
-    readers[1].close()
-    del readers[2]
-    for begun in executions[2::3]:  # The first has made room for the later ones.
+    assert len(executions) == 3 + 3 + 2
+    readers[0].close()
+    del readers[1]
+    for begun in executions[2:6:3]:
         with pytest.raises(ValueError, match="closed"):
             begun.next()
-    assert len(executions) == 9
+    assert len(flat(readers[1])) == 99 and len(executions) == 10
