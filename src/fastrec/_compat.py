@@ -1,4 +1,4 @@
-"""Versions of pickles, and the upgrade of those of release 505a313, which have none.
+"""Versions of pickles, and the upgrade of those from commit 505a313, which have none.
 
 Those name private classes, by modules that have since gone. Stand-ins under the old names catch
 what was pickled, and it is then turned into today's plain data. docs/dev/formats.md describes that.

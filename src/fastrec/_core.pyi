@@ -22,7 +22,7 @@ MOST_VOCABULARY_BYTES: int
 # Faults
 
 class Fault(Exception):
-    """Its argument is a Damaged, Mismatch, FileError, PipeError or CountError."""
+    """Its argument is one of the classes below, which Explainer.error puts into words."""
 
 class DamageCause(enum.Enum):
     LENGTH_CHECKSUM = ...

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from fastrec import _compat
 from fastrec._base import validate
+from fastrec._base.options import MOST_THREADS
 from fastrec._base.text import count
 from fastrec._callers.find import caller_of
 from fastrec._callers.from_generator import FROM_GENERATOR, is_from_generator
@@ -26,7 +27,6 @@ from fastrec._stream.map import Map, check_function
 from fastrec._stream.passes import Batches, Start
 
 Self = TypeVar("Self", bound="Stream")
-_MOST_THREADS = 1024
 _OF_READERS = ("select", "split", "filter", "cache", "pack", "bucket", "windows", "scan", "gather")
 
 
@@ -125,7 +125,7 @@ class Stream:
 
     def _with_map(self, function: Callable[..., Any], threads: int, random: int | None) -> Stream:
         check_function(function, takes_rng=random is not None)
-        map_ = Map(function, min(validate.integer("threads", threads, 1), _MOST_THREADS), random)
+        map_ = Map(function, min(validate.integer("threads", threads, 1), MOST_THREADS), random)
         return stream_of(self._driver.with_map(map_), Stream)
 
     def close(self) -> None:
@@ -220,8 +220,8 @@ def _how_to_nest(driver: Driver, method: str) -> str:
         return f"Call {method} on the Reader, and not on its scan"
     if driver.rows.kind == method:
         return "Call it once"
-    if driver.rows.kind in ("pack", "bucket", "windows") or not driver.maps:
-        return f"Call {method} first, and then {driver.rows.kind or 'scan'}"
+    if driver.rows.kind in ("pack", "bucket", "windows"):
+        return f"Call {method} first, and then {driver.rows.kind}"
     return (
         f"Call {method} before map. If it needs what the function returns, call "
         f"reader.cache(folder, function){'' if method == 'cache' else f'.{method}(...)'}"

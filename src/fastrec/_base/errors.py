@@ -58,7 +58,7 @@ class SchemaError(Error, ValueError):
 
 
 class NoRecordsError(Error, ValueError):
-    """An endless reader has nothing to read."""
+    """There is nothing to read, pack, cut or cache. Users catch it as Error or ValueError."""
 
 
 class DataWarning(UserWarning):

@@ -18,6 +18,7 @@ Shard: TypeAlias = tuple[int, int]  # A rank, and the world size.
 EVERYTHING = (0, 1)
 DEFAULT_RECORD_LIMIT = 2**31
 DEFAULT_SHUFFLE_BUFFER = 256 << 20
+MOST_THREADS = 1024
 _MOST_THREADS_UNASKED = 16
 _MOST_RANKS_GUESSED = 8  # A machine rarely has more accelerators.
 
@@ -89,7 +90,7 @@ class Options:
     def thread_count(self) -> int:
         """What was asked for, or else this rank's share of the cores that it may use."""
         if self.threads is not None:
-            return min(self.threads, 1024)
+            return min(self.threads, MOST_THREADS)
         machine = os.cpu_count() or 1
         allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
         share = int(min(machine, _cpu_quota()) // _ranks_on_this_machine(self.world_size))

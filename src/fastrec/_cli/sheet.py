@@ -1,4 +1,4 @@
-"""Draws pictures as a contact sheet. This is the only module that needs Pillow."""
+"""Draws pictures as a contact sheet, with Pillow."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ from fastrec._copy.shuffle import Holding, Rows, Shuffle
 from fastrec._engine.catalog import Catalog
 
 # Shows one step of the work under a label.
-Progress: TypeAlias = Callable[[str], contextlib.AbstractContextManager[Report]]
+ProgressBar: TypeAlias = Callable[[str], contextlib.AbstractContextManager[Report]]
 
 
 class Copied(NamedTuple):
@@ -35,7 +35,7 @@ class _Route(NamedTuple):
 
 
 def copy_files(
-    files: Catalog, output: Output, compression: str | None, seed: int | None, progress: Progress
+    files: Catalog, output: Output, compression: str | None, seed: int | None, progress: ProgressBar
 ) -> Copied:
     """Shuffles unless `seed` is None."""
     format_ = formats.format_for(output.name, compression)
@@ -80,7 +80,7 @@ def _reported(batches: Iterable[Rows], total: int, report: Report) -> Iterator[R
         report(done / max(total, 1))
 
 
-def _as_records(files: Catalog, path: str, progress: Progress) -> tuple[Catalog, int]:
+def _as_records(files: Catalog, path: str, progress: ProgressBar) -> tuple[Catalog, int]:
     """Parquet files as one temporary TFRecord file, so that errors arise in the input's order."""
     from fastrec._copy import parquet
 

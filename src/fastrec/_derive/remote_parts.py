@@ -84,7 +84,7 @@ class RemoteParts:
             self._store.remove(claim)
 
     def _save_index(self, described: Described | None, path: str) -> None:
-        """Which spares the manifest a download of the part."""
+        """Stores the part's index beside it, so that making the manifest needs no download."""
         if described:
             sizes = manifest.unpacked(described.numbers[manifest.SIZES], described.records)
             file = described.file._replace(location=path, stat=self._store.stat(path), remote=True)

@@ -56,7 +56,7 @@ class Sequential(NamedTuple):
     mappings: Sequence[_core.Mapping | None] = ()  # Of all files, if the caller keeps them.
 
 
-class Lookup(NamedTuple):
+class ByNumber(NamedTuple):
     """Records fetched by number."""
 
     table: _core.FileTable
@@ -115,7 +115,7 @@ class Execution:
         files: Sequence[File],
         schema: Schema,
         options: Options,
-        reading: Sequential | Lookup | Planned,
+        reading: Sequential | ByNumber | Planned,
         schedule: _core.BatchSchedule,
         *,
         pool: _core.Pool | None = None,
@@ -139,7 +139,7 @@ class Execution:
         )
         if isinstance(reading, Planned):
             source, self.explainer, waits = reading
-        elif isinstance(reading, Lookup):
+        elif isinstance(reading, ByNumber):
             source = _core.indexed_source(
                 reading.table, schedule, reading.share, reading.shuffle_key, options.checks(), pool
             )

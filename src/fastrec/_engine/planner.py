@@ -10,7 +10,7 @@ import numpy as np
 from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
-from fastrec._engine.execution import Lookup, Sequential, Span, open_schedule
+from fastrec._engine.execution import ByNumber, Sequential, Span, open_schedule
 from fastrec._order.order import LANES, Blocks, Order, Position
 from fastrec._order.steps import Steps, Stride
 from fastrec._schema.dtypes import Array
@@ -21,7 +21,7 @@ _WHOLE = _core.UNBOUNDED  # As that last number: the file is read whole, and nee
 
 
 class EpochReading(NamedTuple):
-    reading: Sequential | Lookup
+    reading: Sequential | ByNumber
     schedule: _core.BatchSchedule
     steps: Steps  # If the records are not counted, full steps without end.
 
@@ -60,7 +60,7 @@ class Planner:
             step_stride=options.batch_size * options.world_size,
             tail=steps.tail_positions(rank),
         )
-        lookup = Lookup(self._table, share, self._order.permutation_key(start.epoch))
+        lookup = ByNumber(self._table, share, self._order.permutation_key(start.epoch))
         return EpochReading(lookup, self._schedule(steps, 0, stride), steps)
 
     def _plan_uncounted(self, start: Position, stride: Stride) -> EpochReading:

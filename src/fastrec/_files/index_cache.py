@@ -19,14 +19,14 @@ from fastrec._files.any_store import store_for
 from fastrec._files.atomic import unsynced_file
 from fastrec._files.file import File
 from fastrec._files.permissions import Access
+from fastrec._files.sniff import BEST_DEFLATE_RATIO
 from fastrec._files.stamps import STAMP_BYTES, Stamp, fits, fits_a_copy, stamp_of
-from fastrec._files.store import INDEX_SUFFIX, behind_caches, public_name
+from fastrec._files.store import INDEX_SUFFIX, SMALLEST_RECORD, behind_caches, public_name
 
 # Follows the stamp of an index with damage. Without it, the index is from a recovery that lost
 # the records after a torn one, and is built anew.
 RECOVERY = b"\x02"
 _LENGTH = struct.Struct("<Q")
-_FRAMING_BYTES = 16
 _MOST_HEADERS = 1 << 14  # Past this, building an index is quicker than checking it.
 
 
@@ -82,7 +82,7 @@ def _confirm(index: _core.Index, file: File) -> _core.Index | None:
     try:
         with open(file.location, "rb", buffering=0) as data:
             for begin, end in itertools.pairwise(offsets):
-                length = _LENGTH.pack(end - begin - _FRAMING_BYTES)
+                length = _LENGTH.pack(end - begin - SMALLEST_RECORD)
                 if os.pread(data.fileno(), _LENGTH.size, begin) != length:
                     return None
     except OSError:
@@ -143,5 +143,5 @@ def _read(file: File, options: Options, beside: bool) -> tuple[_core.Index | Non
 def _load_if_plausible(
     file: File, size: int, read_into: Callable[[memoryview], bool]
 ) -> _core.Index | None:
-    inflated = file.stat.size * (1032 if file.compressed else 1)  # Deflate's best ratio.
+    inflated = file.stat.size * (BEST_DEFLATE_RATIO if file.compressed else 1)
     return _core.Index.load(size, read_into) if size <= 1024 + 3 * inflated else None

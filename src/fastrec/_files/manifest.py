@@ -27,7 +27,7 @@ from fastrec._files.any_store import store_for
 from fastrec._files.atomic import unsynced_file
 from fastrec._files.file import REMOTE_REQUESTS, Entry, File, map_in_threads
 from fastrec._files.permissions import Access
-from fastrec._files.sniff import Format
+from fastrec._files.sniff import BEST_DEFLATE_RATIO, Format
 from fastrec._files.store import (
     SMALLEST_RECORD,
     Stat,
@@ -43,7 +43,6 @@ SIZES, CHECKSUMS = "sizes", "checksums"  # Of each record with its framing, and 
 
 _MOST_STORED_BYTES, _MOST_BYTES = 64 << 20, 256 << 20  # That is about a million files.
 _READ_BYTES = 8 << 20
-_BEST_RATIO = 1032  # Deflate's.
 
 
 class Described(NamedTuple):
@@ -196,7 +195,7 @@ def _listed(row: Any, manifest: str, copied_ns: int) -> Listed:
         inflated,
         *(n for each in numbers for n in each[1:]),
     )
-    most = {"none": size, "gzip": size * _BEST_RATIO, "zlib": size * _BEST_RATIO}[compression]
+    most = size * {"none": 1, "gzip": BEST_DEFLATE_RATIO, "zlib": BEST_DEFLATE_RATIO}[compression]
     is_typed = all(type(n) is int and 0 <= n < 2**62 for n in counts) and type(time) is int
     if not is_typed or not records * SMALLEST_RECORD <= inflated <= most:
         raise ValueError

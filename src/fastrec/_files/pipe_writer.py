@@ -40,7 +40,7 @@ def _assessable(file: File) -> bool:
 class PipeWriter:
     """Fills pipes in the order of `add`, `at_once` at a time, as the core comes to want them.
 
-    `sharers` is how many Pipe writers the pass has.
+    `sharers` is how many PipeWriters the pass has.
     """
 
     def __init__(

@@ -72,6 +72,7 @@ def store_to_write(url: str, storage_options: Mapping[str, Any] | None) -> Fsspe
     if not isinstance(store, FsspecStore) or isinstance(store, HttpStore) or not folder_of(url):
         raise ValueError(
             f"nothing can be written at {printable(public_name(url))}. Write to a bucket, with no "
-            "query or archive in its URL, or to a local folder."
+            "query or archive in its URL, or to a local folder. To index such files, leave out "
+            "--beside."
         )
     return store

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from fastrec import _core
 from fastrec._base.text import quote
 
+BEST_DEFLATE_RATIO = 1032
+
 HEAD_BYTES = 4096
 WINDOW_BITS = {"gzip": 31, "zlib": 15}
 

@@ -99,7 +99,7 @@ def _mixed_kinds(wanted: Kind) -> str:
 
 
 class _Case:
-    """One column's mismatch. Each cause has a method of its name, but for those of images."""
+    """One column's mismatch. Causes that images.py and structure.py leave have a method here."""
 
     def __init__(
         self,

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 from fastrec._base.digests import digest, key
 from fastrec._base.options import Options
 
-VERSION = 2  # It has brought "lanes" in place of "blocks". The other orders are those of version 1.
-LANES = 16  # Files or blocks that the block shuffle of version 1 reads side by side.
+VERSION = 2  # shuffle="blocks" gives the order "lanes". The order "blocks" is release 0.2's.
+LANES = 16  # Files or blocks that release 0.2's block shuffle reads side by side.
 LARGEST_TURN_BYTES = 256 << 10  # What it reads of one lane before the next has its turn.
 LARGEST_BLOCK_BYTES = 8 << 20
 MANY_FILES = 128  # So many mix well enough whole, which spares lanes their indexes.
@@ -121,7 +121,7 @@ def crops_key(seed: int, epoch: int) -> int:
 
 
 class Blocks(NamedTuple):
-    """How the block shuffle of version 1 cuts up its files."""
+    """How release 0.2's block shuffle cuts up its files."""
 
     buffer_bytes: int
     file_count: int

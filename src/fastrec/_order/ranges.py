@@ -1,6 +1,6 @@
 """The order of a selection, a pack or buckets where each rank reads a contiguous range.
 
-That is so for compressed or remote files with no shuffle, and for the block shuffle of order 1.
+That is so for compressed or remote files with no shuffle, and for release 0.2's block shuffle.
 
 The epoch's blocks are cut into a group for each rank, and a group's blocks are dealt to *lanes*,
 which are read side by side. Each *round* takes the next part of every lane, as much as fits the

@@ -12,7 +12,7 @@ from fastrec._order import order as orders
 from fastrec._order.order import Order, Position
 
 VERSION = 2
-PLANNED_VERSION = 3  # Of selections, packs, buckets and mixes.
+PLANNED_VERSION = 3  # Of selections, packs, buckets, windows and mixes.
 _ORDER_KEYS = [field.name for field in dataclasses.fields(Order)]
 _KEYS_BETWEEN_EPOCHS = ["order", "seed"]  # There, ranks may split the next epoch in any way.
 _SHARING_KEYS = {*_ORDER_KEYS, "skips_over_bytes"} - set(_KEYS_BETWEEN_EPOCHS)

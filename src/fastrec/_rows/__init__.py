@@ -1,1 +1,1 @@
-"""Rows: what a stream deals out. A selection, a pack, buckets and a mix are made from others."""
+"""Rows: what a stream deals out. All but a Reader's own are made from others."""

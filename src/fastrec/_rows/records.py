@@ -34,7 +34,8 @@ class RecordRows(LaidOut):
     unchecked_keys: set[str]  # Optional ones. Shared with copies, and emptied by the first look.
     selection: Selection | None = None
     sharers: int = 1  # Of the shuffle buffer, in a mix.
-    pinned: bool = True  # Whether `files` has the versions that were selected from. 0.2 had not.
+    # Whether `files` has the versions that were selected from. False in a pickle of release 0.2.
+    pinned: bool = True
     fetches_remote: bool = False  # Whether remote records are worth a request each.
     adopted: Adopted | None = None
 
@@ -82,7 +83,8 @@ class RecordRows(LaidOut):
         order, own = saved.get("order"), self._own_order
         had_blocks = own == "lanes" or (own == "full" and self.files.any_piped)
         adopts = (order == "blocks" and had_blocks) or (order == "lanes" and own == "full")
-        if (order, own, self.options.shuffle) == ("full", "lanes", True):  # It has no manifest now.
+        if (order, own, self.options.shuffle) == ("full", "lanes", True):
+            # The state was saved while these files had a manifest.
             adopts = self.files.has_large_records()
         adopted = Adopted(saved["order"], end_epoch) if adopts else None
         sharers = saved.get("sharers")

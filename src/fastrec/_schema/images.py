@@ -162,6 +162,7 @@ class Image(FeatureSpec):
 
     @property
     def _grey_palette(self) -> _core.GreyPalette:
+        """Read by cpp/bindings/schema.cc."""
         if self.resample == "nearest" or self._holds_classes:
             return _core.GreyPalette.INDICES
         if self.resample in _BLENDING or self._as_tensorflow:

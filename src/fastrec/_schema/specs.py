@@ -358,9 +358,6 @@ class Payload(Spec):
 
     __module__ = "fastrec"
 
-    def _positional(self, prefix: str) -> list[str]:
-        return []
-
 
 def is_tensorflow_spec(spec: object) -> bool:
     return isinstance(spec, tuple) and type(spec).__module__.startswith("tensorflow")

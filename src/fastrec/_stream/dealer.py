@@ -60,7 +60,8 @@ class Dealer:
     def cheap_to_count(self) -> bool:
         """Whether `steps_from` takes little time, or time that a pass would take anyway.
 
-        It decides a stage of TensorFlow's checkpoints, so it cannot change.
+        It decides whether a tf.data pipeline asserts its length. Checkpoints name that stage, so
+        this rule cannot change.
         """
         rows = self.rows
         if not isinstance(rows, RecordRows) or rows.kind or self.shard[1] > 1:

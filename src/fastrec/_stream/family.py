@@ -1,14 +1,14 @@
 """Refuses the mistakes that come from taking a Reader's position for that of a stream made from it.
 
-A map shares its stream's position. A selection, a pack, buckets and a mix have other rows, and so
-a position of their own.
+A map shares its stream's position. A selection, a pack, buckets, windows and a mix have other rows,
+and so a position of their own.
 """
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-_OWN_POSITION = "A selection, a pack, buckets and a mix have a position of their own."
+_OWN_POSITION = "A selection, a pack, buckets, windows and a mix have a position of their own."
 _MOST_REPEATS = 2
 
 

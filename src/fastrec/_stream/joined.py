@@ -1,4 +1,4 @@
-"""A pass over a mix whose members are mapped, bucketed, or mixes themselves.
+"""A pass over a mix that one plan cannot read; see Mixed.is_joined.
 
 Each source is read by itself, in batches of just the rows that it has in a step. Each member's maps
 see those. The batches are then joined, and their rows put in the mix's order.

@@ -236,7 +236,8 @@ class Pass:
         if self.finished or (self._closed and self._items is None):
             return
         self._ended, self._taken = isinstance(error, Exception), self.progress[0]
-        self._closed |= not self._ended and self.caller.ahead is not None  # That is not known.
+        # Behind a read-ahead, where the user is cannot be told.
+        self._closed |= not self._ended and self.caller.ahead is not None
         self._close_items()
 
     def pipeline(self, events: _core.Events | None) -> _core.Pipeline | None:

@@ -21,7 +21,7 @@ from fastrec._files.fileset import MOST_SHARDS_ALL_SAMPLED, SHARDS_SAMPLED
 from fastrec._files.search import Search
 from fastrec._files.shards import check_file_count
 from fastrec._files.sniff import Format
-from fastrec._files.store import public_name
+from fastrec._files.store import SMALLEST_RECORD, public_name
 from fastrec._messages.faults import not_as_listed
 from fastrec._tfds.document import Node
 from fastrec._tfds.folder import Folder, stays_inside
@@ -29,7 +29,6 @@ from fastrec._tfds.folder import Folder, stays_inside
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _VARIABLE = re.compile(r"\{([^{}]*)\}")
 _DIGITS = re.compile("[0-9]{5,9}")  # A shard's number or count.
-_FRAMING_BYTES = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,7 +128,7 @@ def open_shards(
             if not shard.records:
                 return None
             raise _Missing(shard, location) from None
-        too_small = not file.compressed and file.size < _FRAMING_BYTES * shard.records
+        too_small = not file.compressed and file.size < SMALLEST_RECORD * shard.records
         if too_small and options.on_damage == "raise":
             file.check_format()
             raise not_as_listed(file, None)

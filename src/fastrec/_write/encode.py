@@ -226,14 +226,14 @@ def _one_for_each_key(features: Iterable[Written]) -> list[Lists]:
     return list(written.values())
 
 
-def is_optional(column: Column) -> bool:
+def may_be_left_out(column: Column) -> bool:
     needs_steps = column.timesteps.exact and column.timesteps.max_length
     may_lack = column.default or column.free or (column.sequence and not column.required)
     return bool(may_lack) and not needs_steps
 
 
 def _check_optional(column: Column, present: Array | None) -> None:
-    if not is_optional(column):
+    if not may_be_left_out(column):
         where = "" if present is None or len(present) == 1 else f" in row {present.argmin():,}"
         why = "" if present is None else " (it is masked, None or NA)"
         if needs_steps := column.timesteps.exact and column.timesteps.max_length:

@@ -8,7 +8,7 @@ from typing import Any
 from fastrec import _core
 from fastrec._schema.columns import Column, Schema
 from fastrec._schema.tree import flatten_dicts
-from fastrec._write.encode import encode_rows, is_optional
+from fastrec._write.encode import encode_rows, may_be_left_out
 from fastrec._write.history import KeyHistory
 
 
@@ -20,7 +20,7 @@ class DictEncoder:
         if schema is None:
             self._native = _core.DictEncoder(None, history.settled)
         elif _is_plain(schema):
-            specs = [(c.name, c.key, c.kind, c.shape, is_optional(c)) for c in schema.columns]
+            specs = [(c.name, c.key, c.kind, c.shape, may_be_left_out(c)) for c in schema.columns]
             self._native = _core.DictEncoder(specs, history.settled)
 
     def encode(self, record: Mapping[str, Any]) -> bytes:

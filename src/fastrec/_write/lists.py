@@ -235,8 +235,8 @@ def _as_files(column: Column, rows: Any) -> Column:
     """The column that writes an Image's values, which are files, as they are."""
     for row in rows:
         for value in row if column.sequence and np.iterable(row) else [row]:
-            is_bytes = isinstance(value, bytes | bytearray)
-            kind = _core.file_format(bytes(value[:64])) if is_bytes else None
+            is_file = isinstance(value, bytes | bytearray)
+            kind = _core.file_format(bytes(value[:64])) if is_file else None
             if kind in ("JPEG", "PNG", *RARE_FORMATS):
                 continue
             cure = 'Encode pixels first, or write them with Raw("uint8", shape)'

@@ -29,7 +29,7 @@ _HOW_TO_RESUME = (
 
 
 @dataclasses.dataclass
-class Reading(ReadAhead):
+class IteratorAhead(ReadAhead):
     """What an iterator has given to its user. With no `elements`, that is not known."""
 
     by: str = "TensorFlow"
@@ -59,15 +59,15 @@ class Iterators:
 
     def __init__(self, on_iterator: Callable[[], None]) -> None:
         self.on_iterator = on_iterator
-        self.asking: Reading | None = None  # That whose iterator is waiting for an element.
-        self.latest: Reading | None = None
+        self.asking: IteratorAhead | None = None  # That whose iterator is waiting for an element.
+        self.latest: IteratorAhead | None = None
 
-    def reading_for_pass(self) -> Reading:
+    def reading_for_pass(self) -> IteratorAhead:
         """Under `repeat`, a thread that reads ahead may start one while no iterator asks."""
         latest = self.latest
         last = latest.last_pass() if latest and "repeat" in latest.stages else None
         goes_on = latest and last and last.finished and latest.iterator() is not None
-        return self.asking or (latest if goes_on else None) or Reading()
+        return self.asking or (latest if goes_on else None) or IteratorAhead()
 
 
 def untuned(elements: tf.data.Dataset) -> tf.data.Dataset:
@@ -105,7 +105,7 @@ class Watched(tf.data.Dataset):
         iterator = iter(self._for_loops)
         if tf.executing_eagerly():
             iterator.__class__ = _counting(iterator.__class__)
-            reading = Reading(elements=0, stages=self._stages, iterator=weakref.ref(iterator))
+            reading = IteratorAhead(elements=0, stages=self._stages, iterator=weakref.ref(iterator))
             vars(iterator)["_fastrec"] = self._watch, reading
         return iterator
 

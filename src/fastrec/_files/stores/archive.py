@@ -71,10 +71,6 @@ class ArchiveStore(Store):
         with _damage_reported(path):
             return archive.read(_member(path), begin, end)
 
-    def write(self, path: str, data: bytes) -> None:
-        message = "cannot write into an archive. Keep the index in the cache instead"
-        raise OSError(errno.ENOTSUP, message, public_name(path))
-
     def _archive(self, version: str | None = None) -> Archive:
         """That version if it is the one at hand, else the archive as it is now."""
         key = os.getpid(), self._kind, self._location, digest(repr(self._options))

@@ -50,13 +50,6 @@ class HttpStore(FsspecStore):
     def plain_name(self, name: str) -> str:
         return unquote(name)
 
-    def write(self, path: str, data: bytes) -> None:
-        raise OSError(
-            errno.ENOTSUP,
-            "cannot write over HTTP. Index the files where they are stored",
-            public_name(path),
-        )
-
     def _address(self) -> str:
         return f"{protocol_of(self._url)}://"  # To fsspec, "[::1]" would be a chain.
 
