@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 SOURCES := pyproject.toml CMakeLists.txt $(shell find cpp src -type f -not -name '*.pyc')
 CPP := $(shell find cpp tests/native -name '*.h' -o -name '*.cc')
 
-.PHONY: demo test test-core lint format bench kernels tsan fuzz fuzz-short test-arm $(FUZZERS:%=fuzz-%)
+.PHONY: demo test test-core lint format bench report kernels tsan fuzz fuzz-short test-arm $(FUZZERS:%=fuzz-%)
 
 # TensorFlow logs while it loads, whatever its settings. So standard error is shown only on a failure.
 QUIETLY = 2>build/demo.log || (cat build/demo.log >&2; false)
@@ -79,6 +79,10 @@ format: .venv/dev
 
 bench: .venv/fastrec .venv/tensorflow
 	$(BIN)/fastrec bench
+
+# Rewrites the tables of docs/benchmarks.md, and the README's chart.
+report: .venv/fastrec .venv/dev
+	$(BIN)/python bench/report.py
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -1,16 +1,9 @@
-"""Draws the README's chart from outputs of `fastrec bench --json`: chart.py OUT.svg JSON..."""
+"""The README's chart, from the tables of docs/benchmarks.md."""
 
-import json
-import sys
-from pathlib import Path
-
-import matplotlib.pyplot as plt
-
-GREY = "#808080"  # Readable on light and dark pages.
-BARS = {"fastrec": ("into numpy", "#2f7ed8"), "fastrec.tf.dataset": ("into TensorFlow", "#f28e2b")}
 LABELS = {
     "tiny": "3 integers",
     "tabular": "40 scalars",
+    "clicks": "hashed click logs",
     "tokens": "2,048 tokens",
     "floats": "1,330 floats",
     "image": "raw 32 x 32 image",
@@ -19,35 +12,48 @@ LABELS = {
     "gzip": "40 scalars, gzip",
     "png": "PNG, 32 x 32",
     "jpeg": "JPEG, 500 x 375",
-    "jpeg-large": "JPEG, 2000 x 1500",
 }
+COLOURS = {"Into numpy": "#2f7ed8", "Into TensorFlow": "#f28e2b"}  # By the tables' columns.
+GREY = "#808080"  # Readable on light and dark pages.
+LEFT, TOP, WIDTH, BAR, ROW = 130, 34, 450, 12, 30
 
-runs = [json.loads(Path(path).read_text()) for path in sys.argv[2:]]
-ratios = {
-    workload["name"]: {result["contender"]: result["ratio"] for result in workload["results"]}
-    for run in runs
-    for workload in run["workloads"]
-    if workload["name"] in LABELS
-}
-names = sorted(ratios, key=lambda name: -ratios[name]["fastrec"])
 
-plt.rcParams.update({"svg.fonttype": "none", "text.color": GREY, "ytick.color": GREY})
-figure, axes = plt.subplots(figsize=(6.4, 3.9), layout="constrained")
-for number, (contender, (label, colour)) in enumerate(BARS.items()):
-    found = {at: ratios[n][contender] for at, n in enumerate(names) if contender in ratios[n]}
-    places = [at + 0.42 * (number - 0.5) for at in found]
-    bars = axes.barh(places, list(found.values()), 0.4, color=colour, label=label)
-    axes.bar_label(bars, [f"{ratio:.1f}x" for ratio in found.values()], padding=3, fontsize=8)
-axes.set_yticks(range(len(names)), [LABELS[name] for name in names], fontsize=9)
-axes.invert_yaxis()
-axes.axvline(1, color=GREY, linewidth=1)
-axes.legend(loc="lower right", frameon=False)
-axes.set_title(
-    f"Speed against the best tuned tf.data (CRCs on, {runs[0]['machine']['cores']} cores)",
-    fontsize=10,
-    loc="left",
-)
-axes.xaxis.set_visible(False)
-axes.tick_params(length=0)
-axes.spines[:].set_visible(False)
-figure.savefig(sys.argv[1], transparent=True, metadata={"Creator": None, "Date": None})
+def ratios_in(page: str) -> dict[str, list[float]]:
+    """Each from the first table that has its workload and both columns."""
+    found: dict[str, list[float]] = {}
+    for table in page.split("\n\n"):
+        head, *rows = (
+            [c.strip() for c in line.split("|")[1:-1]] for line in f"{table}\n".splitlines()
+        )
+        for cells in rows if set(COLOURS) <= set(head) else ():
+            if cells and cells[0] in LABELS:
+                found.setdefault(
+                    cells[0], [float(cells[head.index(c)].strip("x")) for c in COLOURS]
+                )
+    return found
+
+
+def _text(x: float, y: float, words: str, more: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}"{more}>{words}</text>'
+
+
+def chart(page: str) -> str:
+    ratios = sorted(ratios_in(page).items(), key=lambda pair: -pair[1][0])
+    scale, bottom = WIDTH / ratios[0][1][0], TOP + ROW * len(ratios)
+    parts = [
+        _text(0, 16, "Speed against the best tuned tf.data pipeline, on 2 cores with checksums on")
+    ]
+    for at, (name, pair) in enumerate(ratios):
+        top = TOP + ROW * at
+        parts.append(_text(LEFT - 8, top + 16, LABELS[name], ' text-anchor="end"'))
+        for y, ratio, colour in zip((top, top + BAR), pair, COLOURS.values(), strict=True):
+            size = f'width="{ratio * scale:.0f}" height="{BAR - 1}"'
+            parts.append(f'<rect x="{LEFT}" y="{y}" {size} fill="{colour}"/>')
+            parts.append(
+                _text(LEFT + ratio * scale + 4, y + 10, f"{ratio:.1f}x", ' font-size="11"')
+            )
+    for at, (label, colour) in enumerate(COLOURS.items()):
+        parts.append(_text(500, bottom - 30 + 18 * at, label, f' fill="{colour}"'))
+    style = f'font-family="sans-serif" font-size="13" fill="{GREY}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="630" height="{bottom}" {style}>'
+    return "\n".join([head, *parts, "</svg>\n"])

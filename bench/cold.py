@@ -1,34 +1,26 @@
-"""One epoch with nothing in the page cache, in MB/s. Indexes are built beforehand.
-
-`cold.py 200 image` takes 200 MB of one workload, in place of 1,000 MB of three.
-"""
+"""One epoch with nothing in the page cache, in MB/s. Indexes are built beforehand."""
 
 import functools
 import os
-import sys
 from collections.abc import Callable
 
-from common import generated, header, in_turns, row, seconds_of, timer
+from common import drain, drop_from_page_cache, generated, header, in_turns, row, seconds_of, timer
 
 from fastrec._bench.contenders import Job
 from fastrec._bench.run import load_tensorflow
 
-MEGABYTES = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
-NAMES = sys.argv[2:] or ["tabular", "image", "arrays"]
+MEGABYTES, NAMES = 500, ["tabular", "image"]
 
 
 def cold(job: Job, read: Callable[[], object]) -> float:
-    for path in job.paths:
-        with open(path) as file:
-            os.fsync(file)
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    drop_from_page_cache(job.paths)
     return sum(map(os.path.getsize, job.paths)) / 1e6 / seconds_of(read)
 
 
 def ours(job: Job, shuffle: object) -> float:
     with job.reader(shuffle=shuffle, epochs=1) as reader:  # Mapped pages would stay in the cache.
         assert reader.num_records
-        return cold(job, lambda: sum(1 for _ in reader))
+        return cold(job, lambda: drain(reader))
 
 
 def theirs(job: Job, contender: object) -> float:
@@ -55,5 +47,5 @@ for name in NAMES:
             timer(peer, 0.01)()  # Traces its graph.
         best = max(peers, key=functools.partial(theirs, job))
         measures = [functools.partial(ours, job, shuffle) for shuffle in (False, "blocks", True)]
-        speeds = in_turns(*measures, functools.partial(theirs, job, best), rounds=3)
+        speeds = in_turns(*measures, functools.partial(theirs, job, best))
         row(name, *(f"{speed:,.0f}" for speed in speeds), f"{speeds[2] / speeds[3]:.2f}x")

@@ -6,12 +6,12 @@ The loop sleeps three times as long for a batch as it takes to read one, so read
 import statistics
 import time
 
-from common import generated, header, row, seconds_of
+from common import drain, generated, header, row, seconds_of
 
 import fastrec
 from fastrec._bench.run import load_tensorflow
 
-EPOCHS = 4
+EPOCHS = 4  # The first turn of a loop over passes always waits.
 
 
 def longest_waits(reader: fastrec.Reader, passes: int, step_seconds: float) -> list[float]:
@@ -35,7 +35,7 @@ for name, megabytes, shuffle in [
 ]:
     with generated(name, megabytes) as job:
         reader = job.reader(shuffle=shuffle, epochs=1)
-        step = 3 * seconds_of(lambda r=reader: sum(1 for _ in r)) / reader.steps_per_epoch
+        step = 3 * seconds_of(lambda r=reader: drain(r)) / reader.steps_per_epoch
         apart = longest_waits(reader, EPOCHS, step)
         together = longest_waits(job.reader(shuffle=shuffle, epochs=EPOCHS), 1, step)
         cells = (step, statistics.median(apart), statistics.median(together))

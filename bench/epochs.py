@@ -1,78 +1,78 @@
-"""Whole epochs, each with its start: first and later ones apart, and the hand-over to TensorFlow.
+"""Whole epochs, each with a new iterator, against the best endless tf.data pipeline."""
 
-    python bench/epochs.py [--against FOLDER] [WORKLOAD ...]
-
-FOLDER holds another build to time in turns, as `pip install --no-deps --target FOLDER PATH` makes.
-"""
-
-import argparse
-import json
-import os
-import subprocess
-import sys
-from collections import defaultdict
-from pathlib import Path
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
-from common import UNCOMPRESSED, generated, header, row, timer
+from common import best_tf_data, drain, generated, header, in_turns, row, seconds_of, timer, times
 
-from fastrec._bench.contenders import Job
+import fastrec
+from fastrec._bench.contenders import Job, ceiling_contenders
 from fastrec._bench.run import load_tensorflow
+from fastrec._bench.workloads import STANDARD
 
-ROUNDS = 6
-
-
-class Build:
-    """A process that has one build of fastrec."""
-
-    def __init__(self, folder: str | None) -> None:
-        self._worker = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("epochs_worker.py")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | ({"PYTHONPATH": folder} if folder else {}),
-        )
-
-    def epochs(self, name: str, job: Job, way: str) -> list[float]:
-        """The seconds of the first epoch, of the second, and of a later one on average."""
-        print(json.dumps([name, job.paths, way]), file=self._worker.stdin, flush=True)
-        first, second, *later = json.loads(self._worker.stdout.readline())
-        return [first, second, float(np.mean(later))]
+tf = load_tensorflow()
 
 
-def measure(name: str, job: Job) -> list[str]:
-    from fastrec._bench import datasets
+def rate(epoch: Callable[[], object], records: int, reader: fastrec.Reader) -> Callable[[], float]:
+    """Of later epochs in a loop, for about a third of a second."""
 
-    peers = [timer(peer, 0.2) for peer in datasets.contenders(job) if not peer.ours]
-    peer = max(peers, key=lambda timed: timed())
-    records = job.reader().num_records
-    timings: dict[tuple[Build, str], list[list[float]]] = defaultdict(list)
-    peer_rates = []
-    for number in range(ROUNDS):
-        order = builds[:: (-1) ** number]  # Whichever goes first may be at a disadvantage.
-        for build, way in [(ours, "floor"), *((b, w) for w in ("dataset", "numpy") for b in order)]:
-            timings[build, way].append(build.epochs(name, job, way))
-        peer_rates.append(peer())
-    tf_data = records / np.median(peer_rates)
-    seconds = {turn: np.median(rounds, axis=0) for turn, rounds in timings.items()}
-    numpy, dataset, floor = (seconds[ours, way] for way in ("numpy", "dataset", "floor"))
-    cells = [*(tf_data / numpy), (tf_data / dataset)[2], (dataset / (numpy + floor))[2]]
-    for other in builds[1:]:
-        cells += [*(seconds[other, "numpy"] / numpy), (seconds[other, "dataset"] / dataset)[2]]
-    return [f"{cell:.2f}x" if cell < 3 else f"{cell:.1f}x" for cell in cells]
+    def measure() -> float:
+        with reader:  # Or it would read its next epoch during the next contender's turn.
+            epoch(), epoch()
+            count = int(0.3 / seconds_of(epoch)) + 1
+            return count * records / seconds_of(lambda: [epoch() for _ in range(count)])
+
+    return measure
 
 
-parser = argparse.ArgumentParser()
-parser.add_argument("--against")
-parser.add_argument("names", nargs="*", default=[*UNCOMPRESSED, "gzip"])
-arguments = parser.parse_args()
-load_tensorflow()
-ours = Build(None)
-builds = [ours, Build(arguments.against)] if arguments.against else [ours]
-ratios = ["First epoch", "Second", "Later", "`tf.dataset`, later"]
-gains = [f"Gain: {ratio.lower()}" for ratio in ratios] if arguments.against else []
-header("Workload", *ratios, "Hand-over", *gains)
-for name in arguments.names:
+def epoch_of(dataset: Any) -> Callable[[], object]:
+    @tf.function
+    def count_rows(batches: Iterator[Any]) -> Any:
+        rows = 0
+        for batch in batches:
+            rows += tf.shape(next(iter(batch.values())))[0]
+        return rows
+
+    return lambda: count_rows(iter(dataset))
+
+
+def measures(job: Job) -> list[Callable[[], float]]:
+    plain = job.reader(epochs=1)
+    shuffled = job.reader(epochs=1, shuffle=job.compression == "none" or "blocks")
+    records, steps, batch = plain.num_records, plain.steps_per_epoch, next(iter(plain))
+    untuned = tf.data.Options()  # That is the quickest, and what fastrec's dataset does too.
+    untuned.autotune.enabled = False
+    generated_by = functools.partial(
+        tf.data.Dataset.from_generator, output_signature=fastrec.tf.signature(plain)
+    )
+    datasets = [
+        fastrec.tf.dataset(plain),
+        tf.data.Dataset.from_tensors(batch).repeat(steps).with_options(untuned),
+        generated_by(plain),
+        generated_by(lambda: itertools.repeat(batch, steps)),
+    ]
+    return [
+        rate(lambda: drain(plain), records, plain),
+        lambda: records / seconds_of(lambda: drain(job.reader(epochs=1))),
+        rate(lambda: drain(shuffled), records, shuffled),
+        max(
+            (timer(each, 0.1) for each in ceiling_contenders(job, records)), key=lambda each: each()
+        ),
+        *(rate(epoch_of(dataset), records, plain) for dataset in datasets),
+    ]
+
+
+header(
+    *("Workload", "tf.data, records/s", "Into numpy", "First epoch", "Shuffled", "Ceiling"),
+    *("Into TensorFlow", "Its floor", "`from_generator`", "Its floor"),
+)
+table = []
+for name in STANDARD:
     with generated(name) as job:
-        row(name, *measure(name, job))
+        peer, *rates = in_turns(best_tf_data(job), *measures(job))
+    table.append(np.array(rates) / peer)
+    row(name, f"{peer:,.0f}", *map(times, table[-1]))
+row("Geometric mean", "", *map(times, np.exp(np.log(table).mean(axis=0))))

@@ -1,6 +1,7 @@
 """Shuffled reading from an S3 server on this machine, which adds 50 ms to each request."""
 
 import os
+import shutil
 import tempfile
 import time
 import warnings
@@ -10,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import s3fs
-from common import header, row, seconds_of
+from common import drain, header, row, seconds_of
 from s3_server import Store, serving
 
 import fastrec
@@ -38,16 +39,19 @@ def reader(store: Store, name: str, **options: Any) -> fastrec.Reader:
 
 def starts(root: str, store: Store) -> None:
     header("Shards", "Building a Reader: requests", "To the first batch: requests", "MB", "Seconds")
-    for shards in 100, 1000, 10_000:
-        write(root, f"start-{shards}", shards, 16, 2000, ".gz")
+    for shards, note in (100, ""), (1000, ""), (10_000, ""), (1000, ", uploaded afterwards"):
+        if note:
+            shutil.copytree(f"{root}/start-{shards}", f"{root}/copy")
+        else:
+            write(root, f"start-{shards}", shards, 16, 2000, ".gz")
         store.take_counts()
         began = time.perf_counter()
-        stream = reader(store, f"start-{shards}", batch_size=32, shard=(0, 8))
+        stream = reader(store, "copy" if note else f"start-{shards}", batch_size=32, shard=(0, 8))
         building = store.counts[0]
         next(batches := iter(stream))
         seconds, (requests, size) = time.perf_counter() - began, store.take_counts()
         batches.close()
-        row(f"{shards:,}", building, requests, f"{size / 1e6:.1f}", f"{seconds:.1f}")
+        row(f"{shards:,}{note}", building, requests, f"{size / 1e6:.1f}", f"{seconds:.1f}")
 
 
 def fetched(store: Store, name: str, ranks: int, step: int = 0, **options: Any) -> int:
@@ -94,12 +98,12 @@ def epochs(root: str, store: Store) -> None:
         shares = [f"{fetched(store, name, ranks) / size:.2f}" for ranks in (1, 3, 8, 64)]
         (stream := reader(store, name, batch_size=16)).seek(stream.steps_per_epoch * 9 // 10)
         store.take_counts()
-        sum(1 for _ in stream)
+        drain(stream)
         resumed = store.take_counts()[1] / size
         classes = np.mean([len(set(b["label"].tolist())) for b in islice(reader(store, name), 4)])
         timings = [
             (
-                seconds_of(lambda n=name: sum(1 for _ in reader(store, n))),
+                seconds_of(lambda n=name: drain(reader(store, n))),
                 seconds_of(lambda n=name: downloads(store, n)),
             )
             for _ in range(3)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
+from fastrec._files.store import LOCAL
+
 
 class Store(NamedTuple):
     options: dict[str, Any]  # As storage_options.
@@ -83,7 +85,8 @@ def _listing(root: str, query: Any) -> str:
 
 
 def _tag(path: str) -> str:
-    return f'"{os.stat(path).st_mtime_ns}"'
+    """The local version, so that a manifest made in the folder holds as if made in the bucket."""
+    return LOCAL.stat(path).version
 
 
 def _time(path: str) -> time.struct_time:

@@ -15,7 +15,7 @@ from typing import Any
 import grain
 import numpy as np
 import tensorflow as tf
-from common import generated, header, in_turns, row, seconds_of
+from common import drain, generated, header, in_turns, row, seconds_of
 
 import fastrec
 from fastrec._bench.run import private_cache
@@ -39,19 +39,25 @@ def write(path: str, documents: int, median: int, seed: int, longest: int = ROW)
 
 def rate(batches: Iterable[Any], amount: float) -> Callable[[], float]:
     """For a stream that has `amount` in a pass, from its start to its end."""
-    return lambda: amount / seconds_of(lambda: sum(1 for _ in batches))
+
+    def measure() -> float:
+        if isinstance(batches, fastrec.Stream):
+            batches.seek(0)  # Or it would begin its next pass before that is timed.
+        return amount / seconds_of(lambda: drain(batches))
+
+    return measure
 
 
 def endless_rate(stream: fastrec.Stream, amount: float) -> Callable[[], float]:
-    """For one that has `amount` in a batch: a second of it, after its first batch."""
+    """For one that has `amount` in a batch: 0.4 s of it, after its first batch."""
 
     def measure() -> float:
         stream.seek(0)
         with contextlib.closing(iter(stream)) as batches:
             next(batches)
             steps, start = 0, time.perf_counter()
-            while (seconds := time.perf_counter() - start) < 1:
-                steps += sum(1 for _ in islice(batches, 10))
+            while (seconds := time.perf_counter() - start) < 0.4:
+                steps += drain(islice(batches, 10))
         return steps * amount / seconds
 
     return measure
@@ -137,12 +143,11 @@ def by_record() -> None:
                     for files in (job.paths, job.paths[:2], job.paths[2:3], job.paths[3:])
                 )
                 streams = reader, reader.split(0.95, 0.05)[0], fastrec.mix(parts, [2, 1, 1])
-                whole, *others = in_turns(*(endless_rate(each, 1) for each in streams), rounds=3)
+                whole, *others = in_turns(*(endless_rate(each, 1) for each in streams))
                 row(name, "yes" if shuffle else "no", *(f"{each / whole:.2f}x" for each in others))
 
 
 def caching(folder: str) -> None:
-    header("Workload", "`cache` of what it is given / `write_batch`")
     for name in ("tiny", "image", "tokens"):
         with generated(name, 64) as job:
             reader = fastrec.Reader(job.paths, job.schema, batch_size=job.batch_size)
@@ -159,13 +164,12 @@ def caching(folder: str) -> None:
 
             cache = partial(reader.cache, function=lambda batch: batch)
             writing, cached = in_turns(partial(seconds, write), partial(seconds, cache))
-            row(name, f"{writing / cached:.2f}x")
+            row(f"`cache` of `{name}` unchanged, to `write_batch`", f"{writing / cached:.2f}x")
 
 
 def rank_start() -> None:
-    header("Ranks", "A block-shuffled mix of `tiny`, to its first batch")
     with generated("tiny") as job:
-        for ranks in (8, 80, 800, 8000):
+        for ranks in (8, 800):
 
             def start(ranks: int = ranks) -> None:
                 options = {"batch_size": 8, "shuffle": "blocks", "shard": (ranks // 2, ranks)}
@@ -173,14 +177,14 @@ def rank_start() -> None:
                 readers = [fastrec.Reader(paths, job.schema, **options) for paths in halves]
                 next(iter(fastrec.mix(readers, [2, 1])))
 
-            row(f"{ranks:,}", f"{in_turns(partial(seconds_of, start))[0]:.2f} s")
+            name = f"A block-shuffled mix of `tiny` on one of {ranks} ranks, to its first batch"
+            row(name, f"{in_turns(partial(seconds_of, start))[0]:.2f} s")
 
 
 def at_scale(folder: str) -> None:
     paths = [f"{folder}/large-{seed}" for seed in range(2)]
     for seed, path in enumerate(paths):
         write(path, 5_000_000, 8, seed, 128)
-    header("With 10 million documents", "Measured")
     for split in (True, False):
 
         def mix(split: bool = split) -> fastrec.Stream:
@@ -193,7 +197,9 @@ def at_scale(folder: str) -> None:
         resumed = mix()
         resumed.load_state_dict(state)
         next(iter(resumed))
-        name = f"Resuming a mix of two packs, `split={split}`, to the first batch"
+        name = (
+            f"Resuming a mix of packs of 10 million documents, `split={split}`, to the first batch"
+        )
         row(name, f"{time.perf_counter() - start:.2f} s")
 
     reader = fastrec.Reader(paths, SCHEMA)
@@ -209,6 +215,7 @@ def at_scale(folder: str) -> None:
 with tempfile.TemporaryDirectory(prefix="fastrec-bench-") as data, private_cache(data):
     by_length(data)
     by_record()
+    header("What", "Measured")
     caching(data)
     rank_start()
     at_scale(data)

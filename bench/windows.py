@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from common import header, in_turns, row, seconds_of
+from common import drop_from_page_cache, header, in_turns, row, seconds_of
 
 import fastrec
 from fastrec import Image, Repeated, Sequence, VarLen
 
 CAMERAS, STEPS, CHUNK = ("left", "right", "wrist"), 250, 16
 FRAMES, CLIP, STRIDE = 150, 16, 2
-FILES, SECONDS = 4, 2.0
+FILES, SECONDS = 4, 1.5
 
 
 def write_episodes(folder: str, count: int) -> None:
@@ -120,10 +120,10 @@ JOBS = {
 }
 
 
-def rate(batches: Any, rows: int, warm_up: int = 3) -> float:
+def rate(batches: Any, rows: int) -> float:
     """Rows a second, from a new iterator once its buffers are full."""
     batches, steps = iter(batches), 0
-    for _ in range(warm_up):
+    for _ in range(3):
         next(batches)
     start = time.perf_counter()
     while (seconds := time.perf_counter() - start) < SECONDS:
@@ -134,13 +134,6 @@ def rate(batches: Any, rows: int, warm_up: int = 3) -> float:
 
 def bytes_read() -> int:
     return int(Path("/proc/self/io").read_text().split()[1])
-
-
-def drop_from_page_cache(*folders: str) -> None:
-    for path in (path for folder in folders for path in Path(folder).iterdir()):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def peak_megabytes(name: str, folder: str) -> str:
@@ -167,11 +160,11 @@ def measure(name: str, job: Job, folder: str, cache: str) -> None:
 
     # Ten times the records, so that little of a cold pass is read twice.
     job.write(folder, 10 * job.records)
-    drop_from_page_cache(folder)
+    drop_from_page_cache(Path(folder).iterdir())
     cold_seconds = seconds_of(lambda: job.ours(folder).num_rows)
     stream, cold = job.ours(folder), []
     for each in stream, pipelines[1 + int(np.argmax(theirs))]:
-        drop_from_page_cache(folder, cache)
+        drop_from_page_cache([*Path(folder).iterdir(), *Path(cache).iterdir()])
         cold.append(rate(each, job.rows))
     row(
         name,
@@ -185,7 +178,7 @@ def measure(name: str, job: Job, folder: str, cache: str) -> None:
     )
 
 
-if len(sys.argv) == 3:
+if sys.argv[1:]:  # For peak_megabytes.
     rate(JOBS[sys.argv[1]].ours(sys.argv[2]), 1)
     print(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1000)
 else:
@@ -193,7 +186,7 @@ else:
         *("Job", "Rows/s", "To tf.data", "Cold, rows/s", "Bytes read / held"),
         *("Peak memory, and at ten times", "Indexing, warm and cold", "Index / data"),
     )
-    for job_name in sys.argv[1:] or JOBS:
+    for job_name in JOBS:
         with tempfile.TemporaryDirectory(prefix="fastrec-bench-") as root:
             os.mkdir(data := f"{root}/data")
             os.environ["FASTREC_CACHE_DIR"] = f"{root}/cache"

@@ -63,14 +63,12 @@ def compare(name: str, rows: int, folder: str) -> None:
         lambda: (
             seconds_of(lambda: with_fastrec(paths[3], write_batch, [table] * REPEATS)) / REPEATS
         ),
-        rounds=3,
     )
     assert all(examples(path, 100) == examples(paths[0], 100) for path in paths[1:])
     row(name, f"{rows / theirs:,.0f}", *(f"{theirs / seconds:.1f}x" for seconds in ours))
 
 
-if __name__ == "__main__":
-    header("Workload", "TensorFlow, records/s", "write", "write_batch, numpy", "write_batch, Arrow")
-    with tempfile.TemporaryDirectory(prefix="fastrec-bench-") as folder:
-        for name, rows in ROWS.items():
-            compare(name, rows, folder)
+header("Workload", "TensorFlow, records/s", "write", "write_batch, numpy", "write_batch, Arrow")
+with tempfile.TemporaryDirectory(prefix="fastrec-bench-") as folder:
+    for name, rows in ROWS.items():
+        compare(name, rows, folder)
