@@ -42,12 +42,11 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 def test_the_readme_runs_in_an_empty_folder_and_shows_a_real_error(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    run(README)
+    exec(code := code_of(README)[0], {})
     assert capsys.readouterr().out == "(256, 32, 32, 3)\n" * 2
 
     image = strings(np.zeros((32, 32, 3), "float32").tobytes())
     write(tmp_path / "train.tfrecord", [example(image=image, label=ints(n)) for n in range(512)])
-    [code] = code_of(README)
     with pytest.raises(fastrec.SchemaError) as caught:
         exec(re.sub(r"^with fastrec.Writer.*\n.*\n", "", code, flags=re.MULTILINE), {})
     message = "".join(traceback.format_exception_only(caught.value))
@@ -109,7 +108,7 @@ def test_the_image_examples_run_and_their_boxes_stay_on_their_masks(tmp_path, mo
     assert seen > 15
 
 
-def test_the_examples_of_tfds_and_windows_run(tmp_path, monkeypatch):
+def test_the_examples_of_tfds_windows_and_the_readme_run(tmp_path, monkeypatch):
     from support import tfds_folders as folders
     from support.images import encoded, photo
 
@@ -154,6 +153,22 @@ def test_the_examples_of_tfds_and_windows_run(tmp_path, monkeypatch):
     names = run(WINDOWS)
     assert names["history"].shape[1:] == (2, 224, 224, 3)
     assert names["clips"].shape == (8, 16, 112, 112, 3)
+
+    write(tmp_path / "imagenet/train-0", [example({"image/encoded": pictures((20, 30))})])
+    write(tmp_path / "corpus/a", [example(text=strings(b"ab"))])
+    write(tmp_path / "logs/day=3/a", [example(user=strings(b"u"), site=strings(b"s"))])
+    names = run(README)
+    photos, rows, frames, clicks = (
+        next(iter(names[n])) for n in ("photos", "rows", "frames", "clicks")
+    )
+    assert photos["image"].shape == (1, 224, 224, 3) and rows["ids"][0, :4].tolist() == [
+        97,
+        98,
+        256,
+        0,
+    ]
+    assert frames["steps"]["action"].shape == (32, 16, 7)
+    assert clicks["ids"].shape == (1, 2) and clicks["day"].tolist() == [3]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""The shell examples and the JSON shapes of docs/commands.md."""
+"""The shell examples of docs/commands.md, and the shapes in docs/dev/json.md."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from support.images import encoded, photo
 from fastrec._cli import main
 
 PAGE = (ROOT / "docs/commands.md").read_text()
+JSON = (ROOT / "docs/dev/json.md").read_text()
 EXAMPLES = [
     pair
     for block in re.findall(r"```console\n(.*?)```", PAGE, re.DOTALL)
@@ -51,7 +52,7 @@ def test_the_shell_examples_print_what_the_page_shows(tmp_path, command, output)
 
 
 def stated_fields(heading):
-    section = PAGE.partition(f"\n### {heading}\n")[2].partition("\n#")[0]
+    section = JSON.partition(f"\n## {heading}\n")[2].partition("\n#")[0]
     return {
         name: types.split(", ")
         for names, types in re.findall(r"^\| (`\..*?) \| (.*?) \|", section, re.MULTILINE)
