@@ -8,6 +8,8 @@
 
 namespace fastrec {
 
+__extension__ using Uint128 = unsigned __int128;
+
 // The SplitMix64 generator of Steele, Lea and Flood.
 class Random {
  public:
@@ -22,10 +24,7 @@ class Random {
 
   // From 0 to bound - 1, with a bias of at most bound / 2^64. Next() / 2^64 is a fraction below 1,
   // and the high half of the product is that fraction of the bound.
-  uint64_t Below(uint64_t bound) {
-    __extension__ using Wide = unsigned __int128;
-    return static_cast<uint64_t>(Wide{Next()} * bound >> 64);
-  }
+  uint64_t Below(uint64_t bound) { return static_cast<uint64_t>(Uint128{Next()} * bound >> 64); }
 
   // Not std::shuffle, whose result depends on the standard library.
   template <class T>

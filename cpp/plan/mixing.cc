@@ -4,11 +4,10 @@
 #include <stdexcept>
 
 #include "base/bytes.h"
+#include "base/random.h"
 
 namespace fastrec {
 namespace {
-
-__extension__ using Wide = unsigned __int128;
 
 constexpr uint64_t kRowsMerged = 8192;  // At once, so that they stay in the cache.
 
@@ -22,7 +21,7 @@ Mixing::Mixing(std::span<const uint64_t> weights) {
 Mixing::Split Mixing::SplitAt(Node node, uint64_t rows) const {
   const uint64_t weight = Weight(node);
   if (weight == 0) return {0, 0};
-  const Wide scaled = Wide{rows} * LeftWeight(node) + weight / 2;
+  const Uint128 scaled = Uint128{rows} * LeftWeight(node) + weight / 2;
   const auto left = static_cast<uint64_t>(scaled / weight);
   return {left, static_cast<uint64_t>(scaled) - left * weight};
 }
@@ -44,7 +43,7 @@ uint64_t Mixing::RowOf(Node node, uint32_t source, uint64_t own_row) const {
   if (node.is_leaf()) return own_row;
   const Node side = node.Towards(source);
   const uint64_t weight = Weight(node);
-  const Wide below = Wide{RowOf(side, source, own_row)} * weight;
+  const Uint128 below = Uint128{RowOf(side, source, own_row)} * weight;
   const uint64_t rounding = source < node.middle() ? weight - weight / 2 - 1 : weight / 2;
   return static_cast<uint64_t>((below + rounding) / Weight(side));
 }
@@ -79,8 +78,8 @@ Mixing::Dealt Mixing::Deal(std::span<const uint64_t> batches, uint64_t batch_siz
   dealt.sources.resize(batches.size() * batch_size);
   uint32_t* source = dealt.sources.data();
   for (uint32_t each = 0; each < sources; ++each) {
-    const auto share =
-        static_cast<uint64_t>(Wide{dealt.sources.size()} * Weight({each, each + 1}) / sums_.back());
+    const auto share = static_cast<uint64_t>(Uint128{dealt.sources.size()} *
+                                             Weight({each, each + 1}) / sums_.back());
     dealt.own_rows[each].reserve(share + share / 8 + 8);
   }
 
