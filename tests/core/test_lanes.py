@@ -183,4 +183,5 @@ def test_memory_follows_the_buffer(tmp_path, compression):
         print(sum(len(batch["id"]) for batch in reader), peak() - before)
     """
     records, grown = map(int, run_python(code, tmp_path, FASTREC_MAPPED_BYTES="0").stdout.split())
-    assert records == 20_000 and grown < 48 << 20
+    # Of 200 MB. How far gzip is inflated ahead, up to 64 MiB, depends on timing.
+    assert records == 20_000 and grown < (48 if compression == "none" else 16 + 64) << 20
