@@ -107,7 +107,7 @@ report: .venv/fastrec .venv/dev
 # $(call native,FOLDER,CMAKE OPTIONS,TARGETS) builds parts of tests/native.
 native = $(BIN)/cmake -S . -B build/$(1) -G Ninja -DCMAKE_MAKE_PROGRAM=$(BIN)/ninja \
 	--log-level=WARNING -DFASTREC_NATIVE_TESTS=ON $(CMAKE_ARGS) $(2) && \
-	$(BIN)/ninja --quiet -C build/$(1) $(3)
+	MAKEFLAGS= $(BIN)/ninja --quiet -C build/$(1) $(3)
 CLANG := -DCMAKE_CXX_COMPILER=clang++
 SANITIZE := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
 
