@@ -26,6 +26,7 @@ from fastrec._order.order import crops_key
 from fastrec._order.ranges import Rounds
 from fastrec._schema.columns import Schema
 from fastrec._schema.dtypes import Array
+from fastrec._schema.ragged import splits_of
 
 Opened: TypeAlias = RangeReader | ShuffleBuffer | None  # None if records are fetched by number.
 
@@ -171,7 +172,7 @@ class Plans:
             )
             layout = epoch.reading.layout if isinstance(epoch.reading, InLanes) else epoch.layout
             native.append((origin, layout, rows.view(np.uint64), members))
-        step_rows = np.append(0, np.cumsum(sizes)).astype(np.uint64)
+        step_rows = splits_of(sizes).astype(np.uint64)
         plan = _core.Plan(self._decodings, native, sources, step_rows, self._row_length)
         for source, supply in enumerate(self._supplies):
             if supply.known_as is not None:

@@ -12,6 +12,7 @@ from fastrec import _core
 from fastrec._base.text import count, decode_key, encode_key, listing, quote
 from fastrec._schema.columns import Column, Measure, Schema
 from fastrec._schema.dtypes import name_of
+from fastrec._schema.step_lists import timesteps_in
 from fastrec._schema.tree import Tree
 
 ByOutput: TypeAlias = int | Mapping[str, int]  # For all outputs, or by their paths.
@@ -189,8 +190,7 @@ def _reordered(schema: Schema, names: list[str]) -> Schema:
 
 def _structured(column: Column) -> bool:
     """Whether its outermost length is not its number of items."""
-    outermost = column.timesteps if column.sequence else column.cell
-    return bool(column.sparse or outermost.partitions)
+    return bool(column.sparse or timesteps_in(column).partitions)
 
 
 def _tells_of_another(column: Column) -> bool:

@@ -15,6 +15,7 @@ from fastrec._schema.columns import Column, Schema
 from fastrec._schema.dtypes import Array, Kind
 from fastrec._schema.missing import is_missing, present_rows
 from fastrec._schema.rounding import real_numbers
+from fastrec._schema.step_lists import timesteps_in
 from fastrec._schema.structures import check_splits, is_sparse, sparse_rows
 from fastrec._schema.tree import flatten_dicts
 from fastrec._write.agreement import Written, refusal, with_presence, with_shape_lists
@@ -248,7 +249,7 @@ def _equal(one: Any, other: Any) -> bool:
 
 
 def _without_padding(column: Column, rows: Any, lengths: Any) -> list[Any]:
-    varying = column.timesteps if column.sequence else column.cell
+    varying = timesteps_in(column)
     cut: list[Any] = []
     for row, length in zip(rows, lengths, strict=True):
         is_list = isinstance(row, Sized) and getattr(row, "ndim", 1) > 0
