@@ -1,9 +1,11 @@
 """Two ranks that agree, and two that do not: `agreeing.py FOLDER`. test_ranks.py judges it."""
 
+import gc
 import json
 import os
 import sys
 import time
+import weakref
 from itertools import islice
 from pathlib import Path
 
@@ -126,8 +128,14 @@ def run(rank):
             results[name] = case(Rank(rank, name))
         except ValueError as error:
             results[name] = str(error)
-    (FOLDER / f"results-{rank}").write_text(json.dumps(results))
+    batches = iter(Rank(rank, "id").reader())
+    first, group = next(batches), weakref.ref(torch.distributed.group.WORLD)
+    torch.distributed.barrier()
     torch.distributed.destroy_process_group()
+    gc.collect()
+    results["group is gone"] = group() is None
+    results["outlives the group"] = [n for b in (first, *batches) for n in b["id"].tolist()]
+    (FOLDER / f"results-{rank}").write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -71,7 +71,7 @@ def pair(tmp_path_factory):
     "case",
     [
         *["agree", "a peek alone", "a scan alone", "alone, then set_epoch", "alone, unshuffled"],
-        *["far ahead", "short epochs", "another reader alone"],
+        *["far ahead", "short epochs", "another reader alone", "outlives the group"],
     ],
 )
 def test_ranks_that_agree_get_each_record_once(pair, case):
@@ -99,3 +99,8 @@ def test_ranks_that_differ_are_refused(pair, case, words):
 def test_ranks_index_each_file_once_between_them(pair):
     counts, read = zip(*(results["counted together"] for results in pair), strict=True)
     assert counts == (16, 16) and 8_000_000 < sum(read) < 12_000_000
+
+
+def test_an_open_pass_lets_the_process_group_end(pair):
+    """A group that lives on has threads, which can abort the process as the interpreter ends."""
+    assert all(results["group is gone"] for results in pair)

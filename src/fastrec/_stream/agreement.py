@@ -36,7 +36,7 @@ _lock = threading.RLock()
 def checker(pass_: Pass, varies: bool, *, goes_on: bool) -> Callable[[int, bool], None] | None:
     """A `Pass.check`, if there are ranks to agree with. `varies` is whether epochs differ."""
     dealer = pass_.dealer
-    if dealer.shard[1] == 1 or not (group := group_to_talk_to()):
+    if dealer.shard[1] == 1 or not group_to_talk_to():
         return None
     stream = _describe(dealer)
     name = digest(json.dumps(stream)).hex()
@@ -52,12 +52,15 @@ def checker(pass_: Pass, varies: bool, *, goes_on: bool) -> Callable[[int, bool]
         stream["passes"], _latest[name] = [*loops[1 - _MOST_KEPT :], entry], weakref.ref(pass_)
         for old in list(_log)[:-_MOST_KEPT]:
             del _log[old], _latest[old]
-    counts = None if pass_.caller.ahead else group.collectives
+    ahead = pass_.caller.ahead
 
     def check(steps: int, last: bool) -> None:
+        # Asked for each time, so that a pass does not keep a destroyed group's threads running.
+        if not (group := group_to_talk_to()):
+            return
         # Another thread may be ahead of the loop, or behind it.
-        in_step = counts and threading.current_thread() is threading.main_thread()
-        now = counts() if counts and in_step else None
+        in_step = not ahead and threading.current_thread() is threading.main_thread()
+        now = group.collectives() if group.collectives and in_step else None
         with _lock:
             if entry["steps"] < 2 and (steps > 1 or last):
                 stream["loops"] += 1
