@@ -12,6 +12,7 @@ import tempfile
 import numpy as np
 import torch
 import transformers
+from transformers import Trainer
 
 import fastrec
 
@@ -64,7 +65,7 @@ def train(folder: str, checkpoint: str | None) -> None:
         disable_tqdm=True,
         report_to=[],
     )
-    trainer = transformers.Trainer(
+    trainer = Trainer(
         transformers.GPT2LMHeadModel(config),
         arguments,
         train_dataset=fastrec.torch.Dataset(rows),
@@ -75,7 +76,11 @@ def train(folder: str, checkpoint: str | None) -> None:
 
 
 def resume(rank: int, folder: str) -> None:
-    """As torchrun would start it."""
+    """As torchrun would start it.
+
+    Trainer is imported before the group starts. Imported later, parts of PyTorch keep the group
+    alive, and its threads can then abort the process as it ends.
+    """
     place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2}
     os.environ.update({name: str(value) for name, value in place.items()}, MASTER_ADDR="127.0.0.1")
     os.environ["GLOO_SOCKET_IFNAME"] = "lo" if sys.platform == "linux" else "lo0"
