@@ -1,10 +1,10 @@
-import gc
 import os
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import IDS, flat, flipped, numbered, write
+from support import IDS, flat, flipped, numbered, soon, threads, write
 from support.documents import TOKENS, write_documents
 from support.images import encoded, photo, write_images
 
@@ -106,9 +106,8 @@ def test_images_get_the_windows_of_their_own_sources_seed_and_epoch(path):
         )
 
 
-def held():
-    gc.collect()
-    return np.array([len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")])
+def open_files_in(folder):
+    return [path for path in Path("/proc/self/fd").iterdir() if folder in path.resolve().parents]
 
 
 @needs_proc
@@ -116,14 +115,15 @@ def held():
 def test_sources_share_threads_and_closing_releases_all(tmp_path, compression):
     paths = write_documents(tmp_path, [5] * 2000, 50, compression)
     packs = [Reader(path, TOKENS, threads=2, shuffle="blocks").pack(8) for path in paths]
-    stream, before = mix(packs, [1] * 50), held()
+    stream, before = mix(packs, [1] * 50), threads()
     batches = iter(stream)
     next(batches)
     # A compressed source has one for each epoch that is planned, and these epochs are short.
     inflaters = 3 * 50 if compression == "gzip" else 0
-    assert 0 < (held() - before)[0] <= 4 + inflaters
+    started = threads() - before
+    assert 0 < len(started) <= 4 + inflaters
     stream.close()
-    assert (held() <= before).all()
+    assert soon(lambda: not started & threads()) and not open_files_in(tmp_path)
 
 
 def test_each_loop_over_a_mix_goes_on_where_the_last_stopped(tmp_path):

@@ -7,6 +7,7 @@ import struct
 import subprocess
 import sys
 import textwrap
+import time
 import warnings
 import zlib
 from pathlib import Path
@@ -113,6 +114,21 @@ def quietly():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", fastrec.DataWarning)
         yield
+
+
+def threads():
+    """The ids of this process's threads. A count would change as other tests' threads end."""
+    return set(os.listdir("/proc/self/task"))
+
+
+def soon(condition):
+    """Whether it comes true. The system lists a thread for a moment after it has been joined."""
+    deadline = time.monotonic() + 20
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def run_python(code, *arguments, timeout=200, check=True, **environment):

@@ -18,7 +18,9 @@ from support import (
     ints,
     numbered,
     run_python,
+    soon,
     strings,
+    threads,
     write,
 )
 from support.reference import same
@@ -148,10 +150,10 @@ def test_dropping_an_iterator_stops_its_threads(path, native):
     dataset = fastrec.tf.dataset(reader)
     iterator = iter(dataset)
     next(iterator)
-    running = len(os.listdir("/proc/self/task"))
+    running = threads()
     del iterator
     gc.collect()
-    assert len(os.listdir("/proc/self/task")) <= running - 20
+    assert soon(lambda: len(running - threads()) >= 20)
     assert not [thread for thread in threading.enumerate() if thread.name == "fastrec"]
 
 
