@@ -131,7 +131,7 @@ void BindMixing(py::module_& module) {
 
 using PythonDecoding = std::pair<std::shared_ptr<Outputs>, SkipPolicy>;
 
-// An origin, a layout, its rows, and the members of its selection or None.
+// An origin, a layout, its rows, and the record numbers of its selection or None.
 using PythonPart = std::tuple<Plan::Origin, std::shared_ptr<Layout>, Vector<uint64_t>, py::object>;
 
 std::shared_ptr<Plan> MakePlan(const std::vector<PythonDecoding>& python_decodings,
@@ -142,14 +142,15 @@ std::shared_ptr<Plan> MakePlan(const std::vector<PythonDecoding>& python_decodin
   for (const auto& [outputs, skips] : python_decodings)
     decodings.push_back({outputs->schema, skips});
   std::vector<Plan::Part> parts;
-  for (const auto& [origin, layout, rows, members] : python_parts) {
+  for (const auto& [origin, layout, rows, record_numbers] : python_parts) {
     Plan::Part& part = parts.emplace_back(Plan::Part{origin, *layout, SpanOf(rows)});
-    if (Vector<uint32_t>::check_(members)) {
-      part.members = SpanOf(members.cast<Vector<uint32_t>>());
-    } else if (Vector<uint64_t>::check_(members)) {
-      part.wide_members = SpanOf(members.cast<Vector<uint64_t>>());
-    } else if (!members.is_none()) {
-      throw py::type_error("a selection's members are a contiguous array of uint32 or uint64");
+    if (Vector<uint32_t>::check_(record_numbers)) {
+      part.record_numbers = SpanOf(record_numbers.cast<Vector<uint32_t>>());
+    } else if (Vector<uint64_t>::check_(record_numbers)) {
+      part.wide_record_numbers = SpanOf(record_numbers.cast<Vector<uint64_t>>());
+    } else if (!record_numbers.is_none()) {
+      throw py::type_error(
+          "a selection's record numbers are a contiguous array of uint32 or uint64");
     }
   }
   return MakeWithoutGil<Plan>(std::move(decodings), parts, SpanOf(sources), VectorOf(step_rows),

@@ -7,10 +7,10 @@ namespace {
 
 // The record among those of all files, for each number.
 std::vector<uint64_t> RecordsOf(const Plan::Part& part, std::vector<uint64_t> numbers) {
-  if (!part.members.empty()) {
-    for (uint64_t& number : numbers) number = part.members[number];
-  } else if (!part.wide_members.empty()) {
-    for (uint64_t& number : numbers) number = part.wide_members[number];
+  if (!part.record_numbers.empty()) {
+    for (uint64_t& number : numbers) number = part.record_numbers[number];
+  } else if (!part.wide_record_numbers.empty()) {
+    for (uint64_t& number : numbers) number = part.wide_record_numbers[number];
   }
   for (uint64_t& number : numbers) number += part.origin.first_record;
   return numbers;

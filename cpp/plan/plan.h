@@ -38,8 +38,8 @@ struct Plan {
     const Layout& layout;
     std::span<const uint64_t> rows;
     // The record that each number of the selection stands for, if there is one: either is empty.
-    std::span<const uint32_t> members{};
-    std::span<const uint64_t> wide_members{};
+    std::span<const uint32_t> record_numbers{};
+    std::span<const uint64_t> wide_record_numbers{};
   };
 
   struct Placed {

@@ -374,7 +374,7 @@ class Reader(Stream):
             known_as = numbers_in(
                 indices if hasattr(indices, "__len__") else list(indices), len(chosen)
             )
-            indices = chosen.members[known_as]
+            indices = chosen.record_numbers[known_as]
         numbering, numbers = self._numbering.look_up(indices, at_least=_FILES_CHECKED)
         if numbering.files is not records.files:
             if chosen is None:

@@ -123,5 +123,5 @@ class _Pile:
         for bucket in np.flatnonzero(np.bincount(buckets)).tolist():
             if bucket not in self._files:
                 self._files[bucket] = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            members = np.flatnonzero(buckets == bucket)
-            pickle.dump((keys[members], rows.take(members)), self._files[bucket], protocol=5)
+            inside = np.flatnonzero(buckets == bucket)
+            pickle.dump((keys[inside], rows.take(inside)), self._files[bucket], protocol=5)

@@ -60,7 +60,7 @@ def build_cache(
     scanner, options = recipe.scanner, rows.options
     # The records themselves count, and not their files. So moving or touching those costs nothing.
     checksums = checksums_of(rows.files, None)
-    checksums = checksums if rows.selection is None else checksums[rows.selection.members]
+    checksums = checksums if rows.selection is None else checksums[rows.selection.record_numbers]
     key = hashlib.sha256(checksums.data)
     fitting = int(_PART_BYTES / max(scanner.record_bytes, 1)) // scanner.batch_size
     steps = max(min(fitting, scanner.steps // _PARTS_OF_SMALL_DATA), 1)
@@ -176,8 +176,8 @@ def _partitions(rows: RecordRows) -> object:
     paths, selection = [file.name for file in rows.files.files], rows.selection
     if not (values := [with_values(c, paths, 0).by_file for c in rows.schema.from_folders]):
         return None
-    members = b"" if selection is None else selection.members.tobytes()
-    return values, rows.files.counts, hashlib.sha256(members).digest()
+    record_numbers = b"" if selection is None else selection.record_numbers.tobytes()
+    return values, rows.files.counts, hashlib.sha256(record_numbers).digest()
 
 
 def _forms_of(scanner: Scanner, function: Callable[[Batch], Any]) -> tuple[dict[str, Form], Any]:

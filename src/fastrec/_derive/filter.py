@@ -31,7 +31,9 @@ def mask_of(
     schema = Schema.of({**specs, _NUMBER: RecordNumber()}, largest_cell=rows.schema.largest_cell)
     # A mask needs no order, and any files can be read in their own.
     selection = rows.selection
-    order = None if selection is None or selection.in_file_order else selection.members.argsort()
+    order = (
+        None if selection is None or selection.in_file_order else selection.record_numbers.argsort()
+    )
     if selection is not None and order is not None:
         rows = rows.selected(selection.select(order))
     scanner, mask = Scanner(rows, schema), np.zeros(rows.num_records, bool)

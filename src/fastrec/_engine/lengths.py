@@ -22,9 +22,9 @@ _MISMATCH = 2**32 - 1  # Stored for a record that does not fit. A damaged one ha
 
 
 def lengths_of(
-    files: Catalog, schema: Schema, members: Array | None, skipped: int = 0
+    files: Catalog, schema: Schema, record_numbers: Array | None, skipped: int = 0
 ) -> list[Array]:
-    """Of the schema's measured outputs, in all records or in the `members`, as uint32.
+    """Of the schema's measured outputs, in all records or in the `record_numbers`, as uint32.
 
     Outputs that must be equally long share one array. A record that does not fit or is too long
     raises its error here. If it is to be skipped it has the length `skipped`.
@@ -46,11 +46,11 @@ def lengths_of(
             of_mismatch=_MISMATCH,
             listed=_listed_lengths(files, measuring),
         )
-        found.append(lengths if members is None else lengths[members])
+        found.append(lengths if record_numbers is None else lengths[record_numbers])
         longest = schema.columns[part.measure.columns[0]].whole_row or measure.longest
         faulty = np.union1d(faulty, np.flatnonzero(found[-1] > min(longest, _MISMATCH - 1)))
     if len(faulty) and files.options.on_mismatch == "raise":
-        first = faulty[:1] if members is None else members[faulty[:1]]
+        first = faulty[:1] if record_numbers is None else record_numbers[faulty[:1]]
         gather(Numbering(files), first.astype(np.uint64), schema, files.options)
     for lengths in found:
         lengths[faulty] = skipped

@@ -35,7 +35,7 @@ class Supply(NamedTuple):
     """Where a source's records come from."""
 
     files: Catalog
-    members: Array | None  # Of its selection.
+    record_numbers: Array | None  # Of its selection.
     schema: Schema  # What is decoded.
     reading: Literal["by number", "in ranges", "in lanes"]
     known_as: Array | None = None  # The selection's own number for each, unless that is its place.
@@ -150,7 +150,7 @@ class Plans:
         else:
             reach = epoch.layout.reach(first_row)[0], epoch.layout.reach(last_row)[1]
             wanted = reading.rounds.reaching(*reach)
-            opened = RangeReader(supply.files, supply.members, *reading, wanted, **shared)
+            opened = RangeReader(supply.files, supply.record_numbers, *reading, wanted, **shared)
         self._opened.add(opened)
         return opened
 
@@ -161,7 +161,7 @@ class Plans:
         """
         native = []
         for source, epoch, rows, opened in parts:
-            files, members, *_ = self._supplies[source]
+            files, record_numbers, *_ = self._supplies[source]
             origin = _core.Origin(
                 source,
                 self._decoding_of[source],
@@ -171,7 +171,7 @@ class Plans:
                 self._first_records[source],
             )
             layout = epoch.reading.layout if isinstance(epoch.reading, InLanes) else epoch.layout
-            native.append((origin, layout, rows.view(np.uint64), members))
+            native.append((origin, layout, rows.view(np.uint64), record_numbers))
         step_rows = splits_of(sizes).astype(np.uint64)
         plan = _core.Plan(self._decodings, native, sources, step_rows, self._row_length)
         for source, supply in enumerate(self._supplies):

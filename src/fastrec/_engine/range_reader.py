@@ -27,7 +27,7 @@ class RangeReader:
     def __init__(
         self,
         files: Catalog,
-        members: Array | None,
+        record_numbers: Array | None,
         rounds: Rounds,
         buffer_bytes: int,
         wanted: slice,
@@ -41,7 +41,7 @@ class RangeReader:
     ) -> None:
         numbers = rounds.extents[wanted].copy()
         numbers[:, 1] -= 1  # The last, in place of the end.
-        records = numbers if members is None else members[numbers].astype(np.int64)
+        records = numbers if record_numbers is None else record_numbers[numbers].astype(np.int64)
         firsts = files.firsts.astype(np.int64)
         in_file = firsts.searchsorted(records[:, 0], "right") - 1
         records = records - firsts[in_file, None]

@@ -30,7 +30,7 @@ _SKIPPED = 2**32 - 1  # As a measured length.
 
 
 class Timesteps(NamedTuple):
-    lengths: Array  # Of each member, as uint32. That of a skipped one is 0.
+    lengths: Array  # Of each selected record, as uint32. That of a skipped one is 0.
     sizes: dict[str, tuple[int, ...]]  # For each nested output, those of its lists in a timestep.
     indexes: list[_core.ValueIndex]
 
@@ -42,21 +42,21 @@ class _Step(NamedTuple):
 
 
 def timesteps_of(
-    files: Catalog, schema: Schema, steps: dict[int, bool], members: Array | None
+    files: Catalog, schema: Schema, steps: dict[int, bool], record_numbers: Array | None
 ) -> Timesteps:
     """`steps` has the columns that hold timesteps, and whether a record may lack each."""
-    chosen = slice(None) if members is None else members
-    lengths, is_member = np.zeros(files.num_records, np.uint32), np.zeros(files.num_records, bool)
-    is_member[chosen] = True
+    chosen = slice(None) if record_numbers is None else record_numbers
+    lengths, is_selected = np.zeros(files.num_records, np.uint32), np.zeros(files.num_records, bool)
+    is_selected[chosen] = True
     indexes = value_indexes_of(files)
     columns = [
-        _Step(schema.columns[at], may_lack, _measured(files, schema, at, members))
+        _Step(schema.columns[at], may_lack, _measured(files, schema, at, record_numbers))
         for at, may_lack in steps.items()
     ]
     sizes: dict[str, tuple[int, ...]] = {}
     first_fault, faults = None, 0
     for file, (index, first) in enumerate(zip(indexes, files.firsts.tolist(), strict=False)):
-        records = np.flatnonzero(is_member[first : int(files.firsts[file + 1])])
+        records = np.flatnonzero(is_selected[first : int(files.firsts[file + 1])])
         if (table := index.describe(ids := _ids_in(schema))) is None:
             raise changed_error(f"the index of {files.files[file].name}")
         counted = _Counted(table[records], ids, first + records, schema, columns, sizes)
@@ -73,7 +73,7 @@ def timesteps_of(
             first_fault = counted.error(int(counted.faulty.argmax()), files, file)
     if not lengths.any():
         raise first_fault or NoRecordsError(
-            f"windows found no timesteps in {count(int(is_member.sum()), 'record')}. Check the "
+            f"windows found no timesteps in {count(int(is_selected.sum()), 'record')}. Check the "
             f"keys of {listing(quote(step.column.name) for step in columns)}, or name other "
             "outputs in steps=."
         )
@@ -82,14 +82,16 @@ def timesteps_of(
     return Timesteps(lengths[chosen], sizes, indexes)
 
 
-def _measured(files: Catalog, schema: Schema, at: int, members: Array | None) -> Array | None:
+def _measured(
+    files: Catalog, schema: Schema, at: int, record_numbers: Array | None
+) -> Array | None:
     """Of a single value, only decoding tells the length, or a header in place of numbers."""
     if (lists := step_lists.lists_of(schema.columns[at])) and not lists[0].of_bytes:
         return None
     lengths = np.zeros(files.num_records, np.uint32)
     alone = dataclasses.replace(schema, inferred=False, measure=Measure((at,)))
-    [lengths[slice(None) if members is None else members]] = lengths_of(
-        files, alone, members, _SKIPPED
+    [lengths[slice(None) if record_numbers is None else record_numbers]] = lengths_of(
+        files, alone, record_numbers, _SKIPPED
     )
     return lengths
 

@@ -81,8 +81,8 @@ class Cutting:
         """Of each file, and then the number of all."""
         return sums(-(-self.counts // self.round_records))
 
-    def schedule(self, members: Numbers | None, key: int, *, merges: bool) -> Schedule:
-        """For all records, or for the sorted `members`, by whose numbers it then goes.
+    def schedule(self, record_numbers: Numbers | None, key: int, *, merges: bool) -> Schedule:
+        """For all records, or for the sorted `record_numbers`, by whose numbers it then goes.
 
         With `merges` an extent is a block, which takes less memory. Otherwise it is a round.
         """
@@ -90,8 +90,8 @@ class Cutting:
         within = np.arange(len(files)) - self.first_rounds[files]
         firsts = sums(self.counts)
         bounds = np.append(firsts[files] + within * self.round_records[files], firsts[-1])
-        if members is not None:
-            bounds = members.searchsorted(bounds.astype(members.dtype))
+        if record_numbers is not None:
+            bounds = record_numbers.searchsorted(bounds.astype(record_numbers.dtype))
         blocks = np.append(np.flatnonzero((within == 0) | ~self.whole[files]), len(files))
         del files, within
         filled = np.flatnonzero(np.diff(bounds[blocks]))

@@ -83,7 +83,7 @@ class Selection:
 
         The key counts the earlier splits, or a part's records would all fall into one of its parts.
         """
-        own = checksums[self.members] if self.recipe else checksums
+        own = checksums[self.record_numbers] if self.recipe else checksums
         salt = np.uint64(key(seed, "part", self.splits_by_checksum))
         sums = np.cumsum(fractions)
         bounds = (sums[:-1] / sums[-1] * 2**53).astype(np.uint64)
@@ -113,10 +113,10 @@ class Selection:
 
     @functools.cached_property
     def in_file_order(self) -> bool:
-        return bool((self.members[1:] >= self.members[:-1]).all())
+        return bool((self.record_numbers[1:] >= self.record_numbers[:-1]).all())
 
     @functools.cached_property
-    def members(self) -> NDArray[Any]:
+    def record_numbers(self) -> NDArray[Any]:
         """The record that each of the selection's numbers stands for."""
         before = Selection(self.total, self.recipe[:-1])
         match self.recipe[-1]:
@@ -126,7 +126,7 @@ class Selection:
                 chosen = self._split(len(before), seed, begin, end)
             case line:
                 chosen = line[1]
-        return np.ascontiguousarray(before.members[chosen] if before.recipe else chosen)
+        return np.ascontiguousarray(before.record_numbers[chosen] if before.recipe else chosen)
 
     def _narrowed(self, *line: Any) -> Selection:
         return Selection(self.total, [*self.recipe, line])

@@ -47,7 +47,7 @@ class _ByLength(LaidOut):
 
     @functools.cached_property
     def _lengths_by_output(self) -> list[Array]:
-        return lengths_of(self.of.files, self.decoded, self.members)
+        return lengths_of(self.of.files, self.decoded, self.record_numbers)
 
     @functools.cached_property
     def lengths(self) -> Array:
@@ -126,8 +126,11 @@ class Packed(_ByLength):
     def _refuse_files_without(self, key: str, empty: Array) -> None:
         files = self.of.files
         counts = np.diff(files.firsts)
-        if self.members is not None:
-            counts, empty = np.histogram(self.members, files.firsts)[0], self.members[empty]
+        if self.record_numbers is not None:
+            counts, empty = (
+                np.histogram(self.record_numbers, files.firsts)[0],
+                self.record_numbers[empty],
+            )
         all_empty = (np.histogram(empty, files.firsts)[0] == counts) & (counts >= _TELLING_RECORDS)
         for file in (files.files[number] for number in np.flatnonzero(all_empty).tolist()):
             present = find_keys(Catalog([file], self.options), [key], _core.UNBOUNDED).keys

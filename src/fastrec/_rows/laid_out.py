@@ -75,12 +75,12 @@ class LaidOut(Rows):
         return self._files.num_records if self._selection is None else len(self._selection)
 
     @functools.cached_property
-    def members(self) -> Array | None:
+    def record_numbers(self) -> Array | None:
         """The selected records. Their given order counts only where nothing reorders them."""
         if (selection := self._selection) is None:
             return None
         keeps_order = selection.in_file_order or not (self.shuffled or self.sorts)
-        return selection.members if keeps_order else np.sort(selection.members)
+        return selection.record_numbers if keeps_order else np.sort(selection.record_numbers)
 
     @property
     def front_to_back(self) -> bool:
@@ -111,20 +111,24 @@ class LaidOut(Rows):
 
     @functools.cached_property
     def _facts_of_selection(self) -> dict[str, Any]:
-        """The same for the same members, whichever calls have selected them."""
-        if self._selection is None or self.members is None:
+        """The same for the same records, whichever calls have selected them."""
+        if self._selection is None or (numbers := self.record_numbers) is None:
             return {"selection": None}
-        facts = {"selection": f"{len(self.members)} records, {zlib.crc32(self.members.data):08x}"}
+        facts = {"selection": f"{len(numbers)} records, {zlib.crc32(numbers.data):08x}"}
         return facts | ({"split_by": "checksum"} if self._selection.splits_by_checksum else {})
 
     def supplies(self) -> list[Supply]:
         known_as, selection = None, self._selection
-        if self.decoded.numbered and selection and self.members is not selection.members:
-            known_as = selection.members.argsort(kind="stable").view(np.uint64)
+        if (
+            self.decoded.numbered
+            and selection
+            and self.record_numbers is not selection.record_numbers
+        ):
+            known_as = selection.record_numbers.argsort(kind="stable").view(np.uint64)
         reading: Any = (
             "in lanes" if self.in_lanes else "in ranges" if self.front_to_back else "by number"
         )
-        return [Supply(self._files, self.members, self.decoded, reading, known_as)]
+        return [Supply(self._files, self.record_numbers, self.decoded, reading, known_as)]
 
     def planner(self, plans: Plans, epoch: int, shard: Shard, first: int, last: int) -> _Planner:
         laid_out = self.epoch(epoch, shard[1])
@@ -168,7 +172,7 @@ class LaidOut(Rows):
 
     def _lay_out_in_lanes(self, number: int, shuffle_key: int | None) -> Epoch:
         blocks_key = self.order(1).blocks_key(number)
-        schedule = self._cutting.schedule(self.members, blocks_key, merges=not self.expands)
+        schedule = self._cutting.schedule(self.record_numbers, blocks_key, merges=not self.expands)
         extents, starts = schedule.extents.view(np.uint64), schedule.starts.view(np.uint64)
         layout = self._layout(_core.EpochOrder(extents, starts, shuffle_key, in_lanes=True))
         laned = _core.LanedLayout(layout, starts[schedule.lanes[:-1]])
@@ -194,8 +198,8 @@ class LaidOut(Rows):
         blocks = planner.counted_blocks(epoch).astype(np.int64)
         sizes = [files.bytes_between(*block) for block in blocks.tolist()]
         numbers = blocks[:, 1:] + files.firsts.astype(np.int64)[blocks[:, :1]]
-        if (members := self.members) is not None:
-            numbers = members.searchsorted(numbers.astype(members.dtype))
+        if (record_numbers := self.record_numbers) is not None:
+            numbers = record_numbers.searchsorted(numbers.astype(record_numbers.dtype))
         return cut_into_rounds(
             numbers,
             np.array(sizes, np.int64),

@@ -47,7 +47,7 @@ class Windowed(LaidOut):
             for at, column in enumerate(self.of.schema.columns)
             if column.output.name in self.arguments.steps
         }
-        return timesteps_of(self.of.files, self.of.schema, steps, self.members)
+        return timesteps_of(self.of.files, self.of.schema, steps, self.record_numbers)
 
     @functools.cached_property
     def _excerpts(self) -> Excerpts:
