@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from fastrec._engine.excerpting import ExcerptExplainer, Excerpting
 from fastrec._engine.execution import Execution, Planned
 from fastrec._engine.range_reader import RangeReader
 from fastrec._engine.remote_reads import RemoteReads
+from fastrec._engine.resources import Resources
 from fastrec._engine.shuffle_buffer import ShuffleBuffer
 from fastrec._engine.watch import Watch
 from fastrec._files.pipe_writer import PipeFaults
@@ -136,21 +137,23 @@ class Plans:
         supply, reading = self._supplies[source], epoch.reading
         if reading is None:
             return None
-        shared: dict[str, Any] = {
-            "first_file": self._first_files[source],
-            "sharers": max(self._piped, 1),
-            "threads": self._options.thread_count(),
-            "pool": self._pool,
-            "changes": self.watch.changes,
-            "faults": self._faults,
-        }
+        resources = Resources(
+            first_file=self._first_files[source],
+            sharers=max(self._piped, 1),
+            threads=self._options.thread_count(),
+            pool=self._pool,
+            changes=self.watch.changes,
+            faults=self._faults,
+        )
         opened: Opened
         if isinstance(reading, InLanes):
-            opened = ShuffleBuffer(supply.files, *reading[:3], ranks=ranks, **shared)
+            opened = ShuffleBuffer(
+                supply.files, reading.cutting, reading.rounds, reading.lanes, ranks, resources
+            )
         else:
             reach = epoch.layout.reach(first_row)[0], epoch.layout.reach(last_row)[1]
             wanted = reading.rounds.reaching(*reach)
-            opened = RangeReader(supply.files, supply.record_numbers, *reading, wanted, **shared)
+            opened = RangeReader(supply.files, supply.record_numbers, *reading, wanted, resources)
         self._opened.add(opened)
         return opened
 

@@ -10,7 +10,8 @@ import numpy as np
 from fastrec import _core
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.execution import NO_BLOCKS, RUN_BYTES, native_span
-from fastrec._files.pipe_writer import PipeFaults, PipeWriter
+from fastrec._engine.resources import Resources
+from fastrec._files.pipe_writer import PipeWriter
 from fastrec._order.ranges import Rounds
 from fastrec._schema.dtypes import Array
 
@@ -20,8 +21,6 @@ class RangeReader:
 
     Args:
         wanted: The rows of `rounds.extents` that the range has.
-        first_file: The number that the first of `files` has in the core.
-        sharers: How many sources share the memory for reading ahead.
     """
 
     def __init__(
@@ -31,14 +30,9 @@ class RangeReader:
         rounds: Rounds,
         buffer_bytes: int,
         wanted: slice,
-        *,
-        first_file: int,
-        sharers: int,
-        threads: int,
-        pool: _core.Pool,
-        changes: _core.ChangeLog,
-        faults: PipeFaults,
+        resources: Resources,
     ) -> None:
+        first_file, sharers, threads, pool, changes, faults = resources
         numbers = rounds.extents[wanted].copy()
         numbers[:, 1] -= 1  # The last, in place of the end.
         records = numbers if record_numbers is None else record_numbers[numbers].astype(np.int64)

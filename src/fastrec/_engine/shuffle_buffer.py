@@ -16,6 +16,7 @@ from fastrec import _core
 from fastrec._base.options import Options
 from fastrec._engine.catalog import Catalog
 from fastrec._engine.crew import Crew
+from fastrec._engine.resources import Resources
 from fastrec._files.file import File
 from fastrec._files.inflate import CHUNK_BYTES, BrokenStream, inflate
 from fastrec._files.pipe_writer import LOCAL_BLOCK_BYTES, PipeFaults
@@ -33,8 +34,6 @@ class ShuffleBuffer:
 
     Args:
         rounds, lanes: As in a Schedule.
-        first_file: The number that the first of `files` has in the core.
-        sharers: How many sources share the threads and the memory for open files.
     """
 
     def __init__(
@@ -43,15 +42,10 @@ class ShuffleBuffer:
         cutting: Cutting,
         rounds: Array,
         lanes: Array,
-        *,
         ranks: int,
-        first_file: int,
-        sharers: int,
-        threads: int,
-        pool: _core.Pool,
-        changes: _core.ChangeLog,
-        faults: PipeFaults,
+        resources: Resources,
     ) -> None:
+        first_file, sharers, threads, pool, changes, faults = resources
         infos = [
             _core.FileInfo(number, b"", file.size) if file.piped else file.info(number, changes)
             for number, file in enumerate(files.files, first_file)
