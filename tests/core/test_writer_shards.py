@@ -122,7 +122,7 @@ def test_threads_share_the_shards(tmp_path):
         ("a", True, TypeError, "an integer"),
         ("a@3", 2, ValueError, "names 3 shards"),
         ("", 2, ValueError, "need a name"),
-        ("nowhere/a", 2, FileNotFoundError, "nowhere/a"),
+        ("nowhere/a", 2, FileNotFoundError, "folder does not exist.*nowhere/a"),
         ("taken", 2, OSError, "not a regular file"),
         ("a" * 250, 2, OSError, "too long"),
     ],

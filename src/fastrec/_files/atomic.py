@@ -27,6 +27,8 @@ def _create(draft: str, path: str, mode: int) -> int:
     """A descriptor of a new draft. An error names `path`, which the user knows."""
     try:
         return os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    except FileNotFoundError as error:
+        raise OSError(error.errno, "Its folder does not exist. Create that first", path) from None
     except OSError as error:
         raise OSError(error.errno, error.strerror, path) from None
 
