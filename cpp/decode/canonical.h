@@ -28,18 +28,18 @@ namespace fastrec {
   return true;
 }
 
-[[gnu::always_inline]] inline bool StoreShortIntegers(Bytes feature, size_t count, uint8_t* out) {
-  if (!IsShortList(feature, Kind::kInt64)) return false;
+// For the packed values of such a Feature.
+[[gnu::always_inline]] inline bool StoreShortVarints(Bytes packed, size_t count, uint8_t* out) {
   auto* values = reinterpret_cast<int64_t*>(out);
-  const size_t bytes = feature.size - 4;
+  const size_t bytes = packed.size;
   if (count != 1) {
     if (bytes != count) {
-      return DecodeVarintsSingly(feature.data + 4, feature.end(), values, 0, count) == count;
+      return DecodeVarintsSingly(packed.data, packed.end(), values, 0, count) == count;
     }
     uint8_t all = 0;  // Each value must then be one byte.
     for (size_t i = 0; i < count; ++i) {
-      values[i] = feature.data[4 + i];
-      all |= feature.data[4 + i];
+      values[i] = packed.data[i];
+      all |= packed.data[i];
       asm("" : "+r"(all));  // Keeps the compiler from preparing vectors for so few.
     }
     return all < 0x80;
@@ -47,16 +47,21 @@ namespace fastrec {
   if (bytes - 1 < 4) [[likely]] {
     // The Feature's last four bytes end with the value, whose bytes but the last must continue. So
     // for ac 02 the word 0x02ac020a is flipped to 0x022c828a, and shifted to 0x022c.
-    uint32_t word = (Load<uint32_t>(feature.end() - 4) ^ 0x00808080) >> (32 - 8 * bytes);
+    uint32_t word = (Load<uint32_t>(packed.end() - 4) ^ 0x00808080) >> (32 - 8 * bytes);
     if (word & 0x80808080) return false;
     word -= (word >> 1) & 0x3f803f80;  // As in SqueezeVarint.
     *values = (word & 0xffff) + (word >> 16 << 14);
     return true;
   }
   uint64_t value;
-  const size_t size = DecodeVarint(feature.data + 4, value);
+  const size_t size = DecodeVarint(packed.data, value);
   *values = static_cast<int64_t>(value);
   return size == bytes && size != 0;
+}
+
+[[gnu::always_inline]] inline bool StoreShortIntegers(Bytes feature, size_t count, uint8_t* out) {
+  return IsShortList(feature, Kind::kInt64) &&
+         StoreShortVarints({feature.data + 4, feature.size - 4}, count, out);
 }
 
 [[gnu::always_inline]] inline bool StoreShortString(Bytes feature, Arena& strings, uint8_t* out) {

@@ -58,6 +58,7 @@ Piece Decoder::Decode(std::span<const Record> records, const BatchBuilder& batch
   rows_done_ = 0;
   readers_[0].piece = ++pieces_;
   readers_[0].decoder->BeginPiece(batch, piece, may_borrow_);
+  columnwise_.BeginPiece(batch, piece.strings);
   if (!schema_.growing.empty()) piece.columns.resize(committed_.size());
   for (const size_t column : schema_.growing) {
     // More than the last piece needed, so that the buffer seldom has to move.
@@ -82,7 +83,13 @@ void Decoder::DecodeEach(std::span<const Record> records, const BatchBuilder& ba
   RecordDecoder& first_decoder = *first.decoder;
   const uint64_t first_row = piece.first_row;
   uint64_t row = first_row, bytes = 0;
-  for (const Record& record : records) {
+  for (size_t at = 0; at < records.size(); ++at) {
+    if (const size_t read = kPlain ? columnwise_.Read(records.subspan(at), row) : 0) {
+      for (const Record& done : records.subspan(at, read)) bytes += kFramingBytes + done.size;
+      rows_done_ = (row += read) - first_row;
+      if ((at += read) == records.size()) break;
+    }
+    const Record& record = records[at];
     Reader& reader = kPlain || !plan_ ? first : ReaderFor(ordinal, batch, piece);
     if (record.damaged) [[unlikely]] {
       const Damaged damaged{record.location(), record.damage()};

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "decode/columnwise.h"
 #include "decode/record_decoder.h"
 #include "plan/plan.h"
 
@@ -55,6 +56,7 @@ class Decoder {
   const Plan* const plan_ = labels_.plan.get();
   std::vector<Reader> readers_;   // One for each decoding, made on first use.
   std::vector<Sizes> committed_;  // Of each column, after the last record that matched.
+  ColumnwiseReader columnwise_{schema_, pool_};
   LargeRecordReader large_{schema_, pool_};
   uint64_t pieces_ = 0;
   size_t rows_done_ = 0;

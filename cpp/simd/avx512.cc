@@ -12,6 +12,7 @@
 #include <algorithm>
 
 #include "simd/generic_crc.h"
+#include "simd/generic_entries.h"
 #include "simd/varint.h"
 #include "simd/x86_crc.h"
 
@@ -183,12 +184,38 @@ FASTREC_TARGET size_t DecodeVarints(const uint8_t* data, size_t size, int64_t* o
   return count;
 }
 
+struct EightRecords {
+  using Words [[gnu::vector_size(64)]] = uint64_t;
+
+  // The CPU's own gather is slower, on some by far.
+  FASTREC_TARGET static void Gather(const uint64_t* at, size_t offset, Words& first,
+                                    Words& second) {
+    const __m512i even = EveryOther(at, offset), odd = EveryOther(at + 1, offset);
+    first = (Words)_mm512_unpacklo_epi64(even, odd);
+    second = (Words)_mm512_unpackhi_epi64(even, odd);
+  }
+  FASTREC_TARGET static __m512i EveryOther(const uint64_t* at, size_t offset) {
+    __m512i lanes = _mm512_castsi128_si512(Lane(at[0] + offset));
+    lanes = _mm512_inserti32x4(lanes, Lane(at[2] + offset), 1);
+    lanes = _mm512_inserti32x4(lanes, Lane(at[4] + offset), 2);
+    return _mm512_inserti32x4(lanes, Lane(at[6] + offset), 3);
+  }
+  FASTREC_TARGET static __m128i Lane(uint64_t address) {
+    return _mm_loadu_si128(reinterpret_cast<const __m128i*>(address));
+  }
+  FASTREC_TARGET static bool IsZero(Words words) {
+    return _mm512_test_epi64_mask((__m512i)words, (__m512i)words) == 0;
+  }
+};
+
 }  // namespace
 
 const Kernels* Avx512Kernels() {
   using Crc = CrcKernels<X86Crc, Folding>;
-  static constexpr Kernels kKernels{"avx512", Crc::ExtendCrc,  Crc::CheckRecord,
-                                    CopyCrc,  Crc::CopyRecord, DecodeVarints};
+  using Entries = EntryKernels<EightRecords>;
+  static constexpr Kernels kKernels{"avx512",          Crc::ExtendCrc,         Crc::CheckRecord,
+                                    CopyCrc,           Crc::CopyRecord,        DecodeVarints,
+                                    Entries::StepOver, Entries::DecodeIntegers};
   const bool supported = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("bmi2") &&
                          __builtin_cpu_supports("avx512vbmi") &&
                          __builtin_cpu_supports("avx512vbmi2") &&

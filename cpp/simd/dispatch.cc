@@ -22,7 +22,8 @@ const Kernels& Choose() {
 
 const std::vector<const Kernels*>& SupportedKernels() {
   static const auto supported = [] {
-    std::vector all{Avx512Kernels(), Sse42Kernels(), NeonKernels(), PortableKernels()};
+    std::vector all{Avx512Kernels(), Avx2Kernels(), Sse42Kernels(), NeonKernels(),
+                    PortableKernels()};
     std::erase(all, nullptr);
     return all;
   }();

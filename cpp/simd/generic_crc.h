@@ -117,10 +117,6 @@ struct CrcKernels {
                                         uintptr_t coming) {
     return IsSound(Copying{header, to, coming}, size);
   }
-
-  static constexpr Kernels With(const char* name, decltype(Kernels::decode_varints) varints) {
-    return {name, ExtendCrc, CheckRecord, CopyCrc, CopyRecord, varints};
-  }
 };
 
 }  // namespace fastrec

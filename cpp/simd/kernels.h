@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "base/bytes.h"
+#include "simd/entries.h"
 
 namespace fastrec {
 
@@ -31,7 +31,22 @@ struct Kernels {
   // Decodes packed varints and returns their number, or kBadVarints if they are malformed or more
   // than `capacity`. Reads up to kSlack bytes past the input; never writes past `capacity`.
   size_t (*decode_varints)(const uint8_t* data, size_t size, int64_t* out, size_t capacity);
+
+  // Steps over the next entry of each record, and returns whether they all fit the pattern and
+  // their records. If not, the group is spoilt.
+  bool (*step_over_entries)(const EntryPattern& pattern, EntryGroup& group);
+
+  // Stores the values of those entries as int64, and returns whether each is one varint of up to 8
+  // bytes.
+  bool (*decode_group_integers)(const EntryGroup& group, uint8_t* out);
 };
+
+// `Crc` is as CrcKernels, and `Entries` as EntryKernels.
+template <class Crc, class Entries>
+constexpr Kernels KernelsFrom(const char* name, decltype(Kernels::decode_varints) varints) {
+  return {name,    Crc::ExtendCrc,    Crc::CheckRecord,       Crc::CopyCrc, Crc::CopyRecord,
+          varints, Entries::StepOver, Entries::DecodeIntegers};
+}
 
 // The kernels that this CPU can run, fastest first. The last is the portable one.
 const std::vector<const Kernels*>& SupportedKernels();
@@ -42,6 +57,7 @@ const Kernels& ActiveKernels();
 
 // Each is null where the build's target or the CPU lacks the instructions.
 const Kernels* Avx512Kernels();
+const Kernels* Avx2Kernels();
 const Kernels* Sse42Kernels();
 const Kernels* NeonKernels();
 const Kernels* PortableKernels();

@@ -11,6 +11,7 @@
 // CMakeLists.txt enables the CRC extension for this file alone.
 #define FASTREC_TARGET
 #include "simd/generic_crc.h"
+#include "simd/generic_entries.h"
 #include "simd/generic_varints.h"
 
 namespace fastrec {
@@ -44,10 +45,25 @@ struct Neon {
   }
 };
 
+struct TwoRecords {
+  using Words = uint64x2_t;
+
+  static void Gather(const uint64_t* at, size_t offset, Words& first, Words& second) {
+    const Words one = Lane(at[0] + offset), other = Lane(at[1] + offset);
+    first = vzip1q_u64(one, other);
+    second = vzip2q_u64(one, other);
+  }
+  static Words Lane(uint64_t address) {
+    return vreinterpretq_u64_u8(vld1q_u8(reinterpret_cast<const uint8_t*>(address)));
+  }
+  static bool IsZero(Words words) { return (words[0] | words[1]) == 0; }
+};
+
 }  // namespace
 
 const Kernels* NeonKernels() {
-  static constexpr Kernels kKernels = CrcKernels<Neon>::With("neon", DecodeVarintsByFours<Neon>);
+  static constexpr Kernels kKernels =
+      KernelsFrom<CrcKernels<Neon>, EntryKernels<TwoRecords>>("neon", DecodeVarintsByFours<Neon>);
 #ifdef __linux__
   if (!(getauxval(AT_HWCAP) & HWCAP_CRC32)) return nullptr;
 #endif

@@ -4,13 +4,14 @@
 #ifdef __x86_64__
 #define FASTREC_TARGET __attribute__((target("sse4.2")))
 #include "simd/generic_crc.h"
+#include "simd/generic_entries.h"
 #include "simd/generic_varints.h"
 #include "simd/x86_crc.h"
 
 namespace fastrec {
 namespace {
 
-struct Sse42 : X86Crc {
+struct Sse42 : X86Crc, OneRecord {
   FASTREC_TARGET static __m128i LoadVector(const uint8_t* data) {
     return _mm_loadu_si128(reinterpret_cast<const __m128i*>(data));
   }
@@ -37,7 +38,8 @@ struct Sse42 : X86Crc {
 }  // namespace
 
 const Kernels* Sse42Kernels() {
-  static constexpr Kernels kKernels = CrcKernels<Sse42>::With("sse42", DecodeVarintsByFours<Sse42>);
+  static constexpr Kernels kKernels =
+      KernelsFrom<CrcKernels<Sse42>, EntryKernels<Sse42>>("sse42", DecodeVarintsByFours<Sse42>);
   return __builtin_cpu_supports("sse4.2") ? &kKernels : nullptr;
 }
 

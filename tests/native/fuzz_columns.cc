@@ -1,6 +1,6 @@
 // Schemas of several keys, on records that repeat and vary their order of keys, so that the entry
-// finder's predictions both hit and miss. Every column must hold what the general parser says, and
-// just the records that it refuses must be skipped.
+// finder's and the columnwise reader's predictions both hit and miss. Every column must hold what
+// the general parser says, and just the records that it refuses must be skipped.
 //
 // Random bytes would seldom be a record that fits, so the input is a program:
 //   a byte whose low bit closes the schema; the number of columns; a key and a form for each; then
@@ -20,7 +20,7 @@ namespace {
 
 using namespace std::string_literals;
 
-constexpr size_t kMostColumns = 8, kMostEntries = 24, kMostRecords = 24, kBuckets = 1000003;
+constexpr size_t kMostColumns = 8, kMostEntries = 24, kMostRecords = 100, kBuckets = 1000003;
 
 // Neighbours differ in just what one part of a fingerprint, or none of it, can tell.
 const std::string kKeys[] = {
@@ -42,6 +42,10 @@ const std::string kKeys[] = {
     "sixteen/-1-bytes/00",  // With the two ends of a short one.
     std::string(115, 'k'),  // An entry of about 128 bytes.
     std::string(130, 'k'),
+    std::string(44, 'k'),  // The longest that is read columnwise.
+    std::string(43, 'k') + "x",
+    std::string(20, 'k') + "x" + std::string(23, 'k'),
+    std::string(45, 'k'),
 };
 
 struct Form {
@@ -164,8 +168,8 @@ std::string WriteRecord(const std::vector<Draft>& drafts, Random& random) {
 }
 
 enum class Edit {
-  // These write a record: as drafted, with one byte changed, or with one byte, perhaps a size,
-  // lowered.
+  // These write some records as drafted, or one with a byte changed, or one with a byte, perhaps a
+  // size, lowered.
   kWrite,
   kWriteChanged,
   kWriteLowered,
@@ -196,6 +200,9 @@ std::vector<std::string> ReadRecords(Program& program, const Schema& schema) {
     const auto edit = static_cast<Edit>(program.Next() % static_cast<int>(Edit::kCount));
     const uint8_t target = program.Next(), argument = program.Next();
     if (edit <= Edit::kWriteLowered) {
+      for (int more = edit == Edit::kWrite ? argument % 20 : 0; more != 0; --more) {
+        records.push_back(WriteRecord(drafts, random));
+      }
       std::string& record = records.emplace_back(WriteRecord(drafts, random));
       char& byte = record[target % record.size()];
       if (edit == Edit::kWriteChanged) byte = static_cast<char>(argument);

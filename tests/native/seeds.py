@@ -27,11 +27,11 @@ tensors = [
 ]
 
 
-def columns_program(closed, columns, edit):
+def columns_program(closed, columns, edit, before):
     """For fuzz_columns.cc: records that fit, then some after one edit, then some that fit again."""
     write, reset = bytes(3), bytes([12, 0, 0])
     schema = bytes([closed, len(columns) - 1, *(byte for column in columns for byte in column)])
-    return schema + write * 2 + bytes(edit) + write * 2 + reset + write * 2
+    return schema + bytes([0, 0, before - 1]) + bytes(edit) + write * 2 + reset + write * 5
 
 
 # Each column is (key, form), as fuzz_columns.cc numbers them. 128 more gives the form a default.
@@ -42,6 +42,7 @@ schemas = [
     [(10, 0), (13, 0), (14, 128), (15, 128), (16, 1), (17, 1)],  # With long keys.
     [(0, 4), (4, 8), (5, 5), (6, 10), (10, 3), (11, 7), (12, 11), (1, 6)],  # Mixed with others.
     [(0, 0), (1, 1), (0, 136), (1, 11)],  # With keys that two columns read.
+    [(18, 128), (19, 129), (20, 10), (14, 12)],  # With the longest keys that are read columnwise.
 ]
 edits = [(edit, target, 1 + 2 * edit + target) for edit in range(1, 12) for target in (0, 1, 2)]
 edits += [(3, target, target + 1) for target in range(3)]  # Swaps of neighbours.
@@ -92,8 +93,8 @@ corpora = {
     "example": [struct.pack("<H", schema) + records[schema % 10] for schema in range(444)]
     + [struct.pack("<H", schema) + record for schema in range(34) for record in composites],
     "columns": [
-        columns_program(closed, schema, edit)
-        for closed in (0, 1)
+        columns_program(closed, schema, edit, before)
+        for closed, before in [(0, 2), (1, 2), (0, 9), (1, 17)]
         for schema in schemas
         for edit in edits
     ],

@@ -1,7 +1,8 @@
 // Every kernel against its portable twin, and that against the definitions. Each input ends with
 // just the slack that the kernel is promised, so that AddressSanitizer sees any read past it:
-// kSlack for varints, and none for checksums.
+// kSlack for varints and entries, and none for checksums.
 #include <algorithm>
+#include <deque>
 
 #include "base/random.h"
 #include "record/framing.h"
@@ -99,6 +100,49 @@ void TestVarints(const Kernels& kernels) {
   }
 }
 
+std::string Delimited(char tag, const std::string& content) {
+  return std::string{tag, static_cast<char>(content.size())} + content;
+}
+
+// A group of entries with one integer each must be read. It must be refused if one is cut short, or
+// has any bit changed before its value.
+void TestEntries(const Kernels& kernels) {
+  Random random(4);
+  for (size_t round = 0; round < 6000; ++round) {
+    std::string key(round % (EntryPattern::kLongestKey + 1), 0);
+    for (char& letter : key) letter = static_cast<char>(random.Next());
+    EntryGroup group{};
+    group.count = EntryGroup::kMultiple * (1 + random.Below(4));
+    const size_t flaw = random.Below(4), flawed = random.Below(group.count);
+    std::vector<int64_t> values, found(group.count);
+    std::deque<Exact> entries;
+    for (size_t i = 0; i < group.count; ++i) {
+      uint64_t rest = random.Next() >> (8 + random.Below(56));
+      if (flaw == 1 && i == flawed) rest |= uint64_t{1} << (56 + random.Below(8));
+      values.push_back(static_cast<int64_t>(rest));
+      std::string value;
+      for (; rest >= 128; rest >>= 7) value += static_cast<char>(rest | 128);
+      value += static_cast<char>(rest);
+      const std::string feature = Delimited(0x1a, Delimited(0x0a, value));
+      std::string entry = Delimited(0x0a, Delimited(0x0a, key) + Delimited(0x12, feature));
+      if (flaw == 2 && i == flawed) entry.resize(random.Below(entry.size()));
+      if (flaw == 3 && i == flawed) {
+        char& byte = entry[random.Below(entry.size() - value.size())];
+        byte = static_cast<char>(byte ^ 1 << random.Below(8));
+      }
+      const Bytes bytes = entries.emplace_back(Bytes::Of(entry)).bytes();
+      group.at[i] = reinterpret_cast<uintptr_t>(bytes.data);
+      group.end[i] = reinterpret_cast<uintptr_t>(bytes.end());
+    }
+    CHECK(kernels.step_over_entries({Bytes::Of(key), 0x1a}, group) == (flaw < 2));
+    if (flaw >= 2) continue;
+    CHECK(std::equal(group.at, group.at + group.count, group.end));
+    auto* const out = reinterpret_cast<uint8_t*>(found.data());
+    CHECK(kernels.decode_group_integers(group, out) == (flaw == 0));
+    CHECK(flaw != 0 || found == values);
+  }
+}
+
 }  // namespace
 }  // namespace fastrec
 
@@ -107,6 +151,7 @@ int main() {
     fastrec::TestCrc(*kernels);
     fastrec::TestLargeCopies(*kernels);
     fastrec::TestVarints(*kernels);
+    fastrec::TestEntries(*kernels);
     std::printf("kernels %s: ok\n", kernels->name);
   }
 }
