@@ -285,7 +285,7 @@ def test_a_refused_sheet_changes_no_file(tmp_path, encode):
         ("other.png", data, "is no PNG"),
         ("folder.png", data, "is no PNG"),
         ("train.tfrecord", data, "ends in .png"),
-        ("absent/out.png", data, "absent/out.png: No such file"),
+        ("absent/out.png", data, "absent/out.png: Its folder does not exist"),
         ("out.png", other, "no feature"),
     ]:
         assert message in command("head", "--images", tmp_path / output, source, status=2)
