@@ -35,4 +35,9 @@ const Kernels& ActiveKernels() {
   return active;
 }
 
+bool IsHeldBack(std::string_view name) {
+  const auto& all = SupportedKernels();
+  return std::ranges::find(all, name, &Kernels::name) < std::ranges::find(all, &ActiveKernels());
+}
+
 }  // namespace fastrec

@@ -90,8 +90,8 @@ const std::vector<const JpegKernels*>& SupportedJpegKernels() {
 }
 
 const JpegKernels& ActiveJpegKernels() {
-  const bool held_back = &ActiveKernels() != SupportedKernels().front();
-  return held_back ? *PortableJpegKernels() : *SupportedJpegKernels().front();
+  static const JpegKernels& active = FastestAllowed(SupportedJpegKernels());
+  return active;
 }
 
 }  // namespace fastrec

@@ -1,6 +1,8 @@
 // The inner loops that have a version for each instruction set, and the choice between them.
 #pragma once
 
+#include <algorithm>
+#include <string_view>
 #include <vector>
 
 #include "simd/entries.h"
@@ -54,6 +56,15 @@ const std::vector<const Kernels*>& SupportedKernels();
 // The fastest, or the one that the environment variable FASTREC_KERNELS names.
 // Throws std::invalid_argument if that is not among the supported ones.
 const Kernels& ActiveKernels();
+
+// Whether FASTREC_KERNELS names an older instruction set than this one.
+bool IsHeldBack(std::string_view name);
+
+// The first of some other family's kernels, fastest first, that is not held back.
+template <class Family>
+const Family& FastestAllowed(const std::vector<const Family*>& supported) {
+  return **std::ranges::find_if_not(supported, IsHeldBack, &Family::name);
+}
 
 // Each is null where the build's target or the CPU lacks the instructions.
 const Kernels* Avx512Kernels();

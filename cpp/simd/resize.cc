@@ -20,8 +20,8 @@ const std::vector<const ResizeKernels*>& SupportedResizeKernels() {
 }
 
 const ResizeKernels& ActiveResizeKernels() {
-  const bool held_back = &ActiveKernels() != SupportedKernels().front();
-  return held_back ? *PortableResizeKernels() : *SupportedResizeKernels().front();
+  static const ResizeKernels& active = FastestAllowed(SupportedResizeKernels());
+  return active;
 }
 
 }  // namespace fastrec

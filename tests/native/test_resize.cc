@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/random.h"
+#include "simd/kernels.h"
 #include "simd/resize.h"
 #include "support.h"
 
@@ -65,6 +66,10 @@ void TestBlendRows(const ResizeKernels& kernels, Random& random) {
 }  // namespace fastrec
 
 int main() {
+  if (fastrec::Avx2Kernels()) {  // Asking for AVX2 must give it, even where there is a faster set.
+    setenv("FASTREC_KERNELS", "avx2", 1);
+    CHECK(&fastrec::ActiveResizeKernels() == fastrec::Avx2ResizeKernels());
+  }
   for (const fastrec::ResizeKernels* kernels : fastrec::SupportedResizeKernels()) {
     fastrec::Random random(1);
     for (int round = 0; round < 2000; ++round) {
