@@ -112,10 +112,11 @@ CLANG := -DCMAKE_CXX_COMPILER=clang++
 SANITIZE := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all
 
 kernels: .venv/dev
-	$(call native,plain,-DCMAKE_CXX_FLAGS=-O2,test_kernels test_resize test_jpeg_kernels)
+	$(call native,plain,-DCMAKE_CXX_FLAGS=-O2,test_kernels test_resize test_jpeg_kernels test_columnwise)
 	build/plain/tests/native/test_kernels
 	build/plain/tests/native/test_resize
 	build/plain/tests/native/test_jpeg_kernels
+	build/plain/tests/native/test_columnwise
 
 # Needs Clang and its runtime libraries, as the fuzzers do.
 tsan: .venv/dev

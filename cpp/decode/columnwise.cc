@@ -8,6 +8,7 @@ namespace fastrec {
 namespace {
 
 constexpr uint64_t kLongestRest = 4096;
+constexpr size_t kMostEntries = 16384;  // What is learnt of one can be 34 times its size.
 
 // Whether the record is sound, and nothing but a map of features.
 [[gnu::always_inline]] inline bool IsOneMap(const Record& record, Bytes& map) {
@@ -59,12 +60,13 @@ bool ColumnwiseReader::ReadGroup(std::span<const Record> records, uint64_t row) 
   return std::equal(group_.at, group_.at + group_.count, group_.end);
 }
 
-// Leaves the order unfinished if it returns false.
 bool ColumnwiseReader::LearnOrder(const Record& record) {
   Bytes map, entry, key;
   if (!IsOneMap(record, map)) return false;
+  std::vector<Entry> order;
   std::vector<bool> found(schema_.shortcuts.size());
   for (const uint8_t* at = map.data; at != map.end();) {
+    if (order.size() == kMostEntries) return false;
     if (!TakeDelimited(at, map.end(), DelimitedTag(1), entry) || entry.size >= 128) return false;
     const uint8_t* in_entry = entry.data;
     if (!TakeDelimited(in_entry, entry.end(), DelimitedTag(1), key)) return false;
@@ -73,13 +75,15 @@ bool ColumnwiseReader::LearnOrder(const Record& record) {
     if (key.size > EntryPattern::kLongestKey || (schema_.closed && !is_read)) return false;
     if (is_read) {
       const Schema::Shortcut shortcut = schema_.shortcuts[number];
-      order_.push_back({{key, DelimitedTag(static_cast<unsigned>(shortcut.kind))}, shortcut});
+      order.push_back({{key, DelimitedTag(static_cast<unsigned>(shortcut.kind))}, shortcut});
       found[number] = true;
     } else {
-      order_.push_back({{key, 0}, {}});
+      order.push_back({{key, 0}, {}});
     }
   }
-  return std::ranges::count(found, false) == 0;
+  if (std::ranges::count(found, false) != 0) return false;
+  order_ = std::move(order);
+  return true;
 }
 
 // Those of the entries that have just been stepped over.

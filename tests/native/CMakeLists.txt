@@ -1,7 +1,7 @@
 # Tests of the C++ core alone, for sanitizers and other CPUs. The Makefile has a target for each.
 option(FASTREC_FUZZERS "Build the fuzzers, which need Clang" OFF)
 
-set(tests kernels resize jpeg_kernels pipeline plans)
+set(tests kernels resize jpeg_kernels columnwise pipeline plans)
 if(JPEG_IS_TURBO)
   list(APPEND tests jpeg)
 endif()
