@@ -28,7 +28,8 @@ namespace fastrec {
   return true;
 }
 
-// For the packed values of such a Feature.
+// Stores `count` packed varints, and returns whether there are just that many. They must lie in
+// their Feature, as up to 3 bytes before them are loaded.
 [[gnu::always_inline]] inline bool StoreShortVarints(Bytes packed, size_t count, uint8_t* out) {
   auto* values = reinterpret_cast<int64_t*>(out);
   const size_t bytes = packed.size;

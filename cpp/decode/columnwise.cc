@@ -7,7 +7,7 @@
 namespace fastrec {
 namespace {
 
-constexpr uint64_t kLongestRest = 4096;
+constexpr uint64_t kLongestPause = 4096;
 constexpr size_t kMostEntries = 16384;  // What is learnt of one can be 34 times its size.
 
 // Whether the record is sound, and nothing but a map of features.
@@ -16,6 +16,7 @@ constexpr size_t kMostEntries = 16384;  // What is learnt of one can be 34 times
   return !record.damaged && TakeDelimited(at, end, DelimitedTag(kFeatures), map) && at == end;
 }
 
+// Whether every column has a key, and every key a shortcut.
 bool SuitsColumnwise(const Schema& schema) {
   return schema.parts != 0 && schema.parts == std::ssize(schema.shortcuts) &&
          std::ranges::count(schema.shortcuts, Kind::kNone, &Schema::Shortcut::kind) == 0;
@@ -29,7 +30,7 @@ void StoreEach(size_t count, uint8_t* out, size_t stride, const Value* values) {
 }  // namespace
 
 ColumnwiseReader::ColumnwiseReader(const Schema& schema, Pool& pool)
-    : schema_(schema), pool_(pool), rest_(SuitsColumnwise(schema) ? 0 : kUnbounded) {}
+    : schema_(schema), pool_(pool), pause_(SuitsColumnwise(schema) ? 0 : kUnbounded) {}
 
 size_t ColumnwiseReader::ReadGroups(std::span<const Record> records, uint64_t row) {
   const size_t most = records.size() / EntryGroup::kMultiple * EntryGroup::kMultiple;
@@ -37,10 +38,10 @@ size_t ColumnwiseReader::ReadGroups(std::span<const Record> records, uint64_t ro
     const auto group = records.subspan(done, std::min(EntryGroup::kMost, most - done));
     if ((order_.empty() && !LearnOrder(group[0])) || !ReadGroup(group, row + done)) {
       order_.clear();
-      rest_ = std::exchange(next_rest_, std::min(2 * next_rest_, kLongestRest));
+      pause_ = std::exchange(next_pause_, std::min(2 * next_pause_, kLongestPause));
       return done;
     }
-    next_rest_ = std::max(next_rest_ / 2, uint64_t{EntryGroup::kMost});
+    next_pause_ = std::max(next_pause_ / 2, uint64_t{EntryGroup::kMost});
   }
   return most;
 }
@@ -86,7 +87,7 @@ bool ColumnwiseReader::LearnOrder(const Record& record) {
   return true;
 }
 
-// Those of the entries that have just been stepped over.
+// Stores the values of the entries that have just been stepped over.
 bool ColumnwiseReader::StoreValues(Schema::Shortcut shortcut, uint64_t row) {
   const auto [kind, column, member] = shortcut;
   const Schema::Derived& facts = schema_.derived[column];
@@ -102,7 +103,7 @@ bool ColumnwiseReader::StoreValues(Schema::Shortcut shortcut, uint64_t row) {
 bool ColumnwiseReader::StoreFloats(size_t values, uint8_t* out, size_t stride) const {
   const size_t count = group_.count;
   uint64_t wrong = 0;
-  for (size_t i = 0; i < count; ++i) wrong |= group_.size[i] ^ 4 * values;
+  for (size_t i = 0; i < count; ++i) wrong |= group_.value_bytes[i] ^ 4 * values;
   if (wrong != 0) return false;
   if (stride == 4) {  // A constant, so that the compiler uses vectors.
     StoreEach<uint32_t>(count, out, 4, group_.word);
@@ -151,7 +152,7 @@ bool ColumnwiseReader::StoreIds(const Ids& ids, uint8_t* out, size_t stride) con
 }
 
 inline Bytes ColumnwiseReader::ValuesOf(size_t record) const {
-  const size_t size = group_.size[record];
+  const size_t size = group_.value_bytes[record];
   return {reinterpret_cast<const uint8_t*>(group_.at[record] - size), size};
 }
 

@@ -26,8 +26,8 @@ class ColumnwiseReader {
   // Fills the rows from `row` on with the first few records, and returns how many. It may also
   // write to the rows of the others. Call it again after each record that is read in another way.
   size_t Read(std::span<const Record> records, uint64_t row) {
-    if (rest_ == 0) return ReadGroups(records, row);
-    --rest_;
+    if (pause_ == 0) return ReadGroups(records, row);
+    --pause_;
     return 0;
   }
 
@@ -53,8 +53,8 @@ class ColumnwiseReader {
   const BatchBuilder* batch_ = nullptr;
   Arena* strings_ = nullptr;
   std::vector<Entry> order_;
-  uint64_t rest_;                           // The records to leave before the next attempt.
-  uint64_t next_rest_ = EntryGroup::kMost;  // Grows while attempts fail.
+  uint64_t pause_;                           // The records to leave before the next attempt.
+  uint64_t next_pause_ = EntryGroup::kMost;  // Grows while attempts fail.
   EntryGroup group_;
 };
 

@@ -86,8 +86,11 @@ void Decoder::DecodeEach(std::span<const Record> records, const BatchBuilder& ba
   for (size_t at = 0; at < records.size(); ++at) {
     if (const size_t read = kPlain ? columnwise_.Read(records.subspan(at), row) : 0) {
       for (const Record& done : records.subspan(at, read)) bytes += kFramingBytes + done.size;
-      rows_done_ = (row += read) - first_row;
-      if ((at += read) == records.size()) break;
+      at += read;
+      row += read;
+      ordinal += read;
+      rows_done_ = row - first_row;
+      if (at == records.size()) break;
     }
     const Record& record = records[at];
     Reader& reader = kPlain || !plan_ ? first : ReaderFor(ordinal, batch, piece);

@@ -1,4 +1,4 @@
-// Scans a record for the keys of a schema. This is where tabular data spends its time.
+// Scans a record for the keys of a schema.
 //
 // Each entry of the map of features goes to the first of three loops that can take it:
 //

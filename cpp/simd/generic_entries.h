@@ -1,6 +1,7 @@
 // The kernels for an EntryGroup, written once for every CPU. A kernel file defines FASTREC_TARGET
 // and includes this. `Cpu::Words` holds a 64-bit word for each of one or more records.
-// `Cpu::Gather(at, offset, first, second)` loads two words from that far past each address.
+// `Cpu::Gather(at, offset, first, second)` loads two words from that far past each address, and
+// `Cpu::IsZero(words)` tests them all.
 #pragma once
 
 #include "simd/entries.h"
@@ -8,6 +9,8 @@
 
 namespace fastrec {
 
+// A kernel file derives its own type from this. Otherwise the linker would merge the kernels that
+// two files compile for different instruction sets.
 struct OneRecord {
   using Words = uint64_t;
 
@@ -52,9 +55,10 @@ struct EntryKernels {
       wrong |= (first ^ (pattern.head[0] + (feature_size << 8))) & pattern.head_mask[0];
       wrong |= (second ^ pattern.head[1]) & pattern.head_mask[1];
       wrong |= (tail ^ (pattern.tail + (size << 24 | size << 40 | size << 56))) & pattern.tail_mask;
-      wrong |= (feature_size + (key_size + 4)) >> 7 | (Get(group.end + i) - next) >> 63;
+      wrong |= (feature_size + (key_size + 4)) >> 7;  // The entry is under 128 bytes,
+      wrong |= (Get(group.end + i) - next) >> 63;     // and ends within its record.
       Put(group.at + i, next);
-      Put(group.size + i, size);
+      Put(group.value_bytes + i, size);
       Put(group.word + i, values);
     }
     return Cpu::IsZero(wrong);
@@ -64,9 +68,9 @@ struct EntryKernels {
     Words wrong{};
     for (size_t i = 0; i < group.count; i += kLanes) {
       // Each byte of the value but the last must continue, so flipping those bits clears them all.
-      const Words size = Get(group.size + i), spare = -(size << 3) & 63;
-      Words word = (Get(group.word + i) << spare ^ (kTopBits >> 8)) >> spare;
-      wrong |= (word & kTopBits) | (size - 1) >> 3;
+      const Words size = Get(group.value_bytes + i), spare = -(size << 3) & 63;
+      Words word = ((Get(group.word + i) << spare) ^ (kTopBits >> 8)) >> spare;
+      wrong |= (word & kTopBits) | ((size - 1) >> 3);
       word -= word >> 1 & 0x3f803f803f803f80;  // As in SqueezeVarint.
       word = (word & 0x00003fff00003fff) | (word >> 2 & 0x0fffc0000fffc000);
       Put(out + 8 * i, (word & 0xffffffff) | word >> 32 << 28);
