@@ -13,6 +13,7 @@
 #include "decode/decoder.h"
 #include "ids/farm_hash.h"
 #include "proto/recognise.h"
+#include "protobuf.h"
 #include "support.h"
 
 namespace fastrec {
@@ -119,21 +120,6 @@ struct Draft {
   bool sequence = false;
   Style style = Style::kCanonical;
 };
-
-std::string Varint(uint64_t value) {
-  std::string bytes;
-  for (; value >= 128; value >>= 7) bytes += static_cast<char>(value | 128);
-  return bytes + static_cast<char>(value);
-}
-
-std::string Delimited(unsigned number, const std::string& content, bool long_size = false) {
-  std::string size = Varint(content.size());
-  if (long_size) {
-    size.back() = static_cast<char>(size.back() | 128);
-    size += '\0';
-  }
-  return static_cast<char>(DelimitedTag(number)) + size + content;
-}
 
 std::string WriteFeature(const Draft& draft, Random& random) {
   const bool packed = draft.style != Style::kUnpacked && draft.kind != Kind::kBytes;

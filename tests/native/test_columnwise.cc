@@ -1,6 +1,7 @@
 // Which records the columnwise reader takes. The fuzzers and the Python tests check values, and
 // would pass if it left every record to the entry finder.
 #include "decode/columnwise.h"
+#include "protobuf.h"
 #include "support.h"
 
 namespace fastrec {
@@ -10,17 +11,15 @@ using namespace std::string_literals;
 
 constexpr size_t kRecords = 45, kInWholeGroups = 40;
 
+std::string EntryOf(const std::string& key, const std::string& feature) {
+  return Delimited(1, Delimited(1, key) + Delimited(2, feature));
+}
+
 // An Example in which "a" is 7, followed by some entries with an empty key and no values.
 std::string ExampleWith(size_t more_entries) {
-  std::string map =
-                  "\x0a\x0a\x0a\x01"
-                  "a"
-                  "\x12\x05\x1a\x03\x0a\x01\x07",
-              head = "\x0a";
-  for (size_t i = 0; i < more_entries; ++i) map += "\x0a\x04\x0a\x00\x12\x00"s;
-  size_t size = map.size();
-  for (; size >= 128; size >>= 7) head += static_cast<char>(size | 128);
-  return head + static_cast<char>(size) + map;
+  std::string map = EntryOf("a", Delimited(3, Delimited(1, Varint(7))));
+  for (size_t i = 0; i < more_entries; ++i) map += EntryOf("", "");
+  return Delimited(kFeatures, map);
 }
 
 size_t RecordsTaken(const std::string& example) {

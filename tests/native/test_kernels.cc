@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "base/random.h"
+#include "protobuf.h"
 #include "record/framing.h"
 #include "simd/kernels.h"
 #include "support.h"
@@ -100,10 +101,6 @@ void TestVarints(const Kernels& kernels) {
   }
 }
 
-std::string Delimited(char tag, const std::string& content) {
-  return std::string{tag, static_cast<char>(content.size())} + content;
-}
-
 // A group of entries with one integer each must be read. It must be refused if one is cut short, or
 // has any bit changed before its value.
 void TestEntries(const Kernels& kernels) {
@@ -117,14 +114,12 @@ void TestEntries(const Kernels& kernels) {
     std::vector<int64_t> values, found(group.count);
     std::deque<Exact> entries;
     for (size_t i = 0; i < group.count; ++i) {
-      uint64_t rest = random.Next() >> (8 + random.Below(56));
-      if (flaw == 1 && i == flawed) rest |= uint64_t{1} << (56 + random.Below(8));
-      values.push_back(static_cast<int64_t>(rest));
-      std::string value;
-      for (; rest >= 128; rest >>= 7) value += static_cast<char>(rest | 128);
-      value += static_cast<char>(rest);
-      const std::string feature = Delimited(0x1a, Delimited(0x0a, value));
-      std::string entry = Delimited(0x0a, Delimited(0x0a, key) + Delimited(0x12, feature));
+      uint64_t number = random.Next() >> (8 + random.Below(56));
+      if (flaw == 1 && i == flawed) number |= uint64_t{1} << (56 + random.Below(8));
+      values.push_back(static_cast<int64_t>(number));
+      const std::string value = Varint(number);
+      const std::string feature = Delimited(3, Delimited(1, value));
+      std::string entry = Delimited(1, Delimited(1, key) + Delimited(2, feature));
       if (flaw == 2 && i == flawed) entry.resize(random.Below(entry.size()));
       if (flaw == 3 && i == flawed) {
         char& byte = entry[random.Below(entry.size() - value.size())];
