@@ -242,6 +242,65 @@ def test_looking_for_keras_survives_a_collection_of_thread_locals():
     run_python(code)
 
 
+RETURNS_WHEN_LET = """
+    import faulthandler, gc, sys, threading
+    from fastrec._callers.keras import arguments_of_call
+    sys.modules["keras"], __name__ = None, "keras.trainer"
+    faulthandler.dump_traceback_later(60, exit=True)
+
+    def below(depth, call):  # So deep that Python unmaps the frames' memory as they return.
+        return below(depth - 1, call) if depth else call()
+
+    def let_return():  # As freeing a tensor may, since that releases the GIL.
+        go.set()
+        thread.join()
+
+    def start(call):
+        global go, thread
+        go, thread = threading.Event(), threading.Thread(target=below, args=[900, call])
+        thread.start()
+"""
+
+
+def test_looking_for_keras_survives_a_collection_that_lets_a_thread_return():
+    code = """
+    for threshold in range(100, 800, 50):
+        waiting = threading.Event()
+        start(lambda: (waiting.set(), go.wait()))
+        waiting.wait()
+        gc.collect()
+        gc.set_threshold(threshold)
+        gc.callbacks[:] = [lambda *_: threading.current_thread() is thread or let_return()]
+        assert not arguments_of_call(bool) and gc.isenabled()
+        gc.callbacks.clear()
+        let_return()
+    """
+    run_python(RETURNS_WHEN_LET + code)
+
+
+def test_looking_for_keras_twice_survives_a_fit_that_returns_meanwhile():
+    code = """
+    class Logs:
+        def __del__(self):
+            let_return()
+
+    def fit(x="data"):
+        logs, later = Logs(), 1
+        turns.wait(), turns.wait()
+        logs, later = None, 2
+        turns.wait(), go.wait()
+
+    turns = threading.Barrier(2)
+    start(fit)
+    turns.wait()
+    assert arguments_of_call(bool)["later"] == 1
+    turns.wait(), turns.wait()
+    assert arguments_of_call(bool)["later"] == 2
+    assert not thread.is_alive()
+    """
+    run_python(RETURNS_WHEN_LET + code)
+
+
 def test_exit_is_quiet_while_a_daemon_thread_loops_over_a_map(path):
     code = """
         import atexit, sys, threading, time

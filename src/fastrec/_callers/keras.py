@@ -5,14 +5,13 @@ So this looks for the call of `fit` on the stack, and goes by the names of its p
 
 from __future__ import annotations
 
-import gc
 import sys
-import traceback
 from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import Any
 
 from fastrec._base.options import EVERYTHING, Shard
+from fastrec._callers.stacks import variables_of_calls
 from fastrec._order.order import Position
 from fastrec._stream.driver import Driver
 from fastrec._stream.passes import Start
@@ -22,10 +21,8 @@ USE_FIT = "Train with fastrec.keras.fit(model, stream, epochs=...) in place of m
 
 def arguments_of_call(is_ours: Callable[[Any], bool]) -> Mapping[str, Any] | None:
     """Those of a running `fit`, `evaluate` or `predict` whose `x` is ours, on any thread."""
-    # This thread's top frame leads back to this one. A variable that held it would close a cycle,
-    # and keep the callers' variables, a dropped loop among them, until garbage is collected.
-    calls = filter(None, map(_innermost_call, _top_frames())) if "keras" in sys.modules else ()
-    return next((call.f_locals for call in calls if is_ours(call.f_locals.get("x"))), None)
+    calls = variables_of_calls(_is_public_call) if "keras" in sys.modules else []
+    return next((call for call in calls if is_ours(call.get("x"))), None)
 
 
 def is_peek(arguments: Mapping[str, Any]) -> bool:
@@ -80,21 +77,6 @@ def layout_of(distribution: Any, shard: Shard | None, *, keras_deals: bool) -> S
     )
 
 
-def _innermost_call(top: FrameType) -> FrameType | None:
-    for frame, _ in traceback.walk_stack(top):
-        is_public = frame.f_code.co_name in ("fit", "evaluate", "predict")
-        if is_public and frame.f_globals.get("__name__", "").startswith("keras."):
-            return frame
-    return None
-
-
-def _top_frames() -> list[FrameType]:
-    """Up to Python 3.11, the process deadlocks if a collection of garbage starts inside
-    `_current_frames` and frees a `threading.local`, of which TensorFlow leaves many."""
-    enabled = gc.isenabled()
-    try:
-        gc.disable()
-        return list(sys._current_frames().values())
-    finally:
-        if enabled:
-            gc.enable()
+def _is_public_call(frame: FrameType) -> bool:
+    is_public = frame.f_code.co_name in ("fit", "evaluate", "predict")
+    return is_public and frame.f_globals.get("__name__", "").startswith("keras.")
