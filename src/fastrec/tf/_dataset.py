@@ -18,6 +18,7 @@ from fastrec._schema.tree import Tree, leaves, map_leaves, rebuild, sparse_nodes
 from fastrec._stream.driver import Driver
 from fastrec.tf import _op
 from fastrec.tf._feeds import PassFeed, feed_dataset
+from fastrec.tf._freeing import guard_iterators
 from fastrec.tf._in_place import map_in_place
 from fastrec.tf._passes import digest_of, passes_dataset
 from fastrec.tf._records import (
@@ -66,6 +67,7 @@ def dataset(reader: Stream, *, signature: Any = None, batched: bool = True) -> t
     if signature is not None and not driver.maps:
         raise ValueError("signature= is for a stream after `map`. A Reader's schema tells its own.")
     tree = driver.tree if signature is None else tree_of_signature(signature)
+    guard_iterators()
     start = Starter(driver)
     sparse = validate.flag("batched", batched) and any(map(is_sparse_list, leaves(tree)))
     start.looks_for_unbatch = sparse and driver.options.batch_size > 1

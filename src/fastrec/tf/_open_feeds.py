@@ -6,9 +6,10 @@ import atexit
 import contextlib
 import itertools
 import os
+import threading
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -78,6 +79,14 @@ class OpenFeeds:
             if feed := self._feeds.pop(int(number), None):  # A forked child has none.
                 feed.close()
             return np.int64(0)
+
+    def before_exit(self, work: Callable[[], object]) -> None:
+        """The program's exit waits for it. If that has begun, this thread stays here instead."""
+        with self._call():
+            if not self._exiting:
+                work()
+                return
+        threading.Event().wait()
 
     @contextlib.contextmanager
     def _call(self) -> Iterator[None]:

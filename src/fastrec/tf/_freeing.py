@@ -1,0 +1,70 @@
+"""Keeps a tf.data iterator from being freed on a thread that it waits for.
+
+An iterator that is freed waits for its threads. Those run our Python, and wait for our threads.
+The garbage collector may free the iterator on any of them, which would then wait for itself. So
+that work goes to a new thread: a bare one, as a Thread takes locks that its starter may hold here.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDeviceIterator
+
+from fastrec.tf._open_feeds import open_feeds
+
+_MAKER = "_fastrec_maker"
+_delete_session = tf.compat.v1.Session.__del__
+_resources: dict[int, tf.Tensor] = {}  # Those to be freed, by id: iterators may share one.
+
+
+def guard_iterators() -> None:
+    """All of them, since TensorFlow does not tell a dataset which ones read it."""
+    tf.data.Iterator.__del__ = OwnedMultiDeviceIterator.__del__ = _finalizer(_hand_over_resources)
+    tf.compat.v1.Session.__del__ = _finalizer(_hand_over_session, _delete_session)
+
+
+def note_maker(iterator: Any) -> None:
+    """This thread may free it, as the main thread may. Its pass is then closed at once."""
+    vars(iterator)[_MAKER] = threading.get_ident()
+
+
+def _finalizer(
+    hand_over: Callable[[Any], None], free_here: Callable[[Any], None] = lambda _: None
+) -> Callable[[Any], None]:
+    is_finalizing = sys.is_finalizing  # By then, this module's names may be gone.
+
+    def finalize(owner: Any) -> None:
+        (free_here if is_finalizing() or _may_free_here(owner) else hand_over)(owner)
+
+    return finalize
+
+
+def _may_free_here(owner: Any) -> bool:
+    return threading.get_ident() in (threading.main_thread().ident, vars(owner).get(_MAKER))
+
+
+def _hand_over_session(session: tf.compat.v1.Session) -> None:
+    _thread.start_new_thread(open_feeds.before_exit, (lambda: _delete_session(session),))
+
+
+def _hand_over_resources(iterator: Any) -> None:
+    for member in vars(iterator).values():
+        is_tensor = isinstance(member, tf.Tensor) and not tf.is_symbolic_tensor(member)
+        if is_tensor and member.dtype == tf.resource and id(member) not in _resources:
+            _resources[id(member)] = member
+            _thread.start_new_thread(_free_last, (id(member),))
+
+
+def _free_last(key: int) -> None:
+    """What else holds the resource, such as a traceback's frames, may not have been cleared yet."""
+    alone, pause = {key: object()}, 0.001
+    while sys.getrefcount(_resources[key]) > sys.getrefcount(alone[key]):
+        time.sleep(pause := min(2 * pause, 1))
+    open_feeds.before_exit(lambda: _resources.pop(key))
