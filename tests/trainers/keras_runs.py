@@ -5,6 +5,7 @@ keras_runs.py FOLDER RANK PORT   as one of two processes, on JAX
 """
 
 import contextlib
+import faulthandler
 import gc
 import json
 import sys
@@ -12,6 +13,8 @@ import types
 import warnings
 from pathlib import Path
 
+faulthandler.enable()
+faulthandler.dump_traceback_later(280, exit=True)  # Says where it hangs, before pytest gives up.
 FOLDER, *PAIR = Path(sys.argv[1]), *map(int, sys.argv[2:])
 if PAIR:
     import jax

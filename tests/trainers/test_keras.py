@@ -45,7 +45,7 @@ def run_together(folder, jobs):
         for backend, *arguments in jobs.values()
     ]
     try:
-        assert not any([process.wait(timeout=280) for process in processes])  # noqa: C419
+        assert [process.wait() for process in processes] == [0] * len(processes)
     finally:
         for process in processes:
             process.kill()
