@@ -34,10 +34,11 @@ def variables_of_calls(is_wanted: Callable[[FrameType], bool]) -> list[dict[str,
         tops[threading.get_ident()] = sys._getframe(1)
         for top in tops.values():
             if call := next((f for f, _ in traceback.walk_stack(top) if is_wanted(f)), None):
-                # f_locals overwrites the values that it gave last time. A copy outlives that.
+                # f_locals overwrites the values that it gave last time. So a copy stays with the
+                # frame, and the one before it is freed only as we return.
                 variables = call.f_locals
-                found.append({name: variables[name] for name in variables if name != _SEEN})
-                outdated.append(variables.get(_SEEN))
+                found.append(variables.copy())
+                outdated.append(found[-1].pop(_SEEN, None))
                 variables[_SEEN] = found[-1]
     return found
 
