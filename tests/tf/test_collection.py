@@ -76,25 +76,20 @@ def test_an_iterator_may_be_collected_on_a_thread_that_it_waits_for(data, op):
     assert run_python(DROPPED_IN_A_CYCLE, data, FASTREC_TF_OP=op).stdout == "freed\n" * 10
 
 
-def test_a_pass_closes_at_once_on_its_own_thread_and_soon_on_any_other(data, native):
-    dataset = fastrec.tf.dataset(fastrec.Reader(data, IDS, epochs=None))
+@pytest.mark.parametrize(("thread", "at_once"), [("training", True), ("fastrec stage", False)])
+def test_a_pass_closes_with_the_last_of_the_iterators_that_share_it(data, native, thread, at_once):
+    before = set(open_feeds._feeds)
+    held = [iter(fastrec.tf.dataset(fastrec.Reader(data, IDS, epochs=None)))]
+    next(held[0])
+    (feed,) = set(open_feeds._feeds) - before
+    parts = tf.nest.flatten(held[0], expand_composites=True)
+    held.append(tf.nest.pack_sequence_as(held[0], parts, expand_composites=True))
+    del parts
 
-    def begun():
-        before, iterator = set(open_feeds._feeds), iter(dataset)
-        next(iterator)
-        (feed,) = set(open_feeds._feeds) - before
-        return [iterator], feed
-
-    def is_open_after_its_loop():
-        held, feed = begun()
+    def drop():
         held.clear()
-        return feed in open_feeds._feeds
+        return feed not in open_feeds._feeds
 
-    with ThreadPoolExecutor(1) as other:
-        assert not other.submit(is_open_after_its_loop).result()
-        held, feed = begun()
-        parts = tf.nest.flatten(held[0], expand_composites=True)
-        held.append(tf.nest.pack_sequence_as(held[0], parts, expand_composites=True))  # A twin.
-        del parts
-        other.submit(held.clear).result()
+    with ThreadPoolExecutor(1, thread) as other:
+        assert other.submit(drop).result() or not at_once
     assert soon(lambda: feed not in open_feeds._feeds)

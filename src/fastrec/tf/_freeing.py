@@ -19,7 +19,6 @@ from tensorflow.python.data.ops.multi_device_iterator_ops import OwnedMultiDevic
 
 from fastrec.tf._open_feeds import open_feeds
 
-_MAKER = "_fastrec_maker"
 _delete_session = tf.compat.v1.Session.__del__
 _resources: dict[int, tf.Tensor] = {}  # Those to be freed, by id: iterators may share one.
 
@@ -27,12 +26,8 @@ _resources: dict[int, tf.Tensor] = {}  # Those to be freed, by id: iterators may
 def guard_iterators() -> None:
     """All of them, since TensorFlow does not tell a dataset which ones read it."""
     tf.data.Iterator.__del__ = OwnedMultiDeviceIterator.__del__ = _finalizer(_hand_over_resources)
-    tf.compat.v1.Session.__del__ = _finalizer(_hand_over_session, _delete_session)
-
-
-def note_maker(iterator: Any) -> None:
-    """This thread may free it, as the main thread may. Its pass is then closed at once."""
-    vars(iterator)[_MAKER] = threading.get_ident()
+    for kind in tf.compat.v1.Session, tf.compat.v1.InteractiveSession:
+        kind.__del__ = _finalizer(_hand_over_session, _delete_session)
 
 
 def _finalizer(
@@ -41,13 +36,20 @@ def _finalizer(
     is_finalizing = sys.is_finalizing  # By then, this module's names may be gone.
 
     def finalize(owner: Any) -> None:
-        (free_here if is_finalizing() or _may_free_here(owner) else hand_over)(owner)
+        (hand_over if not is_finalizing() and _may_be_waited_for() else free_here)(owner)
 
     return finalize
 
 
-def _may_free_here(owner: Any) -> bool:
-    return threading.get_ident() in (threading.main_thread().ident, vars(owner).get(_MAKER))
+def _may_be_waited_for() -> bool:
+    """Whether this is one of TensorFlow's threads, or one that serves a pass."""
+    first = sys._getframe(1)
+    while first.f_back:
+        first = first.f_back
+    package = first.f_globals.get("__name__", "").partition(".")[0]
+    if package == "threading":
+        return threading.current_thread().name.startswith(("fastrec", "fsspec"))
+    return package in ("fastrec", "tensorflow")  # Called from native code.
 
 
 def _hand_over_session(session: tf.compat.v1.Session) -> None:
@@ -64,7 +66,7 @@ def _hand_over_resources(iterator: Any) -> None:
 
 def _free_last(key: int) -> None:
     """What else holds the resource, such as a traceback's frames, may not have been cleared yet."""
-    alone, pause = {key: object()}, 0.001
+    alone, pause = {key: object()}, 0.001  # To compare with: only a dict holds that object.
     while sys.getrefcount(_resources[key]) > sys.getrefcount(alone[key]):
         time.sleep(pause := min(2 * pause, 1))
     open_feeds.before_exit(lambda: _resources.pop(key))

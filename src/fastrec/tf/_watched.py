@@ -16,7 +16,6 @@ import tensorflow as tf
 
 from fastrec._stream.caller import ReadAhead
 from fastrec._stream.passes import Pass
-from fastrec.tf._freeing import note_maker
 
 _ONE_TO_ONE = ("map", "prefetch", "with_options", "enumerate", "take")
 _OTHERS = (
@@ -108,7 +107,6 @@ class Watched(tf.data.Dataset):
             iterator.__class__ = _counting(iterator.__class__)
             reading = IteratorAhead(elements=0, stages=self._stages, iterator=weakref.ref(iterator))
             vars(iterator)["_fastrec"] = self._watch, reading
-            note_maker(iterator)
         return iterator
 
     def cardinality(self) -> tf.Tensor:
