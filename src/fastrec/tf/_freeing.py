@@ -8,6 +8,7 @@ that work goes to a new thread: a bare one, as a Thread takes locks that its sta
 from __future__ import annotations
 
 import _thread
+import functools
 import sys
 import threading
 import time
@@ -23,6 +24,7 @@ _delete_session = tf.compat.v1.Session.__del__
 _resources: dict[int, tf.Tensor] = {}  # Those to be freed, by id: iterators may share one.
 
 
+@functools.cache
 def guard_iterators() -> None:
     """All of them, since TensorFlow does not tell a dataset which ones read it."""
     tf.data.Iterator.__del__ = OwnedMultiDeviceIterator.__del__ = _finalizer(_hand_over_resources)
